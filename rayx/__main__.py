@@ -1,0 +1,3 @@
+from rayx.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""From one model's log-probabilities to labels and a loss."""
+
+import math
+
+import numpy as np
+
+
+def log_odds(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+def decide(log_probs: np.ndarray, threshold: float | None = None) -> np.ndarray:
+    """The predicted class: the likeliest, or class 1 where p₁ > `threshold`.
+
+    (..., classes) -> (...)
+    """
+    if threshold is None:
+        return log_probs.argmax(-1)
+    return (log_probs[..., 1] - log_probs[..., 0] > log_odds(threshold)).astype(np.int64)
+
+
+def of_true_class(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(..., samples, classes), (samples,) -> (..., samples)."""
+    return values[..., np.arange(len(labels)), labels]
+
+
+def cross_entropy(
+    log_probs: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None = None
+) -> float:
+    """The mean of −log p(label), weighted by class. (samples, classes), (samples,) -> scalar."""
+    weights = None if class_weights is None else class_weights[labels]
+    return -float(np.average(of_true_class(log_probs, labels).astype(np.float64), weights=weights))
+
+
+def balanced_weights(labels: np.ndarray, classes: int) -> np.ndarray:
+    """n / (classes present · n_c), and 1 for a class that is absent. (samples,) -> (classes,)."""
+    counts = np.bincount(labels, minlength=classes)
+    present = counts > 0
+    return np.where(present, len(labels) / (present.sum() * np.maximum(counts, 1)), 1.0)
+
+
+def judge(
+    log_probs: np.ndarray,
+    labels: np.ndarray,
+    class_weights: np.ndarray | None,
+    threshold: float | None,
+    split: str,
+) -> dict[str, float]:
+    """One model's loss and accuracy, named for `split`: val_loss, val_accuracy."""
+    return {
+        f"{split}_loss": cross_entropy(log_probs, labels, class_weights),
+        f"{split}_accuracy": float(np.mean(decide(log_probs, threshold) == labels)),
+    }

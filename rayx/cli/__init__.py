@@ -1,0 +1,37 @@
+"""The command line: a file for each command, which parses, calls and prints."""
+
+import typer
+
+import rayx
+from rayx.cli import demo, rashomon, sites, train
+
+app = typer.Typer(
+    help="Find equally good models that disagree, and check which conclusions of a search hold up."
+    "\n\nExample: rayx demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="rich",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (demo.demo, train.train, rashomon.rashomon, sites.sites):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rayx {rayx.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="rayx")

@@ -1,0 +1,112 @@
+"""Data as Python objects: arrays, torch Datasets and DataLoaders."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+
+from rayx.data.split import Data, Inputs, Split, map_inputs, parts_of
+from rayx.errors import InputError, describe, nearest
+
+_SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_LABEL_KEYS = ("label", "labels", "target", "y")
+_FORMS = (
+    "Give {'train': …, 'val': …, 'test': …}, (train, val, test) or (train, test), where each "
+    "split is a pair (inputs, labels), a torch Dataset or a DataLoader."
+)
+
+
+def read_object(source: Any) -> Data:
+    if isinstance(source, Data):
+        return source
+    class_names = None
+    if isinstance(source, Mapping):
+        named = {str(key).lower(): part for key, part in source.items() if part is not None}
+        class_names = named.pop("class_names", None)
+        for key in named.keys() - _SPLIT_NAMES.keys():
+            raise InputError(f"The data has a key {key!r}. {nearest(key, _SPLIT_NAMES)} {_FORMS}")
+        parts = {_SPLIT_NAMES[key]: part for key, part in named.items()}
+    elif isinstance(source, tuple | list) and len(source) in (2, 3) and _is_split(source[-1]):
+        names = ("train", "test") if len(source) == 2 else ("train", "val", "test")
+        parts = {name: part for name, part in zip(names, source, strict=True) if part is not None}
+    else:
+        parts = {"train": source}
+    if not parts:
+        raise InputError(f"The data has no splits. {_FORMS}")
+    if class_names is None:
+        class_names = getattr(next(iter(parts.values())), "classes", None)
+    splits = {name: _read_split(part, name) for name, part in parts.items()}
+    return Data(splits, None if class_names is None else tuple(map(str, class_names)))
+
+
+def _is_split(part: Any) -> bool:
+    if isinstance(part, tuple | list):
+        return len(part) == 2 and not np.isscalar(part[1])
+    return isinstance(part, Dataset | DataLoader)
+
+
+def _read_split(part: Any, name: str) -> Split:
+    if not _is_split(part):
+        raise InputError(f"The {name} data is a {type(part).__name__}. {_FORMS}")
+    if isinstance(part, DataLoader):
+        # A loader may shuffle, drop or repeat samples, so only its data and collation are used.
+        if part.batch_sampler is not None:
+            part = DataLoader(
+                part.dataset, 256, sampler=_sampled_rows(part), collate_fn=part.collate_fn
+            )
+        return _gather(part, name, np.concatenate)
+    if isinstance(part, TensorDataset):
+        return Split.checked(*_inputs_and_label(part.tensors, name), name)
+    if isinstance(part, IterableDataset):
+        return _gather(part, name, np.stack)
+    if isinstance(part, Dataset):
+        return _gather((part[row] for row in range(len(part))), name, np.stack)  # type: ignore[arg-type]
+    return Split.checked(part[0], part[1], name)
+
+
+def _sampled_rows(loader: DataLoader) -> list[int] | None:
+    """The rows that a loader's sampler confines it to, as `SubsetRandomSampler` does."""
+    sampler = getattr(loader.batch_sampler, "sampler", None)
+    rows = sampler if isinstance(sampler, list | range) else getattr(sampler, "indices", None)
+    return None if rows is None else sorted(int(row) for row in rows)
+
+
+def _inputs_and_label(item: Any, name: str) -> tuple[Inputs, Any]:
+    if isinstance(item, Mapping):
+        for key in _LABEL_KEYS:
+            if key in item:
+                rest = {other: value for other, value in item.items() if other != key}
+                return next(iter(rest.values())) if len(rest) == 1 else rest, item[key]
+    elif isinstance(item, tuple | list) and len(item) >= 2:
+        inputs = item[0] if len(item) == 2 else item[:-1]
+        several = isinstance(inputs, list) and not np.isscalar(inputs[0])
+        return tuple(inputs) if several else inputs, item[-1]
+    raise InputError(
+        f"The samples of the {name} Dataset have no label. "
+        "Return (inputs, label), or a dict with a 'label'."
+    )
+
+
+def _gather(items: Iterable[Any], name: str, join: Any) -> Split:
+    """Read samples or batches into arrays. Random transforms are drawn once, from a fixed seed."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            pairs = [_inputs_and_label(item, name) for item in items]
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Reading the {name} Dataset raised {describe(error)}") from error
+    if not pairs:
+        raise InputError(f"The {name} data has no samples.")
+    columns = zip(*(parts_of(inputs) for inputs, _ in pairs), strict=True)
+    try:
+        inputs = map_inputs(lambda _: join([np.asarray(x) for x in next(columns)]), pairs[0][0])
+        labels = join([np.asarray(label) for _, label in pairs])
+    except ValueError:
+        raise InputError(
+            f"The samples of the {name} Dataset differ in shape. Resize or pad them to one."
+        ) from None
+    return Split.checked(inputs, labels, name)

@@ -1,0 +1,70 @@
+"""From stored samples to the tensors that a model takes."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from rayx.data.split import Inputs, Split, map_inputs, parts_of
+from rayx.errors import InputError
+
+
+def to_tensors(inputs: Inputs, device: torch.device | str = "cpu") -> Inputs:
+    """Arrays as tensors, sharing memory on the CPU. They must not be written to."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return map_inputs(lambda part: torch.as_tensor(part).to(device), inputs)
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Scales uint8 images to [0, 1], then resizes, repeats grey channels and normalises.
+
+    Anything that is not an N × C × H × W image passes unchanged. The result is always a copy, so a
+    model that works in place cannot spoil the data.
+    """
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    resize: tuple[int, int] | None = None
+    colour: bool = False
+    """Repeat a single channel three times, for backbones that were made for colour."""
+
+    def __call__(self, inputs: Inputs) -> Inputs:
+        return map_inputs(self._one, inputs)
+
+    def _one(self, x: torch.Tensor | np.ndarray) -> torch.Tensor:
+        tensor: torch.Tensor = x if isinstance(x, torch.Tensor) else to_tensors(x)
+        if tensor.dtype == torch.uint8:
+            tensor = tensor.float().div_(255) if tensor.ndim > 2 else tensor.float()
+        else:
+            tensor = tensor.clone()
+        if tensor.ndim != 4 or not tensor.is_floating_point():
+            return tensor
+        if self.resize and tensor.shape[2:] != tuple(self.resize):
+            tensor = F.interpolate(tensor, self.resize, mode="bilinear", antialias=True)
+        if self.colour and tensor.shape[1] == 1:
+            tensor = tensor.repeat(1, 3, 1, 1)
+        if self.mean:
+            tensor -= tensor.new_tensor(self.mean)[:, None, None]
+        if self.std:
+            tensor /= tensor.new_tensor(self.std)[:, None, None]
+        return tensor
+
+    def check(self, split: Split) -> None:
+        images = [part for part in parts_of(split.inputs) if part.ndim == 4]
+        if not images and (self.mean or self.std or self.resize):
+            raise InputError(
+                "--mean, --std and --resize apply to N × C × H × W images, but a sample has shape "
+                f"{split.sample_shape}. Prepare other inputs in --data file.py:function."
+            )
+        for image in images:
+            channels = 3 if self.colour and image.shape[1] == 1 else image.shape[1]
+            for name, values in (("--mean", self.mean), ("--std", self.std)):
+                if values and len(values) not in (1, channels):
+                    raise InputError(
+                        f"{name} has {len(values)} numbers, but the images have {channels} "
+                        "channel(s). Give one number, or one for each channel."
+                    )

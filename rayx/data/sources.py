@@ -1,0 +1,52 @@
+"""What `--data`, `--val` and `--test` may name."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rayx.data.files import read_idx_folder, read_npz
+from rayx.data.named import NAMES, canonical_name, read_named
+from rayx.data.objects import read_object
+from rayx.data.split import Data
+from rayx.data.user_code import call, load_function, names_a_function
+from rayx.errors import InputError, listing, nearest
+
+
+def read_data(data: Any, *, val: Any = None, test: Any = None) -> Data:
+    """The splits of `data`, with `val` and `test` in place of its own where they are given.
+
+    Each is a name, a path, `file.py:function`, a function, arrays or torch Datasets.
+    """
+    found = _read(data)
+    splits = dict(found.splits)
+    for name, source in (("val", val), ("test", test)):
+        if source is None:
+            continue
+        offered = _read(source).splits
+        if name not in offered and len(offered) > 1:
+            raise InputError(
+                f"--{name} names data with the splits {listing(offered)} and none called {name}. "
+                "Name data with that split, or with only one."
+            )
+        splits[name] = replace(offered.get(name) or next(iter(offered.values())), source=name)
+    return Data(splits, found.class_names)
+
+
+def _read(source: Any) -> Data:
+    if names_a_function(source):
+        source = load_function(source)
+    if callable(source):
+        return read_object(call(source))
+    if not isinstance(source, str | Path):
+        return read_object(source)
+    path = Path(source).expanduser()
+    name = canonical_name(source) if isinstance(source, str) else None
+    if name:
+        return read_named(name)
+    if path.is_dir():
+        return read_idx_folder(path)
+    if path.exists():
+        return read_npz(path)
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"There is no file or folder {source}.")
+    raise InputError(f"There is no data set or file {str(source)!r}. {nearest(str(source), NAMES)}")

@@ -1,0 +1,120 @@
+"""Cutting the splits that a source lacks, so that no model is judged on what it was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayx.data.split import Data, Split
+from rayx.errors import InputError, listing
+from rayx.feedback import notice
+
+_HELD_OUT_SHARE = 0.1
+_HELD_OUT_SHARE_OF_SMALL_DATA = 0.2
+_SMALL_DATA = 5000
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What rayx held out of train when it trained a model. It is saved with the weights."""
+
+    seed: int
+    train_fingerprint: str
+    held_out: tuple[str, ...]
+
+    @classmethod
+    def for_training(cls, data: Data, seed: int) -> "Cut":
+        if "train" not in data.splits:
+            raise InputError(
+                f"There is nothing to train on: the data has only {listing(data.splits)}. "
+                "Add a train split, or pass trained --weights."
+            )
+        missing = tuple(name for name in ("val", "test") if name not in data.splits)
+        return cls(seed, data.splits["train"].fingerprint, missing)
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Split
+    val: Split
+    test: Split
+    class_names: tuple[str, ...] | None
+
+    def __getitem__(self, name: str) -> Split:
+        return {"train": self.train, "val": self.val, "test": self.test}[name]
+
+    @property
+    def classes(self) -> int:
+        labels = max(int(self[name].labels.max()) + 1 for name in ("train", "val", "test"))
+        return max(labels, len(self.class_names or ()))
+
+
+def stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
+    """A random order in which every prefix holds the classes in proportion."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    position = np.empty(len(labels))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels[order] == label)
+        position[members] = (np.arange(len(members)) + 0.5) / len(members)
+    return order[np.argsort(position, kind="stable")]
+
+
+def cut(split: Split, count: int, seed: int) -> tuple[Split, Split]:
+    """A stratified sample of `count`, and the rest, each in its original order."""
+    if not 0 < count < len(split):
+        raise InputError(
+            f"The {split.source} data has only {len(split)} sample(s), too few to split. "
+            "Give more, or name --val and --test."
+        )
+    order = stratified_order(split.labels, seed)
+    return split.take(np.sort(order[:count])), split.take(np.sort(order[count:]))
+
+
+def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
+    """Train, validation and test splits for a model.
+
+    `trained` says what was held out when rayx trained the model on this very train split. Without
+    it the model may have seen all of train, so what is missing is cut from the held-out data.
+    """
+    splits = dict(data.splits)
+    _check_alike(data)
+    if trained and "train" in splits and splits["train"].fingerprint == trained.train_fingerprint:
+        size = len(splits["train"])
+        share = _HELD_OUT_SHARE if size >= _SMALL_DATA else _HELD_OUT_SHARE_OF_SMALL_DATA
+        for name in trained.held_out:
+            part, splits["train"] = cut(splits["train"], round(size * share), trained.seed)
+            splits.setdefault(name, part)
+    missing = [name for name in ("train", "val", "test") if name not in splits]
+    donor = next((name for name in ("test", "val") if name in splits), None)
+    if donor is None:
+        raise InputError(
+            "The data has only a train split, which the model may have been trained on. Name "
+            "data that it never saw with --test (and --val), or let `rayx train` train the model."
+        )
+    count = len(splits[donor]) // (len(missing) + 1)
+    for name in missing:
+        splits[name], splits[donor] = cut(splits[donor], count, seed)
+        reason = "" if name == "train" else ", because the model may have seen all of train"
+        notice(f"There is no {name} split: {count} samples were cut from {donor}{reason}.")
+    return Splits(splits["train"], splits["val"], splits["test"], data.class_names)
+
+
+def _check_alike(data: Data) -> None:
+    (first_name, first), *others = data.splits.items()
+    seen = {first.fingerprint: first_name}
+    for name, split in others:
+        if split.sample_shape != first.sample_shape:
+            raise InputError(
+                f"A {first_name} sample has shape {first.sample_shape} but a {name} sample "
+                f"{split.sample_shape}. Give all splits one shape."
+            )
+        if seen.setdefault(split.fingerprint, name) != name:
+            raise InputError(
+                f"The {name} split is the same data as {seen[split.fingerprint]}. "
+                "Leave one out, and rayx cuts a separate one."
+            )
+    for name, split in data.splits.items():
+        if data.class_names and split.labels.max() >= len(data.class_names):
+            raise InputError(
+                f"The {name} labels are out of range: they reach {split.labels.max()}, but there "
+                f"are {len(data.class_names)} class names. Number the classes from 0."
+            )

@@ -1,0 +1,134 @@
+"""Runs one model under many latents, on data that stays on the device."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import nn
+
+from rayx.data import Inputs, Preprocess
+from rayx.data.preprocess import to_tensors
+from rayx.data.split import map_inputs, parts_of
+from rayx.errors import describe
+from rayx.film.modulation import Film, Projection
+from rayx.film.program import FastPath, Path, PlainPath, Unreplayable
+from rayx.film.trace import leaves, record
+from rayx.models.architecture import private_copy
+from rayx.models.inference import class_logits, equal_batches, true_fp32
+
+AGREEMENT = 1e-4
+"""The fast path is used if its probabilities are this close to the plain path's."""
+
+# The most that one evaluator keeps of what comes before the first site.
+CACHE_BYTES = 2**30
+# A batch is sized so that its largest activation is about this big: on a CPU, to stay in the
+# cache; on a GPU, to keep it busy.
+_ACTIVATION_BYTES = {"cpu": 2**20, "cuda": 2**28}
+_SMALLEST_BATCH = 4
+_RESHAPES = {"view", "reshape", "flatten", "to", "float"}
+
+
+class Evaluator:
+    """`logits(z, split)` for named splits of inputs.
+
+    It takes the fast path if that agrees with the plain one on a batch, for two latents.
+    Otherwise `fallback` says why not.
+    """
+
+    @torch.no_grad()
+    @true_fp32()
+    def __init__(
+        self,
+        model: nn.Module,
+        projection: Projection,
+        inputs: Mapping[str, Inputs],
+        preprocess: Preprocess,
+        *,
+        device: torch.device | str = "cpu",
+        fast: bool = True,
+        bf16: tuple[str, ...] = (),
+    ) -> None:
+        """`bf16` names the splits that are run in bfloat16."""
+        self.device = torch.device(device)
+        self._projection = projection
+        self._counts = {name: len(parts_of(split)[0]) for name, split in inputs.items()}
+        self._dtypes = {name: torch.bfloat16 if name in bf16 else torch.float32 for name in inputs}
+        self._inputs = {name: to_tensors(split, self.device) for name, split in inputs.items()}
+        model = private_copy(model).to(self.device).eval()
+        self.batch_size = self._choose_batch_size(model, preprocess)
+        self._plain = PlainPath(model, projection.sites, preprocess)
+        self._path: Path = self._plain
+        self._staged: dict[str, list[Any]] = {}
+        self.fallback: str | None = None
+        if fast:
+            try:
+                self._path = self._checked_fast_path(model, preprocess)
+            except Unreplayable as reason:
+                self.fallback = str(reason)
+            except Exception as error:
+                self.fallback = f"its replay raised {describe(error)}"
+
+    @property
+    def fast(self) -> bool:
+        return self._path is not self._plain
+
+    @property
+    def cached_bytes(self) -> int:
+        cached = (
+            leaves(self._staged) if isinstance(self._path, FastPath) and self._path.cached else ()
+        )
+        return sum(value.nbytes for value in cached if torch.is_tensor(value))
+
+    @torch.no_grad()
+    @true_fp32()
+    def logits(self, z: ArrayLike, split: str) -> torch.Tensor:
+        """(classes, samples), in fp32, on the device."""
+        dtype = self._dtypes[split]
+        if split not in self._staged:
+            batches = equal_batches(self._inputs[split], self.batch_size)
+            self._staged[split] = [self._path.stage(batch, dtype) for batch in batches]
+        outputs = self._path.run(self._projection.film(z, self.device), self._staged[split], dtype)
+        logits = torch.cat([class_logits(output).T for output in outputs], 1)
+        return logits[:, : self._counts[split]].float()
+
+    def _batch(self, size: int, *, last: bool = False) -> Inputs:
+        split, count = next(iter(self._inputs.values())), next(iter(self._counts.values()))
+        rows = (-1 - np.arange(size) if last else np.arange(size)) % count
+        return map_inputs(lambda part: part[rows], split)
+
+    def _choose_batch_size(self, model: nn.Module, preprocess: Preprocess) -> int:
+        trace = record(model, preprocess(self._batch(2)))
+        # Reshaped inputs are not counted: they are read once, or not at all if the cache is on.
+        made = [node for node in trace.nodes if node.varies and node.name not in _RESHAPES]
+        per_sample = max((math.prod(node.shape) for node in made), default=2) * 4 / 2
+        size = max(_SMALLEST_BATCH, int(_ACTIVATION_BYTES[self.device.type] / per_sample))
+        # Every batch is full, so choose the size near that which wastes least on filling up.
+        sizes = {math.ceil(n / math.ceil(n / size)) for n in self._counts.values()}
+        overhead = size / 16
+
+        def work(batch: int) -> float:
+            return sum(math.ceil(n / batch) * (batch + overhead) for n in self._counts.values())
+
+        return max(2, min(sorted(sizes), key=work))
+
+    def _checked_fast_path(self, model: nn.Module, preprocess: Preprocess) -> FastPath:
+        batches = sum(math.ceil(count / self.batch_size) for count in self._counts.values())
+        sites, example = self._projection.sites, self._batch(self.batch_size)
+        path = FastPath(model, sites, preprocess, example, CACHE_BYTES / batches)
+        other = self._batch(self.batch_size, last=True)
+        staged = path.stage(other, torch.float32)
+        dim = self._projection.dim
+        for z in np.random.default_rng(0).normal(0, 0.1 / math.sqrt(dim), (2, dim)):
+            film = self._projection.film(z, self.device)
+            gap = (_probs(path, film, staged) - _probs(self._plain, film, other)).abs().max()
+            if not gap <= AGREEMENT:
+                raise Unreplayable(f"its replay differs from it by {float(gap):.1e} in probability")
+        return path
+
+
+def _probs(path: Path, film: Film, staged: Any) -> torch.Tensor:
+    (output,) = path.run(film, [staged], torch.float32)
+    return class_logits(output).softmax(1)

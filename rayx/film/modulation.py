@@ -1,0 +1,160 @@
+"""FiLM(h; z) = γ ⊙ h + β, applied with hooks. This is the plain path, and the definition."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from safetensors.numpy import load, save
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from rayx.errors import InputError
+from rayx.film.sites import Site
+from rayx.film.trace import is_addition
+from rayx.models.architecture import private_copy
+
+Film = Mapping[str, tuple[torch.Tensor, torch.Tensor]]
+"""(γ, β) by the name of the site."""
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """The frozen map from a latent z to every site's γ and β.
+
+    Wγ and Wβ are (d, channels), with the channels of all sites side by side.
+    """
+
+    sites: tuple[Site, ...]
+    w_gamma: np.ndarray
+    w_beta: np.ndarray
+
+    @classmethod
+    def draw(cls, sites: Sequence[Site], dim: int, seed: int) -> Self:
+        """Wγ, Wβ ~ N(0, 0.5²)."""
+        shape = (2, dim, sum(site.channels for site in sites))
+        w_gamma, w_beta = np.random.default_rng(seed).normal(0, 0.5, shape).astype(np.float32)
+        return cls(tuple(sites), w_gamma, w_beta)
+
+    def to_bytes(self) -> bytes:
+        """As a safetensors file, with the sites in its metadata."""
+        sites = json.dumps([asdict(site) for site in self.sites])
+        return save({"w_gamma": self.w_gamma, "w_beta": self.w_beta}, {"sites": sites})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        sites = tuple(Site(**site) for site in json.loads(header["__metadata__"]["sites"]))
+        return cls(sites, **load(content))
+
+    @property
+    def dim(self) -> int:
+        return len(self.w_gamma)
+
+    def film(self, z: ArrayLike, device: torch.device | str = "cpu") -> Film:
+        """γ = 1 + tanh(z Wγ) and β = tanh(z Wβ). z = 0 leaves the model as it is."""
+        z = np.asarray(z, dtype=np.float64)
+        # einsum, unlike BLAS, sums in an order that does not depend on the threads.
+        gamma = 1 + np.tanh(np.einsum("d,dc->c", z, self.w_gamma))
+        beta = np.tanh(np.einsum("d,dc->c", z, self.w_beta))
+        both = torch.tensor(np.stack([gamma, beta]), dtype=torch.float32, device=device)
+        parts = both.split([site.channels for site in self.sites], dim=1)
+        return {site.name: (part[0], part[1]) for site, part in zip(self.sites, parts, strict=True)}
+
+
+def modulate(h: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor, axis: int) -> torch.Tensor:
+    """γ ⊙ h + β, with the channels of h along `axis`."""
+    if axis == 1 and h.ndim > 2:
+        shape = (-1, *[1] * (h.ndim - 2))
+        gamma, beta = gamma.reshape(shape), beta.reshape(shape)
+    return torch.addcmul(beta.to(h.dtype), h, gamma.to(h.dtype))
+
+
+class _FiLM(nn.Module):
+    gamma: torch.Tensor
+    beta: torch.Tensor
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.site = site
+        self.register_buffer("gamma", torch.ones(site.channels))
+        self.register_buffer("beta", torch.zeros(site.channels))
+
+    def forward(self, h: torch.Tensor) -> torch.Tensor:
+        return modulate(h, self.gamma, self.beta, self.site.axis)
+
+    def after(self, _module: nn.Module, _args: Any, output: torch.Tensor) -> torch.Tensor:
+        return self.forward(output)
+
+    def extra_repr(self) -> str:
+        return f"{self.site.name}, {self.site.channels}"
+
+
+class _SkipWatcher(TorchFunctionMode):
+    """A sum is not a module, so while its module runs, sums are counted to find the right one."""
+
+    def __init__(self, film: _FiLM) -> None:
+        super().__init__()
+        self.film = film
+        self.seen = 0
+
+    def start(self, *_: Any) -> None:
+        self.seen = 0
+        self.__enter__()
+
+    def stop(self, *_: Any) -> None:
+        self.__exit__(None, None, None)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if is_addition(func, args, kwargs):
+            site, self.seen = self.film.site, self.seen + 1
+            if self.seen - 1 == site.addition:
+                args = [self.film(x) if side == site.operand else x for side, x in enumerate(args)]
+        return func(*args, **kwargs)
+
+
+class Modulated(nn.Module):
+    """A copy of `model` with FiLM at `sites`, called as `model` is. It starts as the reference.
+
+    >>> modulated = Modulated(model, projection.sites)
+    >>> modulated.set(projection.film(z))(x)
+    """
+
+    def __init__(self, model: nn.Module, sites: Sequence[Site]) -> None:
+        super().__init__()
+        self.model = private_copy(model)
+        self._films = [_FiLM(site) for site in sites]
+        self.films = nn.ModuleList(self._films)
+        modules = dict(self.model.named_modules())
+        for film in self._films:
+            if film.site.module not in modules:
+                raise InputError(f"The model has no module {film.site.module!r} to modulate.")
+            module = modules[film.site.module]
+            if film.site.kind == "skip":
+                watcher = _SkipWatcher(film)
+                module.register_forward_pre_hook(watcher.start)
+                module.register_forward_hook(watcher.stop, always_call=True, prepend=True)
+            else:
+                module.register_forward_hook(film.after)
+        for module in modules.values():
+            if isinstance(module, nn.TransformerEncoder):
+                module.use_nested_tensor = False  # Nested tensors cannot be modulated.
+        self.eval()
+
+    @property
+    def inner_forward(self) -> Any:
+        return self.model.forward
+
+    def set(self, film: Film) -> Self:
+        for layer in self._films:
+            gamma, beta = film[layer.site.name]
+            layer.gamma.copy_(gamma)
+            layer.beta.copy_(beta)
+        return self
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.model(*args, **kwargs)

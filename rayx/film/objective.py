@@ -1,0 +1,144 @@
+"""What an evaluator does with one latent: fitness on train, membership on val, outputs on test."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rayx.analysis import cross_entropy, decide, loss_limit
+from rayx.data import Preprocess, Split
+from rayx.data.preprocess import to_tensors
+from rayx.film.evaluator import Evaluator
+from rayx.film.fitness import Comparison, log_fitness, relative_excess
+from rayx.film.modulation import Projection
+from rayx.settings import RashomonSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """All that an evaluator needs. `splits` has train (as used for fitness), val and test."""
+
+    model: nn.Module
+    projection: Projection
+    splits: Mapping[str, Split]
+    preprocess: Preprocess
+    class_weights: np.ndarray | None
+    settings: RashomonSettings
+
+
+class RashomonObjective:
+    """Scores {'z': …}. Only members are run on test data, and only they return arrays."""
+
+    def __init__(self, problem: Problem, device: str = "cpu") -> None:
+        self._problem, self._settings = problem, problem.settings
+        self._notices: list[str] = []
+        bf16 = self._settings.precision == "bf16"
+        if bf16 and not _has_bf16(torch.device(device)):
+            bf16 = False
+            self._notices.append("This device has no bf16 arithmetic, so fitness uses fp32.")
+        self._evaluator = Evaluator(
+            problem.model,
+            problem.projection,
+            {name: split.inputs for name, split in problem.splits.items()},
+            problem.preprocess,
+            device=device,
+            fast=self._settings.fast,
+            bf16=("train",) if bf16 else (),
+        )
+        if self._evaluator.fallback:
+            self._notices.append(
+                f"The model runs through hooks, which is slower: {self._evaluator.fallback}."
+            )
+        self._precision = "bf16" if bf16 else "fp32"
+        origin = np.zeros(problem.projection.dim)
+        weights = (
+            None if problem.class_weights is None else to_tensors(problem.class_weights, device)
+        )
+        self._train = Comparison(
+            self._evaluator.logits(origin, "train"),
+            to_tensors(problem.splits["train"].labels, device),
+            weights,
+            self._settings.threshold,
+        )
+        self._reference = {name: self._log_probs(origin, name) for name in ("val", "test")}
+        self._predicted = {
+            name: decide(values, self._settings.threshold)
+            for name, values in self._reference.items()
+        }
+        self._val_loss = self._loss(self._reference["val"], "val")
+        self._limit = loss_limit(self._val_loss, self._settings.epsilon, self._settings.bound)
+
+    @property
+    def cached_bytes(self) -> int:
+        return self._evaluator.cached_bytes
+
+    def reference(self) -> dict[str, Any]:
+        """The reference's outputs, and how this evaluator runs."""
+        device = self._evaluator.device
+        return {
+            "log_probs": self._reference,
+            "notices": self._notices,
+            "evaluator": {
+                "path": "fast" if self._evaluator.fast else "plain",
+                "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+                "threads": torch.get_num_threads(),
+                "batch_size": self._evaluator.batch_size,
+                "precision": self._precision,
+            },
+        }
+
+    def reach(self, z: list[float]) -> tuple[float, float]:
+        """How far z goes towards the edge of the fitness's window on train, and towards the bound
+        on val. 1 is at the edge.
+        """
+        train = self._train(self._evaluator.logits(z, "train")).loss
+        val = self._loss(self._log_probs(z, "val"), "val")
+        return (
+            relative_excess(train, self._train.reference_loss) / self._settings.epsilon,
+            (val - self._val_loss) / max(self._limit - self._val_loss, 1e-12),
+        )
+
+    def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        z, settings = config["z"], self._settings
+        train = self._train(self._evaluator.logits(z, "train"))
+        fitness = log_fitness(train, self._train.reference_loss, settings.epsilon, settings.lambda_)
+        val = self._log_probs(z, "val")
+        result: dict[str, Any] = {
+            "log_fitness": fitness,
+            "train_loss": train.loss,
+            "train_tvd": train.tvd,
+            "train_disagreement": train.disagreement,
+            **self._judge(val, "val"),
+        }
+        result["member"] = math.isfinite(train.loss) and result["val_loss"] <= self._limit
+        if result["member"]:
+            test = self._log_probs(z, "test")
+            result |= {**self._judge(test, "test"), "val_log_probs": val, "test_log_probs": test}
+        return result
+
+    def _log_probs(self, z: Any, split: str) -> np.ndarray:
+        """(samples, classes)."""
+        return self._evaluator.logits(z, split).log_softmax(0).T.contiguous().cpu().numpy()
+
+    def _loss(self, log_probs: np.ndarray, split: str) -> float:
+        return cross_entropy(
+            log_probs, self._problem.splits[split].labels, self._problem.class_weights
+        )
+
+    def _judge(self, log_probs: np.ndarray, split: str) -> dict[str, float]:
+        predicted = decide(log_probs, self._settings.threshold)
+        return {
+            f"{split}_loss": self._loss(log_probs, split),
+            f"{split}_accuracy": float(np.mean(predicted == self._problem.splits[split].labels)),
+            f"{split}_disagreement": float(np.mean(predicted != self._predicted[split])),
+        }
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

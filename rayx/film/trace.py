@@ -1,0 +1,196 @@
+"""A record of the torch calls in one real forward pass.
+
+Symbolic tracing gives up on any model that looks at a shape or a value. Watching a real pass
+works for all of them, so sites can always be found. The record can also be replayed on other
+batches of the same size, unless the model branched on its data; the trace then says so.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from operator import getitem
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from rayx.data.split import Inputs, parts_of
+from rayx.models.inference import call_model
+
+_READS_VALUES = {
+    *("__bool__", "__int__", "__float__", "__index__", "__array__", "__contains__"),
+    *("item", "tolist", "numpy", "equal", "allclose", "is_nonzero"),
+}
+_SHAPED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"}
+
+
+@dataclass(eq=False)
+class Node:
+    """One call. Its arguments hold nodes for computed tensors, and parameters as they are."""
+
+    func: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    shape: tuple[int, ...] = ()
+    varies: bool = True
+    """Whether it depends on the input."""
+    scope: tuple[str, ...] = ()
+    """The modules that were running, outermost first."""
+
+    @property
+    def name(self) -> str:
+        return operation(self.func)
+
+    @property
+    def sources(self) -> list["Node"]:
+        return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Node)]
+
+    def argument(self, position: int, keyword: str, default: Any = None) -> Any:
+        return (
+            self.args[position] if position < len(self.args) else self.kwargs.get(keyword, default)
+        )
+
+
+@dataclass
+class Trace:
+    inputs: list[Node]
+    nodes: list[Node]
+    output: Node | None
+    returns: dict[str, list[Node | None]]
+    """What each module returned at each of its calls, with inner modules listed first."""
+    unreplayable: str | None
+    """Why the record does not stand for other batches, if it does not."""
+
+
+def operation(func: Callable[..., Any]) -> str:
+    return getattr(func, "__name__", type(func).__name__)
+
+
+def is_addition(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """A plain sum of two tensors, or of the nodes for them."""
+    return (
+        operation(func) in ("add", "add_", "__add__", "__iadd__", "__radd__")
+        and len(args) == 2
+        and not kwargs
+        and all(isinstance(arg, torch.Tensor | Node) for arg in args)
+    )
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def substitute(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` with `change` applied to everything in its tuples, lists and dicts."""
+    if isinstance(value, dict):
+        return {key: substitute(item, change) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        items = [substitute(item, change) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return change(value)
+
+
+def users_of(nodes: list[Node]) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for source in node.sources:
+            users[source].append(node)
+    return users
+
+
+def model_input() -> None:
+    """The `func` of a node that stands for an input."""
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+        self.returns: dict[str, list[Node | None]] = defaultdict(list)
+        self.unreplayable: str | None = None
+        self._scope: list[str] = []
+        # Tensors are held, so that their ids are not used again.
+        self._known: dict[int, tuple[torch.Tensor, Node]] = {}
+
+    def node_of(self, value: Any) -> Node | None:
+        return self._known[id(value)][1] if id(value) in self._known else None
+
+    def bind(self, tensor: torch.Tensor, node: Node) -> Node:
+        with torch._C.DisableTorchFunction():
+            node.shape = tuple(tensor.shape)
+        self._known[id(tensor)] = (tensor, node)
+        return node
+
+    def enter(self, name: str, *_: Any) -> None:
+        self._scope.append(name)
+
+    def leave(self, name: str, _module: nn.Module, _args: Any, output: Any) -> None:
+        self._scope.pop()
+        self.returns[name].append(self.node_of(output))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        arguments = substitute((args, kwargs), lambda value: self.node_of(value) or value)
+        result = func(*args, **kwargs)
+        node = Node(func, *arguments, scope=tuple(self._scope))
+        node.varies = any(source.varies for source in node.sources)
+        if node.varies and node.name in _READS_VALUES | _SHAPED_BY_VALUES:
+            self.unreplayable = f"its forward pass depends on the values of its data ({node.name})"
+        if node.name == "__setitem__":
+            self.nodes.append(node)
+            self.bind(
+                args[0], self._append(Node(_first, (arguments[0][0], node), varies=node.varies))
+            )
+        elif "drop" in node.name and args and result is args[0]:
+            pass  # Dropout in eval mode.
+        else:
+            self._record(result, node)
+        return result
+
+    def _append(self, node: Node) -> Node:
+        self.nodes.append(node)
+        return node
+
+    def _record(self, result: Any, node: Node) -> None:
+        if isinstance(result, torch.Tensor):
+            self.bind(result, self._append(node))
+        elif isinstance(result, tuple | list) and any(map(torch.is_tensor, leaves(result))):
+            self._append(node)
+            for index, item in enumerate(result):
+                self._record(
+                    item, Node(getitem, (node, index), varies=node.varies, scope=node.scope)
+                )
+
+
+def _first(tensor: torch.Tensor, _after: None) -> torch.Tensor:
+    """A tensor once it has been assigned into, so that its users depend on what was assigned."""
+    return tensor
+
+
+def record(model: nn.Module, inputs: Inputs) -> Trace:
+    """Run `model` on a small batch of tensors and note what it does."""
+    recorder = _Recorder()
+    placeholders = [recorder.bind(part, Node(model_input)) for part in parts_of(inputs)]
+    with ExitStack() as hooks, torch.no_grad():
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_pre_hook(partial(recorder.enter, name)))
+                hooks.enter_context(module.register_forward_hook(partial(recorder.leave, name)))
+        with recorder:
+            logits = call_model(model, inputs)
+    output = recorder.node_of(logits)
+    if output is None or not output.varies:
+        output, recorder.unreplayable = (
+            None,
+            "part of its forward pass runs outside torch's Python API",
+        )
+    return Trace(
+        placeholders, recorder.nodes, output, dict(recorder.returns), recorder.unreplayable
+    )

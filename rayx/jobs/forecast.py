@@ -1,0 +1,68 @@
+"""`--check`: what a Rashomon search would cost, from a short trial in this process."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from rayx.analysis.predictions import judge
+from rayx.data.split import parts_of
+from rayx.data.splitting import cut
+from rayx.feedback import notice
+from rayx.film.evaluator import CACHE_BYTES
+from rayx.film.objective import Problem, RashomonObjective
+from rayx.models.inference import default_device
+from rayx.searchers.latent import evaluations, round_size
+from rayx.trainables.resources import Allocation
+
+_TIMED_SAMPLES = 2048
+# Measured on Linux: Ray's daemons with the driver, a process that has imported torch, and Tune's
+# time for one trial.
+_RAY_BYTES = 1.2e9
+_PROCESS_BYTES = 0.35e9
+_ROUND_SECONDS = 0.03
+
+
+def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[str, Any]:
+    """The reference's metrics, and upper estimates that take every candidate for a member."""
+    settings, splits = problem.settings, dict(problem.splits)
+    samples = sum(map(len, splits.values()))
+    if len(splits["train"]) > _TIMED_SAMPLES:
+        splits["train"], _ = cut(splits["train"], _TIMED_SAMPLES, 0)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(threads, int(allocation.cpus))))
+    try:
+        device = str(default_device()) if allocation.gpus else "cpu"
+        objective = RashomonObjective(replace(problem, splits=splits), device)
+        start = time.perf_counter()
+        objective({"z": np.zeros(settings.dim)})
+        seconds = (time.perf_counter() - start) * samples / sum(map(len, splits.values()))
+    finally:
+        torch.set_num_threads(threads)
+    found = objective.reference()
+    for message in found["notices"]:
+        notice(message)
+    reference = {}
+    for name, log_probs in found["log_probs"].items():
+        reference |= judge(
+            log_probs, splits[name].labels, problem.class_weights, settings.threshold, name
+        )
+    waves = math.ceil(round_size(settings) / allocation.evaluators)
+    rounds = evaluations(settings) // round_size(settings)
+    data = sum(part.nbytes for split in problem.splits.values() for part in parts_of(split.inputs))
+    weights = sum(parameter.nbytes for parameter in problem.model.parameters())
+    cache = min(CACHE_BYTES, objective.cached_bytes * samples / sum(map(len, splits.values())))
+    each = _PROCESS_BYTES + 6 * weights + cache
+    return {
+        "reference": reference,
+        "sites": len(problem.projection.sites),
+        "evaluations": evaluations(settings),
+        "evaluators": allocation.evaluators,
+        "seconds_per_evaluation": seconds,
+        "estimated_seconds": rounds * (waves * seconds + _ROUND_SECONDS),
+        "estimated_memory_bytes": int(_RAY_BYTES + 3 * data + allocation.evaluators * each),
+        "estimated_disk_bytes": disk_bytes + weights,
+    }

@@ -1,0 +1,109 @@
+"""`rayx.optimize`: a user's own objective on the pool of warm evaluators."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from ray.tune.search import Searcher
+from ray.tune.utils import flatten_dict
+
+from rayx.errors import InputError, nearest
+from rayx.feedback import collect_notices, progress_bar
+from rayx.jobs.cluster import machines_at_hand, ray_session
+from rayx.jobs.tuning import Candidate, pool_for, run_rounds, search_seconds
+from rayx.runs import Record, RunWriter, check_out
+from rayx.searchers import CMAESSearcher, Rounds
+from rayx.searchers.generational import GenerationalSearcher
+from rayx.settings import OptimizeSettings, takes
+from rayx.summary import Summary, strict_json
+from rayx.trainables import Channel
+from rayx.trainables.resources import allocate
+
+
+@takes(OptimizeSettings)
+def optimize(
+    objective: Callable[..., Any],
+    space: dict[str, Any],
+    out: str | Path,
+    *,
+    arguments: Mapping[str, Any] | None = None,
+    searcher: Searcher | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Search a Tune space for the best config of an objective that is too cheap for a trial each.
+
+    >>> best = rayx.optimize(lambda c: (c["x"] - 1) ** 2, {"x": tune.uniform(-5, 5)}, "runs/b").best
+    >>> best["config"], best["value"]
+
+    Args:
+        objective: A function of a config, or a class that each evaluator builds once: see
+            `rayx.trainables.EvaluatorPool`. A bare number is called `value`. Arrays are stored.
+        space: A Tune search space.
+        out: A new run folder.
+        arguments: Keywords for the objective, such as its data.
+        searcher: Any Tune searcher. Default: `CMAESSearcher(seed=seed)`.
+        progress: Show a progress bar.
+    """
+    settings = OptimizeSettings.parse(**options)
+    check_out(out)
+    allocation = allocate(settings, machines_at_hand(settings), settings.budget)
+    configs: dict[int, dict[str, Any]] = {}
+    with collect_notices() as notices:
+        searcher = searcher or CMAESSearcher(seed=settings.seed)
+        if not searcher.set_search_properties(settings.metric, settings.mode, space):
+            raise InputError(
+                "The searcher has a space of its own. Give the space to optimize() only."
+            )
+    # Any other searcher learns only between rounds, so its rounds are kept short.
+    size = (
+        settings.budget if isinstance(searcher, GenerationalSearcher) else 4 * allocation.evaluators
+    )
+    with ray_session(settings), pool_for(objective, arguments, allocation) as pool:
+        channel = Channel()
+        pool.wait()
+        writer = RunWriter(out)
+        description = {"settings": settings.model_dump(), "searcher": type(searcher).__name__}
+        writer.begin("optimize", {**description, "notices": notices})
+        with progress_bar("Searching", settings.budget, show=progress) as advance:
+
+            def record(candidates: list[Candidate]) -> None:
+                _write(writer, candidates, settings.metric)
+                configs.update({trial: config for trial, config, _, _ in candidates})
+                advance(len(candidates), "")
+
+            rounds = Rounds(searcher, budget=settings.budget, size=size)
+            run_rounds(rounds, pool, channel, writer.path, record)
+    trials = Record(writer.path).trials.set_index("trial")
+    values = trials.get(settings.metric, pd.Series(dtype=float)).dropna()
+    if values.empty:
+        errors = trials["error"].dropna().tolist() if "error" in trials else []
+        raise InputError(f"No candidate gave a value: {errors[0] if errors else 'all were NaN'}")
+    best = int(values.idxmin() if settings.mode == "min" else values.idxmax())
+    summary = Summary(
+        evaluations=len(trials),
+        failed=len(trials) - len(values),
+        best={"trial": best, "value": float(values[best]), "config": configs[best]},
+        search_seconds=search_seconds(trials),
+        notices=notices,
+    )
+    writer.finish(summary)
+    return Summary(summary, out=str(out))
+
+
+def _write(writer: RunWriter, candidates: list[Candidate], metric: str) -> None:
+    rows = []
+    arrays: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    for trial, config, scores, outputs in candidates:
+        if metric not in scores and "error" not in scores:
+            raise InputError(f"The objective returned no {metric!r}. {nearest(metric, scores)}")
+        rows.append({**flatten_dict({"config": strict_json(config)}), **scores, "trial": trial})
+        for name, values in outputs.items():
+            arrays[name][trial] = values
+    for name, by_trial in arrays.items():
+        if len({values.shape for values in by_trial.values()}) > 1:
+            raise InputError(f"The objective's array {name!r} changes its shape. Pad it to one.")
+    writer.add_shard(rows, arrays)

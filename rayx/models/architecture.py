@@ -1,0 +1,191 @@
+"""What `--model` may name, and how each kind is built."""
+
+import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from rayx.data.user_code import call, load_function, names_a_function
+from rayx.errors import InputError, describe, nearest
+from rayx.models.builtin import BUILTIN, Shape
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for this block, and leave the caller's random stream as it was."""
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=devices):
+        torch.manual_seed(seed)
+        yield
+
+
+def private_copy(model: nn.Module) -> nn.Module:
+    """A deep copy, so that the user's model is never changed."""
+    # Tensors computed from parameters (weight norm, pruning) refuse a deep copy.
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    try:
+        return copy.deepcopy(model, computed)
+    except Exception as error:
+        raise InputError(
+            f"The model cannot be copied ({describe(error)}). Remove open files, locks and the "
+            "like from its attributes."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A recipe for a network. `family` is builtin, torchvision, timm or user."""
+
+    family: str
+    name: str
+    source: Any = None
+    """A user's module, or the function that returns it."""
+
+    @classmethod
+    def of(cls, model: Any) -> "Architecture":
+        if names_a_function(model):
+            function = load_function(model)
+            return cls("user", str(model).rpartition(":")[2], function)
+        if callable(model):
+            return cls("user", getattr(model, "__name__", type(model).__name__), model)
+        family, _, name = str(model).partition(":")
+        if family in ("torchvision", "timm") and name:
+            return cls(family, name)
+        if str(model).lower() in BUILTIN:
+            return cls("builtin", str(model).lower())
+        raise InputError(
+            f"There is no built-in model {str(model)!r}. {nearest(str(model), BUILTIN)} Other "
+            "models are torchvision:NAME, timm:NAME or file.py:function; weights go in --weights."
+        )
+
+    @property
+    def published(self) -> bool:
+        return self.family in ("torchvision", "timm")
+
+    @property
+    def wants_colour(self) -> bool:
+        return self.published or (self.family, self.name) == ("builtin", "resnet50")
+
+    def __str__(self) -> str:
+        return f"{self.family}:{self.name}" if self.published else self.name
+
+    def build(self, shape: Any, outputs: int, *, pretrained: bool = False) -> nn.Module:
+        """A new fp32 module on the CPU, in eval mode, for samples of `shape`."""
+        if self.family == "user":
+            model = self._user(outputs)
+        elif self.family == "builtin":
+            model = BUILTIN[self.name](self._checked(shape), outputs)
+        else:
+            self._checked(shape)
+            build = _timm if self.family == "timm" else _torchvision
+            try:
+                model = build(self.name, outputs, pretrained)
+            except InputError:
+                raise
+            except Exception as error:
+                cure = "Pass --weights, or --no-pretrained." if pretrained else "Check its name."
+                raise InputError(
+                    f"{self} could not be loaded ({describe(error)}). {cure}"
+                ) from error
+        return model.float().cpu().eval()
+
+    def published_preprocessing(self) -> dict[str, Any]:
+        """The normalisation of the published weights, and the size if only one is accepted."""
+        if self.family == "timm":
+            config = _import_timm().get_pretrained_cfg(self.name)
+            if config is None:
+                return {}
+            size = config.input_size[1:] if config.fixed_input_size else None
+            return {"mean": config.mean, "std": config.std, "resize": size}
+        from torchvision import models
+
+        recipe = models.get_model_weights(self.name)["DEFAULT"].transforms()
+        fixed = self.name.startswith(("vit", "maxvit", "inception"))
+        size = tuple(recipe.crop_size) * 2 if fixed else None
+        return {"mean": tuple(recipe.mean), "std": tuple(recipe.std), "resize": size}
+
+    def check_name(self) -> None:
+        if self.family == "timm":
+            timm = _import_timm()
+            known = timm.list_models()
+            found = ":" in self.name or timm.is_model(self.name)
+        elif self.family == "torchvision":
+            from torchvision import models
+
+            known = models.list_models(module=models)
+            found = self.name in known
+        else:
+            return
+        if not found:
+            raise InputError(
+                f"{self.family} has no model {self.name!r}. {nearest(self.name, known)}"
+            )
+
+    def _checked(self, shape: Any) -> Shape:
+        if not isinstance(shape, tuple | list) or not all(isinstance(n, int) for n in shape):
+            raise InputError(
+                f"{self} takes one input, but a sample has several, of shapes {shape}. "
+                "Pass your own model as file.py:function."
+            )
+        if self.name != "mlp" and (len(shape) != 3 or shape[2] <= 4 < shape[0]):
+            raise InputError(
+                f"{self} takes images of shape (channels, height, width), but a sample has shape "
+                f"{tuple(shape)}. Float arrays are passed unchanged: reshape them, or use mlp."
+            )
+        return tuple(shape)
+
+    def _user(self, outputs: int) -> nn.Module:
+        model = self.source
+        if not isinstance(model, nn.Module):
+            wanted = inspect.signature(model).parameters.get("num_classes")
+            required = wanted is not None and wanted.default is wanted.empty
+            model = call(model, **({"num_classes": outputs} if required else {}))
+        if not isinstance(model, nn.Module):
+            raise InputError(f"{self}() returned a {type(model).__name__}, not an nn.Module.")
+        # Wrappers for parallelism and compilation hide the layers and hold no weights of their own.
+        while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.module
+        model = getattr(model, "_orig_mod", model)
+        if isinstance(model, torch.jit.ScriptModule):
+            raise InputError(
+                "The model is TorchScript, whose layers cannot be reached. "
+                "Pass the nn.Module that it was made from."
+            )
+        return private_copy(model)
+
+
+def _import_timm() -> Any:
+    try:
+        import timm
+    except ImportError:
+        raise InputError("timm models need the timm package: pip install timm") from None
+    return timm
+
+
+def _timm(name: str, outputs: int, pretrained: bool) -> nn.Module:
+    return _import_timm().create_model(name, pretrained=pretrained, num_classes=outputs)
+
+
+def _torchvision(name: str, outputs: int, pretrained: bool) -> nn.Module:
+    from torchvision import models
+
+    extra = (
+        {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+    )
+    model = models.get_model(name, num_classes=outputs, **extra)
+    if pretrained:
+        own = model.state_dict()
+        published = models.get_model(name, weights="DEFAULT").state_dict()
+        backbone = {k: v for k, v in published.items() if k in own and own[k].shape == v.shape}
+        model.load_state_dict(backbone, strict=False)
+    return model

@@ -1,0 +1,111 @@
+"""Reading and writing files of weights. No code in a file is ever run."""
+
+import json
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from rayx.errors import InputError, describe
+from rayx.runs.layout import WEIGHTS
+
+State = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    tensors: State
+    """Every tensor in the file, under its dotted path."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """What rayx saved with weights of its own: the preprocessing and the cut of the splits."""
+
+
+def read_checkpoint(weights: Any) -> Checkpoint:
+    """A safetensors file, a torch checkpoint, a rayx run folder or a state dict."""
+    if isinstance(weights, Mapping):
+        return Checkpoint("the state dict", _tensors_in(weights))
+    path = Path(weights).expanduser()
+    path = path / WEIGHTS if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"There is no weights file {path}.")
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    try:
+        if is_safetensors:
+            with safetensors.safe_open(path, "pt") as opened:
+                origin = json.loads((opened.metadata() or {}).get("rayx", "{}"))
+            return Checkpoint(str(path), safetensors.torch.load_file(path), origin)
+        tensors = _tensors_in(_load_weights_only(path))
+    except Exception as error:
+        raise InputError(
+            f"{path} cannot be read as safetensors or as a checkpoint of plain tensors "
+            f"({describe(error)[:80]}). It may be damaged or hold code, which rayx never runs. "
+            "Save it with torch.save(model.state_dict(), path)."
+        ) from None
+    if not tensors:
+        raise InputError(
+            f"{path} holds no state dict; it may be a pickled model, which rayx does not unpickle. "
+            "Save it with torch.save(model.state_dict(), path)."
+        )
+    return Checkpoint(str(path), tensors)
+
+
+def serialize_weights(model: nn.Module, origin: Mapping[str, Any]) -> bytes:
+    # Cloned, because safetensors refuses tied weights that share memory.
+    state = {
+        key: value.detach().cpu().contiguous().clone()
+        for key, value in _tensors_in(model.state_dict()).items()
+    }
+    return safetensors.torch.save(state, {"rayx": json.dumps(origin)})
+
+
+class _Inert:
+    """Stands in for a foreign object in a checkpoint, and does nothing."""
+
+    def __new__(cls, *_: Any) -> "_Inert":
+        return super().__new__(cls)
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+class _InertMapping:
+    """The same for a foreign dict, which the loader will want to fill."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()
+
+
+def _load_weights_only(path: Path) -> Any:
+    """Load with torch's weights-only loader, which refuses the settings objects that Lightning
+    and many scripts save beside the weights. Their classes are swapped for inert ones.
+    """
+    foreign = []
+    if zipfile.is_zipfile(path):
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    stand_ins: list[Any] = [
+        (type("StandIn", (_InertMapping if name.lower().endswith("dict") else _Inert,), {}), name)
+        for name in foreign
+    ]
+    with torch.serialization.safe_globals(stand_ins):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _tensors_in(content: Any, prefix: str = "") -> State:
+    if isinstance(content, torch.Tensor):
+        return {prefix[:-1]: content} if prefix else {}
+    if not isinstance(content, Mapping):
+        return {}
+    return {
+        path: tensor
+        for key, value in content.items()
+        for path, tensor in _tensors_in(value, f"{prefix}{key}.").items()
+    }

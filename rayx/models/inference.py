@@ -1,0 +1,95 @@
+"""Running any classifier: how it is called and what it returns."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rayx.data import Inputs, Preprocess, Split
+from rayx.data.preprocess import to_tensors
+from rayx.data.split import map_inputs, parts_of
+from rayx.errors import InputError
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def true_fp32() -> Iterator[None]:
+    """Turn off TensorFloat-32, which CUDA convolutions use by default and which keeps 10 bits."""
+    cudnn: Any = torch.backends.cudnn
+    backends = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
+
+
+def call_model(model: nn.Module, inputs: Inputs) -> torch.Tensor:
+    """The model's logits. A tuple is passed as arguments and a dict as keywords, unless
+    `forward` has room for only one argument.
+    """
+    if isinstance(inputs, tuple | Mapping) and _unpacks(model, inputs):
+        output = model(**inputs) if isinstance(inputs, Mapping) else model(*inputs)
+    else:
+        output = model(inputs)
+    if isinstance(output, Mapping) and ("logits" in output or len(output) == 1):
+        output = output["logits"] if "logits" in output else next(iter(output.values()))
+    output = getattr(output, "logits", output)
+    if isinstance(output, tuple | list) and output:
+        output = output[0]
+    if not isinstance(output, torch.Tensor):
+        raise InputError(
+            f"The model returned a {type(output).__name__} with no logits in it. Return a tensor, "
+            "a tuple that starts with it, or a dict or object with 'logits'."
+        )
+    return output
+
+
+def _unpacks(model: nn.Module, inputs: Inputs) -> bool:
+    signature = inspect.signature(getattr(model, "inner_forward", model.forward))
+    try:
+        signature.bind(**inputs) if isinstance(inputs, Mapping) else signature.bind(*inputs)
+    except TypeError:
+        return False
+    return True
+
+
+def class_logits(output: torch.Tensor) -> torch.Tensor:
+    """(samples, classes). A single logit x stands for the two logits (0, x)."""
+    output = output.reshape(len(output), -1)
+    return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
+
+
+def equal_batches(inputs: Inputs, size: int) -> Iterator[Inputs]:
+    """Batches of exactly `size`; the last is filled up with repeats, for the caller to drop."""
+    count = len(parts_of(inputs)[0])
+    for start in range(0, count, size):
+        rows: Any = slice(start, start + size)
+        if start + size > count:
+            rows = np.minimum(np.arange(start, start + size), count - 1)
+        yield map_inputs(lambda part: part[rows], inputs)  # noqa: B023
+
+
+def log_probabilities(
+    model: nn.Module, split: Split, preprocess: Preprocess, batch_size: int = 64
+) -> np.ndarray:
+    """(samples, classes), in fp32, computed on the model's device."""
+    device = next(model.parameters(), torch.empty(0)).device
+    # Never one sample alone: many models end in squeeze().
+    batches = equal_batches(split.inputs, max(2, min(batch_size, len(split))))
+    with torch.no_grad(), true_fp32():
+        logits = [
+            class_logits(call_model(model, preprocess(to_tensors(batch, device))))
+            for batch in batches
+        ]
+    return torch.cat(logits)[: len(split)].float().log_softmax(1).cpu().numpy()

@@ -1,0 +1,173 @@
+"""From `--model`, `--weights` and the data to a trained, checked model and its splits."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from rayx.analysis import balanced_weights
+from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits
+from rayx.data.split import map_inputs
+from rayx.errors import InputError
+from rayx.feedback import notice, progress_bar
+from rayx.models.architecture import Architecture, seeded
+from rayx.models.checkpoints import read_checkpoint
+from rayx.models.checks import accuracy_at_chance, check_class_numbering, count_outputs
+from rayx.models.inference import default_device
+from rayx.models.training import epochs_for, find_head, fit_head, train_epochs
+from rayx.models.weights import build_with_weights
+from rayx.settings import InputSettings, TrainSettings
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A model with all that is needed to run it and to judge it fairly."""
+
+    architecture: Architecture
+    model: nn.Module
+    outputs: int
+    splits: Splits
+    preprocess: Preprocess
+    cut: Cut | None
+    """What was held out of train, if rayx trained the model."""
+    class_weights: np.ndarray | None
+    trained: bool
+
+    @property
+    def classes(self) -> int:
+        return max(2, self.outputs)
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What is saved with the weights, for `prepare` to read when they come back."""
+        return {"preprocess": asdict(self.preprocess), "cut": self.cut and asdict(self.cut)}
+
+
+def example_inputs(split: Split, preprocess: Preprocess) -> Inputs:
+    """Two samples, as they reach the model."""
+    return preprocess(split.take(np.arange(2) % len(split)).inputs)
+
+
+def input_shape(split: Split, preprocess: Preprocess) -> Any:
+    """The shape in which one sample reaches the model."""
+    return map_inputs(lambda part: tuple(part.shape[1:]), example_inputs(split, preprocess))
+
+
+def prepare(
+    model: Any, data: Data, settings: TrainSettings, *, weights: Any = None, retrain: bool = False
+) -> Reference:
+    """Build and check the model, and cut its splits. Nothing is trained yet: see `fit`.
+
+    A user's own model counts as trained unless `retrain` is set; any other needs `weights`.
+    """
+    architecture = Architecture.of(model)
+    architecture.check_name()
+    checkpoint = None if weights is None else read_checkpoint(weights)
+    origin = checkpoint.origin if checkpoint else {}
+    trained = checkpoint is not None or (architecture.family == "user" and not retrain)
+    pretrained = architecture.published and settings.pretrained and not trained
+    if trained:
+        cut = Cut(**origin["cut"]) if origin.get("cut") else None
+    else:
+        cut = Cut.for_training(data, settings.split_seed)
+    splits = complete_splits(data, cut, settings.split_seed)
+    if not trained:
+        check_class_numbering(splits)
+    preprocess = _choose_preprocess(architecture, settings, origin, published=checkpoint is None)
+    preprocess.check(splits.train)
+    shape = input_shape(splits.train, preprocess)
+    with seeded(settings.seed):
+        if checkpoint:
+            network = build_with_weights(
+                lambda outputs: architecture.build(shape, outputs), splits.classes, checkpoint
+            )
+        else:
+            network = architecture.build(shape, splits.classes, pretrained=pretrained)
+        outputs = count_outputs(network, splits, preprocess)
+    if settings.threshold is not None and outputs > 2:
+        raise InputError(
+            f"--threshold needs two classes, but the model has {outputs}. Leave it out."
+        )
+    if trained:
+        _refuse_chance(network, splits.val, preprocess, has_weights=checkpoint is not None)
+    class_weights = None
+    if settings.class_weight == "balanced":
+        class_weights = balanced_weights(splits.train.labels, max(2, outputs))
+    return Reference(
+        architecture, network, outputs, splits, preprocess, cut, class_weights, trained
+    )
+
+
+def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn.Module, Inputs]:
+    """The model without any weights loaded, and two samples that it accepts."""
+    architecture = Architecture.of(model)
+    architecture.check_name()
+    split = next(iter(data.splits.values()))
+    splits = Splits(split, split, split, data.class_names)
+    preprocess = _choose_preprocess(architecture, settings, {}, published=True)
+    preprocess.check(split)
+    network = architecture.build(input_shape(split, preprocess), splits.classes)
+    count_outputs(network, splits, preprocess)
+    return network, example_inputs(split, preprocess)
+
+
+def _choose_preprocess(
+    architecture: Architecture,
+    settings: InputSettings,
+    origin: Mapping[str, Any],
+    *,
+    published: bool,
+) -> Preprocess:
+    """The user's settings, over those saved with the weights or published with a backbone."""
+    given = {key: getattr(settings, key) for key in ("mean", "std", "resize")}
+    known = origin.get("preprocess", {})
+    if published and architecture.published:
+        known = architecture.published_preprocessing()
+    taken = {key: tuple(known[key]) for key in given if given[key] is None and known.get(key)}
+    if taken:
+        flags = " ".join(f"--{k} {','.join(f'{n:g}' for n in v)}" for k, v in taken.items())
+        notice(f"Using the preprocessing that goes with the weights: {flags}.")
+    return Preprocess(**{**given, **taken}, colour=architecture.wants_colour)
+
+
+def _refuse_chance(
+    model: nn.Module, val: Split, preprocess: Preprocess, *, has_weights: bool
+) -> None:
+    accuracy = accuracy_at_chance(model, val, preprocess)
+    if accuracy is not None:
+        cure = (
+            "Check that --weights belong to this data, and --mean, --std and --resize to them"
+            if has_weights
+            else "Pass its --weights and check its preprocessing"
+        )
+        raise InputError(
+            f"The model is at chance level on the validation data ({accuracy:.1%} correct). "
+            f"{cure}; or train it with `rayx train`."
+        )
+
+
+def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Reference:
+    """Train a model that `prepare` left untrained: all of it, or a pretrained backbone's head."""
+    if reference.trained:
+        return reference
+    model, train = reference.model.to(default_device()), reference.splits.train
+    task = (train, reference.preprocess, reference.class_weights)
+    frozen = reference.architecture.published and settings.pretrained and not settings.finetune
+    head = find_head(model, reference.outputs) if frozen else None
+    if head:
+        with progress_bar("Fitting a head", len(train), show=progress) as advance:
+            for count in fit_head(model, head, *task):
+                advance(count, "samples")
+    else:
+        epochs = epochs_for(settings, len(train))
+        with seeded(settings.seed), progress_bar("Training", epochs, show=progress) as advance:
+            for loss in train_epochs(model, *task, settings):
+                if not math.isfinite(loss):
+                    raise InputError("Training diverged. Lower --lr, or scale the inputs.")
+                advance(1, f"epochs, loss {loss:.3f}")
+    if accuracy_at_chance(model, reference.splits.val, reference.preprocess) is not None:
+        notice("After training, the model is still at chance level. Try other --epochs or --lr.")
+    return replace(reference, model=model.cpu(), trained=True)

@@ -1,0 +1,55 @@
+"""Rebuilding a run's models."""
+
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import nn
+
+from rayx.errors import InputError
+from rayx.film import Modulated, Projection
+from rayx.models.architecture import Architecture, seeded
+from rayx.models.checkpoints import Checkpoint
+from rayx.models.weights import build_with_weights
+from rayx.runs import Record, layout
+from rayx.runs.arrays import damaged
+
+
+def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
+    """The run's reference, modulated by `z` if there is one."""
+    saved = record.manifest["model"]
+    if build is None and saved["family"] == "user":
+        raise InputError(
+            f"This run used your own model ({saved['name']}), and a run holds no code. "
+            "Pass the function that builds it: load(build)."
+        )
+    architecture = _saved_architecture(saved) if build is None else Architecture.of(build)
+    try:
+        file = record.root / layout.WEIGHTS
+        checkpoint = Checkpoint("the run", safetensors.torch.load(file.read()))
+        file = record.root / layout.FILM
+        projection = None if z is None else Projection.from_bytes(file.read())
+    except (OSError, ValueError, SafetensorError) as error:
+        raise damaged(file, error) from None
+    with seeded(0):
+        model = build_with_weights(
+            lambda outputs: architecture.build(saved["input_shape"], outputs),
+            saved["outputs"],
+            checkpoint,
+        )
+    if projection is None or z is None:
+        return model
+    return Modulated(model, projection.sites).set(projection.film(z))
+
+
+def _saved_architecture(saved: dict[str, Any]) -> Architecture:
+    """A manifest may be a stranger's, so it can name a network but never a file or a download."""
+    name = saved["name"].removeprefix("timm/")
+    if saved["family"] not in ("builtin", "torchvision", "timm") or ":" in name or "/" in name:
+        raise InputError(
+            f"Name this run's model yourself: load('{saved['family']}:{saved['name']}')."
+        )
+    architecture = Architecture(saved["family"], name)
+    architecture.check_name()
+    return architecture

@@ -1,0 +1,124 @@
+"""`rayx.open_run`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rayx.errors import InputError
+from rayx.runs import Record
+from rayx.runs.rashomon import RashomonSet, reference_metrics
+from rayx.summary import Summary
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from rayx.data import Preprocess
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One model of a run. Its metrics, such as `val_loss`, can be read as attributes."""
+
+    run: "Run" = field(repr=False)
+    trial: int | None
+    """Its row in `run.trials`; None for the reference."""
+    metrics: Mapping[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("metrics", ()):
+            return self.metrics[name]
+        raise AttributeError(f"a member has no {name!r}")
+
+    @property
+    def z(self) -> np.ndarray | None:
+        """Its FiLM latent; None for the reference."""
+        return None if self.trial is None else self._stored("z")
+
+    def log_probs(self, split: str = "test") -> np.ndarray:
+        """Its logged outputs on 'val' or 'test', (samples, classes)."""
+        return (
+            self.run.record.reference(split)
+            if self.trial is None
+            else self._stored(f"{split}_log_probs")
+        )
+
+    def load(self, build: Any = None) -> "nn.Module":
+        """The model, in eval mode on the CPU. It takes what `run.preprocess` returns.
+
+        A run holds weights but no code, so a user's own architecture must be given again: as a
+        function that returns the module, the module itself, or 'file.py:function'.
+        """
+        from rayx.results.loading import load_model
+
+        return load_model(self.run.record, build, self.z)
+
+    def _stored(self, name: str) -> np.ndarray:
+        stack = self.run.record.stack(name)
+        if self.trial not in stack.ids:
+            raise InputError(
+                f"The run holds no {name} of trial {self.trial}: --keep limits how many members' "
+                "outputs are stored. load() the member and run it."
+            )
+        return stack[stack.ids.index(self.trial)]
+
+
+class Run:
+    """A run folder, as `open_run` returns it."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        """Its files as arrays: `record.stack('test_log_probs')`, `record.labels('test')`."""
+
+    def __repr__(self) -> str:
+        return f"<rayx {self.record.kind} run of {len(self.trials)} trials at {self.record.root}>"
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self.record.manifest
+
+    @property
+    def trials(self) -> Any:
+        """A pandas table with a row for each evaluated candidate."""
+        return self.record.trials
+
+    @cached_property
+    def summary(self) -> Summary:
+        """What the command returned. For an unfinished search, the measures of what it found."""
+        if self.record.summary is None and self.record.kind == "rashomon":
+            return Summary(RashomonSet(self.record).measures())
+        return Summary(self.record.summary or {})
+
+    @cached_property
+    def reference(self) -> Member:
+        """The model that was trained, or that the search started from."""
+        if self.record.kind not in ("train", "rashomon"):
+            raise InputError(f"A run of `{self.record.kind}` holds no model.")
+        return Member(self, None, reference_metrics(self.record))
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """The Rashomon set in the order in which it was found; or the one trained model."""
+        if self.record.kind != "rashomon":
+            return [self.reference]
+        rows = RashomonSet(self.record).members.to_dict("records")
+        return [Member(self, row["trial"], row) for row in rows]
+
+    @property
+    def preprocess(self) -> "Preprocess":
+        """From stored samples, such as uint8 N × C × H × W images, to a model's inputs."""
+        from rayx.data import Preprocess
+
+        return Preprocess(**self.manifest["model"]["preprocess"])
+
+
+def open_run(path: str | Path) -> Run:
+    """Open a run folder, finished or not. No code in it is run.
+
+    >>> run = rayx.open_run("runs/a")
+    >>> model = run.members[0].load()
+    """
+    return Run(Record(path))

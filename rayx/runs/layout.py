@@ -1,0 +1,18 @@
+"""The names in a run folder. docs/run-format.md describes what they hold."""
+
+FORMAT_VERSION = 1
+
+MANIFEST = "rayx.json"
+SUMMARY = "summary.json"
+WEIGHTS = "weights.safetensors"
+FILM = "film.safetensors"
+SAMPLES = "samples"
+REFERENCE = "reference"
+SHARDS = "shards"
+TUNE = "tune"
+
+ROWS = "rows.parquet"
+MARKER = "shard.json"
+THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
+
+OWN_NAMES = (MANIFEST, SUMMARY, WEIGHTS, FILM, SAMPLES, REFERENCE, SHARDS, TUNE)

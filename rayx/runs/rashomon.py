@@ -1,0 +1,119 @@
+"""A Rashomon run's members and their multiplicity, from its record."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.analysis import (
+    ambiguity,
+    decide,
+    discrepancy,
+    loss_limit,
+    rashomon_capacity,
+    viable_range,
+)
+from rayx.analysis.blocks import sample_blocks
+from rayx.analysis.predictions import judge, of_true_class
+from rayx.runs.record import Record
+
+CAPACITY_TOLERANCE = 1e-4
+"""In bits, for each sample."""
+
+
+def reference_metrics(record: Record) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for split in ("val", "test"):
+        log_probs, labels = record.reference(split), record.labels(split)
+        metrics |= judge(log_probs, labels, record.class_weights, record.threshold, split)
+    return metrics
+
+
+class RashomonSet:
+    """Measures on test data. The reference counts as one of the equally good models.
+
+    All are exact over every member except capacity, which needs whole outputs and so covers the
+    members that `--keep` kept.
+    """
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.reference = reference_metrics(record)
+        self.labels = record.labels("test")
+        self._log_probs = record.reference("test")
+        self.reference_predicted = decide(self._log_probs, record.threshold)
+
+    def limit(self, split: str, epsilon: float | None = None) -> float:
+        settings = self.record.manifest["settings"]
+        epsilon = settings["epsilon"] if epsilon is None else epsilon
+        return loss_limit(self.reference[f"{split}_loss"], epsilon, settings["bound"])
+
+    @cached_property
+    def members(self) -> pd.DataFrame:
+        trials = self.record.trials
+        return trials[trials["member"]].reset_index(drop=True) if len(trials) else trials
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """Each member's labels, (members, samples)."""
+        return self.record.stack("test_predicted")[:].reshape(-1, len(self.labels))
+
+    def viable_range(self, members: Any = slice(None)) -> np.ndarray:
+        """(samples,), over the chosen members."""
+        own = np.exp(of_true_class(self._log_probs, self.labels))
+        stack, ends = self.record.stack("test_true_prob").select(members), own[None]
+        for start in range(0, len(stack), 256):
+            seen = np.concatenate([ends, stack[start : start + 256]])
+            ends = np.stack([seen.min(0), seen.max(0)])
+        return viable_range(ends)
+
+    @cached_property
+    def capacity(self) -> np.ndarray:
+        """(samples,)."""
+        capacity = np.ones(len(self.labels))
+        for samples, block in sample_blocks(self.record.stack("test_log_probs")):
+            probs = np.exp(np.concatenate([self._log_probs[None, samples], block]))
+            capacity[samples] = rashomon_capacity(probs, CAPACITY_TOLERANCE)
+        return capacity
+
+    def measures(self) -> dict[str, Any]:
+        trials, members = self.record.trials, self.members
+        holds = (members["test_loss"] <= self.limit("test")).mean() if len(members) else None
+        return {
+            "evaluations": len(trials),
+            "failed": int(trials["error"].notna().sum()) if "error" in trials else 0,
+            "members": len(members),
+            "rashomon_ratio": len(members) / max(1, len(trials)),
+            "holds_on_test": None if holds is None else float(holds),
+            "ambiguity": ambiguity(self.reference_predicted, self.predicted),
+            "discrepancy": discrepancy(self.reference_predicted, self.predicted),
+            "vpr": float(self.viable_range().mean(dtype=np.float64)),
+            "capacity": float(self.capacity.mean()),
+            "kept": len(self.record.stack("test_log_probs")),
+            "val_loss_limit": self.limit("val"),
+            "reference": self.reference,
+        }
+
+
+def advice(found: RashomonSet) -> str | None:
+    """What to try next, if the search found nothing to report."""
+    trials, manifest = found.record.trials, found.record.manifest
+    if len(found.members):
+        if ambiguity(found.reference_predicted, found.predicted):
+            return None
+        return "No member changes a test label. Raise --epsilon, --dim or --budget to look further."
+    if "val_loss" not in trials or trials["val_loss"].isna().all():
+        errors = trials["error"].dropna() if "error" in trials else []
+        cause = f"; the first error was {next(iter(errors))}" if len(errors) else ""
+        return f"No candidate has a validation loss{cause}."
+    sigma, start = manifest["search"]["sigma"], manifest["settings"]["start"]
+    cures = [
+        "--sigma auto" if manifest["settings"]["sigma"] != "auto" else f"--sigma {sigma / 4:.2g}",
+        *(["--start zeros"] if start != "zeros" else []),
+        "a larger --epsilon or --budget",
+    ]
+    return (
+        f"No candidate met the bound: the lowest validation loss was {trials['val_loss'].min():.4g}, "
+        f"against a limit of {found.limit('val'):.4g}. Try {', '.join(cures)}, or fewer --sites."
+    )

@@ -1,0 +1,116 @@
+"""Reading a run folder: finished or not, moved or not, local or behind a URI."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rayx.errors import InputError
+from rayx.runs import layout
+from rayx.runs.arrays import ArrayFile, Stack, damaged, read_array
+from rayx.runs.location import Location
+
+
+class Record:
+    """A run's own files, as tables and arrays. It shows the shards that were complete when it
+    first looked, so a run that is still being written can be read.
+    """
+
+    def __init__(self, where: str | Path | Location) -> None:
+        self.root = Location.of(where)
+        if not (self.root / layout.MANIFEST).is_file():
+            reason = (
+                f"it has no {layout.MANIFEST}" if self.root.is_dir() else "there is no such folder"
+            )
+            raise InputError(f"{where} is not a rayx run: {reason}.")
+        self.manifest = _read_json(self.root / layout.MANIFEST)
+        version = self.manifest.get("format_version")
+        if version != layout.FORMAT_VERSION:
+            raise InputError(
+                f"{where} is in run format {version}, and this rayx reads format "
+                f"{layout.FORMAT_VERSION}. Upgrade rayx."
+            )
+
+    @property
+    def kind(self) -> str:
+        return str(self.manifest["kind"])
+
+    @cached_property
+    def summary(self) -> dict[str, Any] | None:
+        """What the command printed with `--json`, or None if it has not finished."""
+        file = self.root / layout.SUMMARY
+        return _read_json(file) if file.is_file() else None
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each evaluated candidate, in order."""
+        tables = [_read_table(shard / layout.ROWS) for shard, _ in self._shards]
+        if not tables:
+            return pd.DataFrame({"trial": np.empty(0, int)})
+        try:
+            return pa.concat_tables(tables, promote_options="permissive").to_pandas()
+        except pa.ArrowException:  # A user's column changed its type between shards.
+            return pd.concat([table.to_pandas() for table in tables], ignore_index=True)
+
+    def stack(self, name: str) -> Stack:
+        """The array `name` of every trial that has one."""
+        ids: list[int] = []
+        rows: list[tuple[ArrayFile, int]] = []
+        for shard, owners in self._shards:
+            file = ArrayFile(shard / f"{name}.npy")
+            ids += owners.get(name, [])
+            rows += [(file, row) for row in range(len(owners.get(name, [])))]
+        return Stack(ids, rows)
+
+    def samples(self, split: str) -> pd.DataFrame:
+        """The `id` and `label` of each sample of val or test."""
+        return _read_table(self.root / layout.SAMPLES / f"{split}.parquet").to_pandas()
+
+    def labels(self, split: str) -> np.ndarray:
+        return self.samples(split)["label"].to_numpy()
+
+    def reference(self, split: str) -> np.ndarray:
+        """The reference's log-probabilities, (samples, classes)."""
+        return read_array(self.root / layout.REFERENCE / f"{split}_log_probs.npy")
+
+    def thumbnails(self) -> np.ndarray | None:
+        file = self.root / layout.THUMBNAILS
+        return read_array(file) if file.is_file() else None
+
+    @property
+    def class_weights(self) -> np.ndarray | None:
+        weights = self.manifest.get("data", {}).get("class_weights")
+        return None if weights is None else np.array(weights)
+
+    @property
+    def threshold(self) -> float | None:
+        return self.manifest["settings"].get("threshold")
+
+    @cached_property
+    def _shards(self) -> list[tuple[Location, dict[str, list[int]]]]:
+        folder = self.root / layout.SHARDS
+        shards = [folder / name for name in folder.entries()[0]]
+        complete = [shard for shard in shards if (shard / layout.MARKER).is_file()]
+        return [(shard, _read_json(shard / layout.MARKER)["arrays"]) for shard in complete]
+
+
+def _read_json(file: Location) -> dict[str, Any]:
+    try:
+        content = json.loads(file.read())
+        if not isinstance(content, dict):
+            raise ValueError("not a JSON object")
+    except (OSError, ValueError) as error:
+        raise damaged(file, error) from None
+    return content
+
+
+def _read_table(file: Location) -> pa.Table:
+    try:
+        return pq.ParquetFile(pa.BufferReader(file.read())).read(use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise damaged(file, error) from None

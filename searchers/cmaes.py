@@ -1,0 +1,150 @@
+"""CMA-ES over an ordinary Tune search space."""
+
+import secrets
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from ray.tune.result import DEFAULT_METRIC
+from ray.tune.search.variant_generator import assign_value
+
+from rayx.errors import InputError, listing
+from rayx.feedback import notice
+from rayx.searchers.generational import GenerationalSearcher
+from rayx.searchers.space import Space, lookup, name_of
+from rayx.searchers.strategy import Strategy, population_size
+from rayx.summary import strict_json
+
+
+class CMAESSearcher(GenerationalSearcher):
+    """CMA-ES for any trainable, with or without a scheduler such as ASHA.
+
+    >>> tune.Tuner(
+    ...     lambda config: {"loss": (config["x"] - 1) ** 2},
+    ...     param_space={"x": tune.uniform(-5, 5)},
+    ...     tune_config=tune.TuneConfig(
+    ...         search_alg=CMAESSearcher(seed=0), metric="loss", mode="min", num_samples=40
+    ...     ),
+    ... ).fit()
+
+    A generation ends when all its trials have, so at most `population` run at once. A trial that
+    was stopped early counts with its last report. Failed and NaN trials rank last.
+
+    Args:
+        space: The search space, if it is not given as the Tuner's `param_space`.
+        metric: The result to optimise, if it is not given in `TuneConfig`.
+        mode: 'min' or 'max', likewise.
+        points_to_evaluate: Configs, whole or in part, to run first. CMA-ES starts from the best.
+        sigma: The first step size, as a share of each range.
+        population: Trials in a generation. Default: 4 + ⌊3 ln d⌋.
+        seed: Makes the search reproducible.
+    """
+
+    def __init__(
+        self,
+        space: dict[str, Any] | None = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        points_to_evaluate: list[dict[str, Any]] | None = None,
+        *,
+        sigma: float = 0.25,
+        population: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(metric, mode)
+        if not 0 < sigma <= 1:
+            raise InputError(f"sigma is a share of each range, above 0 and at most 1, not {sigma}.")
+        if population is not None and population < 3:
+            raise InputError(f"population must be at least 3, not {population}.")
+        self._points = list(points_to_evaluate or [])
+        self._sigma, self._population = sigma, population
+        self._seed = secrets.randbits(63) if seed is None else seed
+        self._space: Space | None = None
+        self._saved_axes: list[Any] | None = None
+        if space:
+            self._set_space(Space(space))
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
+    ) -> bool:
+        self._mode = mode or self._mode
+        self._metric = metric or self._metric or (DEFAULT_METRIC if self._mode else None)
+        space = Space(config or {})
+        if space.axes or space.choices:
+            if self._space:
+                return False
+            self._set_space(space)
+        return True
+
+    def _set_space(self, space: Space) -> None:
+        if not space.axes:
+            raise InputError(
+                "The search space has nothing for CMA-ES to adapt. Add a numeric range such as "
+                "tune.uniform, or use Tune's random search."
+            )
+        if space.choices:
+            names = listing(name_of(path) for path, _ in space.choices)
+            notice(f"CMA-ES does not adapt choices: {names} will be sampled independently.")
+        self._space = space
+
+    @property
+    def _cube(self) -> Space:
+        if self._space is None:
+            raise InputError("CMAESSearcher has no search space. Give the Tuner a param_space.")
+        return self._space
+
+    def _settings(self) -> dict[str, Any]:
+        axes = self._space and strict_json([asdict(axis) for axis in self._space.axes])
+        return {
+            "sigma": self._sigma,
+            "population": self._population,
+            "seed": self._seed,
+            "points": self._points,
+            "axes": axes,
+        }
+
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        self._sigma, self._population = settings["sigma"], settings["population"]
+        self._seed, self._saved_axes = settings["seed"], settings["axes"]
+        self._points = self._points or settings["points"]
+
+    def _start(self) -> None:
+        self._strategy: Strategy | None = None
+        self._mean = [0.5] * len(self._cube.axes)
+        if self._saved_axes not in (None, self._settings()["axes"]):
+            raise InputError(
+                "This state was saved with another search space. Restore it with that."
+            )
+
+    def _ask(self, generation: int) -> list[dict[str, Any]]:
+        random = np.random.default_rng([self._seed, 0, generation])
+        if generation == 0 and self._points:
+            self._first = [self._completed(point, random) for point in self._points]
+            return self._first
+        if self._strategy is None:
+            # pycma needs two dimensions; a spare one is searched and ignored.
+            spare = [0.5] * (len(self._mean) == 1)
+            self._strategy = Strategy(
+                self._mean + spare,
+                self._sigma,
+                (self._seed, 1),
+                population=self._population or population_size(len(self._mean + spare)),
+                unit_cube=True,
+                least_std=[axis.least_std for axis in self._cube.axes] + [0] * len(spare),
+            )
+        return [self._cube.config(point, random) for point in self._strategy.ask()]
+
+    def _tell(self, costs: list[float | None]) -> None:
+        if self._strategy:
+            self._strategy.tell(costs)
+        elif scored := [(cost, index) for index, cost in enumerate(costs) if cost is not None]:
+            best = self._first[min(scored)[1]]
+            self._mean = [axis.encode(lookup(best, axis.path)) for axis in self._cube.axes]
+
+    def _completed(self, point: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
+        config = self._cube.config(self._mean, random)
+        for path in [axis.path for axis in self._cube.axes] + [p for p, _ in self._cube.choices]:
+            with suppress(LookupError):
+                assign_value(config, path, lookup(point, path))
+        return config

@@ -1,0 +1,131 @@
+"""What the CMA-ES searchers share: handing out a generation, and waiting for all of it."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+from ray.tune.result import DEFAULT_METRIC
+from ray.tune.search import Searcher
+
+from rayx.errors import InputError
+from rayx.searchers.state import JsonSearcher
+
+
+class GenerationalSearcher(JsonSearcher):
+    """A searcher whose whole state is its settings and the costs that it was told.
+
+    Costs are told in candidate order, whatever the order in which trials end. Restoring tells
+    them again, so a checkpoint is plain JSON and holds no object of any library.
+    """
+
+    def __init__(self, metric: str | None, mode: str | None) -> None:
+        if mode not in (None, "min", "max"):
+            raise InputError(f"mode must be 'min' or 'max', not {mode!r}.")
+        super().__init__(metric=metric or (DEFAULT_METRIC if mode else None), mode=mode)
+        self._history: list[list[float | None]] = []
+        self._configs: list[dict[str, Any]] | None = None
+        self._live: dict[str, int] = {}
+        self._costs: dict[int, float | None] = {}
+        self._latest: dict[str, float | None] = {}
+        self._unheard: set[str] = set()
+
+    @abstractmethod
+    def _start(self) -> None:
+        """Set the search back to its beginning."""
+
+    @abstractmethod
+    def _ask(self, generation: int) -> list[dict[str, Any]]:
+        """The configs of a generation; none when the search is over."""
+
+    @abstractmethod
+    def _tell(self, costs: list[float | None]) -> None: ...
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        """Take over what `_settings` saved."""
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self._configs is None:
+            self._replay()
+        if not self._configs:
+            return Searcher.FINISHED
+        waiting = [index for index in range(len(self._configs)) if index not in self._costs]
+        free = [index for index in waiting if index not in self._live.values()]
+        # A trial that was live in a checkpoint may never come back. When only such trials hold up
+        # the generation, their candidates are handed out again, and the first result counts.
+        if not free and self._live.keys() <= self._unheard:
+            free = waiting
+        if not free:
+            return None
+        self._live[trial_id] = free[0]
+        return self._configs[free[0]]
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._unheard.discard(trial_id)
+        if trial_id in self._live and self.metric in result:
+            self._latest[trial_id] = self._cost(result)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        if trial_id not in self._live:  # After a restore, Tune may repeat or invent an id.
+            return
+        # A scheduler may stop a trial without a final result; its last report then counts.
+        self.on_trial_result(trial_id, result or {})
+        cost = self._latest.pop(trial_id, None)
+        index = self._live[trial_id]
+        self._costs[index] = None if error else cost
+        self._live = {trial: other for trial, other in self._live.items() if other != index}
+        if self._configs is None:
+            self._replay()
+        if len(self._costs) == len(self._configs or ()):
+            self._history.append([self._costs.pop(index) for index in sorted(self._costs)])
+            self._tell(self._history[-1])
+            self._configs = self._ask(len(self._history))
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "metric": self._metric,
+            "mode": self._mode,
+            "settings": self._settings(),
+            "history": [list(costs) for costs in self._history],
+            "live": dict(self._live),
+            "costs": list(self._costs.items()),
+            "latest": dict(self._latest),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._metric, self._mode = state["metric"], state["mode"]
+        self._adopt(state["settings"])
+        self._history = [[_number(cost) for cost in costs] for costs in state["history"]]
+        self._live = dict(state["live"])
+        self._costs = {index: _number(cost) for index, cost in state["costs"]}
+        self._latest = {trial: _number(cost) for trial, cost in state["latest"].items()}
+        self._unheard = set(self._live)
+        self._configs = None
+
+    def _replay(self) -> None:
+        if not self.metric or not self.mode:
+            raise InputError(
+                f"{type(self).__name__} needs a metric and a mode. Give them to it, or to "
+                "TuneConfig together with a param_space."
+            )
+        self._start()
+        for generation, costs in enumerate(self._history):
+            self._ask(generation)
+            self._tell(costs)
+        self._configs = self._ask(len(self._history))
+
+    def _cost(self, result: dict[str, Any]) -> float | None:
+        value = _number(result[self.metric])
+        return value if value is None or self.mode == "min" else -value
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if math.isnan(float(value)) else float(value)
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,69 @@
+"""Turning a searcher of single candidates into one of rounds, with a Tune trial for each round."""
+
+from typing import Any
+
+from ray.tune.search import Searcher
+from ray.tune.utils import flatten_dict
+
+from rayx.searchers.state import JsonSearcher
+
+
+class Rounds(JsonSearcher):
+    """Suggests {'round': n, 'first': k, 'candidates': [...]}, for `RoundTrainable` to evaluate.
+
+    Tune spends tens of milliseconds on a trial and keeps one idle actor, so with a trial for each
+    cheap candidate it runs at the pace of one worker. A round holds all that `inner` will suggest
+    without waiting (for CMA-ES, a generation), or `size` candidates if that is fewer.
+
+    Args:
+        inner: Any Tune searcher that knows its space, metric and mode.
+        budget: Candidates in all. Default: until `inner` finishes.
+        size: The most candidates in a round.
+    """
+
+    def __init__(self, inner: Searcher, *, budget: int | None = None, size: int = 10_000) -> None:
+        super().__init__(metric=inner.metric, mode=inner.mode)
+        self._inner = inner  # Not `searcher`: Tune would take that for one of its own wrappers.
+        self._budget, self._size = budget, size
+        self._rounds = self._suggested = 0
+        self._live: dict[str, tuple[int, int]] = {}
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self._live:
+            return None
+        first, candidates = self._suggested, []
+        while len(candidates) < self._size and self._suggested != self._budget:
+            config = self._inner.suggest(str(self._suggested))
+            if config is None or config == Searcher.FINISHED:
+                break
+            candidates.append(config)
+            self._suggested += 1
+        if not candidates:
+            return Searcher.FINISHED
+        self._live[trial_id] = (first, len(candidates))
+        self._rounds += 1
+        return {"round": self._rounds - 1, "first": first, "candidates": candidates}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        if trial_id not in self._live:
+            return
+        first, count = self._live.pop(trial_id)
+        scores = (
+            [{"error": "the round failed"}] * count if error or not result else result["scores"]
+        )
+        for number, score in enumerate(scores, first):
+            failed = "error" in score
+            self._inner.on_trial_complete(
+                str(number), None if failed else flatten_dict(score), failed
+            )
+
+    def get_state(self) -> dict[str, Any]:
+        counts = {"rounds": self._rounds, "suggested": self._suggested}
+        return {**counts, "live": dict(self._live), "inner": self._inner.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._rounds, self._suggested = state["rounds"], state["suggested"]
+        self._live = {trial: (first, count) for trial, (first, count) in state["live"].items()}
+        self._inner.set_state(state["inner"])

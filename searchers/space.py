@@ -1,0 +1,147 @@
+"""A Tune search space as the unit cube that CMA-ES searches."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ray.tune.search import sample
+from ray.tune.search.variant_generator import assign_value, parse_spec_vars
+from scipy.special import ndtr, ndtri
+
+from rayx.errors import InputError
+
+Path = tuple[Any, ...]
+
+
+def name_of(path: Path) -> str:
+    return "/".join(map(str, path))
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One numeric hyperparameter. A uniform point of [0, 1] maps to Tune's own distribution."""
+
+    path: Path
+    low: float
+    high: float
+    """The least and greatest values; for a normal distribution, its mean and deviation."""
+    scale: str
+    step: float | None
+    integer: bool
+
+    @classmethod
+    def of(cls, path: Path, domain: sample.Float | sample.Integer) -> "Axis":
+        sampler, step = domain.get_sampler(), None
+        if isinstance(sampler, sample.Quantized):
+            sampler, step = sampler.get_sampler(), sampler.q
+        if isinstance(sampler, sample.Normal):
+            return cls(path, sampler.mean, sampler.sd, "normal", step, False)
+        integer = isinstance(domain, sample.Integer)
+        low, high = domain.lower, domain.upper
+        if integer and step in (None, 1):  # Only then is Tune's upper end exclusive.
+            step, high = 1, high - 1
+        if step:
+            low, high = math.ceil(low / step - 1e-9) * step, math.floor(high / step + 1e-9) * step
+        if not low <= high:
+            raise InputError(f"The range of {name_of(path)} is empty: {domain.domain_str}.")
+        scale = "log" if isinstance(sampler, sample.LogUniform) else "linear"
+        return cls(path, low, high, scale, step, integer)
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        """Widened by half a step, so that the first and last values get a whole share."""
+        margin = (self.step or 0) / 2
+        ends = (self.low - margin, self.high + margin)
+        return (math.log(ends[0]), math.log(ends[1])) if self.scale == "log" else ends
+
+    @property
+    def least_std(self) -> float:
+        """A floor for the step size, without which a rounded value would freeze."""
+        if not self.step or self.scale == "normal":
+            return 0
+        return min(
+            0.2, 0.2 * abs(self.encode(self.high) - self.encode(self.high - self.step / 2)) * 2
+        )
+
+    def decode(self, unit: float) -> float | int:
+        if self.scale == "normal":
+            value = self.low + self.high * float(ndtri(np.clip(unit, 1e-9, 1 - 1e-9)))
+        else:
+            start, end = self._ends
+            value = start + unit * (end - start)
+            value = math.exp(value) if self.scale == "log" else value
+        if self.step:
+            value = round(value / self.step) * self.step
+        if self.scale != "normal":
+            value = min(max(value, self.low), self.high)
+        if self.integer:
+            return round(value)
+        return float(f"{value:.12g}") if self.step else float(value)
+
+    def encode(self, value: float) -> float:
+        if self.scale == "normal":
+            return float(ndtr((value - self.low) / self.high))
+        start, end = self._ends
+        position = math.log(max(value, 1e-300)) if self.scale == "log" else value
+        return min(max((position - start) / (end - start or 1), 0), 1)
+
+
+class Space:
+    """Splits a nested space into numeric axes, choices and constants."""
+
+    def __init__(self, space: dict[str, Any]) -> None:
+        _, domains, grids = parse_spec_vars(space)
+        if grids:
+            raise InputError(
+                f"{name_of(grids[0][0])} is a grid_search, which CMA-ES cannot run. Use tune.choice."
+            )
+        self._template = space
+        self.axes: list[Axis] = []
+        self.choices: list[tuple[Path, sample.Categorical]] = []
+        for path, domain in domains:
+            if isinstance(domain, sample.Float | sample.Integer):
+                self.axes.append(Axis.of(path, domain))
+            elif isinstance(domain, sample.Categorical):
+                self.choices.append((path, domain))
+            else:
+                raise InputError(
+                    f"{name_of(path)} is a sample_from, which CMA-ES cannot search. "
+                    "Compute it in the trainable."
+                )
+
+    def config(self, point: list[float], random: np.random.Generator) -> dict[str, Any]:
+        config = _copy(self._template)
+        for axis, unit in zip(self.axes, point, strict=False):
+            assign_value(config, axis.path, axis.decode(unit))
+        for path, choice in self.choices:
+            assign_value(config, path, _draw(choice, random))
+        return dict(config)
+
+
+def lookup(config: dict[str, Any], path: Path) -> Any:
+    """The value at `path` in a nested or a flattened config. Raises LookupError without one."""
+    if name_of(path) in config:
+        return config[name_of(path)]
+    value: Any = config
+    for key in path:
+        value = value[key]
+    return value
+
+
+def _draw(value: Any, random: np.random.Generator) -> Any:
+    """`value` with its domains sampled: a choice may hold further domains."""
+    if isinstance(value, sample.Categorical):
+        return _draw(value.categories[random.integers(len(value.categories))], random)
+    if isinstance(value, sample.Domain):
+        return value.sample(random_state=random)
+    if isinstance(value, dict):
+        return {key: _draw(item, random) for key, item in value.items()}
+    return value
+
+
+def _copy(value: Any) -> Any:
+    """Copy the containers only: a constant may be large, or refuse to be copied."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_copy, value))
+    return {key: _copy(item) for key, item in value.items()} if isinstance(value, dict) else value

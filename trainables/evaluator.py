@@ -1,0 +1,88 @@
+"""The actor that holds one warm copy of an objective."""
+
+import inspect
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rayx.errors import describe
+from rayx.trainables.resources import Allocation
+from rayx.trainables.shipping import Shipment
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scores: dict[str, Any]
+    """Numbers and text, with `evaluator`, `started`, `seconds`, and `error` if it failed."""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class EvaluatorActor:
+    """Every call brings the recipe, so an actor that Ray has restarted warms itself again."""
+
+    def __init__(self, allocation: Allocation, number: int) -> None:
+        self._allocation, self._number = allocation, number
+        self._objective: Any = None
+
+    def warm(self, recipe: Shipment) -> None:
+        """Build the objective, once."""
+        if self._objective is not None:
+            return
+        objective, arguments = recipe.open()
+        self._limit_threads()
+        if inspect.isclass(objective):
+            if "device" in inspect.signature(objective).parameters:
+                arguments = {"device": "cuda" if self._allocation.gpus else "cpu", **arguments}
+            objective, arguments = objective(**arguments), {}
+        self._objective, self._arguments = objective, arguments
+
+    def call(self, recipe: Shipment, method: str, *arguments: Any) -> Any:
+        self.warm(recipe)
+        return getattr(self._objective, method)(*arguments)
+
+    def evaluate(self, recipe: Shipment, config: Mapping[str, Any]) -> Outcome:
+        self.warm(recipe)
+        started, start = time.time(), time.perf_counter()
+        try:
+            outcome = _sorted_out(self._objective(config, **self._arguments))
+        except Exception as error:
+            outcome = Outcome({"error": describe(error)})
+        seconds = time.perf_counter() - start
+        outcome.scores.update(evaluator=self._number, started=started, seconds=seconds)
+        return outcome
+
+    def _limit_threads(self) -> None:
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(max(1, int(self._allocation.cpus)))
+            # Weight decay leaves denormal weights, which many processors multiply very slowly.
+            torch.set_flush_denormal(True)
+
+
+def _sorted_out(result: Any) -> Outcome:
+    outcome = Outcome({})
+    for name, value in _flat(result if isinstance(result, Mapping) else {"value": result}).items():
+        if value is None or isinstance(value, str):
+            outcome.scores[name] = value
+            continue
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        if array.dtype.kind not in "fiub" or (array.ndim and not name.isidentifier()):
+            raise TypeError(
+                f"the result {name!r} is not text, a number or an array with a plain name"
+            )
+        if array.ndim:
+            outcome.arrays[name] = array
+        else:
+            outcome.scores[name] = array.item()
+    return outcome
+
+
+def _flat(result: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in result.items():
+        name = f"{prefix}{key}"
+        flat |= _flat(value, f"{name}/") if isinstance(value, Mapping) else {name: value}
+    return flat

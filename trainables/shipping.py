@@ -1,0 +1,75 @@
+"""Sending a user's objects to workers that cannot import the user's files."""
+
+import io
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import ray
+from ray import cloudpickle
+
+from rayx.errors import InputError, describe
+
+_ON_EVERY_NODE = ("rayx", "ray", "torch", "numpy", "__main__", "__mp_main__")
+
+
+def _user_modules() -> Iterator[ModuleType]:
+    library = sysconfig.get_path("stdlib")
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if (
+            isinstance(file, str)
+            and isinstance(module, ModuleType)
+            and module.__name__ == name
+            and name.partition(".")[0] not in _ON_EVERY_NODE
+            and not file.startswith(library)
+            and "site-packages" not in file
+            and "dist-packages" not in file
+        ):
+            yield module
+
+
+@contextmanager
+def user_code_by_value() -> Iterator[None]:
+    """In this block, Ray sends the code of classes and functions that are not installed."""
+    already = cloudpickle.cloudpickle.list_registry_pickle_by_value()
+    modules = [module for module in _user_modules() if module.__name__ not in already]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    def reducer_override(self, value: Any) -> Any:
+        # torch refuses to pickle a parametrized module because its class is made at run time,
+        # which is no obstacle when classes travel by value.
+        if type(value).__name__.startswith("Parametrized") and hasattr(value, "parametrizations"):
+            return object.__new__, (type(value),), vars(value)
+        return super().reducer_override(value)
+
+
+class Shipment:
+    """An object in the object store. Its arrays cross to a node once, and are shared there."""
+
+    def __init__(self, value: Any) -> None:
+        stream, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
+        try:
+            with user_code_by_value():
+                _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(value)
+        except Exception as error:
+            raise InputError(
+                f"The model or objective cannot be sent to the evaluators ({describe(error)}). "
+                "Remove open files, locks and the like from it and from the globals that it uses."
+            ) from error
+        self._ref = ray.put((stream.getvalue(), buffers))
+
+    def open(self) -> Any:
+        payload, buffers = ray.get(self._ref)
+        return cloudpickle.loads(payload, buffers=buffers)
