@@ -9,7 +9,7 @@ from rayx.searchers.state import JsonSearcher
 
 
 class Rounds(JsonSearcher):
-    """Suggests {'round': n, 'first': k, 'candidates': [...]}, for `RoundTrainable` to evaluate.
+    """Suggests {'round', 'first', 'metric', 'candidates'}, for `RoundTrainable` to evaluate.
 
     Tune spends tens of milliseconds on a trial and keeps one idle actor, so with a trial for each
     cheap candidate it runs at the pace of one worker. A round holds all that `inner` will suggest
@@ -42,7 +42,12 @@ class Rounds(JsonSearcher):
             return Searcher.FINISHED
         self._live[trial_id] = (first, len(candidates))
         self._rounds += 1
-        return {"round": self._rounds - 1, "first": first, "candidates": candidates}
+        return {
+            "round": self._rounds - 1,
+            "first": first,
+            "metric": self.metric,
+            "candidates": candidates,
+        }
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

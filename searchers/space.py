@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from ray.tune.search import sample
 from ray.tune.search.variant_generator import assign_value, parse_spec_vars
-from scipy.special import ndtr, ndtri
 
 from rayx.errors import InputError
 
@@ -20,7 +20,7 @@ def name_of(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Axis:
-    """One numeric hyperparameter. A uniform point of [0, 1] maps to Tune's own distribution."""
+    """One numeric hyperparameter. A uniform point of [0, 1] maps to its distribution."""
 
     path: Path
     low: float
@@ -60,13 +60,12 @@ class Axis:
         """A floor for the step size, without which a rounded value would freeze."""
         if not self.step or self.scale == "normal":
             return 0
-        return min(
-            0.2, 0.2 * abs(self.encode(self.high) - self.encode(self.high - self.step / 2)) * 2
-        )
+        half_step = self.encode(self.high) - self.encode(self.high - self.step / 2)
+        return min(0.2, 0.4 * half_step)
 
     def decode(self, unit: float) -> float | int:
         if self.scale == "normal":
-            value = self.low + self.high * float(ndtri(np.clip(unit, 1e-9, 1 - 1e-9)))
+            value = self.low + self.high * NormalDist().inv_cdf(min(max(unit, 1e-9), 1 - 1e-9))
         else:
             start, end = self._ends
             value = start + unit * (end - start)
@@ -81,7 +80,7 @@ class Axis:
 
     def encode(self, value: float) -> float:
         if self.scale == "normal":
-            return float(ndtr((value - self.low) / self.high))
+            return NormalDist(self.low, self.high).cdf(value)
         start, end = self._ends
         position = math.log(max(value, 1e-300)) if self.scale == "log" else value
         return min(max((position - start) / (end - start or 1), 0), 1)

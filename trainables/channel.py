@@ -7,6 +7,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 
+def this_node() -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
 class _Mailbox:
     def __init__(self) -> None:
         self._held: dict[Hashable, Any] = {}
@@ -22,9 +26,8 @@ class Channel:
     """A mailbox on the node that creates it. It can be passed to any task, actor or trial."""
 
     def __init__(self) -> None:
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._mailbox: Any = (
-            ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+            ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=this_node()).remote()
         )
 
     def send(self, key: Hashable, parcel: Any) -> None:

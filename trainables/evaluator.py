@@ -21,9 +21,11 @@ class Outcome:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-class EvaluatorActor:
-    """Every call brings the recipe, so an actor that Ray has restarted warms itself again."""
+class Cold(Exception):
+    """Ray has restarted the evaluator, and it must be warmed again."""
 
+
+class EvaluatorActor:
     def __init__(self, allocation: Allocation, number: int) -> None:
         self._allocation, self._number = allocation, number
         self._objective: Any = None
@@ -44,8 +46,9 @@ class EvaluatorActor:
         self.warm(recipe)
         return getattr(self._objective, method)(*arguments)
 
-    def evaluate(self, recipe: Shipment, config: Mapping[str, Any]) -> Outcome:
-        self.warm(recipe)
+    def evaluate(self, config: Mapping[str, Any]) -> Outcome:
+        if self._objective is None:
+            raise Cold
         started, start = time.time(), time.perf_counter()
         try:
             outcome = _sorted_out(self._objective(config, **self._arguments))

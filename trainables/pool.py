@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from rayx.errors import InputError, describe
 from rayx.settings import PoolSettings
-from rayx.trainables.evaluator import EvaluatorActor, Outcome
+from rayx.trainables.evaluator import Cold, EvaluatorActor, Outcome
 from rayx.trainables.resources import allocate, cluster_machines
 from rayx.trainables.shipping import Shipment
 
@@ -94,32 +94,46 @@ class EvaluatorPool:
         )
 
     def map(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
-        """Each config's outcome, in order. The work of an evaluator that dies is done again."""
+        """Each config's outcome, in order."""
+        return ray.get(self.evaluate(configs))
+
+    def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> list[Any]:
+        """The ObjectRefs of the outcomes, once all have reached this node.
+
+        The work of an evaluator that dies is done again.
+        """
         self.wait()
-        todo, idle = deque(range(len(configs))), deque(self._actors)
+        todo = deque(range(len(configs)))
         running: dict[Any, tuple[Any, int | None]] = {}
-        outcomes: dict[int, Outcome] = {}
+        outcomes: dict[int, Any] = {}
         deaths: Counter[int] = Counter()
-        while len(outcomes) < len(configs) or running:
-            while todo and idle:
-                actor, number = idle.popleft(), todo.popleft()
-                running[actor.evaluate.remote(self._recipe, configs[number])] = (actor, number)
+
+        def feed(actor: Any) -> None:
+            if todo:
+                index = todo.popleft()
+                running[actor.evaluate.remote(configs[index])] = (actor, index)
+
+        for actor in self._actors:
+            feed(actor)
+        while running:
             (done,), _ = ray.wait(list(running), num_returns=1)
             actor, index = running.pop(done)
             if index is None:  # It has been restarted.
                 ray.get(done)
-                idle.append(actor)
+                feed(actor)
                 continue
             try:
-                outcomes[index] = ray.get(done)
-                idle.append(actor)
-            except (RayActorError, ray.exceptions.OutOfMemoryError):
+                ray.get(done)
+            except (RayActorError, OutOfMemoryError, Cold):
                 running[self._warm(actor, retries=-1)] = (actor, None)
                 deaths[index] += 1
                 if deaths[index] < _DEATHS_TO_FAIL:
                     todo.append(index)
-                else:
-                    outcomes[index] = Outcome({"error": f"it crashed {deaths[index]} evaluators"})
+                    continue
+                done = ray.put(Outcome({"error": f"it crashed {deaths[index]} evaluators"}))
+            else:
+                feed(actor)
+            outcomes[index] = done
         return [outcomes[index] for index in range(len(configs))]
 
     def _warm(self, actor: Any, retries: int = _DEATHS_TO_FAIL) -> Any:

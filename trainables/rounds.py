@@ -1,23 +1,22 @@
 """The Trainable whose trial is a whole round of candidates."""
 
 import math
+from statistics import median
 from typing import Any
 
 import ray
 from ray import tune
 
-from rayx.trainables.channel import Channel
+from rayx.trainables.channel import Channel, this_node
 from rayx.trainables.pool import EvaluatorPool
-
-_BOOKKEEPING = ("evaluator", "started")
 
 
 class RoundTrainable(tune.Trainable):
     """Hands the candidates of a `rayx.searchers.Rounds` trial to a pool.
 
-    Its result has `scores`, a dict for each candidate, and the round's `min/…`, `mean/…` and
-    `max/…` of each number, for TensorBoard. Arrays never go into the result: with a channel, a
-    list of each candidate's arrays is sent under the number of the round.
+    Its result has `scores`, a dict for each candidate, and for TensorBoard the round's `min/…`,
+    `median/…` and `max/…` of the metric. Arrays never go into the result: with a channel, the
+    ObjectRefs of the candidates' outcomes are sent under the number of the round.
     """
 
     @classmethod
@@ -32,6 +31,15 @@ class RoundTrainable(tune.Trainable):
         )
         return tune.with_resources(tune.with_parameters(cls, pool=pool, channel=channel), here)
 
+    @staticmethod
+    def prewarm() -> None:
+        """Have a worker on this node import Tune now. Ray reuses it for the first trial, which
+        hides a few seconds behind whatever the driver does in the meantime.
+        """
+        ray.remote(_import_this_module).options(
+            num_cpus=0, scheduling_strategy=this_node()
+        ).remote()
+
     def setup(  # type: ignore[override]
         self, config: dict[str, Any], pool: EvaluatorPool, channel: Channel | None
     ) -> None:
@@ -41,28 +49,26 @@ class RoundTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        outcomes = self._pool.map(self.config["candidates"])
+        outcomes = self._pool.evaluate(self.config["candidates"])
         if self._channel:
-            self._channel.send(self.config["round"], [outcome.arrays for outcome in outcomes])
-        scores = [outcome.scores for outcome in outcomes]
-        return {"done": True, "scores": scores, **_statistics(scores)}
+            self._channel.send(self.config["round"], outcomes)
+        scores = [outcome.scores for outcome in ray.get(outcomes)]
+        return {"done": True, "scores": scores, **_statistics(scores, self.config["metric"])}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """A round has no state. Tune calls this at its end unless `checkpoint_at_end` is off."""
 
 
-def _statistics(scores: list[dict[str, Any]]) -> dict[str, float]:
-    columns: dict[str, list[float]] = {}
-    for score in scores:
-        for name, value in score.items():
-            if isinstance(value, int | float) and math.isfinite(value) and name not in _BOOKKEEPING:
-                columns.setdefault(name, []).append(float(value))
+def _import_this_module() -> None:
+    RoundTrainable.default_resource_request({})
+
+
+def _statistics(scores: list[dict[str, Any]], metric: str) -> dict[str, float]:
+    values = [score.get(metric) for score in scores]
+    finite = [value for value in values if isinstance(value, int | float) and math.isfinite(value)]
     return {
-        f"{statistic}/{name}": value
-        for name, values in columns.items()
-        for statistic, value in (
-            ("min", min(values)),
-            ("mean", sum(values) / len(values)),
-            ("max", max(values)),
-        )
+        f"min/{metric}": min(finite, default=math.nan),
+        f"median/{metric}": median(finite or [math.nan]),
+        f"max/{metric}": max(finite, default=math.nan),
+        "failed": sum("error" in score for score in scores),
     }

@@ -1,9 +1,19 @@
 """Many models' outputs are analysed a block of samples at a time, in bounded memory."""
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+
+Result = TypeVar("Result")
+
+# In numbers. Reads are larger than blocks, because a read costs a seek for each model, while
+# arithmetic is fastest on what fits the cache.
+_BLOCK = 2**21
+_READ = 2**25
+_MOST_THREADS = 8
 
 
 class Outputs(Protocol):
@@ -15,19 +25,19 @@ class Outputs(Protocol):
     def __getitem__(self, index: Any, /) -> np.ndarray: ...
 
 
-def sample_blocks(
-    outputs: Outputs, values: int = 2**21, values_per_read: int = 2**25
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield (samples, outputs[:, samples]) in blocks of about `values` numbers.
-
-    Reads are larger than blocks, because a read costs a seek for each model while arithmetic is
-    fastest on what fits the cache.
-    """
+def map_blocks(function: Callable[[slice, np.ndarray], Result], outputs: Outputs) -> list[Result]:
+    """`function(samples, outputs[:, samples])` for consecutive blocks of samples, on threads."""
     models, samples, classes = outputs.shape
     per_sample = max(1, models * classes)
-    step, read = max(1, values // per_sample), max(1, values_per_read // per_sample)
-    for start in range(0, samples, read):
-        loaded = np.asarray(outputs[:, start : start + read])
-        for at in range(0, loaded.shape[1], step):
-            block = loaded[:, at : at + step]
-            yield slice(start + at, start + at + block.shape[1]), block
+    step, read = max(1, _BLOCK // per_sample), max(1, _READ // per_sample)
+    results: list[Result] = []
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
+        for start in range(0, samples, read):
+            loaded = np.asarray(outputs[:, start : start + read])
+            blocks = [loaded[:, at : at + step] for at in range(0, loaded.shape[1], step)]
+            firsts = range(start, start + loaded.shape[1], step)
+            places = [
+                slice(at, at + block.shape[1]) for at, block in zip(firsts, blocks, strict=True)
+            ]
+            results += threads.map(function, places, blocks)
+    return results

@@ -34,5 +34,8 @@ def discrepancy(reference: ArrayLike, members: ArrayLike) -> float:
 
 
 def viable_range(true_class_probs: ArrayLike) -> np.ndarray:
-    """max − min over the models of the true class's probability. (models, samples) -> (samples,)."""
+    """max − min over the models of the true class's probability.
+
+    (models, samples) -> (samples,)
+    """
     return np.ptp(np.asarray(true_class_probs), axis=0)

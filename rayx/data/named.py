@@ -29,6 +29,10 @@ NAMES = ("digits", *_TORCHVISION, *_MEDMNIST)
 
 # Where the Debian and Ubuntu package dataset-fashion-mnist puts its files.
 _PACKAGED_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+_FASHION_CLASSES = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+)
 
 
 def canonical_name(text: str) -> str | None:
@@ -42,6 +46,8 @@ def read_named(name: str) -> Data:
         return _digits()
     if name == "chestmnist":
         raise InputError("chestmnist is multi-label, and rayx needs one class for each sample.")
+    if name == "fashion-mnist" and _PACKAGED_FASHION_MNIST.is_dir():
+        return Data(read_idx_folder(_PACKAGED_FASHION_MNIST).splits, _FASHION_CLASSES)
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rayx"
     cache = Path(os.environ.get("RAYX_CACHE") or default).expanduser()
     try:
@@ -68,8 +74,6 @@ def _torchvision(name: str, cache: Path) -> Data:
     from torchvision import datasets
 
     dataset = getattr(datasets, _TORCHVISION[name])
-    if name == "fashion-mnist" and _PACKAGED_FASHION_MNIST.is_dir():
-        return Data(read_idx_folder(_PACKAGED_FASHION_MNIST).splits, tuple(dataset.classes))
     loaded = {s: dataset(cache, train=s == "train", download=True) for s in ("train", "test")}
     splits = {
         s: Split.checked(part.data, np.asarray(part.targets), s) for s, part in loaded.items()

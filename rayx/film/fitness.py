@@ -73,7 +73,7 @@ def relative_excess(loss: float, reference_loss: float) -> float:
 
 
 def log_fitness(measures: Measures, reference_loss: float, epsilon: float, lambda_: float) -> float:
-    """log F, for F = (λ·TVD + (1 − λ)·Dis)·exp(−Δ² / 2ε²). F itself underflows far from the bound."""
+    """log F, for F = (λ·TVD + (1 − λ)·Dis)·exp(−Δ² / 2ε²). F itself underflows."""
     diversity = lambda_ * measures.tvd + (1 - lambda_) * measures.disagreement
     excess = relative_excess(measures.loss, reference_loss) / epsilon
     return (math.log(diversity) if diversity else -math.inf) - excess * excess / 2

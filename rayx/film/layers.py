@@ -11,6 +11,8 @@ from rayx.film.trace import Node
 
 _onednn: Any = torch.ops.mkldnn
 _NARROW = 32
+# oneDNN's dense layer is far faster than MKL's on AMD's AVX-512, and a little slower on AVX2.
+_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @dataclass(eq=False)
@@ -75,7 +77,8 @@ class Layer:
             weight.device.type == "cpu"
             and torch.backends.mkldnn.is_available()
             and (dtype == torch.float32 or _onednn._is_mkldnn_bf16_supported())
-            and (weight.ndim == 2 or (weight.ndim == 4 and not isinstance(self.geometry[1], str)))
+            and (_WIDE_VECTORS if weight.ndim == 2 else weight.ndim == 4)
+            and not any(isinstance(part, str) for part in self.geometry)
         )
         self._packed: torch.Tensor | None = None
 

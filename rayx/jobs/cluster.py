@@ -75,6 +75,9 @@ def ray_session(settings: PoolSettings | None = None) -> Iterator[None]:
         environment = {"RAY_USAGE_STATS_ENABLED": "0"}
         if not address:
             environment[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+            environment["RAY_BACKEND_LOG_LEVEL"] = os.environ.get(
+                "RAY_BACKEND_LOG_LEVEL", "warning"
+            )
             # Ray read that variable when it was imported, so its copy has to change too.
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(patch.dict(os.environ, environment))

@@ -27,7 +27,7 @@ from rayx.searchers import LatentSearcher, Rounds
 from rayx.searchers.latent import evaluations, round_size
 from rayx.settings import RashomonSettings, takes
 from rayx.summary import Summary
-from rayx.trainables import Channel, EvaluatorPool
+from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
 from rayx.trainables.resources import allocate
 
 _KEPT_BYTES = 2**30
@@ -91,6 +91,7 @@ def rashomon(
         ):
             channel = Channel()
             (start,) = pool.call("reference")
+            RoundTrainable.prewarm()
             for message in start["notices"]:
                 notice(message)
             sigma = _first_step(pool, settings)

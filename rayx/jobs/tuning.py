@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 
@@ -96,7 +97,11 @@ class _Recorder(DriverCallback):
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
     ) -> None:
         self.flush()
-        self._last = self._thread.submit(self._pass_on, trial.config, result["scores"])
+        config = trial.config
+        outcomes = ray.get(self._channel.receive(config["round"]))
+        pairs = enumerate(zip(config["candidates"], outcomes, strict=True), config["first"])
+        candidates = [(number, given, got.scores, got.arrays) for number, (given, got) in pairs]
+        self._last = self._thread.submit(self._record, candidates)
 
     def flush(self) -> None:
         """Wait for the last round to be written, and raise what that raised."""
@@ -107,11 +112,6 @@ class _Recorder(DriverCallback):
     def close(self) -> None:
         self._thread.shutdown()
         self._channel.close()
-
-    def _pass_on(self, config: dict[str, Any], scores: list[dict[str, Any]]) -> None:
-        arrays = self._channel.receive(config["round"])
-        parts = zip(config["candidates"], scores, arrays, strict=True)
-        self._record([(number, *part) for number, part in enumerate(parts, config["first"])])
 
 
 def run_rounds(

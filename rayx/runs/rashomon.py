@@ -14,7 +14,7 @@ from rayx.analysis import (
     rashomon_capacity,
     viable_range,
 )
-from rayx.analysis.blocks import sample_blocks
+from rayx.analysis.blocks import map_blocks
 from rayx.analysis.predictions import judge, of_true_class
 from rayx.runs.record import Record
 
@@ -71,11 +71,15 @@ class RashomonSet:
     @cached_property
     def capacity(self) -> np.ndarray:
         """(samples,)."""
-        capacity = np.ones(len(self.labels))
-        for samples, block in sample_blocks(self.record.stack("test_log_probs")):
+
+        def of_block(samples: slice, block: np.ndarray) -> np.ndarray:
             probs = np.exp(np.concatenate([self._log_probs[None, samples], block]))
-            capacity[samples] = rashomon_capacity(probs, CAPACITY_TOLERANCE)
-        return capacity
+            return rashomon_capacity(probs, CAPACITY_TOLERANCE)
+
+        kept = self.record.stack("test_log_probs")
+        return (
+            np.concatenate(map_blocks(of_block, kept)) if len(kept) else np.ones(len(self.labels))
+        )
 
     def measures(self) -> dict[str, Any]:
         trials, members = self.record.trials, self.members
@@ -114,6 +118,6 @@ def advice(found: RashomonSet) -> str | None:
         "a larger --epsilon or --budget",
     ]
     return (
-        f"No candidate met the bound: the lowest validation loss was {trials['val_loss'].min():.4g}, "
+        f"No candidate met the bound: the best validation loss was {trials['val_loss'].min():.4g}, "
         f"against a limit of {found.limit('val'):.4g}. Try {', '.join(cures)}, or fewer --sites."
     )
