@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from unittest.mock import patch
 
 import ray
-from ray._private.utils import get_num_cpus
 from ray._private import ray_constants
 from ray._private.accelerators import NvidiaGPUAcceleratorManager
+from ray._private.utils import get_num_cpus
 
 from rayx.errors import InputError, describe
 from rayx.settings import PoolSettings
@@ -75,9 +75,6 @@ def ray_session(settings: PoolSettings | None = None) -> Iterator[None]:
         environment = {"RAY_USAGE_STATS_ENABLED": "0"}
         if not address:
             environment[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-            environment["RAY_BACKEND_LOG_LEVEL"] = os.environ.get(
-                "RAY_BACKEND_LOG_LEVEL", "warning"
-            )
             # Ray read that variable when it was imported, so its copy has to change too.
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(patch.dict(os.environ, environment))

@@ -1,0 +1,55 @@
+"""One fitness evaluation in fp32: the tuned evaluator against a plain hooked forward pass.
+
+python benchmarks/evaluation.py --model mlp --data fashion-mnist
+"""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+import torch
+from harness import make_problem, race
+from plain import PlainObjective
+
+from rayx.film.evaluator import Evaluator
+from rayx.film.fitness import Comparison
+
+parser = argparse.ArgumentParser(description=__doc__)
+for name in ("--model", "--data", "--weights", "--mean", "--std"):
+    parser.add_argument(name)
+parser.add_argument("--samples", type=int, help="time on this many samples of train")
+parser.add_argument("--batches", type=int, nargs="+", default=[256, 1024, 4096])
+parser.add_argument("--repeats", type=int, default=15)
+args = parser.parse_args()
+
+problem = make_problem(args.model, args.data, args.weights, mean=args.mean, std=args.std)
+train = problem.splits["train"].take(slice(args.samples))
+torch.set_num_threads(1)
+torch.set_flush_denormal(True)
+evaluator = Evaluator(
+    problem.model, problem.projection, {"train": train.inputs}, problem.preprocess
+)
+compare = Comparison(evaluator.logits(np.zeros(8), "train"), torch.tensor(train.labels))
+plain = PlainObjective(replace(problem, splits={"train": train}), args.batches[0])
+z = np.random.default_rng(0).normal(0, 0.02, 8)
+
+
+def fast():
+    return compare(evaluator.logits(z, "train")).loss
+
+
+def plain_with(batch_size):
+    def evaluate():
+        plain.batch_size = batch_size
+        return plain.measures(z, "train")[0]
+
+    return evaluate
+
+
+assert abs(fast() - plain_with(256)()) < 1e-4
+times = race(
+    {"rayx": fast, **{f"plain, batches of {n}": plain_with(n) for n in args.batches}}, args.repeats
+)
+print(f"{len(train)} samples, one thread")
+for name, seconds in times.items():
+    print(f"{name:24} {1e3 * seconds:8.1f} ms {seconds / times['rayx']:6.2f}×")

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import rayx
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def ray_session():
+    """One real local Ray for all the tests that need one."""
+    from rayx.jobs.cluster import ray_session
+
+    with ray_session():
+        yield
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    folder = os.environ.get("RAYX_TEST_DATA")
+    if not folder:
+        pytest.skip("RAYX_TEST_DATA does not name the outside data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The folder of an MLP trained on digits."""
+    return Path(rayx.train("mlp", "digits", tmp_path_factory.mktemp("trained"), epochs=12).out)
+
+
+@pytest.fixture(scope="session")
+def searched(ray_session, trained, tmp_path_factory):
+    """The summary of a short Rashomon search around that MLP."""
+    out = tmp_path_factory.mktemp("searched")
+    return rayx.rashomon("mlp", "digits", out, weights=trained, budget=80, sigma=0.05, evaluators=2)
