@@ -109,7 +109,7 @@ def main(data, folder):
     summary = json.loads(output)
     ours = summary["search_seconds"]
     print(
-        f"whole command {whole:.1f} s, of which {whole - ours:.1f} s outside the search; {peak / 1e9:.2f} GB PSS"
+        f"command {whole:.1f} s, {whole - ours:.1f} s outside the search; {peak / 1e9:.2f} GB PSS"
     )
     print(f"{'rayx':28} {ours:6.1f} s  {summary['members']} members", flush=True)
     problem = make_problem("mlp", data, weights)

@@ -14,22 +14,38 @@ from rayx.lazy import exports
 if TYPE_CHECKING:
     from rayx import searchers as searchers
     from rayx import trainables as trainables
+    from rayx.analysis.ensemble import analyze_ensemble as analyze_ensemble
+    from rayx.analysis.means import generalized_mean as generalized_mean
+    from rayx.analysis.selection import forward_selection as forward_selection
     from rayx.jobs.optimizing import optimize as optimize
     from rayx.jobs.rashomon import rashomon as rashomon
+    from rayx.jobs.sweeps.job import sweep as sweep
     from rayx.jobs.training import sites as sites
     from rayx.jobs.training import train as train
+    from rayx.report import analyze as analyze
     from rayx.results import open_run as open_run
+    from rayx.runs.defending import defend as defend
+    from rayx.runs.trials import read_trials as read_trials
     from rayx.tour import demo as demo
+    from rayx.trainables.predictions import log_predictions as log_predictions
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "analyze": "report",
+    "analyze_ensemble": "analysis.ensemble",
+    "defend": "runs.defending",
     "demo": "tour",
+    "forward_selection": "analysis.selection",
+    "generalized_mean": "analysis.means",
+    "log_predictions": "trainables.predictions",
     "open_run": "results",
     "optimize": "jobs.optimizing",
     "rashomon": "jobs.rashomon",
+    "read_trials": "runs.trials",
     "searchers": "searchers",
     "sites": "jobs.training",
+    "sweep": "jobs.sweeps.job",
     "train": "jobs.training",
     "trainables": "trainables",
 }

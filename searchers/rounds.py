@@ -56,10 +56,10 @@ class Rounds(JsonSearcher):
             return
         first, count = self._live.pop(trial_id)
         scores = (
-            [{"error": "the round failed"}] * count if error or not result else result["scores"]
+            [{"failure": "the round failed"}] * count if error or not result else result["scores"]
         )
         for number, score in enumerate(scores, first):
-            failed = "error" in score
+            failed = "failure" in score
             self._inner.on_trial_complete(
                 str(number), None if failed else flatten_dict(score), failed
             )

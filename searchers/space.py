@@ -93,7 +93,7 @@ class Space:
         _, domains, grids = parse_spec_vars(space)
         if grids:
             raise InputError(
-                f"{name_of(grids[0][0])} is a grid_search, which CMA-ES cannot run. Use tune.choice."
+                f"{name_of(grids[0][0])} is a grid_search, which CMA-ES cannot run. Use a choice."
             )
         self._template = space
         self.axes: list[Axis] = []

@@ -9,9 +9,15 @@ from rayx.lazy import exports
 
 if TYPE_CHECKING:
     from rayx.trainables.channel import Channel as Channel
+    from rayx.trainables.classifier import Classifier as Classifier
     from rayx.trainables.pool import EvaluatorPool as EvaluatorPool
     from rayx.trainables.rounds import RoundTrainable as RoundTrainable
 
-_HOMES = {"Channel": "channel", "EvaluatorPool": "pool", "RoundTrainable": "rounds"}
+_HOMES = {
+    "Classifier": "classifier",
+    "Channel": "channel",
+    "EvaluatorPool": "pool",
+    "RoundTrainable": "rounds",
+}
 __all__ = list(_HOMES)
 __getattr__ = exports(__name__, _HOMES)

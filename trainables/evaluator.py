@@ -17,7 +17,7 @@ from rayx.trainables.shipping import Shipment
 @dataclass(frozen=True)
 class Outcome:
     scores: dict[str, Any]
-    """Numbers and text, with `evaluator`, `started`, `seconds`, and `error` if it failed."""
+    """Numbers and text, with `evaluator`, `started`, `seconds`, and `failure` if it failed."""
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -53,7 +53,7 @@ class EvaluatorActor:
         try:
             outcome = _sorted_out(self._objective(config, **self._arguments))
         except Exception as error:
-            outcome = Outcome({"error": describe(error)})
+            outcome = Outcome({"failure": describe(error)})
         seconds = time.perf_counter() - start
         outcome.scores.update(evaluator=self._number, started=started, seconds=seconds)
         return outcome

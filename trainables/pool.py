@@ -130,7 +130,7 @@ class EvaluatorPool:
                 if deaths[index] < _DEATHS_TO_FAIL:
                     todo.append(index)
                     continue
-                done = ray.put(Outcome({"error": f"it crashed {deaths[index]} evaluators"}))
+                done = ray.put(Outcome({"failure": f"it crashed {deaths[index]} evaluators"}))
             else:
                 feed(actor)
             outcomes[index] = done

@@ -70,5 +70,5 @@ def _statistics(scores: list[dict[str, Any]], metric: str) -> dict[str, float]:
         f"min/{metric}": min(finite, default=math.nan),
         f"median/{metric}": median(finite or [math.nan]),
         f"max/{metric}": max(finite, default=math.nan),
-        "failed": sum("error" in score for score in scores),
+        "failed": sum("failure" in score for score in scores),
     }

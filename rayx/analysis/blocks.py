@@ -1,7 +1,7 @@
 """Many models' outputs are analysed a block of samples at a time, in bounded memory."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
@@ -25,12 +25,13 @@ class Outputs(Protocol):
     def __getitem__(self, index: Any, /) -> np.ndarray: ...
 
 
-def map_blocks(function: Callable[[slice, np.ndarray], Result], outputs: Outputs) -> list[Result]:
+def map_blocks(
+    function: Callable[[slice, np.ndarray], Result], outputs: Outputs
+) -> Iterator[Result]:
     """`function(samples, outputs[:, samples])` for consecutive blocks of samples, on threads."""
     models, samples, classes = outputs.shape
     per_sample = max(1, models * classes)
     step, read = max(1, _BLOCK // per_sample), max(1, _READ // per_sample)
-    results: list[Result] = []
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
         for start in range(0, samples, read):
             loaded = np.asarray(outputs[:, start : start + read])
@@ -39,5 +40,4 @@ def map_blocks(function: Callable[[slice, np.ndarray], Result], outputs: Outputs
             places = [
                 slice(at, at + block.shape[1]) for at, block in zip(firsts, blocks, strict=True)
             ]
-            results += threads.map(function, places, blocks)
-    return results
+            yield from threads.map(function, places, blocks)

@@ -3,7 +3,7 @@
 import typer
 
 import rayx
-from rayx.cli import demo, rashomon, sites, train
+from rayx.cli import analyze, defend, demo, rashomon, sites, sweep, train
 
 app = typer.Typer(
     help="Find equally good models that disagree, and check which conclusions of a search hold up."
@@ -14,7 +14,15 @@ app = typer.Typer(
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo.demo, train.train, rashomon.rashomon, sites.sites):
+for _command in (
+    demo.demo,
+    train.train,
+    rashomon.rashomon,
+    sites.sites,
+    sweep.sweep,
+    analyze.analyze,
+    defend.defend,
+):
     app.command()(_command)
 
 

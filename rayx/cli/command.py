@@ -14,6 +14,7 @@ import typer
 from pydantic.fields import FieldInfo
 
 from rayx import feedback
+from rayx.cli.printing import plain
 from rayx.errors import InputError
 from rayx.settings import Settings, flag
 from rayx.summary import Summary, strict_json
@@ -34,6 +35,16 @@ Data = Annotated[
 Out = Annotated[str, typer.Option(metavar="DIR", help="A new run folder.")]
 Val = Annotated[str | None, typer.Option(help="Validation data that the model never saw.")]
 Test = Annotated[str | None, typer.Option(help="Test data that the model never saw.")]
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="DIR|TABLE...",
+        help="rayx runs, Tune folders, or CSV, Parquet or JSON Lines tables.",
+    ),
+]
+Compare = Annotated[
+    tuple[str, str] | None, typer.Option(metavar="A B", help='The contenders in "A beats B".')
+]
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 Action = Callable[..., Summary]
@@ -56,7 +67,7 @@ def command(
                 with _stdout_reserved(), _notices_shown():
                     summary = action(**given)
             except InputError as error:
-                _fail(str(error), 2)
+                _fail(plain(error), 2)
             except KeyboardInterrupt:
                 _fail("Interrupted. What was written so far can be opened.", 130)
             if as_json:
@@ -119,7 +130,7 @@ def _kinds(annotation: Any) -> Iterator[Any]:
         yield from get_args(annotation)
         return
     yield origin or annotation
-    for argument in get_args(annotation):
+    for argument in get_args(annotation) if origin is not Callable else ():
         yield from _kinds(argument)
 
 
@@ -140,7 +151,7 @@ def _stdout_reserved() -> Iterator[None]:
 
 class _NoticePrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        feedback.console.print(f"Note: {record.getMessage()}", style="yellow")
+        feedback.console.print(f"Note: {plain(record.getMessage())}", style="yellow")
 
 
 @contextmanager

@@ -3,23 +3,24 @@ from typing import Annotated
 import typer
 
 import rayx
-from rayx.cli import rashomon, train
+from rayx.cli import rashomon, sweep, train
 from rayx.cli.command import command
-from rayx.cli.printing import say
+from rayx.cli.printing import say, show_sections
 from rayx.summary import Summary
 
 
 def show(summary: Summary) -> None:
-    for title, show_part, part in (
-        ("A model to audit (rayx train)", train.show, summary.train),
-        (
-            "Which equally good models disagree with it? (rayx rashomon)",
-            rashomon.show,
-            summary.rashomon,
-        ),
-    ):
-        say(f"\n{title}", "bold underline")
-        show_part(part)
+    from rayx.report.ensemble import ensemble_section
+
+    say("\nA model to audit (rayx train)", "bold underline")
+    train.show(summary.train)
+    say("\nWhich equally good models disagree with it? (rayx rashomon)", "bold underline")
+    rashomon.show(summary.rashomon)
+    say("\nDoes Adam beat SGD? (rayx sweep, rayx defend)", "bold underline")
+    sweep.show(summary.sweep)
+    say("\nHow are the sweep's models best combined? (rayx analyze)", "bold underline")
+    show_sections([ensemble_section(summary.ensemble)], brief=True)
+    say(f"\nReport: {summary.report}", "bold")
 
 
 @command(show)

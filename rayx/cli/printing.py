@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
+
+if TYPE_CHECKING:
+    from rayx.report.section import Section
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -17,21 +21,37 @@ def _console() -> Console:
     return console
 
 
-def _plain(text: object) -> str:
+def plain(text: object) -> str:
     return _CONTROL.sub("\ufffd", str(text))
 
 
 def say(text: str = "", style: str | None = None) -> None:
-    _console().print(_plain(text), style=style, soft_wrap=True)
+    _console().print(plain(text), style=style, soft_wrap=True)
 
 
-def table(rows: Iterable[Sequence[object]], header: Sequence[str] | None = None) -> None:
-    grid = Table(*map(_plain, header or ()), box=None, show_header=bool(header), pad_edge=False)
+def table(rows: Iterable[Iterable[object]], header: Sequence[str] | None = None) -> None:
+    grid = Table(*map(plain, header or ()), box=None, show_header=bool(header), pad_edge=False)
     for row in rows:
-        grid.add_row(*map(_plain, row))
+        grid.add_row(*map(plain, row))
     for column in grid.columns:
         column.overflow = "fold"
     _console().print(Padding(grid, (0, 0, 0, 2), expand=False))
+
+
+def show_sections(sections: Sequence["Section"], *, brief: bool = False) -> None:
+    """Findings and small tables, then each warning once. `brief` keeps only the key tables."""
+    from rayx.report.section import Table as Data
+    from rayx.report.section import cell
+
+    for section in sections:
+        for position, finding in enumerate(section.findings):
+            say(finding, None if position else "bold")
+        for part in section.parts:
+            if isinstance(part, Data) and (part.in_terminal or not brief):
+                say(part.caption, "dim")
+                table((map(cell, row) for row in part.rows), part.header)
+    for warning in dict.fromkeys(warning for section in sections for warning in section.warnings):
+        say(f"Warning: {warning}", "yellow")
 
 
 def duration(seconds: float) -> str:

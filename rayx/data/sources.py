@@ -8,8 +8,8 @@ from rayx.data.files import read_idx_folder, read_npz
 from rayx.data.named import NAMES, canonical_name, read_named
 from rayx.data.objects import read_object
 from rayx.data.split import Data
-from rayx.data.user_code import call, load_function, names_a_function
 from rayx.errors import InputError, listing, nearest
+from rayx.user_code import call, load_function, names_a_function
 
 
 def read_data(data: Any, *, val: Any = None, test: Any = None) -> Data:

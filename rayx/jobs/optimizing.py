@@ -80,7 +80,7 @@ def optimize(
     trials = Record(writer.path).trials.set_index("trial")
     values = trials.get(settings.metric, pd.Series(dtype=float)).dropna()
     if values.empty:
-        errors = trials["error"].dropna().tolist() if "error" in trials else []
+        errors = trials["failure"].dropna().tolist() if "failure" in trials else []
         raise InputError(f"No candidate gave a value: {errors[0] if errors else 'all were NaN'}")
     best = int(values.idxmin() if settings.mode == "min" else values.idxmax())
     summary = Summary(
@@ -98,7 +98,7 @@ def _write(writer: RunWriter, candidates: list[Candidate], metric: str) -> None:
     rows = []
     arrays: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
     for trial, config, scores, outputs in candidates:
-        if metric not in scores and "error" not in scores:
+        if metric not in scores and "failure" not in scores:
             raise InputError(f"The objective returned no {metric!r}. {nearest(metric, scores)}")
         rows.append({**flatten_dict({"config": strict_json(config)}), **scores, "trial": trial})
         for name, values in outputs.items():

@@ -70,34 +70,38 @@ def write_reference(
     writer: RunWriter, reference: Reference, outputs: dict[str, np.ndarray], settings: TrainSettings
 ) -> dict[str, Any]:
     """Store the model, its outputs and the samples; return their entries for the manifest."""
-    splits = reference.splits
     weights = serialize_weights(reference.model, reference.origin)
     writer.add_file(layout.WEIGHTS, weights)
     for name, log_probs in outputs.items():
         writer.add_array(f"{layout.REFERENCE}/{name}_log_probs.npy", log_probs)
-        writer.add_samples(name, splits[name].ids, splits[name].labels)
-    pictures = thumbnails(splits.test) if settings.samples else None
-    if pictures is not None:
-        writer.add_array(layout.THUMBNAILS, pictures)
-    names = splits.class_names or ()
     return {
         "settings": settings.model_dump(),
         "model": {
             "family": reference.architecture.family,
             "name": reference.architecture.name,
-            "input_shape": input_shape(splits.train, reference.preprocess),
+            "input_shape": input_shape(reference.splits.train, reference.preprocess),
             "outputs": reference.outputs,
             "preprocess": asdict(reference.preprocess),
             "fingerprint": hashlib.sha256(weights).hexdigest(),
         },
-        "data": {
-            "class_names": [*names, *map(str, range(len(names), reference.classes))][
-                : reference.classes
-            ],
-            "class_weights": reference.class_weights,
-            "splits": {
-                name: {"samples": len(splits[name]), "fingerprint": splits[name].fingerprint}
-                for name in ("train", "val", "test")
-            },
+        "data": write_data(writer, reference, pictures=settings.samples),
+    }
+
+
+def write_data(writer: RunWriter, reference: Reference, *, pictures: bool) -> dict[str, Any]:
+    """Store the held-out samples' ids and labels; return the data's entry for the manifest."""
+    splits = reference.splits
+    for name in ("val", "test"):
+        writer.add_samples(name, splits[name].ids, splits[name].labels)
+    if pictures and (small := thumbnails(splits.test)) is not None:
+        writer.add_array(layout.THUMBNAILS, small)
+    names = splits.class_names or ()
+    numbers = map(str, range(len(names), reference.classes))
+    return {
+        "class_names": [*names, *numbers][: reference.classes],
+        "class_weights": reference.class_weights,
+        "splits": {
+            name: {"samples": len(splits[name]), "fingerprint": splits[name].fingerprint}
+            for name in ("train", "val", "test")
         },
     }

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from rayx.data.user_code import call, load_function, names_a_function
 from rayx.errors import InputError, describe, nearest
 from rayx.models.builtin import BUILTIN, Shape
+from rayx.user_code import call, load_function, names_a_function
 
 
 @contextmanager

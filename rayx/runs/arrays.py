@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -84,6 +84,16 @@ class Stack:
     def select(self, positions: Any) -> "Stack":
         chosen = np.arange(len(self))[positions]
         return Stack([self.ids[i] for i in chosen], [self._rows[i] for i in chosen])
+
+    def of(self, ids: Iterable[Any], prefix: str | None = None) -> "Stack":
+        """The rows of those trials that have one. A prefix tells them from another log's."""
+        rows = dict(zip(self.ids, self._rows, strict=True))
+        found = [trial for trial in ids if trial in rows]
+        names = [f"{prefix}{trial}" for trial in found] if prefix else found
+        return Stack(names, [rows[trial] for trial in found])
+
+    def __add__(self, other: "Stack") -> "Stack":
+        return Stack(self.ids + other.ids, self._rows + other._rows)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

@@ -15,4 +15,7 @@ ROWS = "rows.parquet"
 MARKER = "shard.json"
 THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
 
+PREDICTIONS = "rayx_predictions"
+"""In the Tune folder of a trial that called `log_predictions`."""
+
 OWN_NAMES = (MANIFEST, SUMMARY, WEIGHTS, FILM, SAMPLES, REFERENCE, SHARDS, TUNE)

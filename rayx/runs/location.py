@@ -41,6 +41,10 @@ class Location:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def parent(self) -> "Location":
+        return Location(self.path.rpartition("/")[0], self.filesystem)
+
     def is_file(self) -> bool:
         if self.filesystem:
             return bool(self.filesystem.get_file_info(self.path).is_file)

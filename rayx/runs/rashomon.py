@@ -1,5 +1,7 @@
 """A Rashomon run's members and their multiplicity, from its record."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +18,7 @@ from rayx.analysis import (
 )
 from rayx.analysis.blocks import map_blocks
 from rayx.analysis.predictions import judge, of_true_class
+from rayx.runs.arrays import Stack
 from rayx.runs.record import Record
 
 CAPACITY_TOLERANCE = 1e-4
@@ -37,8 +40,13 @@ class RashomonSet:
     members that `--keep` kept.
     """
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, only: Iterable[int] | None = None) -> None:
+        """`only` confines it to some trials."""
         self.record = record
+        self.trials = (
+            record.trials if only is None else record.trials[record.trials["trial"].isin(only)]
+        )
+        self.class_names: list[str] = record.manifest["data"]["class_names"]
         self.reference = reference_metrics(record)
         self.labels = record.labels("test")
         self._log_probs = record.reference("test")
@@ -51,22 +59,47 @@ class RashomonSet:
 
     @cached_property
     def members(self) -> pd.DataFrame:
-        trials = self.record.trials
+        trials = self.trials
         return trials[trials["member"]].reset_index(drop=True) if len(trials) else trials
+
+    def stack(self, name: str) -> Stack:
+        return self.record.stack(name).of(self.trials["trial"])
 
     @cached_property
     def predicted(self) -> np.ndarray:
         """Each member's labels, (members, samples)."""
-        return self.record.stack("test_predicted")[:].reshape(-1, len(self.labels))
+        return self.stack("test_predicted")[:].reshape(-1, len(self.labels))
 
-    def viable_range(self, members: Any = slice(None)) -> np.ndarray:
-        """(samples,), over the chosen members."""
-        own = np.exp(of_true_class(self._log_probs, self.labels))
-        stack, ends = self.record.stack("test_true_prob").select(members), own[None]
+    @cached_property
+    def votes(self) -> np.ndarray:
+        """How many members predict each class, (samples, classes)."""
+        votes = np.zeros(self._log_probs.shape, dtype=np.int32)
+        for labels in self.predicted:
+            votes[np.arange(len(votes)), labels] += 1
+        return votes
+
+    @cached_property
+    def viable_range(self) -> np.ndarray:
+        """(samples,)."""
+        return deque(self._ranges(np.arange(len(self.members))), maxlen=1)[0]
+
+    def growth(self, order: np.ndarray) -> dict[str, np.ndarray]:
+        """The measures of the first 0, 1, 2, … members in `order`."""
+        changed = self.predicted[order] != self.reference_predicted
+        return {
+            "ambiguity": np.append(0, np.logical_or.accumulate(changed).mean(1)),
+            "discrepancy": np.append(0, np.maximum.accumulate(changed.mean(1))),
+            "viable range": np.array([spread.mean() for spread in self._ranges(order)]),
+        }
+
+    def _ranges(self, order: np.ndarray) -> Iterator[np.ndarray]:
+        low = high = np.exp(of_true_class(self._log_probs, self.labels))
+        yield viable_range([low, high])
+        stack = self.stack("test_true_prob").select(order)
         for start in range(0, len(stack), 256):
-            seen = np.concatenate([ends, stack[start : start + 256]])
-            ends = np.stack([seen.min(0), seen.max(0)])
-        return viable_range(ends)
+            for true in stack[start : start + 256]:
+                low, high = np.minimum(low, true), np.maximum(high, true)
+                yield viable_range([low, high])
 
     @cached_property
     def capacity(self) -> np.ndarray:
@@ -76,25 +109,27 @@ class RashomonSet:
             probs = np.exp(np.concatenate([self._log_probs[None, samples], block]))
             return rashomon_capacity(probs, CAPACITY_TOLERANCE)
 
-        kept = self.record.stack("test_log_probs")
+        kept = self.stack("test_log_probs")
         return (
-            np.concatenate(map_blocks(of_block, kept)) if len(kept) else np.ones(len(self.labels))
+            np.concatenate([*map_blocks(of_block, kept)])
+            if len(kept)
+            else np.ones(len(self.labels))
         )
 
     def measures(self) -> dict[str, Any]:
-        trials, members = self.record.trials, self.members
+        trials, members = self.trials, self.members
         holds = (members["test_loss"] <= self.limit("test")).mean() if len(members) else None
         return {
             "evaluations": len(trials),
-            "failed": int(trials["error"].notna().sum()) if "error" in trials else 0,
+            "failed": int(trials["failure"].notna().sum()) if "failure" in trials else 0,
             "members": len(members),
             "rashomon_ratio": len(members) / max(1, len(trials)),
             "holds_on_test": None if holds is None else float(holds),
             "ambiguity": ambiguity(self.reference_predicted, self.predicted),
             "discrepancy": discrepancy(self.reference_predicted, self.predicted),
-            "vpr": float(self.viable_range().mean(dtype=np.float64)),
+            "vpr": float(self.viable_range.mean(dtype=np.float64)),
             "capacity": float(self.capacity.mean()),
-            "kept": len(self.record.stack("test_log_probs")),
+            "kept": len(self.stack("test_log_probs")),
             "val_loss_limit": self.limit("val"),
             "reference": self.reference,
         }
@@ -102,13 +137,13 @@ class RashomonSet:
 
 def advice(found: RashomonSet) -> str | None:
     """What to try next, if the search found nothing to report."""
-    trials, manifest = found.record.trials, found.record.manifest
+    trials, manifest = found.trials, found.record.manifest
     if len(found.members):
         if ambiguity(found.reference_predicted, found.predicted):
             return None
         return "No member changes a test label. Raise --epsilon, --dim or --budget to look further."
     if "val_loss" not in trials or trials["val_loss"].isna().all():
-        errors = trials["error"].dropna() if "error" in trials else []
+        errors = trials["failure"].dropna() if "failure" in trials else []
         cause = f"; the first error was {next(iter(errors))}" if len(errors) else ""
         return f"No candidate has a validation loss{cause}."
     sigma, start = manifest["search"]["sigma"], manifest["settings"]["start"]

@@ -53,9 +53,10 @@ class Record:
         if not tables:
             return pd.DataFrame({"trial": np.empty(0, int)})
         try:
-            return pa.concat_tables(tables, promote_options="permissive").to_pandas()
+            table = pa.concat_tables(tables, promote_options="permissive").to_pandas()
         except pa.ArrowException:  # A user's column changed its type between shards.
-            return pd.concat([table.to_pandas() for table in tables], ignore_index=True)
+            table = pd.concat([table.to_pandas() for table in tables])
+        return table.sort_values("trial", ignore_index=True)
 
     def stack(self, name: str) -> Stack:
         """The array `name` of every trial that has one."""
@@ -65,11 +66,14 @@ class Record:
             file = ArrayFile(shard / f"{name}.npy")
             ids += owners.get(name, [])
             rows += [(file, row) for row in range(len(owners.get(name, [])))]
-        return Stack(ids, rows)
+        return Stack(ids, rows).of(sorted(ids))
 
     def samples(self, split: str) -> pd.DataFrame:
         """The `id` and `label` of each sample of val or test."""
         return _read_table(self.root / layout.SAMPLES / f"{split}.parquet").to_pandas()
+
+    def has_samples(self, split: str) -> bool:
+        return (self.root / layout.SAMPLES / f"{split}.parquet").is_file()
 
     def labels(self, split: str) -> np.ndarray:
         return self.samples(split)["label"].to_numpy()

@@ -76,14 +76,14 @@ def test_evaluators_stay_warm_share_the_work_and_return_arrays(ray_session):
     assert (slow.scores["evaluator"], quick[0].scores["evaluator"]) == (0, 1)
     assert (slow.scores["sum"], slow.scores["device"]) == (6, "cpu")
     assert slow.arrays["row"].tolist() == [0, 1, 2, 3]
-    assert failed.scores["error"] == "ValueError: no good"
+    assert failed.scores["failure"] == "ValueError: no good"
 
 
 def test_a_death_is_retried_and_a_candidate_that_always_kills_fails(ray_session, tmp_path):
     with EvaluatorPool(Objective, {"table": np.arange(4)}, evaluators=2) as pool:
         once, always, fine = pool.map([{"die_once": tmp_path / "died"}, {"always_die": True}, {}])
     assert once.scores["sum"] == fine.scores["sum"] == 6
-    assert "crashed" in always.scores["error"]
+    assert "crashed" in always.scores["failure"]
 
 
 def test_an_objective_that_cannot_start_says_why(ray_session):

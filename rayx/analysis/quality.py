@@ -1,0 +1,77 @@
+"""NLL, accuracy, Brier score and calibration, as sums that add up over blocks of samples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayx.analysis.predictions import decide, of_true_class
+
+BINS = 15
+"""Equal bins of confidence, for ECE."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over samples, for each of several predictors."""
+
+    log_loss: np.ndarray
+    squared_error: np.ndarray
+    bins: np.ndarray
+    """(predictors, 3, BINS): samples, their summed confidence, and how many were right."""
+
+    @classmethod
+    def of(
+        cls, log_probs: np.ndarray, labels: np.ndarray, threshold: float | None = None
+    ) -> "Tally":
+        """(predictors, samples, classes), (samples,)."""
+        probs, true = np.exp(log_probs), of_true_class(log_probs, labels).astype(np.float64)
+        predicted = decide(log_probs, threshold)
+        confidence = np.take_along_axis(probs, predicted[..., None], 2)[..., 0]
+        # Bins are closed on the right, so that a confidence of 1 is in the last.
+        place = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+        place += BINS * np.arange(len(probs))[:, None]
+        bins = [
+            np.bincount(place.ravel(), values.ravel(), BINS * len(probs)).reshape(-1, BINS)
+            for values in (np.ones(place.shape), confidence, predicted == labels)
+        ]
+        squares = np.einsum("psc,psc->ps", probs, probs) - 2 * np.exp(true) + 1
+        return cls(-true.sum(1), squares.sum(1), np.stack(bins, 1))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.log_loss + other.log_loss,
+            self.squared_error + other.squared_error,
+            self.bins + other.bins,
+        )
+
+    @property
+    def samples(self) -> int:
+        return int(self.bins[0, 0].sum())
+
+    def measures(self) -> dict[str, np.ndarray]:
+        """Each is (predictors,). The Brier score is summed over classes, so it lies in [0, 2]."""
+        _, confidence, right = self.bins.transpose(1, 0, 2)
+        return {
+            "nll": self.log_loss / self.samples,
+            "accuracy": right.sum(1) / self.samples,
+            "brier": self.squared_error / self.samples,
+            "ece": np.abs(confidence - right).sum(1) / self.samples,
+        }
+
+    def reliability(self, predictor: int) -> dict[str, list[float]]:
+        """The mean confidence and the accuracy in each bin that has samples."""
+        samples, confidence, right = self.bins[predictor][:, self.bins[predictor, 0] > 0]
+        return {
+            "samples": samples.tolist(),
+            "confidence": (confidence / samples).tolist(),
+            "accuracy": (right / samples).tolist(),
+        }
+
+
+def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
+    """The chance that a positive scores above a negative, ties counting half. (samples,) each."""
+    negatives, positives = np.sort(scores[~positive]), scores[positive]
+    if not len(negatives) or not len(positives):
+        return np.nan
+    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(below.mean() / 2 / len(negatives))

@@ -1,0 +1,71 @@
+"""What the choice of hyperparameter ranges does to a conclusion."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from rayx.analysis.defense import Contest, Rule, beats
+
+Parameters = Mapping[str, np.ndarray]
+"""Each hyperparameter's value in each trial: floats with NaN for none, or text."""
+
+_MOST_EDGES = 21
+_MOST_CATEGORIES = 12
+
+
+def reversing_ranges(
+    contest: Contest, rule: Rule, parameters: tuple[Parameters, Parameters], least: int
+) -> list[dict[str, Any]]:
+    """Searches within the log from which the naive rule concludes the opposite.
+
+    For each contender (`side` 0 or 1) and hyperparameter, the widest range that does so with at
+    least `least` trials. The widest come first.
+    """
+    naive = bool(beats(contest, rule))
+    found = []
+    for side, columns in enumerate(parameters):
+        for name, values in columns.items():
+            reversing = [
+                {"side": side, "parameter": name, **limits, "trials": int(inside.sum())}
+                for limits, inside in _windows(values)
+                if least <= inside.sum()
+                and bool(beats(_within(contest, rule, side, inside), rule)) != naive
+            ]
+            found += [max(reversing, key=lambda entry: entry["trials"])] if reversing else []
+    return sorted(found, key=lambda entry: -entry["trials"])
+
+
+def _within(contest: Contest, rule: Rule, side: int, inside: np.ndarray) -> Contest:
+    if rule == "paired" or (callable(rule) and contest.paired):
+        return contest.sample(lambda _: inside)
+    return replace(contest, b=contest.b[inside]) if side else replace(contest, a=contest.a[inside])
+
+
+def _windows(values: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    if values.dtype.kind != "f":
+        categories = np.unique(values)
+        for category in categories if len(categories) <= _MOST_CATEGORIES else []:
+            yield {"value": str(category)}, values == category
+        return
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) > _MOST_EDGES:
+        distinct = distinct[np.linspace(0, len(distinct) - 1, _MOST_EDGES).round().astype(int)]
+    for low, high in combinations_with_replacement(distinct.tolist(), 2):
+        yield {"low": low, "high": high}, (low <= values) & (values <= high)
+
+
+def best_edge(values: np.ndarray, scores: np.ndarray, margin: float = 0.1) -> str | None:
+    """'low' or 'high' if the best tenth of the trials (3 or more) centre within `margin` of that end.
+
+    Positions are ranks among the distinct values, so a log scale needs no telling.
+    """
+    known = ~np.isnan(values)
+    distinct, ranks = np.unique(values[known], return_inverse=True)
+    if len(distinct) < 3 or known.sum() < 6:
+        return None
+    cutoff = np.sort(scores[known])[-max(3, int(known.sum()) // 10)]
+    position = np.median(ranks[scores[known] >= cutoff]) / (len(distinct) - 1)
+    return "low" if position <= margin else "high" if position >= 1 - margin else None

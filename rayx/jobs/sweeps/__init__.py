@@ -1,0 +1,1 @@
+"""`rayx sweep`: the defended experiment, from its description to its verdicts."""

@@ -1,0 +1,207 @@
+"""The stages of a sweep: coarse rounds that widen the ranges, the paired trials, the verdicts."""
+
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray import tune
+
+from rayx.analysis.ranges import best_edge
+from rayx.errors import InputError, nearest
+from rayx.feedback import collect_notices, notice, progress_bar
+from rayx.jobs.cluster import machines_at_hand, ray_session
+from rayx.jobs.sweeps.ranges import Choice, Range, Space, config_at, described, draw
+from rayx.jobs.sweeps.spec import Coarse, Spec, read_spec
+from rayx.jobs.sweeps.trials import TrialRunner
+from rayx.runs import RunWriter, check_out
+from rayx.runs.defending import defend_logs, load_rule
+from rayx.runs.trials import read_run
+from rayx.settings import DefendSettings, SweepSettings, takes
+from rayx.summary import Summary
+from rayx.trainables.resources import allocate
+from rayx.trainables.shipping import user_code_by_value
+from rayx.user_code import load_function
+
+# The coarse stage has few trials, so it widens on weaker evidence than `defend` warns on.
+_COARSE_MARGIN = 0.25
+
+
+@takes(SweepSettings)
+def sweep(
+    spec: str | Path | Mapping[str, Any],
+    out: str | Path,
+    *,
+    check: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Run K·R seed-paired random-search trials of each contender, and defend the comparisons.
+
+    >>> rayx.sweep("examples/optimizers.yaml", "runs/optimizers").defenses[0].verdict
+
+    Args:
+        spec: A YAML file, or a dict of the same keys, which may hold functions and Tune domains.
+        out: A new run folder.
+        check: Validate everything, count the trials, and stop.
+        progress: Show progress bars.
+    """
+    settings = SweepSettings.parse(**options)
+    plan = read_spec(spec, settings.seed)
+    spaces, rule = plan.spaces(), load_rule(plan.rule)
+    check_out(out)
+    total = plan.k * plan.r * len(spaces)
+    with collect_notices() as notices:
+        task = _built_in(plan, spaces) if plan.trainable is None else None
+        own = load_function(plan.trainable) if isinstance(plan.trainable, str) else plan.trainable
+        allocation = allocate(settings, machines_at_hand(settings), total)
+        if check:
+            coarse = plan.coarse.trials * plan.coarse.rounds * len(spaces) if plan.coarse else 0
+            return Summary(
+                trials=total,
+                most_coarse_trials=coarse,
+                evaluators=allocation.evaluators,
+                notices=notices,
+            )
+        with ray_session(settings), user_code_by_value():
+            writer = RunWriter(out)
+            description, labels = _describe_data(writer, task)
+            recorded = plan.model_dump(
+                include={"metric", "mode", "k", "r", "kappa", "delta", "seed", "coarse"}
+            )
+            recorded |= {"rule": getattr(rule, "__name__", rule), "compare": plan.pairs}
+            recorded |= {"contenders": _described(spaces), "threshold": plan.train.get("threshold")}
+            writer.begin("sweep", {"settings": recorded, **description, "notices": notices})
+            resources = {"cpu": allocation.cpus, "gpu": allocation.gpus}
+            trainable = tune.with_resources(task.trainable() if task else own, resources)
+            runner = TrialRunner(trainable, writer, allocation.evaluators, labels)
+            if plan.coarse:
+                spaces = _widen(runner, spaces, plan, plan.coarse, progress)
+            with progress_bar("Sweeping", total, show=progress) as advance:
+                runner.run(
+                    _paired(spaces, plan.k * plan.r, (plan.seed, 0)), "main", plan.metric, advance
+                )
+    log = read_run(writer.path)
+    given = DefendSettings.parse(rule=plan.rule)
+    summary = Summary(
+        trials=total,
+        failed=int((log.table["status"] == "failed").sum()),
+        ranges=_described(spaces),
+        defenses=[defend_logs([log], pair, (plan.metric, plan.mode), given) for pair in plan.pairs],
+        notices=notices,
+    )
+    writer.finish(summary)
+    return Summary(summary, out=str(out))
+
+
+def _described(spaces: dict[str, Space]) -> dict[str, Any]:
+    return {name: described(space) for name, space in spaces.items()}
+
+
+def _built_in(plan: Spec, spaces: dict[str, Space]) -> Any:
+    """The built-in trainable, once every range is seen to hold values that it accepts."""
+    from rayx.trainables.classifier import METRICS, Classifier, settings_for  # Imports torch.
+
+    for metric in (plan.metric, plan.coarse and plan.coarse.metric):
+        if metric and metric not in METRICS:
+            raise InputError(
+                f"The built-in trainable has no metric {metric!r}. {nearest(metric, METRICS)}"
+            )
+    task = Classifier(plan.model, plan.data, **plan.train)
+    for name, space in spaces.items():
+        steps = max(
+            (len(value.values) for value in space.values() if isinstance(value, Choice)), default=1
+        )
+        for unit in np.linspace(1e-9, 1 - 1e-9, 2 * steps):
+            try:
+                settings_for(task.settings, config_at(space, [float(unit)] * len(space)))
+            except InputError as error:
+                raise InputError(
+                    f"In the contender {name}: {str(error).removeprefix('--')}"
+                ) from None
+    return task
+
+
+def _describe_data(writer: RunWriter, task: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    if task is None:
+        return {}, {}
+    from rayx.jobs.training import write_data
+
+    labels = {name: task.reference.splits[name].labels for name in ("val", "test")}
+    model = {"family": task.reference.architecture.family, "name": task.reference.architecture.name}
+    data = write_data(writer, task.reference, pictures=False)
+    return {"model": model, "train": task.settings.model_dump(), "data": data}, labels
+
+
+def _paired(
+    spaces: dict[str, Space], count: int, key: tuple[int, int], *, spread: bool = False
+) -> list[dict[str, Any]]:
+    """`count` trials of each contender. They share seeds, and draw hyperparameters independently.
+
+    The contenders take turns, so that a sweep that is cut short still has pairs.
+    """
+    seeds = np.random.default_rng(key).choice(2**31, count, replace=False).tolist()
+    drawn = {
+        name: draw(
+            space, count, np.random.default_rng([*key, 1, zlib.crc32(name.encode())]), spread=spread
+        )
+        for name, space in spaces.items()
+    }
+    return [
+        {**drawn[name][i], "contender": name, "seed": seed}
+        for i, seed in enumerate(seeds)
+        for name in spaces
+    ]
+
+
+def _widen(
+    runner: TrialRunner, spaces: dict[str, Space], plan: Spec, coarse: Coarse, progress: bool
+) -> dict[str, Space]:
+    """Widen each range until the best trials lie inside it. Test data plays no part if there is val."""
+    built_in = plan.trainable is None
+    metric = coarse.metric or (plan.metric.replace("test_", "val_") if built_in else plan.metric)
+    spaces = {name: dict(space) for name, space in spaces.items()}
+    unsettled = [
+        n for n, space in spaces.items() if any(isinstance(v, Range) for v in space.values())
+    ]
+    for number in range(1, coarse.rounds + 1):
+        if not unsettled:
+            break
+        configs = _paired(
+            {name: spaces[name] for name in unsettled},
+            coarse.trials,
+            (plan.seed, number),
+            spread=True,
+        )
+        with progress_bar(f"Coarse round {number}", len(configs), show=progress) as advance:
+            values = np.array(runner.run(configs, "coarse", metric, advance), dtype=float)
+        scores = np.where(np.isfinite(values), values if plan.mode == "max" else -values, -np.inf)
+        step = len(unsettled)
+        unsettled = [
+            name
+            for at, name in enumerate(unsettled)
+            if _widen_one(name, spaces[name], configs[at::step], scores[at::step])
+        ]
+    if unsettled:
+        notice(
+            f"After {coarse.rounds} coarse round(s), the ranges of {', '.join(unsettled)} were still being widened."
+        )
+    return spaces
+
+
+def _widen_one(name: str, space: Space, configs: list[dict[str, Any]], scores: np.ndarray) -> bool:
+    """Whether `space` was changed."""
+    changed = False
+    for key, before in space.items():
+        if not isinstance(before, Range):
+            continue
+        edge = best_edge(
+            np.array([config[key] for config in configs], float), scores, _COARSE_MARGIN
+        )
+        if edge and (after := before.widened(edge)) != before:
+            space[key], changed = after, True
+            notice(
+                f"{name} did best at the {edge} edge of {key}, which now runs from {after.low:.3g} to {after.high:.3g}."
+            )
+    return changed

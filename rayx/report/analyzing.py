@@ -1,0 +1,221 @@
+"""`rayx analyze`: what a search found, and whether to believe it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rayx.analysis.ensemble import analyze_ensemble
+from rayx.errors import InputError
+from rayx.feedback import collect_notices, notice
+from rayx.report.defense import defense_section
+from rayx.report.ensemble import ensemble_samples, ensemble_section
+from rayx.report.export import TABLE_SUFFIXES, export_table, save
+from rayx.report.multiplicity import multiplicity_sections, sample_table
+from rayx.report.search import best_trial, by_group, failures_section, search_section
+from rayx.report.section import Section
+from rayx.runs.defending import TooFewTrials, defend_logs
+from rayx.runs.log import Predictions, TrialLog
+from rayx.runs.rashomon import RashomonSet
+from rayx.runs.trials import Source, merge, objective, read_logs
+from rayx.settings import AnalyzeSettings, DefendSettings, takes
+from rayx.summary import Summary
+
+
+class Analysis(Summary):
+    """The summary of `analyze`, which also knows how to show itself."""
+
+    sections: list[Section]
+
+
+@takes(AnalyzeSettings)
+def analyze(
+    *sources: Source | Sequence[Source],
+    compare: Sequence[Any] | None = None,
+    report: str | Path | None = None,
+    export_trials: str | Path | None = None,
+    export_samples: str | Path | None = None,
+    **options: Any,
+) -> Analysis:
+    """Summarise rayx runs, Tune folders or tables of trials, with whatever their logs support.
+
+    >>> rayx.analyze("~/ray_results/exp", metric="loss", mode="min", report="exp.html").best
+
+    Args:
+        sources: Folders, files, URIs or pandas tables. Several are compared.
+        compare: Two values of `group`, or names for two sources, to defend one against the other.
+        report: Write a self-contained HTML report here.
+        export_trials, export_samples: Write a row for each trial, or each test sample, as .csv or
+            .parquet.
+    """
+    settings = AnalyzeSettings.parse(**options)
+    _check_target(report, (".html", ".htm"), sources)
+    for target in (export_trials, export_samples):
+        _check_target(target, TABLE_SUFFIXES, sources)
+    with collect_notices() as notices:
+        logs = read_logs(sources, settings)
+        log, goal = merge(logs), objective(logs, settings)
+        column = (log.column(goal[0], "metric"), goal[1]) if goal else None
+        group = _group(log, settings)
+        defenses = _defenses(logs, compare, goal, settings)
+        rashomon = _rashomon_sets(logs)
+        logged = _predictions(logs) if settings.ensemble else {}
+        threshold = logs[0].record.threshold if logs[0].record else None
+        ensemble = _ensemble(logged, settings, threshold)
+    measures = [found.measures() for found in rashomon]
+    found = Analysis(
+        trials=len(log.table),
+        failed=int((log.table["status"] == "failed").sum()),
+        skipped=dict(log.skipped),
+        metrics=log.metrics,
+    )
+    if column:
+        found.update(metric=column[0], mode=column[1], best=best_trial(log, *column))
+        found.update({"groups": by_group(log, group, *column)} if group else {})
+    sections = [
+        search_section(log, column, group, settings.scope),
+        *multiplicity_sections(rashomon, measures),
+        *map(defense_section, defenses or [None]),
+        ensemble_section(ensemble) if settings.ensemble else None,
+        failures_section(log, column[0] if column else None),
+    ]
+    found.sections = [section for section in sections if section]
+    found.update(
+        rashomon=measures[0] if len(measures) == 1 else measures or None,
+        ensemble=ensemble,
+        defenses=defenses,
+        findings=[finding for section in found.sections for finding in section.findings],
+        notices=notices,
+    )
+    if export_samples:
+        if len(rashomon) == 1:
+            samples = sample_table(rashomon[0])
+        elif ensemble:
+            samples = _named(
+                ensemble_samples(
+                    logged.get("test") or logged["val"], ensemble, settings.weights, threshold
+                ),
+                logs[0],
+            )
+        else:
+            raise InputError(
+                "--export-samples needs a Rashomon run, or trials that call rayx.log_predictions."
+            )
+        export_table(samples, export_samples)
+    if export_trials:
+        export_table(log.table, export_trials)
+    if report:
+        write_report(report, log.name, found.sections, notices)
+    written = {"report": report, "export_trials": export_trials, "export_samples": export_samples}
+    found.update({name: str(path) for name, path in written.items() if path})
+    return found
+
+
+def write_report(path: str | Path, title: str, sections: list[Section], notices: list[str]) -> None:
+    from rayx.report.page import render  # matplotlib takes a second to import.
+
+    save(path, render(title, sections, notices).encode(errors="replace"))
+
+
+def _check_target(
+    target: str | Path | None, suffixes: tuple[str, ...], sources: Sequence[Any]
+) -> None:
+    if target is None:
+        return
+    if not str(target).lower().endswith(suffixes):
+        raise InputError(f"{target} must end in {' or '.join(suffixes)}.")
+    path = Path(target).expanduser().resolve()
+    named = [s for item in sources for s in (item if isinstance(item, list | tuple) else [item])]
+    for source in (Path(s).expanduser().resolve() for s in named if isinstance(s, str | Path)):
+        if (
+            path == source
+            or (path.exists() and source in path.parent.parents)
+            or (path.name == "progress.csv" and path.exists())
+        ):
+            raise InputError(f"{target} is one of the files being read. Write to another.")
+
+
+def _group(log: TrialLog, settings: AnalyzeSettings) -> str | None:
+    if settings.group:
+        return log.column(settings.group)
+    own = ["source"] if log.record is None else ["contender"]
+    return next((column for column in own if column in log.table), None)
+
+
+def _defenses(
+    logs: list[TrialLog],
+    compare: Sequence[Any] | None,
+    goal: tuple[str, str] | None,
+    settings: AnalyzeSettings,
+) -> list[Summary]:
+    """The comparison that was asked for, or those that a sweep was run for."""
+    given = DefendSettings.parse(
+        **settings.model_dump(include=set(DefendSettings.model_fields), exclude_unset=True)
+    )
+    if compare:
+        if goal is None:
+            raise InputError("--compare needs a --metric.")
+        return [defend_logs(logs, compare, goal, given)]
+    record = logs[0].record
+    if len(logs) > 1 or not goal or not record or record.kind != "sweep" or settings.average_over:
+        return []
+    present = set(logs[0].table["contender"])
+    pairs = [pair for pair in record.manifest["settings"]["compare"] if present >= set(pair)]
+    try:
+        return [defend_logs(logs, pair, goal, given) for pair in pairs]
+    except TooFewTrials as error:
+        notice(str(error))
+        return []
+
+
+def _rashomon_sets(logs: list[TrialLog]) -> list[RashomonSet]:
+    runs = [log for log in logs if log.record and log.record.kind == "rashomon"]
+    return [RashomonSet(log.record, log.table["trial"]) for log in runs if log.record]
+
+
+def _predictions(logs: list[TrialLog]) -> dict[str, Predictions]:
+    """The outputs of the trials that are in the tables, did not fail, and logged every split."""
+    each = [(log, logged) for log in logs if (logged := log.predictions())]
+    splits = [split for split in ("val", "test") if any(split in logged for _, logged in each)]
+    joined: dict[str, Predictions] = {}
+    for log, logged in each:
+        if not all(split in logged and logged[split].fits(joined.get(split)) for split in splits):
+            notice(
+                f"{log.name} has predictions for other samples, and is left out of the ensemble."
+            )
+            continue
+        sound = log.table["trial"][log.table["status"] != "failed"]
+        complete = set.intersection(*(set(logged[split].stack.ids) for split in splits))
+        trials = [trial for trial in sound if trial in complete]
+        for split in splits:
+            stack = logged[split].stack.of(trials, prefix=f"{log.name}/" if len(logs) > 1 else None)
+            joined[split] = Predictions(
+                joined[split].stack + stack if split in joined else stack, logged[split].labels
+            )
+    return joined if joined and len(joined[splits[0]].stack) > 1 else {}
+
+
+def _ensemble(
+    logged: dict[str, Predictions], settings: AnalyzeSettings, threshold: float | None
+) -> Summary | None:
+    if not logged:
+        return None
+    return analyze_ensemble(
+        **{split: (found.stack, found.labels) for split, found in logged.items()},
+        weights=settings.weights,
+        r=settings.order,
+        size=settings.select,
+        threshold=threshold,
+        names=next(iter(logged.values())).stack.ids,
+    )
+
+
+def _named(samples: pd.DataFrame, log: TrialLog) -> pd.DataFrame:
+    """With the ids and class names that a rayx run knows."""
+    if log.record is None or not (names := log.record.manifest.get("data", {}).get("class_names")):
+        return samples
+    classes = {
+        column: [names[label] for label in samples[column]] for column in ("label", "prediction")
+    }
+    return samples.assign(sample=log.record.samples("test")["id"], **classes)

@@ -1,0 +1,185 @@
+"""The sections that any log of trials supports: the best, the progress, groups and failures."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.errors import listing
+from rayx.report.section import Chart, Section, Table, cell
+from rayx.runs.log import TrialLog, short_name
+
+_MOST_ROWS = 10
+_MOST_FAILURES = 50
+_MOST_PARAMETERS = 6
+
+
+def best_trial(log: TrialLog, metric: str, mode: str) -> dict[str, Any] | None:
+    order = _ranking(log.numbers(metric), mode)
+    if not len(order):
+        return None
+    row = log.table.iloc[order[:1]].to_dict("records")[0]
+    marked = [column for column in row if short_name(column) != column]
+    config = marked or log.parameters((metric,), seeds=True)
+    return {
+        "trial": row["trial"],
+        "value": float(log.numbers(metric)[order[0]]),
+        "config": {short_name(key): row[key] for key in config if not pd.isna(row[key])},
+        **({"source": row["source"]} if "source" in row else {}),
+    }
+
+
+def by_group(log: TrialLog, column: str, metric: str, mode: str) -> list[dict[str, Any]]:
+    values = pd.Series(log.numbers(metric))
+    return [
+        {
+            "group": name,
+            "trials": len(part),
+            "best": part.agg(mode),
+            "median": part.median(),
+            "mean": part.mean(),
+        }
+        for name, part in values.groupby([cell(name) for name in log.table[column]], sort=False)
+    ]
+
+
+def search_section(
+    log: TrialLog, goal: tuple[str, str] | None, group: str | None, scope: str
+) -> Section:
+    counts = log.table["status"].value_counts()
+    states = [f"{counts[state]:,} {state}" for state in ("failed", "running") if state in counts]
+    unit = "config" if "seeds" in log.table else "trial"
+    read = f"{log.name} has {len(log.table):,} {unit}{'s' * (len(log.table) != 1)}"
+    section = Section("The search", [f"{read} ({', '.join(states)})." if states else f"{read}."])
+    if goal is None:
+        if log.record is None:
+            section.findings.append(f"To rank them, name a --metric: {listing(log.metrics, 12)}.")
+        section.needs = "Name a --metric to see the best trials and the progress of the search."
+        return section
+    metric, mode = goal
+    best = best_trial(log, metric, mode)
+    if best is None:
+        section.findings.append(f"No trial has a value of {metric}.")
+        return section
+    values, varying = log.numbers(metric), log.parameters((metric,), seeds=True)
+    shown = varying[:_MOST_PARAMETERS]
+    config = [
+        f"{short_name(c)} = {cell(best['config'][short_name(c)])}"
+        for c in shown
+        if short_name(c) in best["config"]
+    ]
+    section.findings.append(
+        f"The {'lowest' if mode == 'min' else 'highest'} {metric} is {best['value']:.6g}"
+        f"{' at any iteration' if scope == 'best' else ''}, in trial {best['trial']}"
+        + (f" of {best['source']}" if "source" in best else "")
+        + (f" ({', '.join(config)})." if config else ".")
+    )
+    columns = [
+        c for c in ("trial", "source", metric, f"{metric}_std", "seeds", *shown) if c in log.table
+    ]
+    top = log.table.iloc[_ranking(values, mode)[:_MOST_ROWS]][columns]
+    section.parts += [
+        Chart(
+            "Each trial in order, and the best so far.", lambda ax: _progress(ax, log, metric, mode)
+        ),
+        *(
+            Chart(
+                f"{metric} against {short_name(c)}.",
+                lambda ax, c=c: _effect(ax, log, c, metric, group),
+            )  # type: ignore[misc]
+            for c in log.parameters((metric,))[:_MOST_PARAMETERS]
+            if pd.api.types.is_numeric_dtype(log.table[c]) and log.table[c].nunique() > 2
+        ),
+        Table(
+            "The best trials.", list(map(short_name, columns)), list(top.itertuples(index=False))
+        ),
+    ]
+    if group:
+        rows = [list(row.values()) for row in by_group(log, group, metric, mode)]
+        header = [short_name(group), "trials", "best", "median", "mean"]
+        section.parts.append(
+            Table(f"{metric} by {header[0]}.", header, rows[:50], in_terminal=True)
+        )
+    return section
+
+
+def failures_section(log: TrialLog, metric: str | None) -> Section | None:
+    table = log.table
+    failed = (table["status"] == "failed").to_numpy()
+    diverged = ~failed & ~np.isfinite(log.numbers(metric)) if metric else np.zeros_like(failed)
+    if not (failed | diverged).any():
+        return None
+    shown = log.parameters((metric,), seeds=True)[:_MOST_PARAMETERS]
+    messages = table["failure"].fillna("failed") if "failure" in table else "failed"
+    causes = np.where(failed, messages, f"no finite {metric}")
+    listed = table[["trial", *shown]].assign(cause=causes)[failed | diverged]
+    cause, count = next(iter(listed["cause"].value_counts().items()))
+    return Section(
+        "Failed trials",
+        [f"{len(listed):,} trial(s) failed or diverged; {count:,} with: {cause}"],
+        parts=[
+            Table(
+                f"The first {_MOST_FAILURES}." if len(listed) > _MOST_FAILURES else "",
+                list(map(short_name, listed.columns)),
+                list(listed.head(_MOST_FAILURES).itertuples(index=False)),
+            )
+        ],
+    )
+
+
+def _ranking(values: np.ndarray, mode: str) -> np.ndarray:
+    """Positions from the best value down, without the NaNs."""
+    return np.argsort(values if mode == "min" else -values, kind="stable")[
+        : np.sum(~np.isnan(values))
+    ]
+
+
+def _finite(log: TrialLog, metric: str) -> np.ndarray:
+    values = log.numbers(metric)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _label_metric(ax: Any, values: np.ndarray, metric: str) -> None:
+    ax.set_ylabel(metric.rpartition("/")[2])
+    if _spans_decades(values):
+        ax.set_yscale("log")
+
+
+def _spans_decades(values: np.ndarray) -> bool:
+    known = values[np.isfinite(values)]
+    return bool(len(known) and known.min() > 0 and known.max() > 50 * known.min())
+
+
+def _progress(ax: Any, log: TrialLog, metric: str, mode: str) -> None:
+    values = _finite(log, metric)
+    if "started" in log.table and log.record is None:
+        values = values[np.argsort(log.numbers("started"), kind="stable")]
+    count = np.arange(1, len(values) + 1)
+    ax.scatter(count, values, s=12, alpha=0.5, rasterized=True, label="trial")
+    ax.step(
+        count,
+        (np.fmin if mode == "min" else np.fmax).accumulate(values),
+        "C1",
+        where="post",
+        label="best so far",
+    )
+    ax.set_xlabel("trials")
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    _label_metric(ax, values, metric)
+    ax.legend()
+
+
+def _effect(ax: Any, log: TrialLog, column: str, metric: str, group: str | None) -> None:
+    x, y = log.numbers(column), _finite(log, metric)
+    names = np.array([cell(name) for name in log.table[group]] if group else [""] * len(x))
+    names = names if len(set(names)) <= 8 else np.full(len(x), "")
+    drawn = {}
+    for index, name in enumerate(dict.fromkeys(names)):
+        if np.isfinite(x[names == name]).any():
+            drawn[name] = ax.scatter(
+                x[names == name], y[names == name], s=12, alpha=0.6, c=f"C{index}", rasterized=True
+            )
+    if any(drawn):
+        ax.legend(drawn.values(), drawn.keys())
+    ax.set(xlabel=short_name(column), xscale="log" if _spans_decades(x) else "linear")
+    _label_metric(ax, y, metric)

@@ -1,0 +1,62 @@
+"""What a part of the report is made of. All of it is plain text, which the page escapes."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Chart:
+    caption: str
+    draw: Callable[[Any], object]
+    """Draws on matplotlib axes. It is called only when a page is written."""
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    in_terminal: bool = False
+
+
+@dataclass(frozen=True)
+class Card:
+    """A sample: its picture if there is one, and lines about it."""
+
+    picture: np.ndarray | None
+    title: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    caption: str
+    cards: Sequence[Card]
+
+
+@dataclass
+class Section:
+    title: str
+    findings: list[str] = field(default_factory=list)
+    """Sentences that lead the report, and that the terminal shows."""
+    warnings: list[str] = field(default_factory=list)
+    parts: list[Chart | Table | Gallery] = field(default_factory=list)
+    needs: str | None = None
+    """What to log, if the logs cannot support this section."""
+
+
+def cell(value: Any) -> str:
+    """A value as a table shows it."""
+    if isinstance(value, float | np.floating):
+        return "–" if math.isnan(value) else f"{value:.5g}"
+    return "–" if value is None else str(value)
+
+
+def sentence_list(items: Iterable[str]) -> str:
+    """'a, b and c'."""
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last

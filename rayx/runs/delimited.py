@@ -1,0 +1,180 @@
+"""CSV and its kin, as people and spreadsheets really save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from rayx.errors import InputError, listing
+
+MISSING = {
+    *("", "-", "–", "—", "?", "na", "n/a", "n.a.", "nan", "none", "null", "\\n", "<na>", "#n/a"),
+    *("#num!", "#div/0!", "#value!", "failed", "diverged", "error", "crashed"),
+}
+"""Cells of a numeric column that mean "no value"."""
+
+_SEPARATORS = ",;\t|"
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_PLAIN = re.compile(rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|inf|infinity)", re.I | re.A)
+_POINT = re.compile(rf"[-+]?(?:\d{{1,3}}(?:,\d{{3}})+(?:\.\d*)?|\d*\.\d+{_EXPONENT})", re.A)
+_COMMA = re.compile(rf"[-+]?(?:\d{{1,3}}(?:\.\d{{3}})+(?:,\d*)?|\d*,\d+{_EXPONENT})", re.A)
+_GROUPING = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
+_SUMS = {"total", "totals", "grand total", "sum", "mean", "average"}
+
+
+def read_delimited(text: str, name: object) -> tuple[pd.DataFrame, Counter[str]]:
+    """The table, indexed by line number, and counts of the lines that are not part of it."""
+    declared = re.match(r'"?sep=(.)"?\n', text)
+    separator = declared[1] if declared else _separator(text)
+    rows = _rows(text, separator, name)[bool(declared) :]
+    start = _header_position(rows)
+    if start is None:
+        raise InputError(f"{name} has no header row with trials below it.")
+    header, body = rows[start][1], rows[start + 1 :]
+    skipped = Counter({"title lines": start})
+    short = [line for line, cells in body if len(cells) < len(header)]
+    is_cut = short == [body[-1][0]] and not text.endswith("\n")
+    kept: dict[int, list[str]] = {}
+    for line, cells in body:
+        if cells == header:
+            skipped["repeated headers"] += 1
+        elif cells[0].startswith("#") and _filled(cells) < _filled(header) / 2 + 1:
+            skipped["comment lines"] += 1
+        elif line == body[-1][0] and cells[0].lower().rstrip(":") in _SUMS and len(body) > 2:
+            skipped["rows of totals"] += 1
+        elif any(cells[len(header) :]):
+            raise InputError(
+                f"Line {line} of {name} has {len(cells)} cells, but the header has {len(header)}. "
+                f"Put quotes around values that contain {separator!r}."
+            )
+        elif len(header) > 2 and _filled(cells) == 1 and " " in cells[0]:
+            skipped["note lines"] += 1
+        elif line == body[-1][0] and is_cut:
+            skipped["cut lines"] += 1
+        else:
+            kept[line] = (cells + [""] * len(header))[: len(header)]
+    columns = _named(header, list(zip(*kept.values(), strict=True)), name)
+    decimal = _decimal_mark([cell for cells in columns.values() for cell in cells], separator)
+    typed = {key: _typed(cells, decimal) for key, cells in columns.items()}
+    return pd.DataFrame(typed, index=pd.Index(list(kept), name="line")), +skipped
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _separator(text: str) -> str:
+    """The one that gives the most lines of one width above 1. A comma loses ties, being also a
+    decimal mark.
+    """
+
+    def support(separator: str) -> tuple[int, bool]:
+        try:
+            rows = islice(csv.reader(io.StringIO(text[:200_000]), delimiter=separator), 200)
+            widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        except csv.Error:
+            return 0, False
+        most = max(widths.values(), default=0)
+        return most, most > 0 and separator != ","
+
+    best = max(_SEPARATORS, key=support)
+    return best if support(best)[0] else ";"
+
+
+def _rows(text: str, separator: str, name: object) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [
+            (reader.line_num, [cell.strip().strip("\u200b\ufeff") for cell in cells])
+            for cells in reader
+        ]
+    except csv.Error as error:
+        raise InputError(f"Line {reader.line_num} of {name} cannot be read: {error}.") from None
+    if text.count('"') % 2 and rows and any("\n" in cell for cell in rows[-1][1]):
+        raise InputError(f"{name} has a quotation mark that is never closed.")
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _header_position(rows: list[tuple[int, list[str]]]) -> int | None:
+    """The first row that is as wide as the table, unless it is a row of numbers."""
+    if len(rows) < 2:
+        return None
+    width = Counter(_filled(cells) for _, cells in rows[:200]).most_common(1)[0][0]
+    wide = [
+        i
+        for i, (_, cells) in enumerate(rows[:200])
+        if _filled(cells) >= width and not cells[0].startswith("# ")
+    ]
+    if not wide or wide[0] == len(rows) - 1:
+        return None
+    cells = [cell for cell in rows[wide[0]][1] if cell]
+    numbers = sum(bool(_PLAIN.fullmatch(cell) or _COMMA.fullmatch(cell)) for cell in cells)
+    return None if numbers >= len(cells) / 2 else wide[0]
+
+
+def _named(
+    header: list[str], columns: list[tuple[str, ...]], name: object
+) -> dict[str, tuple[str, ...]]:
+    repeated = [key for key, count in Counter(filter(None, header)).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"{name} has more than one column called {listing(repeated)}. Rename them."
+        )
+    pairs = enumerate(zip(header, columns, strict=False), 1)
+    return {
+        _unescaped(key) or f"column {n}": cells for n, (key, cells) in pairs if key or any(cells)
+    }
+
+
+def _bare(cell: str) -> str:
+    return _GROUPING.sub("", cell.replace("−", "-").removesuffix("%").strip().lstrip("'"))
+
+
+def _decimal_mark(cells: list[str], separator: str) -> str | None:
+    """'.' or ','; None if the file has both, or only numbers such as 1,234 that could be either."""
+    marked = {_bare(cell) for cell in set(cells) if "." in cell or "," in cell}
+    points = {cell for cell in marked if _POINT.fullmatch(cell)}
+    commas = {cell for cell in marked if _COMMA.fullmatch(cell)}
+    either = {cell for cell in points & commas if not cell.lstrip("+-").startswith("0")}
+    points = {
+        cell for cell in points - either if "." in cell and (cell not in commas or "," not in cell)
+    }
+    commas = {cell for cell in commas - either if "," in cell or cell.count(".") > 1}
+    if bool(points) != bool(commas):
+        return "." if points else ","
+    if not points and separator == ";" and all("," in cell for cell in either):
+        return ","
+    return None
+
+
+def _typed(cells: tuple[str, ...], decimal: str | None) -> np.ndarray:
+    """Numbers if every cell is one or is missing, else text."""
+    present = {cell for cell in cells if cell.lower() not in MISSING}
+    numbers = {cell: parse_number(cell, decimal) for cell in present}
+    mixed_units = len({cell.endswith("%") for cell in present}) > 1
+    words_only = not present and any(cell.lower() in ("none", "failed", "error") for cell in cells)
+    if None in numbers.values() or mixed_units or words_only:
+        return np.array([_unescaped(cell) or None for cell in cells], dtype=object)
+    if all(cell.lstrip("+-").isdecimal() for cell in cells):
+        # Ids that look like numbers keep their leading zeros and all their digits.
+        padded = any(len(cell) > 18 or (len(cell) > 1 and cell[0] == "0") for cell in cells)
+        return np.array(cells, dtype=object) if padded else np.array([int(cell) for cell in cells])
+    return np.array([numbers.get(cell, np.nan) for cell in cells], dtype=float)
+
+
+def parse_number(cell: str, decimal: str | None = None) -> float | None:
+    cell = _bare(cell)
+    if decimal == "," and _COMMA.fullmatch(cell):
+        cell = cell.replace(".", "").replace(",", ".")
+    elif decimal == "." and _POINT.fullmatch(cell):
+        cell = cell.replace(",", "")
+    return float(cell) if _PLAIN.fullmatch(cell) else None
+
+
+def _unescaped(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
+    return cell[1:] if re.match(r"'[-+=@]", cell) else cell

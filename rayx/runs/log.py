@@ -1,0 +1,147 @@
+"""Trials as a table, with what is known of how they came about."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from rayx.errors import InputError, listing, nearest
+from rayx.runs.arrays import Stack
+from rayx.runs.delimited import MISSING, parse_number
+from rayx.runs.record import Record
+
+CONFIG = "config/"
+BOOKKEEPING = {
+    *(
+        "trial",
+        "source",
+        "status",
+        "failure",
+        "trial_id",
+        "experiment_id",
+        "experiment_tag",
+        "done",
+    ),
+    *("timestamp", "date", "pid", "hostname", "node_ip", "time_this_iter_s", "time_since_restore"),
+    *("iterations_since_restore", "timesteps_since_restore", "warmup_time", "checkpoint_dir_name"),
+    *("should_checkpoint", "evaluator", "started", "logdir", "stage", "reported_status"),
+}
+_PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
+_NOT_A_PARAMETER = re.compile(
+    r"seed|^(id|index|number|name|run|trial|column \d+|unnamed.*)$|[_ ]id$|time|date|second|duration"
+    r"|iteration|acc|loss$|err|score|reward|auc|^f1|nll|^(test|val|valid|train)[_ /]",
+    re.IGNORECASE,
+)
+
+
+def plain_name(name: object) -> str:
+    """A name without its letter case, spaces and punctuation: 'Test Accuracy' is test_accuracy."""
+    return re.sub(r"[\s_\-./]+", "", str(name).casefold())
+
+
+def short_name(column: str) -> str:
+    return next(
+        (column.removeprefix(p) for p in _PARAMETER_PREFIXES if column.startswith(p)), column
+    )
+
+
+def find_column(name: str, columns: list[str], what: str = "column") -> str:
+    """The column that a user means: by its name, loosely spelt, or without a prefix such as config/."""
+    tests: list[Callable[[str], bool]] = [
+        lambda column: column == name,
+        lambda column: plain_name(column) == plain_name(name),
+        lambda column: short_name(column) == name,
+        lambda column: plain_name(short_name(column)) == plain_name(name),
+        lambda column: column.endswith(f"/{name}"),
+    ]
+    for test in tests:
+        matches = list(filter(test, columns))
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(
+                f"The {what} {name!r} could be {listing(matches)}. Give its full name."
+            )
+    offered = [column for column in columns if column not in BOOKKEEPING]
+    raise InputError(f"There is no {what} {name!r}. {nearest(name, offered)}")
+
+
+@dataclass
+class Predictions:
+    """The logged outputs of some trials on one split."""
+
+    stack: Stack
+    labels: np.ndarray
+
+    def fits(self, other: "Predictions | None") -> bool:
+        """Whether both are of the same samples and classes."""
+        return other is None or (
+            self.stack.shape[1:] == other.stack.shape[1:]
+            and np.array_equal(self.labels, other.labels)
+        )
+
+
+@dataclass
+class TrialLog:
+    """`table` has a row for each trial: `trial`, `status`, `failure`, `config/…` and the metrics."""
+
+    name: str
+    table: pd.DataFrame
+    skipped: Counter[str] = field(default_factory=Counter)
+    """What was left out, by kind."""
+    dependence: list[str] = field(default_factory=list)
+    """Reasons to think that the trials are not independent."""
+    predictions: Callable[[], dict[str, Predictions]] = dict
+    """Reads the logged predictions of val and test."""
+    record: Record | None = None
+    """Set for a rayx run."""
+
+    def column(self, name: str, what: str = "column") -> str:
+        return find_column(name, list(self.table.columns), what)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A column as floats, with NaN where there is no value."""
+        cells = self.table[column]
+        if pd.api.types.is_numeric_dtype(cells):
+            return cells.to_numpy(dtype=float, na_value=np.nan)
+        numbers = [_number(cell) for cell in cells]
+        percent = {str(c).endswith("%") for c, n in zip(cells, numbers, strict=True) if n == n}
+        if None in numbers or len(percent) > 1:
+            at = numbers.index(None) if None in numbers else [str(c)[-1:] for c in cells].index("%")
+            place = (
+                f"line {cells.index[at]}"
+                if cells.index.name == "line"
+                else f"trial {self.table['trial'].iloc[at]}"
+            )
+            raise InputError(
+                f"{column} is not a column of plain numbers: {place} of {self.name} has "
+                f"{cells.iloc[at]!r}. Write all of them as 1234.5, and leave failed trials empty."
+            )
+        return np.array(numbers, dtype=float)
+
+    @property
+    def metrics(self) -> list[str]:
+        numeric = self.table.select_dtypes("number").columns
+        return [c for c in numeric if c not in BOOKKEEPING and short_name(c) == c]
+
+    def parameters(self, besides: tuple[str | None, ...] = (), *, seeds: bool = False) -> list[str]:
+        """The hyperparameters that vary. Where a table does not mark them with a prefix, they are
+        the columns whose names do not look like those of results.
+        """
+        columns = [c for c in self.table.columns if c not in BOOKKEEPING and c not in besides]
+        marked = [column for column in columns if short_name(column) != column]
+        if not marked and self.record is None:
+            marked = [c for c in columns if not _NOT_A_PARAMETER.search(c) or "seed" in c.lower()]
+        wanted = [column for column in marked if seeds or "seed" not in column.lower()]
+        return [column for column in wanted if self.table[column].nunique(dropna=False) > 1]
+
+
+def _number(cell: object) -> float | None:
+    if isinstance(cell, str):
+        return np.nan if cell.strip().lower() in MISSING else parse_number(cell)
+    if cell is None or cell is pd.NA:
+        return np.nan
+    return float(cell) if isinstance(cell, int | float | np.number) else None
