@@ -47,7 +47,7 @@ class GenerationalSearcher(JsonSearcher):
     def _adopt(self, settings: dict[str, Any]) -> None:
         """Take over what `_settings` saved."""
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+    def suggest(self, trial_id: str) -> Any:
         if self._configs is None:
             self._replay()
         if not self._configs:

@@ -17,7 +17,7 @@ class ListSearcher(JsonSearcher):
         self.positions: dict[str, int] = {}
         """Which config each trial got."""
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str:
+    def suggest(self, trial_id: str) -> Any:
         if len(self.positions) == len(self._configs):
             return Searcher.FINISHED
         return self._configs[self.positions.setdefault(trial_id, len(self.positions))]

@@ -28,10 +28,11 @@ class Rounds(JsonSearcher):
         self._rounds = self._suggested = 0
         self._live: dict[str, tuple[int, int]] = {}
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+    def suggest(self, trial_id: str) -> Any:
         if self._live:
             return None
-        first, candidates = self._suggested, []
+        first = self._suggested
+        candidates: list[dict[str, Any]] = []
         while len(candidates) < self._size and self._suggested != self._budget:
             config = self._inner.suggest(str(self._suggested))
             if config is None or config == Searcher.FINISHED:

@@ -102,7 +102,8 @@ def _trial_storage() -> Any:
 @cache
 def _driver_node() -> str:
     job = ray.get_runtime_context().get_job_id()
-    found = ray._private.worker.global_worker.gcs_client.get_all_job_info(
+    worker: Any = ray._private.worker.global_worker
+    found = worker.gcs_client.get_all_job_info(
         job_or_submission_id=job,
         skip_submission_job_info_field=True,
         skip_is_running_tasks_field=True,

@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.execution.class_cache import DEFAULT_ENV_VARS
 
 from rayx.trainables.channel import Channel, this_node
 from rayx.trainables.pool import EvaluatorPool
@@ -36,9 +37,9 @@ class RoundTrainable(tune.Trainable):
         """Have a worker on this node import Tune now. Ray reuses it for the first trial, which
         hides a few seconds behind whatever the driver does in the meantime.
         """
-        ray.remote(_import_this_module).options(
-            num_cpus=0, scheduling_strategy=this_node()
-        ).remote()
+        # Ray reuses a worker only for the same runtime environment.
+        task = ray.remote(num_cpus=0, runtime_env={"env_vars": dict(DEFAULT_ENV_VARS)})
+        task(_import_this_module).options(scheduling_strategy=this_node()).remote()
 
     def setup(  # type: ignore[override]
         self, config: dict[str, Any], pool: EvaluatorPool, channel: Channel | None

@@ -26,7 +26,8 @@ class Labelled:
         labels = np.asarray(labels).reshape(-1)
         if len(outputs.shape) != 3 or 0 in outputs.shape or outputs.shape[1] != len(labels):
             raise InputError(
-                f"log_probs must be (members, {len(labels)} samples, classes) to go with the labels, "
+                f"log_probs must be (members, {len(labels)} samples, classes) to go with "
+                "the labels, "
                 f"not {outputs.shape}."
             )
         if not np.isin(labels, np.arange(outputs.shape[2])).all():

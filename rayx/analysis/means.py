@@ -55,7 +55,8 @@ def member_weights(weights: ArrayLike | None, members: int) -> np.ndarray:
         or not given.any()
     ):
         raise InputError(
-            f"The weights must be {members} numbers, one for each member, none negative and not all 0."
+            f"The weights must be {members} numbers, one for each member, none negative and "
+            "not all 0."
         )
     return given / given.sum()
 

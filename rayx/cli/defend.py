@@ -17,7 +17,9 @@ def show(summary: Summary) -> None:
 def defend(sources: Sources, compare: Compare = None, **options: Any) -> Summary:
     """Check whether "A beats B" would survive another search.
 
-    With --group, each log holds both contenders and all logs must agree. Without it, two logs are A and B.
+    With --group, each log holds both contenders and all logs must agree.
+
+    Without it, two logs are A and B.
 
     Example: rayx defend trials.csv --group optimizer --compare SGD Adam --metric acc --mode max
     """

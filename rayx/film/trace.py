@@ -139,7 +139,7 @@ class _Recorder(TorchFunctionMode):
         kwargs = kwargs or {}
         arguments = substitute((args, kwargs), lambda value: self.node_of(value) or value)
         result = func(*args, **kwargs)
-        node = Node(func, *arguments, scope=tuple(self._scope))
+        node = Node(func, arguments[0], arguments[1], scope=tuple(self._scope))
         node.varies = any(source.varies for source in node.sources)
         if node.varies and node.name in _READS_VALUES | _SHAPED_BY_VALUES:
             self.unreplayable = f"its forward pass depends on the values of its data ({node.name})"

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -70,7 +71,7 @@ def ray_session(settings: PoolSettings | None = None) -> Iterator[None]:
         yield
         return
     address = _address(settings or PoolSettings())
-    quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+    quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
     with ExitStack() as stack:
         environment = {"RAY_USAGE_STATS_ENABLED": "0"}
         if not address:
@@ -90,6 +91,6 @@ def ray_session(settings: PoolSettings | None = None) -> Iterator[None]:
                     ) from error
             else:
                 here = this_machine()
-                size = {"num_cpus": int(here.cpus), "num_gpus": int(here.gpus)}
+                size: dict[str, Any] = {"num_cpus": int(here.cpus), "num_gpus": int(here.gpus)}
                 ray.init("local", include_dashboard=False, **size, **quiet)
         yield

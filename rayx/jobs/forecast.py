@@ -45,7 +45,7 @@ def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[
     found = objective.reference()
     for message in found["notices"]:
         notice(message)
-    reference = {}
+    reference: dict[str, float] = {}
     for name, log_probs in found["log_probs"].items():
         reference |= judge(
             log_probs, splits[name].labels, problem.class_weights, settings.threshold, name

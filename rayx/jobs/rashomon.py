@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from rayx.runs import Record, RunWriter, check_out, layout
 from rayx.runs.rashomon import RashomonSet, advice
 from rayx.searchers import LatentSearcher, Rounds
 from rayx.searchers.latent import evaluations, round_size
+from rayx.searchers.strategy import import_in_background
 from rayx.settings import RashomonSettings, takes
 from rayx.summary import Summary
 from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
@@ -85,7 +87,9 @@ def rashomon(
         if check:
             disk = member_bytes * min(keep, evaluations(settings))
             return Summary(forecast(problem, allocation, disk), notices=notices)
+        import_in_background()
         with (
+            ThreadPoolExecutor(1) as meanwhile,
             ray_session(settings),
             pool_for(RashomonObjective, {"problem": problem}, allocation) as pool,
         ):
@@ -106,9 +110,10 @@ def rashomon(
             with progress_bar("Searching", evaluations(settings), show=progress) as advance:
                 log = _Log(writer, problem, keep, advance)
                 run_rounds(Rounds(_searcher(settings, sigma)), pool, channel, writer.path, log.add)
-    found = RashomonSet(Record(writer.path))
+            found = RashomonSet(Record(writer.path))
+            measures = meanwhile.submit(found.measures)  # While Ray shuts down.
     summary = Summary(
-        found.measures(),
+        measures.result(),
         epsilon=settings.epsilon,
         bound=settings.bound,
         sigma=sigma,

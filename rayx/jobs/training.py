@@ -73,7 +73,7 @@ def write_reference(
     weights = serialize_weights(reference.model, reference.origin)
     writer.add_file(layout.WEIGHTS, weights)
     for name, log_probs in outputs.items():
-        writer.add_array(f"{layout.REFERENCE}/{name}_log_probs.npy", log_probs)
+        writer.add_array(f"{layout.REFERENCE}/{name}_log_probs.npy", log_probs[None])
     return {
         "settings": settings.model_dump(),
         "model": {

@@ -93,7 +93,7 @@ class _Recorder(DriverCallback):
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] | None = None
 
-    def on_trial_result(  # type: ignore[override]
+    def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
     ) -> None:
         self.flush()

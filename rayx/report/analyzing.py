@@ -76,7 +76,7 @@ def analyze(
     sections = [
         search_section(log, column, group, settings.scope),
         *multiplicity_sections(rashomon, measures),
-        *map(defense_section, defenses or [None]),
+        *(map(defense_section, defenses) if defenses else [defense_section(None)]),
         ensemble_section(ensemble) if settings.ensemble else None,
         failures_section(log, column[0] if column else None),
     ]

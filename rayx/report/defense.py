@@ -73,7 +73,8 @@ def _conclusion(found: Mapping[str, Any]) -> str:
 def _evidence(found: Mapping[str, Any]) -> str:
     a, split, (low, high) = found["a"], found["split"], found["interval"]
     return (
-        f"By the {found['rule']} rule, {a} wins {found['share']:.1%} of subsamples of κ = {found['kappa']} "
+        f"By the {found['rule']} rule, {a} wins {found['share']:.1%} of subsamples of κ = "
+        f"{found['kappa']} "
         f"({'exact; ' * found['exact']}95% interval {low:.1%} to {high:.1%}); a verdict needs "
         f"{1 - found['delta']:.0%} either way (δ = {found['delta']:g}). It wins {split['wins']} of "
         f"R = {split['r']} groups of K = {split['k']}."
@@ -92,7 +93,8 @@ def _deceivability(found: Mapping[str, Any]) -> list[str]:
         return [f"{naive}, and no range of one hyperparameter within it says otherwise."]
     first = found["reversals"][0]
     return [
-        f"{naive}; searching {first['contender']} only with {_range(first)} ({first['trials']} trials) says the opposite."
+        f"{naive}; searching {first['contender']} only with {_range(first)} "
+        f"({first['trials']} trials) says the opposite."
     ]
 
 

@@ -64,14 +64,22 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
                 lambda ax: _candidates(ax, found),
             )
         )
+        overview.parts.append(
+            Chart(
+                "The progress of CMA-ES: each island's best fitness in a generation.",
+                lambda ax: _fitness(ax, found),
+            )
+        )
     if not measures["members"]:
         overview.findings.append(str(advice(found)))
         return [overview]
     overview.findings += [
-        f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as the reference "
+        f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as "
+        "the reference "
         f"on validation data (loss at most {measures['val_loss_limit']:.4g}), and "
         f"{measures['holds_on_test']:.0%} of those hold the bound on test data too.",
-        f"They change the label of at least {measures['ambiguity']:.1%} of test samples, and one of "
+        f"They change the label of at least {measures['ambiguity']:.1%} of test samples, "
+        "and one of "
         f"them alone changes {measures['discrepancy']:.1%}.",
     ]
     overview.parts += [
@@ -124,6 +132,7 @@ def _candidates(ax: Any, found: RashomonSet) -> None:
             label=name,
             rasterized=True,
         )
+    ax.locator_params(axis="x", nbins=5)
     ax.axvline(limit, color="C1", label="bound")
     ax.plot(low, 0, "k*", markersize=10, label="reference")
     beyond = (
@@ -132,6 +141,12 @@ def _candidates(ax: Any, found: RashomonSet) -> None:
     ax.set(xlabel=f"validation loss{beyond}", ylabel="labels changed")
     ax.yaxis.set_major_formatter("{x:.1%}")
     ax.legend()
+
+
+def _fitness(ax: Any, found: RashomonSet) -> None:
+    for _, island in found.trials.groupby("island"):
+        ax.plot(island.groupby("generation")["log_fitness"].max(), linewidth=1)
+    ax.set(xlabel="generation", ylabel="log fitness")
 
 
 def _over_epsilon(ax: Any, found: RashomonSet) -> None:
@@ -166,15 +181,17 @@ def _contested(found: RashomonSet) -> Section:
     for sample in order[contested[order]][:_MOST_SAMPLES]:
         rivals = [label for label in np.argsort(-votes[sample])[:3] if votes[sample, label]]
         shares = [
-            f"{votes[sample, label] / len(found.members):.0%} {names[label]}"
+            f"{names[label]}: {votes[sample, label]:,} of {len(found.members):,}"
             + " (reference)" * int(label == found.reference_predicted[sample])
             for label in rivals
         ]
         picture = None if pictures is None else pictures[sample]
         cards.append(
-            Card(picture, ids[sample], [f"Labelled {names[found.labels[sample]]}", *shares])
+            Card(picture, ids[sample], [f"True class: {names[found.labels[sample]]}", *shares])
         )
-    caption = "The test samples that divide the members most evenly, with the share for each label."
+    caption = (
+        "The test samples that divide the members most evenly, with how many predict each class."
+    )
     return Section("The most contested samples", parts=[Gallery(caption, cards)])
 
 
@@ -198,13 +215,15 @@ def _classes(found: RashomonSet) -> Section:
     section = Section("By class")
     if top["ambiguity"]:
         section.findings.append(
-            f"Class {top['class']} is the most contested ({top['ambiguity']:.1%} of its samples): its "
+            f"Class {top['class']} is the most contested ({top['ambiguity']:.1%} of its "
+            "samples): its "
             f"recall is anywhere from {top['lowest']:.1%} to {top['highest']:.1%}."
         )
     if len(found.class_names) == 2 and len(table) == 2:
         areas = _aurocs(found)
         section.findings.append(
-            f"AUROC runs from {min(areas):.4f} to {max(areas):.4f}; the reference has {areas[0]:.4f}."
+            f"AUROC runs from {min(areas):.4f} to {max(areas):.4f}; the reference has "
+            f"{areas[0]:.4f}."
         )
     which = f" The {_MOST_CLASSES} most contested classes." if len(table) > _MOST_CLASSES else ""
     percent = [

@@ -64,7 +64,7 @@ def _chart(chart: Chart) -> str:
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Such as a glyph that the font lacks.
-        figure = Figure(figsize=(4.6, 3.1), layout="constrained")
+        figure = Figure(figsize=(4.0, 2.9), layout="constrained")
         ax = figure.add_subplot()
         chart.draw(ax)
         legend = ax.get_legend()

@@ -1,5 +1,6 @@
 """The sections that any log of trials supports: the best, the progress, groups and failures."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def search_section(
     counts = log.table["status"].value_counts()
     states = [f"{counts[state]:,} {state}" for state in ("failed", "running") if state in counts]
     unit = "config" if "seeds" in log.table else "trial"
-    read = f"{log.name} has {len(log.table):,} {unit}{'s' * (len(log.table) != 1)}"
+    read = f"The log {log.name} has {len(log.table):,} {unit}{'s' * (len(log.table) != 1)}"
     section = Section("The search", [f"{read} ({', '.join(states)})." if states else f"{read}."])
     if goal is None:
         if log.record is None:
@@ -85,8 +86,8 @@ def search_section(
         *(
             Chart(
                 f"{metric} against {short_name(c)}.",
-                lambda ax, c=c: _effect(ax, log, c, metric, group),
-            )  # type: ignore[misc]
+                partial(_effect, log, c, metric, group),
+            )
             for c in log.parameters((metric,))[:_MOST_PARAMETERS]
             if pd.api.types.is_numeric_dtype(log.table[c]) and log.table[c].nunique() > 2
         ),
@@ -169,7 +170,7 @@ def _progress(ax: Any, log: TrialLog, metric: str, mode: str) -> None:
     ax.legend()
 
 
-def _effect(ax: Any, log: TrialLog, column: str, metric: str, group: str | None) -> None:
+def _effect(log: TrialLog, column: str, metric: str, group: str | None, ax: Any) -> None:
     x, y = log.numbers(column), _finite(log, metric)
     names = np.array([cell(name) for name in log.table[group]] if group else [""] * len(x))
     names = names if len(set(names)) <= 8 else np.full(len(x), "")

@@ -71,7 +71,8 @@ def paired_by(pair: Pair, column: str) -> Pair:
     for side, key in zip(pair, keys, strict=True):
         if key.dropna().has_duplicates:
             raise InputError(
-                f"{side.name} has several trials with {column} = {key.dropna()[key.dropna().duplicated()][0]}, "
+                f"{side.name} has several trials with {column} = "
+                f"{key.dropna()[key.dropna().duplicated()][0]}, "
                 "so it cannot be paired by that. Name a column that is unique for each contender."
             )
     shared = keys[0].dropna().intersection(keys[1].dropna())
@@ -105,15 +106,21 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
             f"worst value seen ({worst:.6g})."
         )
     if running := int((table["status"] == "running").sum()):
-        yield f"{running} of {side.name}'s trials have not ended, and count with their latest value."
+        yield (
+            f"{running} of {side.name}'s trials have not ended, and count with their latest value."
+        )
     reasons = [*side.log.dependence, *_signs_of_dependence(side, scores)]
     if reasons:
-        yield f"{side.name}'s trials are not independent, as both defenses assume: {'; '.join(reasons)}."
+        yield (
+            f"{side.name}'s trials are not independent, as both defenses assume: "
+            f"{'; '.join(reasons)}."
+        )
     for name, values in side.parameters.items():
         edge = best_edge(values, scores) if values.dtype.kind == "f" else None
         if edge:
             yield (
-                f"{side.name}'s best trials sit at the {edge} edge of {name} ({np.nanmin(values):.3g} "
+                f"{side.name}'s best trials sit at the {edge} edge of {name} "
+                f"({np.nanmin(values):.3g} "
                 f"to {np.nanmax(values):.3g}). Widen that range before you trust the verdict."
             )
 

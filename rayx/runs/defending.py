@@ -161,7 +161,8 @@ def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -
     k, r = _groups(pair, contest.size, settings)
     if contest.size < _AMPLE * kappa:
         warnings.append(
-            f"The log is small beside κ = {kappa}: with {contest.size} trials the vote can declare a "
+            f"The log is small beside κ = {kappa}: with {contest.size} trials the vote can "
+            "declare a "
             f"winner by luck. Aim for {_AMPLE * kappa} of each contender, or lower --kappa."
         )
     share = defense.share(contest, rule, kappa, seed)
@@ -220,7 +221,8 @@ def _matched(pair: Pair, rule: Rule, column: str | None) -> Pair | None:
         return paired_by(pair, "seed")
     if rule == "paired":
         raise InputError(
-            "The paired rule needs --pair-by: a column whose values each pair one trial of A with one of B."
+            "The paired rule needs --pair-by: a column whose values each pair one trial of "
+            "A with one of B."
         )
     return None
 

@@ -49,7 +49,9 @@ def short_name(column: str) -> str:
 
 
 def find_column(name: str, columns: list[str], what: str = "column") -> str:
-    """The column that a user means: by its name, loosely spelt, or without a prefix such as config/."""
+    """The column that a user means: by its name, loosely spelt, or without a prefix such as
+    config/.
+    """
     tests: list[Callable[[str], bool]] = [
         lambda column: column == name,
         lambda column: plain_name(column) == plain_name(name),

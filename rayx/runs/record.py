@@ -60,6 +60,8 @@ class Record:
 
     def stack(self, name: str) -> Stack:
         """The array `name` of every trial that has one."""
+        if self.kind == "train" and name.endswith("_log_probs"):  # Its one model is trial 0.
+            return Stack([0], [(ArrayFile(self.root / layout.REFERENCE / f"{name}.npy"), 0)])
         ids: list[int] = []
         rows: list[tuple[ArrayFile, int]] = []
         for shard, owners in self._shards:
@@ -80,7 +82,7 @@ class Record:
 
     def reference(self, split: str) -> np.ndarray:
         """The reference's log-probabilities, (samples, classes)."""
-        return read_array(self.root / layout.REFERENCE / f"{split}_log_probs.npy")
+        return read_array(self.root / layout.REFERENCE / f"{split}_log_probs.npy")[0]
 
     def thumbnails(self) -> np.ndarray | None:
         file = self.root / layout.THUMBNAILS

@@ -96,7 +96,7 @@ def from_frame(table: pd.DataFrame, name: str, skipped: Counter[str] | None = No
         first("trial", "trialid", "trialname", "runid", "id", "number", "name"),
         first("status", "state"),
     )
-    if states is not None and "status" in table:
+    if "status" in table and not table["status"].isin(["finished", "failed", "running"]).all():
         table = table.rename(columns={"status": "reported_status"})
     words = (
         pd.Series("", table.index) if states is None else states.astype(str).str.strip().str.lower()

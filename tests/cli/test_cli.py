@@ -69,7 +69,9 @@ def test_a_users_files_from_the_command_line(ray_session, tmp_path):
 
 @pytest.mark.slow
 def test_the_demo(tmp_path):
-    assert cli_json("demo", cwd=tmp_path)["rashomon"]["members"] > 100
+    summary = cli_json("demo", cwd=tmp_path)
+    assert summary["rashomon"]["members"] > 100
+    assert "Does Adam beat SGD?" in (tmp_path / summary["report"]).read_text()
 
 
 def test_a_mistake_exits_with_2_and_no_traceback(tmp_path):
@@ -107,3 +109,31 @@ def test_wrong_settings_are_named(options, message):
 def test_the_paper_preset_yields_to_what_is_given():
     settings = RashomonSettings.parse(preset="paper", bound="relative")
     assert (settings.sigma, settings.bound) == (0.2, "relative")
+
+
+def test_defend_and_analyze_on_a_table_need_neither_torch_nor_ray(tmp_path):
+    rows = [
+        f"{name},{seed},{seed % 7 + gain}"
+        for name, gain in (("a", 5), ("b", 0))
+        for seed in range(30)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["method,seed,acc", *rows]))
+    defend = [
+        "defend",
+        str(tmp_path / "t.csv"),
+        "--group",
+        "method",
+        "--compare",
+        "a",
+        "b",
+        "--metric",
+        "acc",
+    ]
+    analyze = ["analyze", *defend[1:], "--report", str(tmp_path / "r.html")]
+    for arguments in (defend, analyze):
+        assert not {"torch", "ray"} & modules_after(f"from rayx.cli import app; app({arguments!r})")
+    found = cli_json(*defend, "--rule", "paired", "--k", 10, "--r", 3)
+    assert (found["share"], found["verdict"]) == (1, "better")
+    assert found["split"] == {"k": 10, "r": 3, "wins": 3, "verdict": "better"}
+    found = cli_json(*analyze, "--where", "seed<20", "--where", "seed>2")
+    assert (found["trials"], found["best"]["trial"], found["best"]["value"]) == (34, 6, 11)

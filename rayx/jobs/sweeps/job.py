@@ -83,7 +83,7 @@ def sweep(
                     _paired(spaces, plan.k * plan.r, (plan.seed, 0)), "main", plan.metric, advance
                 )
     log = read_run(writer.path)
-    given = DefendSettings.parse(rule=plan.rule)
+    given = DefendSettings.parse(rule=plan.rule, k=plan.k, r=plan.r)
     summary = Summary(
         trials=total,
         failed=int((log.table["status"] == "failed").sum()),
@@ -158,7 +158,9 @@ def _paired(
 def _widen(
     runner: TrialRunner, spaces: dict[str, Space], plan: Spec, coarse: Coarse, progress: bool
 ) -> dict[str, Space]:
-    """Widen each range until the best trials lie inside it. Test data plays no part if there is val."""
+    """Widen each range until the best trials lie inside it. Test data plays no part if there is
+    val.
+    """
     built_in = plan.trainable is None
     metric = coarse.metric or (plan.metric.replace("test_", "val_") if built_in else plan.metric)
     spaces = {name: dict(space) for name, space in spaces.items()}
@@ -185,7 +187,8 @@ def _widen(
         ]
     if unsettled:
         notice(
-            f"After {coarse.rounds} coarse round(s), the ranges of {', '.join(unsettled)} were still being widened."
+            f"After {coarse.rounds} coarse round(s), the ranges of {', '.join(unsettled)} "
+            "were still being widened."
         )
     return spaces
 
@@ -202,6 +205,7 @@ def _widen_one(name: str, space: Space, configs: list[dict[str, Any]], scores: n
         if edge and (after := before.widened(edge)) != before:
             space[key], changed = after, True
             notice(
-                f"{name} did best at the {edge} edge of {key}, which now runs from {after.low:.3g} to {after.high:.3g}."
+                f"{name} did best at the {edge} edge of {key}, which now runs from "
+                f"{after.low:.3g} to {after.high:.3g}."
             )
     return changed

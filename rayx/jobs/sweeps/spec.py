@@ -64,7 +64,8 @@ class Spec(_Keys):
             raise ValueError("compare sets a contender against itself.")
         if not self.kappa <= self.k * self.r <= _MOST_TRIALS:
             raise ValueError(
-                f"k·r is {self.k * self.r}, but must be from kappa = {self.kappa} to {_MOST_TRIALS:,}."
+                f"k·r is {self.k * self.r}, but must be from kappa = {self.kappa} to "
+                f"{_MOST_TRIALS:,}."
             )
         return self
 

@@ -34,6 +34,7 @@ class TrialRunner(DriverCallback):
             labels,
         )
         self._shapes: dict[str, tuple[int, ...]] = {}
+        self._ended: list[tuple[Trial, bool]] = []
         self._numbered = self._succeeded = self._failed = 0
 
     def run(
@@ -69,17 +70,26 @@ class TrialRunner(DriverCallback):
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
     ) -> None:
-        self._succeeded += 1
-        self._write(trial, {})
+        self._ended.append((trial, False))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        lines = str(trial.get_error() or "an unknown error").strip().splitlines()
-        self._failed += 1
-        self._write(trial, {"failure": lines[-1][:500]})
-        if self._failed >= min(_HOPELESS, len(self._configs)) and not self._succeeded:
-            raise InputError(
-                f"The first {self._failed} trials all failed, the last with {lines[-1]}"
-            )
+        self._ended.append((trial, True))
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        """Only by now has Tune stored a trial's error, and only from here do ours get out whole."""
+        while self._ended:
+            trial, failed = self._ended.pop(0)
+            if not failed:
+                self._succeeded += 1
+                self._write(trial, {})
+                continue
+            cause = str(trial.get_error() or "an unknown error").strip().splitlines()[-1][:500]
+            self._failed += 1
+            self._write(trial, {"failure": cause})
+            if self._failed >= min(_HOPELESS, len(self._configs)) and not self._succeeded:
+                raise InputError(
+                    f"The first {self._failed} trials all failed, the last with {cause}"
+                )
 
     def _number(self, trial: Trial) -> int:
         return self._numbered + self._searcher.positions[trial.trial_id]
@@ -95,7 +105,7 @@ class TrialRunner(DriverCallback):
             | {k: v for k, v in results.items() if k not in row}
             | failure
         )
-        folder = Location.of(trial.path)
+        folder = Location.of(str(trial.path))
         arrays = self._predictions(number, folder) if self._stage == "main" and not failure else {}
         self._writer.add_shard([row], arrays)
         if arrays or self._stage != "main":

@@ -82,7 +82,8 @@ def _check_size(root: yaml.Node | None, path: Path) -> None:
         seen += 1
         if seen > _MOST_VALUES or depth > _DEEPEST:
             raise InputError(
-                f"{path} has more than {_MOST_VALUES:,} values or {_DEEPEST} levels, counting its aliases."
+                f"{path} has more than {_MOST_VALUES:,} values or {_DEEPEST} levels, "
+                "counting its aliases."
             )
         if isinstance(node, yaml.MappingNode):
             todo += [(part, depth + 1) for pair in node.value for part in pair]

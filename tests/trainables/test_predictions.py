@@ -1,0 +1,114 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from ray import tune
+from scipy.special import log_softmax, softmax
+
+import rayx
+from rayx import InputError
+from rayx.trainables.predictions import as_log_probs
+from rayx.trainables.shipping import user_code_by_value
+
+LABELS = np.arange(60) % 3
+LOGITS = 2 * np.eye(3)[LABELS] + np.random.default_rng(0).normal(0, 2, (2, 4, 60, 3))
+
+
+def as_function(config):
+    i = config["i"]
+    for split, logits in zip(("val", "test"), LOGITS[:, i], strict=True):
+        rayx.log_predictions(np.zeros_like(logits), LABELS, split)
+        rayx.log_predictions(torch.tensor(logits), LABELS if i < 3 else LABELS[::-1], split)
+    tune.report({"loss": i})
+
+
+class AsClass(tune.Trainable):
+    def reset_config(self, config):
+        return True
+
+    def step(self):
+        for split, logits in zip(("val", "test"), LOGITS[:, self.config["i"]], strict=True):
+            rayx.log_predictions(
+                softmax(logits, 1), LABELS if self.config["i"] < 3 else LABELS[::-1], split
+            )
+        return {"loss": self.config["i"], "done": True}
+
+
+@pytest.mark.parametrize("trainable", [as_function, AsClass])
+def test_a_users_trials_become_an_ensemble(ray_session, tmp_path, trainable):
+    with user_code_by_value():
+        tune.Tuner(
+            trainable,
+            param_space={"i": tune.grid_search(range(4))},
+            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=1),
+            run_config=tune.RunConfig(
+                storage_path=str(tmp_path),
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    found = rayx.analyze(tmp_path, export_samples=tmp_path / "samples.csv")
+    expected = rayx.analyze_ensemble(*((log_softmax(logits[:3], 2), LABELS) for logits in LOGITS))
+    assert (found.ensemble.members, found.ensemble.r) == (3, expected.r)
+    assert found.ensemble.test["ensemble"] == pytest.approx(expected.test["ensemble"], abs=1e-5)
+    assert any("1 trial(s) logged val predictions for other samples" in n for n in found.notices)
+    assert len((tmp_path / "samples.csv").read_text().splitlines()) == 61
+    assert rayx.analyze(tmp_path, where="i<2").ensemble.members == 2
+
+
+def test_forms_of_outputs():
+    assert np.exp(as_log_probs(np.log([3.0, 0.25]))) == pytest.approx(
+        np.array([[0.25, 0.75], [0.8, 0.2]])
+    )
+    for outputs, message in (
+        (np.array([0.2, 0.9]), "logits or probabilities"),
+        (np.array([0, 1]), "not the predicted labels"),
+    ):
+        with pytest.raises(InputError, match=message):
+            as_log_probs(outputs)
+    with pytest.raises(InputError, match="inside a Tune trial"):
+        rayx.log_predictions(LOGITS[0, 0], LABELS)
+
+
+TWO_NODES = """
+import sys
+import numpy as np, ray, rayx
+from ray import tune
+from ray.cluster_utils import Cluster
+
+cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+cluster.add_node(num_cpus=2, resources={"far": 2})
+ray.init(cluster.address)
+
+def f(config):
+    # The nodes share a disk, so this process is stopped from writing to it.
+    from rayx.runs.location import Location
+    Location.write = None
+    rayx.log_predictions(np.random.default_rng(config["i"]).normal(size=(9, 3)), np.arange(9) % 3)
+    tune.report({"loss": 1})
+
+try:
+    run = tune.RunConfig(storage_path=sys.argv[1], verbose=0)
+    far = tune.with_resources(f, {"CPU": 1, "far": 1})
+    tune.Tuner(far, param_space={"i": tune.grid_search([0, 1])}, run_config=run).fit()
+    objective = lambda config: {"value": config["x"], "row": np.ones(10**5)}
+    rayx.optimize(objective, {"x": tune.uniform(0, 1)}, sys.argv[2], budget=12)
+finally:
+    ray.shutdown()
+    cluster.shutdown()
+"""
+
+
+@pytest.mark.slow
+def test_arrays_come_home_from_another_node(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    subprocess.run(
+        [sys.executable, "-c", TWO_NODES, tmp_path / "tune", tmp_path / "pool"],
+        check=True,
+        timeout=300,
+    )
+    assert rayx.analyze(tmp_path / "tune").ensemble.members == 2
+    assert rayx.open_run(tmp_path / "pool").record.stack("row")[:].sum() == 12 * 10**5
