@@ -1,5 +1,6 @@
 """The actor that holds one warm copy of an objective."""
 
+import gc
 import inspect
 import sys
 import time
@@ -34,7 +35,12 @@ class EvaluatorActor:
         """Build the objective, once."""
         if self._objective is not None:
             return
-        objective, arguments = recipe.open()
+        gc.disable()  # Opening may import torch, which is faster with no collections on the way.
+        try:
+            objective, arguments = recipe.open()
+        finally:
+            gc.freeze()
+            gc.enable()
         self._limit_threads()
         if inspect.isclass(objective):
             if "device" in inspect.signature(objective).parameters:

@@ -35,7 +35,7 @@ def reversing_ranges(
                 and bool(beats(_within(contest, rule, side, inside), rule)) != naive
             ]
             found += [max(reversing, key=lambda entry: entry["trials"])] if reversing else []
-    return sorted(found, key=lambda entry: -entry["trials"])
+    return sorted(found, key=lambda entry: (-entry["trials"], entry["side"], entry["parameter"]))
 
 
 def _within(contest: Contest, rule: Rule, side: int, inside: np.ndarray) -> Contest:

@@ -1,5 +1,7 @@
 """The command line: a file for each command, which parses, calls and prints."""
 
+import gc
+
 import typer
 
 import rayx
@@ -42,4 +44,10 @@ def _root(
 
 
 def main() -> None:
-    app(prog_name="rayx")
+    # Importing torch and Ray makes millions of objects that live to the end. Searching them for
+    # garbage, on the way and again at exit, costs about a second.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="rayx")
+    finally:
+        gc.freeze()

@@ -20,7 +20,7 @@ def ensemble_section(found: Summary | None) -> Section:
     if found is None:
         return Section(
             _TITLE,
-            needs="The r curve and calibration need the predictions of two trials or more. In each, "
+            needs="The r curve and calibration need predictions of two trials or more. In each, "
             "call rayx.log_predictions(logits, labels, split='val'), and again with split='test'.",
         )
     test = found.test

@@ -40,6 +40,6 @@ def export_table(table: pd.DataFrame, path: str | Path) -> None:
 
 
 def _as_text(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text such as =1+1. rayx's reader removes it."""
+    """An apostrophe keeps a spreadsheet from running =1+1. rayx's reader removes it."""
     risky = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
     return f"'{value}" if risky else value

@@ -1,5 +1,6 @@
 """Two contenders' trials, made ready for a defense, and the reasons to doubt them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,8 @@ import pandas as pd
 
 from rayx.analysis.defense import Contest
 from rayx.analysis.ranges import Parameters, best_edge
-from rayx.errors import InputError, nearest
+from rayx.errors import InputError, listing, nearest
+from rayx.feedback import notice
 from rayx.runs.log import TrialLog, short_name
 from rayx.runs.trials import matches
 
@@ -62,7 +64,22 @@ def groups_of(log: TrialLog, group: str, names: tuple[Any, Any]) -> list[TrialLo
             raise InputError(
                 f"No trial of {log.name} has {group} = {name}. {nearest(str(name), known)}"
             )
-    return [replace(log, table=log.table[mask]) for mask in masks]
+    others = cells[~(masks[0] | masks[1])]
+    letters = {re.sub(r"[^\w+]", "", str(name)).casefold() for name in names}
+    odd = others[
+        others.isna()
+        | others.map(lambda cell: re.sub(r"[^\w+]", "", str(cell)).casefold() in letters).astype(
+            bool
+        )
+    ]
+    if len(odd) and not pd.api.types.is_numeric_dtype(cells):
+        spellings = listing(repr(cell) for cell in odd.fillna("").unique())
+        notice(
+            f"{len(odd)} trial(s) of {log.name} with {group} = {spellings} belong to "
+            "neither contender."
+        )
+    sides = [log.table[mask] for mask in masks]
+    return [replace(log, table=side.assign(**{column: side[column].iloc[0]})) for side in sides]
 
 
 def paired_by(pair: Pair, column: str) -> Pair:

@@ -44,7 +44,7 @@ def defend(
 ) -> Summary:
     """Does "A beats B" survive another search? The verdicts of the vote and of the (K, R) split.
 
-    >>> rayx.defend("trials.csv", group="optimizer", compare=("SGD", "Adam"), metric="acc", mode="max")
+    >>> rayx.defend("trials.csv", group="optimizer", compare=("SGD", "Adam"), metric="accuracy")
     >>> rayx.defend("runs/new", "runs/old", metric="loss", mode="min").verdict
 
     With `group`, each source holds both contenders, and all sources must agree. Without it, the

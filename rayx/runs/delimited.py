@@ -59,7 +59,7 @@ def read_delimited(text: str, name: object) -> tuple[pd.DataFrame, Counter[str]]
             kept[line] = (cells + [""] * len(header))[: len(header)]
     columns = _named(header, list(zip(*kept.values(), strict=True)), name)
     decimal = _decimal_mark([cell for cells in columns.values() for cell in cells], separator)
-    typed = {key: _typed(cells, decimal) for key, cells in columns.items()}
+    typed = {key: typed_column(cells, decimal) for key, cells in columns.items()}
     return pd.DataFrame(typed, index=pd.Index(list(kept), name="line")), +skipped
 
 
@@ -151,7 +151,7 @@ def _decimal_mark(cells: list[str], separator: str) -> str | None:
     return None
 
 
-def _typed(cells: tuple[str, ...], decimal: str | None) -> np.ndarray:
+def typed_column(cells: tuple[str, ...], decimal: str | None) -> np.ndarray:
     """Numbers if every cell is one or is missing, else text."""
     present = {cell for cell in cells if cell.lower() not in MISSING}
     numbers = {cell: parse_number(cell, decimal) for cell in present}

@@ -31,8 +31,8 @@ BOOKKEEPING = {
 }
 _PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
 _NOT_A_PARAMETER = re.compile(
-    r"seed|^(id|index|number|name|run|trial|column \d+|unnamed.*)$|[_ ]id$|time|date|second|duration"
-    r"|iteration|acc|loss$|err|score|reward|auc|^f1|nll|^(test|val|valid|train)[_ /]",
+    r"seed|^(id|index|number|name|run|trial|column \d+|unnamed.*)$|[_ ]id$|time|date|second"
+    r"|duration|iteration|acc|loss$|err|score|reward|auc|^f1|nll|^(test|val|valid|train)[_ /]",
     re.IGNORECASE,
 )
 
@@ -88,7 +88,7 @@ class Predictions:
 
 @dataclass
 class TrialLog:
-    """`table` has a row for each trial: `trial`, `status`, `failure`, `config/…` and the metrics."""
+    """`table` has a row a trial: `trial`, `status`, `failure`, `config/…` and the metrics."""
 
     name: str
     table: pd.DataFrame

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zlib
 from collections import Counter
 from collections.abc import Mapping
@@ -12,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from rayx.errors import InputError, describe
-from rayx.runs.delimited import read_delimited
+from rayx.runs.delimited import read_delimited, typed_column
 from rayx.runs.location import Location
 from rayx.runs.log import TrialLog, plain_name
 from rayx.runs.text import decode
 
 MOST_BYTES = 2**30
 _DEEPEST = 30
+_JSON_START = re.compile(r"(?:[ \t]*(?:(?:#|//|```).*)?\n){0,20}\s*(?:\[\s*)?\{")
 _FAILED = {"error", "errored", "fail", "failed", "failure", "crashed", "diverged"}
 _RUNNING = {"running", "pending", "paused", "waiting"}
 
@@ -49,7 +51,7 @@ def json_rows(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
         if not line.strip():
             continue
         try:
-            row = json.loads(line.strip("\0"))
+            row = json.loads(line.strip().strip("\0").rstrip(","))
         except (ValueError, RecursionError):
             row = None
         if isinstance(row, dict):
@@ -68,10 +70,7 @@ def read_table(file: Location, name: str) -> TrialLog:
         raise InputError(f"{name} is a workbook, an archive or a pickle. Save the table as CSV.")
     else:
         text = decode(content, name)
-        if (
-            text.lstrip()[:1] == "{"
-            or text.lstrip()[:2].replace("\n", "{").replace(" ", "{") == "[{"
-        ):
+        if _JSON_START.match(text):
             table = pd.DataFrame([flatten(row) for row in _json_table(text, skipped)])
         else:
             table, skipped = read_delimited(text, name)
@@ -87,6 +86,7 @@ def from_frame(table: pd.DataFrame, name: str, skipped: Counter[str] | None = No
         raise InputError(
             f"{name} has two columns called {table.columns[table.columns.duplicated()][0]}."
         )
+    table = table.apply(_numbers_from_text)
     by_name = {plain_name(column): column for column in table.columns}
 
     def first(*names: str) -> pd.Series | None:
@@ -106,6 +106,18 @@ def from_frame(table: pd.DataFrame, name: str, skipped: Counter[str] | None = No
     )
     table = table.assign(trial=np.arange(len(table)) if ids is None else ids, status=status)
     return TrialLog(name, table, skipped or Counter())
+
+
+def _numbers_from_text(cells: pd.Series) -> pd.Series:
+    """Some exporters write every number as text, and some write "n/a" among numbers."""
+    if cells.index.name == "line" or not (
+        cells.dtype == object or pd.api.types.is_string_dtype(cells)
+    ):
+        return cells
+    typed = typed_column(
+        tuple(cells.map(str, na_action="ignore").fillna("").astype(str).str.strip()), None
+    )
+    return cells if typed.dtype == object else pd.Series(typed, cells.index)
 
 
 def _content(file: Location, name: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -103,7 +104,7 @@ def _mode_from_name(metric: str) -> str:
 
 
 def merge(logs: Sequence[TrialLog]) -> TrialLog:
-    """Several logs as one, with a `source` column. Names that differ only in spelling are joined."""
+    """Several logs as one, with a `source` column. Names that are spelt alike are joined."""
     if len(logs) == 1:
         return logs[0]
     tables = []
@@ -127,8 +128,11 @@ def matches(cells: pd.Series, wanted: Any) -> np.ndarray:
     number = parse_number(str(wanted))
     if number is not None and pd.api.types.is_numeric_dtype(cells):
         return np.isclose(cells.to_numpy(dtype=float, na_value=np.nan), number, rtol=1e-12, atol=0)
-    typed = " ".join(str(wanted).split()).casefold()
-    return np.array([" ".join(str(cell).split()).casefold() == typed for cell in cells], dtype=bool)
+    return np.array([_spelling(cell) == _spelling(wanted) for cell in cells], dtype=bool)
+
+
+def _spelling(value: Any) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
 
 
 def _names(sources: Sequence[Any]) -> list[str]:

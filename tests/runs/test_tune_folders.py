@@ -250,7 +250,8 @@ def test_folders_behind_an_s3_uri(battered, searched, monkeypatch):
             "EC2_METADATA_DISABLED": "true",
         }.items():
             monkeypatch.setenv(f"AWS_{name}", value)
-        query = f"?endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1"
+        port = server.get_host_and_port()[1]
+        query = f"?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
         bucket, _ = fs.FileSystem.from_uri(f"s3://runs{query}&allow_bucket_creation=true")
         bucket.create_dir("runs")
         for name, folder in (("tune", battered), ("rashomon", searched.out)):

@@ -79,7 +79,7 @@ from ray import tune
 from ray.cluster_utils import Cluster
 
 cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-cluster.add_node(num_cpus=2, resources={"far": 2})
+cluster.add_node(num_cpus=2, num_gpus=1, resources={"far": 2})
 ray.init(cluster.address)
 
 def f(config):
@@ -89,12 +89,20 @@ def f(config):
     rayx.log_predictions(np.random.default_rng(config["i"]).normal(size=(9, 3)), np.arange(9) % 3)
     tune.report({"loss": 1})
 
+class Objective:
+    def __init__(self, device):
+        self.device = device
+
+    def __call__(self, config):
+        return {"value": config["x"], "device": self.device, "row": np.ones(10**5)}
+
 try:
     run = tune.RunConfig(storage_path=sys.argv[1], verbose=0)
     far = tune.with_resources(f, {"CPU": 1, "far": 1})
     tune.Tuner(far, param_space={"i": tune.grid_search([0, 1])}, run_config=run).fit()
-    objective = lambda config: {"value": config["x"], "row": np.ones(10**5)}
-    rayx.optimize(objective, {"x": tune.uniform(0, 1)}, sys.argv[2], budget=12)
+    ray.shutdown()
+    pool = {"address": cluster.address, "gpus_per_evaluator": 0.5}
+    rayx.optimize(Objective, {"x": tune.uniform(0, 1)}, sys.argv[2], budget=12, **pool)
 finally:
     ray.shutdown()
     cluster.shutdown()
@@ -111,4 +119,6 @@ def test_arrays_come_home_from_another_node(tmp_path, monkeypatch):
         timeout=300,
     )
     assert rayx.analyze(tmp_path / "tune").ensemble.members == 2
+    trials = rayx.open_run(tmp_path / "pool").trials
+    assert (set(trials["evaluator"]), set(trials["device"])) == ({0, 1}, {"cuda"})
     assert rayx.open_run(tmp_path / "pool").record.stack("row")[:].sum() == 12 * 10**5
