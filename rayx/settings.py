@@ -248,6 +248,9 @@ class ReadSettings(Settings):
         None, "Keep only such trials: 'lr<0.1', 'optimizer=sgd,adam'. May be repeated."
     )
     average_over: str | None = option(None, "Average trials that differ only in this column: seed.")
+    params: Annotated[tuple[str, ...] | None, Split] = option(
+        None, "The columns that are hyperparameters, if a table's names do not make it plain."
+    )
 
 
 class DefendSettings(ReadSettings):
@@ -264,9 +267,6 @@ class DefendSettings(ReadSettings):
     delta: float = option(0.2, "The vote needs a share of 1 − δ to conclude.", gt=0, lt=0.5)
     k: Count | None = option(None, "Trials in each group of the split. Default: as many as fit.")
     r: Count | None = option(None, "Groups in the split. Default: 5, or as many as fit --k.")
-    params: Annotated[tuple[str, ...] | None, Split] = option(
-        None, "The columns that are hyperparameters, if a table's names do not make it plain."
-    )
     seed: Seed = option(0, "Seeds the subsamples and the groups.")
 
 

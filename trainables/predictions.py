@@ -10,7 +10,7 @@ from ray.tune import Trainable
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayx.analysis.labelled import Labelled
-from rayx.analysis.means import log_normalise
+from rayx.analysis.means import as_array, log_normalise
 from rayx.errors import InputError
 from rayx.feedback import notice
 from rayx.runs.location import Location
@@ -39,11 +39,11 @@ def log_predictions(outputs: Any, labels: Any, split: str = "val") -> None:
     if split not in SPLITS:
         raise InputError(f"split must be 'val' or 'test', not {split!r}.")
     storage = _trial_storage()
-    log_probs = as_log_probs(_array(outputs))
+    log_probs = as_log_probs(as_array(outputs))
     if np.isnan(log_probs).any():
         notice(f"The {split} outputs hold NaN or infinite logits, and are not logged.")
         return
-    checked = Labelled.checked(log_probs[None], _array(labels))
+    checked = Labelled.checked(log_probs[None], as_array(labels))
     local = isinstance(storage.storage_filesystem, fs.LocalFileSystem)
     folder = Location(storage.trial_fs_path, None if local else storage.storage_filesystem)
     arguments = (folder, split, log_probs, checked.labels)
@@ -78,13 +78,6 @@ def as_log_probs(outputs: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
             outputs = np.log(outputs)
     return log_normalise(outputs).astype(np.float32)
-
-
-def _array(values: Any) -> np.ndarray:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.float() if values.is_floating_point() else values
-    return np.asarray(values)
 
 
 def _trial_storage() -> Any:

@@ -73,12 +73,14 @@ def analyze_ensemble(
                 f"r = {best:g} lies outside [0, 1], so the ensemble can be worse than its average "
                 "member on some samples."
             )
-    chosen = select(choosing, size)
+    chosen = select(choosing, size, barred=np.flatnonzero(weights == 0).tolist())
     names = list(range(choosing.members)) if names is None else list(names)
+    if len(names) != choosing.members:
+        raise InputError(f"There are {len(names)} names for {choosing.members} members.")
     on_test = _read(judging, (*R_GRID, best), weights, threshold, chosen)
     means, members = on_test.means.measures(), on_test.members.measures()
     guaranteed = on_test.guaranteed / on_test.means.samples
-    leader = int(on_val.members.log_loss.argmin())
+    leader = chosen[0]
     rows = {"ensemble": len(R_GRID), "mixture": R_GRID.index(1), "selection": -1}
     counted = weights > 0
     return Summary(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from rayx.analysis.blocks import Outputs, Result, map_blocks
-from rayx.analysis.means import check_log_probs
+from rayx.analysis.means import as_array, check_log_probs
 from rayx.errors import InputError
 
 
@@ -22,8 +22,8 @@ class Labelled:
     @classmethod
     def checked(cls, log_probs: Any, labels: Any) -> Self:
         on_disk = hasattr(log_probs, "ids") or isinstance(log_probs, np.ndarray)
-        outputs = log_probs if on_disk else np.asarray(log_probs)
-        labels = np.asarray(labels).reshape(-1)
+        outputs = log_probs if on_disk else as_array(log_probs)
+        labels = as_array(labels).reshape(-1)
         if len(outputs.shape) != 3 or 0 in outputs.shape or outputs.shape[1] != len(labels):
             raise InputError(
                 f"log_probs must be (members, {len(labels)} samples, classes) to go with "
@@ -48,6 +48,8 @@ class Labelled:
         def on_block(samples: slice, block: np.ndarray) -> Result:
             block = block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
             check_log_probs(block)
+            if np.abs(np.exp(block[:, :1]).sum(2) - 1).max() > 0.02:
+                raise InputError("The probabilities do not sum to 1. Take their log_softmax.")
             if self.used is None:
                 return function(block, self.labels[samples])
             return function(block[:, self.used[samples]], self.labels[samples][self.used[samples]])

@@ -1,6 +1,7 @@
 """Generalized means of members' probabilities (arXiv 2603.04204), computed in logs."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,14 +26,22 @@ def generalized_mean(
     >>> np.exp(generalized_mean(np.log([[0.9, 0.1], [0.5, 0.5]]), r=0))
     array([0.75, 0.25])
     """
-    values = np.asarray(log_probs)
+    values = as_array(log_probs)
     values = values if values.dtype == np.float32 else values.astype(np.float64)
     if values.ndim < 2 or not len(values):
         raise InputError(f"log_probs must be (members, samples, classes), not {values.shape}.")
-    if math.isnan(r):
-        raise InputError("r is NaN. Give any real number, inf or -inf.")
     check_log_probs(values)
     return combine(values, r, member_weights(weights, len(values)))
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Also of a torch tensor, wherever it is and whether or not it needs a gradient."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (
+            values.float() if values.is_floating_point() and values.element_size() < 4 else values
+        )
+    return np.asarray(values)
 
 
 def check_log_probs(values: np.ndarray) -> None:
@@ -63,6 +72,8 @@ def member_weights(weights: ArrayLike | None, members: int) -> np.ndarray:
 
 def combine(log_probs: np.ndarray, r: float, weights: np.ndarray) -> np.ndarray:
     """`generalized_mean` of values that have been checked."""
+    if math.isnan(r):
+        raise InputError("r is NaN. Give any real number, inf or -inf.")
     mean = log_power_mean(log_probs, r, weights)
     vetoed = np.isneginf(mean).all(-1, keepdims=True)
     if vetoed.any():

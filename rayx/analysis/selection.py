@@ -1,6 +1,6 @@
 """Greedy forward selection of an ensemble's members (Caruana et al. 2004)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import combine, log_power_mean
 from rayx.analysis.predictions import of_true_class
+from rayx.errors import InputError
 
 
 def forward_selection(
@@ -21,13 +22,17 @@ def forward_selection(
     return select(Labelled.checked(log_probs, labels), size, r=r, replace=replace)
 
 
-def select(data: Labelled, size: int, *, r: float = 1, replace: bool = False) -> list[int]:
+def select(
+    data: Labelled, size: int, *, r: float = 1, replace: bool = False, barred: Sequence[int] = ()
+) -> list[int]:
+    if size < 1:
+        raise InputError(f"size must be at least 1, not {size}.")
     loss_with_each = _mixture_losses(data) if r == 1 else _losses(data, r)
     chosen: list[int] = []
     least = np.inf
-    while len(chosen) < (size if replace else min(size, data.members)):
+    while len(chosen) < (size if replace else min(size, data.members - len(barred))):
         losses = loss_with_each(chosen)
-        allowed = np.setdiff1d(np.arange(data.members), [] if replace else chosen)
+        allowed = np.setdiff1d(np.arange(data.members), [*barred, *([] if replace else chosen)])
         best = int(allowed[losses[allowed].argmin()])
         if chosen and np.isfinite(least) and not losses[best] < least * (1 - 1e-7):
             break

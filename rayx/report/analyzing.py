@@ -139,7 +139,7 @@ def _check_target(
 def _group(log: TrialLog, settings: AnalyzeSettings) -> str | None:
     if settings.group:
         return log.column(settings.group)
-    own = ["source"] if log.record is None else ["contender"]
+    own = ["source", "experiment"] if log.record is None else ["contender"]
     return next((column for column in own if column in log.table), None)
 
 

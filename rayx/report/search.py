@@ -25,17 +25,20 @@ def best_trial(log: TrialLog, metric: str, mode: str) -> dict[str, Any] | None:
     return {
         "trial": row["trial"],
         "value": float(log.numbers(metric)[order[0]]),
+        "status": row["status"],
         "config": {short_name(key): row[key] for key in config if not pd.isna(row[key])},
         **({"source": row["source"]} if "source" in row else {}),
     }
 
 
 def by_group(log: TrialLog, column: str, metric: str, mode: str) -> list[dict[str, Any]]:
-    values = pd.Series(log.numbers(metric))
+    """The statistics are of the trials that did not fail."""
+    values = pd.Series(_finite(log, metric)).where((log.table["status"] != "failed").to_numpy())
     return [
         {
             "group": name,
             "trials": len(part),
+            "failed": int(part.isna().sum()),
             "best": part.agg(mode),
             "median": part.median(),
             "mean": part.mean(),
@@ -75,6 +78,8 @@ def search_section(
         + (f" of {best['source']}" if "source" in best else "")
         + (f" ({', '.join(config)})." if config else ".")
     )
+    if best["status"] == "failed":
+        section.findings.append("That trial failed after it reported this value.")
     columns = [
         c for c in ("trial", "source", metric, f"{metric}_std", "seeds", *shown) if c in log.table
     ]
@@ -97,7 +102,7 @@ def search_section(
     ]
     if group:
         rows = [list(row.values()) for row in by_group(log, group, metric, mode)]
-        header = [short_name(group), "trials", "best", "median", "mean"]
+        header = [short_name(group), "trials", "failed", "best", "median", "mean"]
         section.parts.append(
             Table(f"{metric} by {header[0]}.", header, rows[:50], in_terminal=True)
         )
@@ -129,7 +134,8 @@ def failures_section(log: TrialLog, metric: str | None) -> Section | None:
 
 
 def _ranking(values: np.ndarray, mode: str) -> np.ndarray:
-    """Positions from the best value down, without the NaNs."""
+    """Positions from the best value down, without those that are not finite."""
+    values = np.where(np.isfinite(values), values, np.nan)
     return np.argsort(values if mode == "min" else -values, kind="stable")[
         : np.sum(~np.isnan(values))
     ]

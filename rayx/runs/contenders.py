@@ -36,7 +36,7 @@ class Contender:
         if self.named_parameters:
             columns = [self.log.column(name) for name in self.named_parameters]
         else:
-            columns = self.log.parameters((self.log.column(self.metric),))
+            columns = self.log.parameters((self.log.column(self.metric, "metric"),))
         cells = {short_name(column): self.log.table[column] for column in columns}
         return {
             name: column.to_numpy(dtype=float, na_value=np.nan)
@@ -44,6 +44,13 @@ class Contender:
             else np.array([str(cell) for cell in column])
             for name, column in cells.items()
         }
+
+    def started(self) -> "Contender":
+        """Without the trials that have yet to give a value."""
+        waiting = (self.log.table["status"] == "running").to_numpy() & np.isnan(self.values)
+        if waiting.any():
+            notice(f"{waiting.sum()} of {self.name}'s trials have no value yet, and are left out.")
+        return self.take(np.flatnonzero(~waiting))
 
     def take(self, rows: np.ndarray) -> "Contender":
         return replace(self, log=replace(self.log, table=self.log.table.iloc[rows]))
@@ -72,8 +79,8 @@ def groups_of(log: TrialLog, group: str, names: tuple[Any, Any]) -> list[TrialLo
             bool
         )
     ]
-    if len(odd) and not pd.api.types.is_numeric_dtype(cells):
-        spellings = listing(repr(cell) for cell in odd.fillna("").unique())
+    if len(odd) and (odd.isna().all() or not pd.api.types.is_numeric_dtype(cells)):
+        spellings = listing(repr(cell) for cell in odd.astype(object).fillna("").unique())
         notice(
             f"{len(odd)} trial(s) of {log.name} with {group} = {spellings} belong to "
             "neither contender."
@@ -150,6 +157,13 @@ def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
     budgeted = any("epoch" in name or "step" in name for name in side.parameters)
     if lengths is not None and lengths.nunique() > 1 and not budgeted:
         yield "they ran for different numbers of iterations, as under an early-stopping scheduler"
+    if table["trial"].duplicated().any():
+        yield (
+            f"their {len(table)} rows have only {table['trial'].nunique()} ids, as if each "
+            "were an epoch"
+        )
+    if (table["status"] == "pruned").any():
+        yield "some were pruned"
     continuous = [values for values in side.parameters.values() if values.dtype.kind == "f"]
     configs = pd.DataFrame(dict(side.parameters)).drop_duplicates()
     if continuous and len(configs) <= len(table) / 2:

@@ -150,6 +150,7 @@ def _pairs(
 
 def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -> dict[str, Any]:
     kappa, delta, seed = settings.kappa, settings.delta, settings.seed
+    whole = (whole[0].started(), whole[1].started())
     worst = worst_value(whole, mode)
     warnings = [doubt for side in whole for doubt in doubts(side, mode, worst)]
     matched = _matched(whole, rule, settings.pair_by)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -59,7 +60,11 @@ def read_delimited(text: str, name: object) -> tuple[pd.DataFrame, Counter[str]]
             kept[line] = (cells + [""] * len(header))[: len(header)]
     columns = _named(header, list(zip(*kept.values(), strict=True)), name)
     decimal = _decimal_mark([cell for cells in columns.values() for cell in cells], separator)
-    typed = {key: typed_column(cells, decimal) for key, cells in columns.items()}
+    # Where the file has both marks, each column may still be clear by itself.
+    typed = {
+        key: typed_column(key, cells, decimal or _decimal_mark(cells, ","))
+        for key, cells in columns.items()
+    }
     return pd.DataFrame(typed, index=pd.Index(list(kept), name="line")), +skipped
 
 
@@ -134,7 +139,7 @@ def _bare(cell: str) -> str:
     return _GROUPING.sub("", cell.replace("−", "-").removesuffix("%").strip().lstrip("'"))
 
 
-def _decimal_mark(cells: list[str], separator: str) -> str | None:
+def _decimal_mark(cells: Sequence[str], separator: str) -> str | None:
     """'.' or ','; None if the file has both, or only numbers such as 1,234 that could be either."""
     marked = {_bare(cell) for cell in set(cells) if "." in cell or "," in cell}
     points = {cell for cell in marked if _POINT.fullmatch(cell)}
@@ -151,13 +156,15 @@ def _decimal_mark(cells: list[str], separator: str) -> str | None:
     return None
 
 
-def typed_column(cells: tuple[str, ...], decimal: str | None) -> np.ndarray:
+def typed_column(name: str, cells: tuple[str, ...], decimal: str | None) -> np.ndarray:
     """Numbers if every cell is one or is missing, else text."""
     present = {cell for cell in cells if cell.lower() not in MISSING}
     numbers = {cell: parse_number(cell, decimal) for cell in present}
     mixed_units = len({cell.endswith("%") for cell in present}) > 1
     words_only = not present and any(cell.lower() in ("none", "failed", "error") for cell in cells)
-    if None in numbers.values() or mixed_units or words_only:
+    # An id such as 12e45678 is no number.
+    is_id = re.fullmatch(r"trial|(.*[_ ])?id", name.lower()) and not all(map(str.isdecimal, cells))
+    if is_id or None in numbers.values() or mixed_units or words_only:
         return np.array([_unescaped(cell) or None for cell in cells], dtype=object)
     if all(cell.lstrip("+-").isdecimal() for cell in cells):
         # Ids that look like numbers keep their leading zeros and all their digits.

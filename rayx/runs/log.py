@@ -27,14 +27,66 @@ BOOKKEEPING = {
     ),
     *("timestamp", "date", "pid", "hostname", "node_ip", "time_this_iter_s", "time_since_restore"),
     *("iterations_since_restore", "timesteps_since_restore", "warmup_time", "checkpoint_dir_name"),
-    *("should_checkpoint", "evaluator", "started", "logdir", "stage", "reported_status"),
+    *(
+        "should_checkpoint",
+        "evaluator",
+        "started",
+        "logdir",
+        "experiment",
+        "stage",
+        "reported_status",
+    ),
 }
 _PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
-_NOT_A_PARAMETER = re.compile(
-    r"seed|^(id|index|number|name|run|trial|column \d+|unnamed.*)$|[_ ]id$|time|date|second"
-    r"|duration|iteration|acc|loss$|err|score|reward|auc|^f1|nll|^(test|val|valid|train)[_ /]",
-    re.IGNORECASE,
-)
+_RESULT_WORDS = {
+    *("acc", "accuracy", "loss", "err", "error", "score", "reward", "auc", "auroc", "f1", "nll"),
+    *("recall", "mse", "rmse", "mae", "value", "metrics", "test", "val", "valid", "validation"),
+}
+_RECORD_WORDS = {
+    *("id", "index", "number", "name", "run", "trial", "column", "unnamed", "state", "created"),
+    *("time", "runtime", "date", "datetime", "seconds", "duration", "iteration", "step"),
+}
+_LOWER = {
+    "loss",
+    "err",
+    "error",
+    "nll",
+    "mse",
+    "rmse",
+    "mae",
+    "perplexity",
+    "brier",
+    "ece",
+    "latency",
+}
+_HIGHER = {
+    "acc",
+    "accuracy",
+    "auc",
+    "auroc",
+    "reward",
+    "f1",
+    "precision",
+    "recall",
+    "bleu",
+    "fitness",
+}
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+\d?", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())) | set(
+        re.findall(r"[a-z]+", name.lower())
+    )
+
+
+def implied_mode(metric: str) -> str | None:
+    """'min' for a loss and 'max' for an accuracy; None unless the name leaves no doubt."""
+    words = _words(metric.rpartition("/")[2])
+    if words & {"neg", "negative", "minus", "rank", "std"} or bool(words & _LOWER) == bool(
+        words & _HIGHER
+    ):
+        return None
+    return "min" if words & _LOWER else "max"
 
 
 def plain_name(name: object) -> str:
@@ -49,17 +101,31 @@ def short_name(column: str) -> str:
 
 
 def find_column(name: str, columns: list[str], what: str = "column") -> str:
-    """The column that a user means: by its name, loosely spelt, or without a prefix such as
-    config/.
+    """The column that a user means: by its name, loosely spelt, or without its prefix.
+
+    Where a hyperparameter and a result share a name, a 'metric' is the result, and any other
+    column the hyperparameter.
     """
-    tests: list[Callable[[str], bool]] = [
+    as_parameter: list[Callable[[str], bool]] = [
+        lambda column: short_name(column) == name != column,
+        lambda column: (
+            plain_name(short_name(column)) == plain_name(name) and short_name(column) != column
+        ),
+    ]
+    as_written: list[Callable[[str], bool]] = [
         lambda column: column == name,
         lambda column: plain_name(column) == plain_name(name),
-        lambda column: short_name(column) == name,
-        lambda column: plain_name(short_name(column)) == plain_name(name),
-        lambda column: column.endswith(f"/{name}"),
     ]
-    for test in tests:
+    as_result: list[Callable[[str], bool]] = [
+        lambda column: column.endswith((f"/{name}", f".{name}")) and short_name(column) == column
+    ]
+    if what == "metric":
+        tests = [*as_written, *as_result, *as_parameter]
+    elif name in BOOKKEEPING:
+        tests = [*as_written, *as_parameter]
+    else:
+        tests = [*as_parameter, *as_written, *as_result]
+    for test in [*tests, lambda column: column.endswith(f"/{name}")]:
         matches = list(filter(test, columns))
         if len(matches) == 1:
             return matches[0]
@@ -136,7 +202,11 @@ class TrialLog:
         columns = [c for c in self.table.columns if c not in BOOKKEEPING and c not in besides]
         marked = [column for column in columns if short_name(column) != column]
         if not marked and self.record is None:
-            marked = [c for c in columns if not _NOT_A_PARAMETER.search(c) or "seed" in c.lower()]
+            marked = [
+                c
+                for c in columns
+                if not _words(c) & (_RESULT_WORDS | _RECORD_WORDS) or c.lower() == "step_size"
+            ]
         wanted = [column for column in marked if seeds or "seed" not in column.lower()]
         return [column for column in wanted if self.table[column].nunique(dropna=False) > 1]
 

@@ -21,8 +21,8 @@ from rayx.runs.text import decode
 MOST_BYTES = 2**30
 _DEEPEST = 30
 _JSON_START = re.compile(r"(?:[ \t]*(?:(?:#|//|```).*)?\n){0,20}\s*(?:\[\s*)?\{")
-_FAILED = {"error", "errored", "fail", "failed", "failure", "crashed", "diverged"}
-_RUNNING = {"running", "pending", "paused", "waiting"}
+_FAILED = {"error", "errored", "fail", "failed", "failure", "crashed", "killed", "diverged"}
+_RUNNING = {"running", "pending", "paused", "waiting", "scheduled"}
 
 
 def flatten(row: Mapping[str, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
@@ -96,13 +96,18 @@ def from_frame(table: pd.DataFrame, name: str, skipped: Counter[str] | None = No
         first("trial", "trialid", "trialname", "runid", "id", "number", "name"),
         first("status", "state"),
     )
-    if "status" in table and not table["status"].isin(["finished", "failed", "running"]).all():
+    if (
+        "status" in table
+        and not table["status"].isin(["finished", "failed", "running", "pruned"]).all()
+    ):
         table = table.rename(columns={"status": "reported_status"})
     words = (
         pd.Series("", table.index) if states is None else states.astype(str).str.strip().str.lower()
     )
     status = np.select(
-        [words.isin(_FAILED), words.isin(_RUNNING)], ["failed", "running"], "finished"
+        [words.isin(_FAILED), words.isin(_RUNNING), words == "pruned"],
+        ["failed", "running", "pruned"],
+        "finished",
     )
     table = table.assign(trial=np.arange(len(table)) if ids is None else ids, status=status)
     return TrialLog(name, table, skipped or Counter())
@@ -114,9 +119,9 @@ def _numbers_from_text(cells: pd.Series) -> pd.Series:
         cells.dtype == object or pd.api.types.is_string_dtype(cells)
     ):
         return cells
-    typed = typed_column(
-        tuple(cells.map(str, na_action="ignore").fillna("").astype(str).str.strip()), None
-    )
+    cells = cells.map(lambda cell: cell if pd.api.types.is_scalar(cell) else str(cell))
+    text = cells.map(str, na_action="ignore").fillna("").astype(str).str.strip()
+    typed = typed_column(str(cells.name), tuple(text), None)
     return cells if typed.dtype == object else pd.Series(typed, cells.index)
 
 

@@ -17,7 +17,7 @@ from rayx.feedback import notice
 from rayx.runs import layout
 from rayx.runs.delimited import parse_number
 from rayx.runs.location import Location
-from rayx.runs.log import Predictions, TrialLog, plain_name
+from rayx.runs.log import Predictions, TrialLog, implied_mode, plain_name, short_name
 from rayx.runs.logged_predictions import SPLITS
 from rayx.runs.rashomon import reference_metrics
 from rayx.runs.record import Record
@@ -29,8 +29,6 @@ Source: TypeAlias = str | Path | pd.DataFrame
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_LOWER = re.compile(r"loss|err|nll|mse|mae|perplexity|brier|(^|[^a-z])ece|latency|regret", re.I)
-_HIGHER = re.compile(r"acc|auc|auroc|reward|f1|precision|recall|bleu|fitness|return", re.I)
 
 
 @takes(ReadSettings)
@@ -72,7 +70,7 @@ def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
     for condition in settings.where or ():
         logs = [_filtered(log, condition) for log in logs]
     if settings.average_over:
-        logs = [_averaged(log, settings.average_over, settings.metric) for log in logs]
+        logs = [_averaged(log, settings.average_over, settings) for log in logs]
     return logs
 
 
@@ -94,13 +92,12 @@ def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, st
 
 
 def _mode_from_name(metric: str) -> str:
-    leaf = metric.rpartition("/")[2]
-    lower, higher = bool(_LOWER.search(leaf)), bool(_HIGHER.search(leaf))
-    if lower == higher or leaf.lower().startswith("neg"):
+    mode = implied_mode(metric)
+    if mode is None:
         raise InputError(
             f"Is lower or higher {metric} better? Say so with --mode min or --mode max."
         )
-    return "min" if lower else "max"
+    return mode
 
 
 def merge(logs: Sequence[TrialLog]) -> TrialLog:
@@ -147,6 +144,8 @@ def _names(sources: Sequence[Any]) -> list[str]:
 
 def _read(source: Source, name: str, best_of: tuple[str, str] | None) -> TrialLog:
     if isinstance(source, pd.DataFrame):
+        if "logdir" in source and "training_iteration" in source:
+            notice("Tune's own table does not say which trials failed. Its folder does.")
         return from_frame(source, name)
     location = Location.of(source)
     try:
@@ -216,12 +215,13 @@ def _filtered(log: TrialLog, condition: str) -> TrialLog:
     return replace(log, table=log.table[keep])
 
 
-def _averaged(log: TrialLog, over: str, metric: str | None) -> TrialLog:
+def _averaged(log: TrialLog, over: str, settings: ReadSettings) -> TrialLog:
     """A row for each config. A value that failed under one seed makes the mean NaN, since the mean
     of the survivors would flatter an unstable config.
     """
-    seed, judged = log.column(over), log.column(metric, "metric") if metric else None
-    keys = log.parameters((seed, judged), seeds=True)
+    seed = log.column(over)
+    judged = log.column(settings.metric, "metric") if settings.metric else None
+    keys = _config_columns(log, seed, judged, settings.params)
     table = log.table.assign(**{judged: log.numbers(judged)}) if judged else log.table
     results = [c for c in replace(log, table=table).metrics if c not in (*keys, seed)]
     table = table.assign(**{c: table[c].where(table["status"] != "failed") for c in results})
@@ -232,3 +232,30 @@ def _averaged(log: TrialLog, over: str, metric: str | None) -> TrialLog:
         failed = (group["status"] == "failed").any()
         rows.append(row | {"seeds": len(group), "status": "failed" if failed else row["status"]})
     return replace(log, table=pd.DataFrame(rows), predictions=dict)
+
+
+def _config_columns(
+    log: TrialLog, seed: str, metric: str | None, named: Sequence[str] | None
+) -> list[str]:
+    """The columns that tell one config from another, once they are seen to do so."""
+    table = log.table
+    # Text that differs in every row, such as an output path, is no hyperparameter.
+    keys = [log.column(name) for name in named or ()] or [
+        column
+        for column in log.parameters((seed, metric), seeds=True)
+        if pd.api.types.is_numeric_dtype(table[column]) or not table[column].is_unique
+    ]
+    keys += [
+        column
+        for column in ("experiment", "contender")
+        if column in table and column not in (*keys, seed)
+    ]
+    by = listing(map(short_name, keys), 20) or "no column"
+    if table.duplicated([*keys, seed]).any():
+        raise InputError(
+            f"With configs told apart by {by}, some have the same {short_name(seed)} twice in "
+            f"{log.name}. Name all the hyperparameters with --params."
+        )
+    if keys and not table.duplicated(keys).any():
+        notice(f"Nothing was averaged: no two trials of {log.name} agree on {by}. See --params.")
+    return keys

@@ -44,25 +44,29 @@ def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None)
     found = _explore(root)
     states = _read_states(found)
     by_folder = {state.get("relative_logdir"): state for state in states.values()}
+    experiments = {trial.folder.parent.path for trial in found.trials}
     rows, trials = [], []
     for trial in found.trials:
         found.skipped += trial.skipped
         row = trial.row()
         state = states.get(row.get("trial_id")) or by_folder.get(trial.folder.name) or {}
         states.pop(state.get("trial_id"), None)
+        if not trial.reports and not trial.config:  # It failed before Tune wrote params.json.
+            trial.config = _config(state)
+            row = trial.row()
         status = _status(trial, row, state)
         if not trial.reports and status != "failed":
             found.skipped["trials with no result yet"] += 1
             continue
         identity = row.get("trial_id") or state.get("trial_id") or trial.folder.name
         own = {"trial": str(identity), "status": status}
+        if len(experiments) > 1:
+            own["experiment"] = trial.folder.parent.path.removeprefix(root.path).strip("/") or "."
         rows.append((row, {**own, **({"failure": trial.error} if status == "failed" else {})}))
         trials.append(trial)
     for state in states.values():
         if state.get("status") == "ERROR":
-            lost = TuneTrial(
-                root, config=state["config"] if isinstance(state.get("config"), dict) else {}
-            )
+            lost = TuneTrial(root, config=_config(state))
             rows.append((lost.row(), {"trial": state["trial_id"], "status": "failed"}))
             trials.append(lost)
         else:
@@ -84,6 +88,10 @@ def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None)
         if trial.folder.path in found.with_predictions
     }
     return TrialLog(name, table, +found.skipped, dependence, lambda: gather_predictions(logged))
+
+
+def _config(state: dict[str, Any]) -> dict[str, Any]:
+    return state["config"] if isinstance(state.get("config"), dict) else {}
 
 
 def _table(rows: list[tuple[dict[str, Any], dict[str, Any]]]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,9 +73,15 @@ def read_trial(folder: Location, files: list[str]) -> TuneTrial:
         except (ValueError, RecursionError):
             trial.skipped["unreadable files"] += 1
     if "error.txt" in files:
-        lines = [line.strip() for line in text("error.txt").splitlines() if line.strip()]
-        trial.error = lines[-1][:500] if lines else "error.txt is empty"
+        trial.error = cause_of(text("error.txt"))
     return trial
+
+
+def cause_of(traceback: str) -> str:
+    """The line that names the exception; advice may follow it."""
+    lines = [line.strip() for line in traceback.splitlines() if line.strip()]
+    named = [line for line in lines if re.match(r"[\w.]*(Error|Exception|Exit|Interrupt)\b", line)]
+    return (named or lines or ["an unknown error"])[-1][:500]
 
 
 def _drop_repeats(trial: TuneTrial) -> None:

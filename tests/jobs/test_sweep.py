@@ -166,6 +166,12 @@ def test_a_wrong_spec_is_refused_before_any_work(tmp_path, old, new, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_the_coarse_stage_has_a_direction_of_its_own(tmp_path):
+    assert read_spec(EXAMPLE, None).coarse_goal() == ("val_accuracy", "max")
+    (tmp_path / "s.yaml").write_text(TEXT.replace("rounds: 3", "metric: val_loss"))
+    assert read_spec(tmp_path / "s.yaml", None).coarse_goal() == ("val_loss", "min")
+
+
 def test_the_example_is_valid(tmp_path):
     assert rayx.sweep(EXAMPLE, tmp_path, check=True).trials == 330
 

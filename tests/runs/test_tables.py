@@ -49,6 +49,7 @@ def read(tmp_path):
         "Results of March,,,\n\n" + CLEAN + "\nExported by the lab\n",
         "sep=;\n" + SEMICOLONS,
         SEMICOLONS.replace(".", ","),
+        SEMICOLONS.replace(".5", ",5").replace(".25", ",25"),
         SEMICOLONS.replace(".", ",").replace("1089", "1.089"),
     ],
 )
@@ -148,3 +149,37 @@ def test_any_text_ends_in_a_result_or_a_clear_error(tmp_path_factory, text, star
         assert rayx.analyze(file, metric="acc", mode="max").trials > 0
     except InputError as error:
         assert "any.csv" in str(error) or "acc" in str(error)
+
+
+def test_tables_of_other_tools():
+    table = pd.DataFrame(
+        {
+            "state": ["COMPLETE", "PRUNED", "KILLED", "WAITING"],
+            "params.lr": ["0.0001", "0.1", "0.1", "0.1"],
+            "params.hidden": [[8, 8], [8], {"a": 1}, None],
+            "lr": [0, 0, 0, 0],
+            "metrics.val_loss": [3, 2, 1, None],
+            "mean_test_neg_log_loss": [-3, -2, -1, None],
+        }
+    )
+    assert rayx.read_trials(table, where="lr!=1e-4")["status"].tolist() == [
+        "pruned",
+        "failed",
+        "running",
+    ]
+    found = rayx.analyze(table, metric="val_loss")
+    assert (found.best["value"], found.findings[2]) == (
+        1,
+        "That trial failed after it reported this value.",
+    )
+    with pytest.raises(InputError, match="--mode"):
+        rayx.analyze(table, metric="mean_test_neg_log_loss")
+
+
+def test_averaging_never_merges_configs_that_it_cannot_tell_apart():
+    table = pd.DataFrame(
+        {"loss": ["l1", "l1", "l2", "l2"], "seed": [0, 1, 0, 1], "acc": [1, 2, 3, 4]}
+    )
+    with pytest.raises(InputError, match="--params"):
+        rayx.read_trials(table, average_over="seed")
+    assert rayx.read_trials(table, average_over="seed", params="loss")["acc"].tolist() == [1.5, 3.5]

@@ -263,3 +263,21 @@ def test_folders_behind_an_s3_uri(battered, searched, monkeypatch):
         )
     finally:
         server.stop()
+
+
+def test_a_trial_that_failed_in_setup_gets_its_config_from_the_state(tmp_path):
+    write_trial(tmp_path / "fine", reports("fine", 1))
+    (tmp_path / "early").mkdir()
+    (tmp_path / "early" / "error.txt").write_text(
+        "RuntimeError: CUDA error\nCompile with more checks."
+    )
+    state = {"trial_id": "x", "status": "ERROR", "relative_logdir": "early", "config": {"lr": 5}}
+    (tmp_path / "experiment_state-1.json").write_text(
+        json.dumps({"trial_data": [[json.dumps(state), "{}"]]})
+    )
+    (row,) = rayx.read_trials(tmp_path, where="lr>1").to_dict("records")
+    assert (row["trial"], row["status"], row["failure"]) == (
+        "x",
+        "failed",
+        "RuntimeError: CUDA error",
+    )

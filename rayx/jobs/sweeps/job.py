@@ -158,11 +158,8 @@ def _paired(
 def _widen(
     runner: TrialRunner, spaces: dict[str, Space], plan: Spec, coarse: Coarse, progress: bool
 ) -> dict[str, Space]:
-    """Widen each range until the best trials lie inside it. Test data plays no part if there is
-    val.
-    """
-    built_in = plan.trainable is None
-    metric = coarse.metric or (plan.metric.replace("test_", "val_") if built_in else plan.metric)
+    """Widen each range until the best trials lie inside it."""
+    metric, mode = plan.coarse_goal()
     spaces = {name: dict(space) for name, space in spaces.items()}
     unsettled = [
         n for n, space in spaces.items() if any(isinstance(v, Range) for v in space.values())
@@ -178,7 +175,7 @@ def _widen(
         )
         with progress_bar(f"Coarse round {number}", len(configs), show=progress) as advance:
             values = np.array(runner.run(configs, "coarse", metric, advance), dtype=float)
-        scores = np.where(np.isfinite(values), values if plan.mode == "max" else -values, -np.inf)
+        scores = np.where(np.isfinite(values), values if mode == "max" else -values, -np.inf)
         step = len(unsettled)
         unsettled = [
             name

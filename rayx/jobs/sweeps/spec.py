@@ -10,6 +10,7 @@ from pydantic import model_validator
 from rayx.errors import InputError, nearest
 from rayx.jobs.sweeps.ranges import Space, parse_space
 from rayx.jobs.sweeps.yaml_file import read_yaml
+from rayx.runs.log import implied_mode
 from rayx.settings import Count, Seed, Settings, option
 from rayx.user_code import names_a_function
 
@@ -26,6 +27,7 @@ class Coarse(_Keys):
     trials: int = option(12, "Trials of each contender in a round.", ge=6, le=_MOST_TRIALS)
     rounds: Count = option(3, "The most times that the ranges are tried and widened.")
     metric: str | None = option(None, "Default: the sweep's, on val where that is on test.")
+    mode: Literal["min", "max"] | None = option(None, "Of that metric, if its name does not tell.")
 
 
 class Spec(_Keys):
@@ -73,6 +75,17 @@ class Spec(_Keys):
     def pairs(self) -> list[tuple[str, str]]:
         return self.compare or list(combinations(self.contenders, 2))
 
+    def coarse_goal(self) -> tuple[str, str]:
+        """What the coarse stage optimises. The built-in trainable's test data plays no part."""
+        coarse = self.coarse or Coarse()
+        if coarse.metric in (None, self.metric):
+            on_val = self.metric if self.trainable else self.metric.replace("test_", "val_")
+            return coarse.metric or on_val, coarse.mode or self.mode
+        mode = coarse.mode or implied_mode(str(coarse.metric))
+        if mode is None:
+            raise InputError(f"Is lower or higher {coarse.metric} better? Give coarse a mode too.")
+        return str(coarse.metric), mode
+
     def spaces(self) -> dict[str, Space]:
         shared, spaces = parse_space(self.config, "config"), {}
         for name, own in self.contenders.items():
@@ -113,6 +126,7 @@ def read_spec(source: str | Path | Mapping[str, Any], seed: int | None) -> Spec:
             **({} if coarse is True else {str(k).lower(): v for k, v in coarse.items()})
         )
     spec = Spec.parse(**{"kappa": 1, **keys, **({} if seed is None else {"seed": seed})})
+    spec.coarse_goal()
     return spec if "kappa" in keys else spec.model_copy(update={"kappa": min(11, spec.k * spec.r)})
 
 

@@ -15,6 +15,7 @@ from rayx.runs.location import Location
 from rayx.runs.log import BOOKKEEPING, CONFIG, find_column
 from rayx.runs.logged_predictions import gather_predictions
 from rayx.runs.tables import flatten
+from rayx.runs.tune_trial import cause_of
 from rayx.searchers.listed import ListSearcher
 from rayx.summary import strict_json
 
@@ -83,7 +84,7 @@ class TrialRunner(DriverCallback):
                 self._succeeded += 1
                 self._write(trial, {})
                 continue
-            cause = str(trial.get_error() or "an unknown error").strip().splitlines()[-1][:500]
+            cause = cause_of(str(trial.get_error() or ""))
             self._failed += 1
             self._write(trial, {"failure": cause})
             if self._failed >= min(_HOPELESS, len(self._configs)) and not self._succeeded:
