@@ -86,6 +86,8 @@ class CMAESSearcher(GenerationalSearcher):
         if space.choices:
             names = listing(name_of(path) for path, _ in space.choices)
             notice(f"CMA-ES does not adapt choices: {names} will be sampled independently.")
+        for point in self._points:
+            space.check(point)
         self._space = space
 
     @property
@@ -100,13 +102,16 @@ class CMAESSearcher(GenerationalSearcher):
             "sigma": self._sigma,
             "population": self._population,
             "seed": self._seed,
-            "points": self._points,
+            # Points that hold objects cannot be saved, and must be given again.
+            "points": self._points if strict_json(self._points) == self._points else None,
             "axes": axes,
         }
 
     def _adopt(self, settings: dict[str, Any]) -> None:
         self._sigma, self._population = settings["sigma"], settings["population"]
         self._seed, self._saved_axes = settings["seed"], settings["axes"]
+        if settings["points"] is None and not self._points:
+            raise InputError("Give this searcher the points_to_evaluate that it was saved with.")
         self._points = self._points or settings["points"]
 
     def _start(self) -> None:
@@ -140,7 +145,7 @@ class CMAESSearcher(GenerationalSearcher):
             self._strategy.tell(costs)
         elif scored := [(cost, index) for index, cost in enumerate(costs) if cost is not None]:
             best = self._first[min(scored)[1]]
-            self._mean = [axis.encode(lookup(best, axis.path)) for axis in self._cube.axes]
+            self._mean = [axis.encode(float(lookup(best, axis.path))) for axis in self._cube.axes]
 
     def _completed(self, point: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
         config = self._cube.config(self._mean, random)

@@ -1,6 +1,7 @@
 """A Tune search space as the unit cube that CMA-ES searches."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 from ray.tune.search import sample
 from ray.tune.search.variant_generator import assign_value, parse_spec_vars
+from ray.tune.utils import flatten_dict
 
-from rayx.errors import InputError
+from rayx.errors import InputError, nearest
 
 Path = tuple[Any, ...]
 
@@ -109,6 +111,24 @@ class Space:
                     "Compute it in the trainable."
                 )
 
+    def check(self, point: dict[str, Any]) -> None:
+        """Refuse a given point that has an unknown name, or a value out of range."""
+        known = [*flatten_dict(self._template), *(name_of(axis.path) for axis in self.axes)]
+        for name in flatten_dict(point):
+            if not any(f"{name}/".startswith(f"{key}/") for key in known):
+                raise InputError(
+                    f"A point to evaluate sets {name!r}, which is not in the space. "
+                    f"{nearest(name, known)}"
+                )
+        for axis in self.axes:
+            with suppress(LookupError):
+                value = lookup(point, axis.path)
+                if axis.scale != "normal" and not axis.low <= value <= axis.high:
+                    raise InputError(
+                        f"A point to evaluate has {name_of(axis.path)} = {value}, outside "
+                        f"{axis.low:g} to {axis.high:g}."
+                    )
+
     def config(self, point: list[float], random: np.random.Generator) -> dict[str, Any]:
         config = _copy(self._template)
         for axis, unit in zip(self.axes, point, strict=False):
@@ -136,6 +156,8 @@ def _draw(value: Any, random: np.random.Generator) -> Any:
         return value.sample(random_state=random)
     if isinstance(value, dict):
         return {key: _draw(item, random) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_draw(item, random) for item in value)
     return value
 
 

@@ -103,3 +103,36 @@ class Signal(nn.Module):
     def forward(self, x):
         h = self.norm(self.conv(x[:, None])).relu()
         return self.head(self.across_norm(self.across(h)).flatten(1))
+
+
+class Trimming(Branching):
+    """Lets its data decide a shape."""
+
+    def forward(self, x):
+        h = self.first(x).relu()
+        h = torch.cat([h[:, : (x > 9).sum() + 4], h[:, 4:]], 1)[:, :8]
+        return self.head(self.second(h).relu())
+
+
+class Routing(Branching):
+    def forward(self, x):
+        h = torch.zeros(len(x), 8)
+        rare = x[:, 0] > 1
+        if x[rare].shape[0]:
+            h[rare] = self.first(x[rare])
+        return self.head(self.second(h).relu())
+
+
+class Pooling(nn.Module):
+    """Pools by a softmax, which does not make it a transformer, and has a hook of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.item, self.score = nn.Linear(2, 8), nn.Linear(8, 1)
+        self.hidden, self.head = nn.Linear(8, 8), nn.Linear(8, 3)
+        self.hidden.register_forward_hook(lambda module, inputs, output: output * 2)
+
+    def forward(self, x):
+        h = self.item(x.view(-1, 3, 2)).tanh()
+        pooled = self.score(h).softmax(1).transpose(1, 2) @ h
+        return self.head(self.hidden(pooled[:, 0]).relu())

@@ -10,15 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from rayx.analysis.predictions import as_array
 from rayx.errors import describe
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
+
+_RESERVED = ("trial", "status", "failure", "evaluator", "eval_started", "eval_seconds")
 
 
 @dataclass(frozen=True)
 class Outcome:
     scores: dict[str, Any]
-    """Numbers and text, with `evaluator`, `started`, `seconds`, and `failure` if it failed."""
+    """Numbers and text, with `evaluator`, `eval_started`, `eval_seconds`, and `failure` if it
+    failed.
+    """
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -61,7 +66,7 @@ class EvaluatorActor:
         except Exception as error:
             outcome = Outcome({"failure": describe(error)})
         seconds = time.perf_counter() - start
-        outcome.scores.update(evaluator=self._number, started=started, seconds=seconds)
+        outcome.scores.update(evaluator=self._number, eval_started=started, eval_seconds=seconds)
         return outcome
 
     def _limit_threads(self) -> None:
@@ -74,10 +79,12 @@ class EvaluatorActor:
 def _sorted_out(result: Any) -> Outcome:
     outcome = Outcome({})
     for name, value in _flat(result if isinstance(result, Mapping) else {"value": result}).items():
+        if name in _RESERVED:
+            raise ValueError(f"the name {name!r} is rayx's own; call that result something else")
         if value is None or isinstance(value, str):
             outcome.scores[name] = value
             continue
-        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        array = as_array(value)
         if array.dtype.kind not in "fiub" or (array.ndim and not name.isidentifier()):
             raise TypeError(
                 f"the result {name!r} is not text, a number or an array with a plain name"

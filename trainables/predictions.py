@@ -10,7 +10,8 @@ from ray.tune import Trainable
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayx.analysis.labelled import Labelled
-from rayx.analysis.means import as_array, log_normalise
+from rayx.analysis.means import log_normalise
+from rayx.analysis.predictions import as_array
 from rayx.errors import InputError
 from rayx.feedback import notice
 from rayx.runs.location import Location

@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -68,8 +69,12 @@ class Shipment:
                 f"The model or objective cannot be sent to the evaluators ({describe(error)}). "
                 "Remove open files, locks and the like from it and from the globals that it uses."
             ) from error
+        self._import_path = [str(Path(entry).absolute()) for entry in sys.path]
         self._ref = ray.put((stream.getvalue(), buffers))
 
     def open(self) -> Any:
+        # Some things, such as a cached function, travel only by name. On the sender's machine they
+        # can be imported from where it found them.
+        sys.path += [e for e in self._import_path if e not in sys.path and Path(e).is_dir()]
         payload, buffers = ray.get(self._ref)
         return cloudpickle.loads(payload, buffers=buffers)

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from rayx.analysis.blocks import Outputs, Result, map_blocks
-from rayx.analysis.means import as_array, check_log_probs
+from rayx.analysis.means import check_log_probs
+from rayx.analysis.predictions import as_array
 from rayx.errors import InputError
 
 

@@ -1,11 +1,11 @@
 """Generalized means of members' probabilities (arXiv 2603.04204), computed in logs."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rayx.analysis.predictions import as_array
 from rayx.errors import InputError
 
 # Below this |r|, exp(r·x) is too near 1 to keep the digits of x.
@@ -32,16 +32,6 @@ def generalized_mean(
         raise InputError(f"log_probs must be (members, samples, classes), not {values.shape}.")
     check_log_probs(values)
     return combine(values, r, member_weights(weights, len(values)))
-
-
-def as_array(values: Any) -> np.ndarray:
-    """Also of a torch tensor, wherever it is and whether or not it needs a gradient."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = (
-            values.float() if values.is_floating_point() and values.element_size() < 4 else values
-        )
-    return np.asarray(values)
 
 
 def check_log_probs(values: np.ndarray) -> None:

@@ -1,8 +1,19 @@
 """From one model's log-probabilities to labels and a loss."""
 
 import math
+from typing import Any
 
 import numpy as np
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Also of a torch tensor, wherever it is and whether or not it needs a gradient."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (
+            values.float() if values.is_floating_point() and values.element_size() < 4 else values
+        )
+    return np.asarray(values)
 
 
 def log_odds(probability: float) -> float:

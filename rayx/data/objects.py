@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
+from rayx.analysis.predictions import as_array
 from rayx.data.split import Data, Inputs, Split, map_inputs, parts_of
 from rayx.errors import InputError, describe, nearest
 
@@ -67,10 +75,14 @@ def _read_split(part: Any, name: str) -> Split:
 
 
 def _sampled_rows(loader: DataLoader) -> list[int] | None:
-    """The rows that a loader's sampler confines it to, as `SubsetRandomSampler` does."""
+    """The rows that a loader's sampler confines it to, if it does."""
     sampler = getattr(loader.batch_sampler, "sampler", None)
-    rows = sampler if isinstance(sampler, list | range) else getattr(sampler, "indices", None)
-    return None if rows is None else sorted(int(row) for row in rows)
+    if isinstance(loader.dataset, IterableDataset) or isinstance(
+        sampler, RandomSampler | WeightedRandomSampler
+    ):
+        return None
+    batches = loader.batch_sampler if sampler is None else [sampler]
+    return sorted({int(row) for batch in batches or () for row in batch})
 
 
 def _inputs_and_label(item: Any, name: str) -> tuple[Inputs, Any]:
@@ -103,8 +115,8 @@ def _gather(items: Iterable[Any], name: str, join: Any) -> Split:
         raise InputError(f"The {name} data has no samples.")
     columns = zip(*(parts_of(inputs) for inputs, _ in pairs), strict=True)
     try:
-        inputs = map_inputs(lambda _: join([np.asarray(x) for x in next(columns)]), pairs[0][0])
-        labels = join([np.asarray(label) for _, label in pairs])
+        inputs = map_inputs(lambda _: join([as_array(x) for x in next(columns)]), pairs[0][0])
+        labels = join([as_array(label) for _, label in pairs])
     except ValueError:
         raise InputError(
             f"The samples of the {name} Dataset differ in shape. Resize or pad them to one."

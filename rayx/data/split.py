@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import torch
 
+from rayx.analysis.predictions import as_array
 from rayx.errors import InputError
 
 Inputs = Any
@@ -85,11 +85,8 @@ class Data:
 
 
 def _array(values: Any, what: str) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        return (values.float() if values.is_floating_point() else values).numpy()
     try:
-        return np.asarray(values)
+        return as_array(values)
     except ValueError:
         raise InputError(f"The {what} differ in shape. Give all samples one shape.") from None
 

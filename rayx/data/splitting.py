@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayx.data.split import Data, Split
+from rayx.data.split import Data, Split, parts_of
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 
 _HELD_OUT_SHARE = 0.1
 _HELD_OUT_SHARE_OF_SMALL_DATA = 0.2
 _SMALL_DATA = 5000
+_MOST_OVERLAP = 0.2
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
     """
     splits = dict(data.splits)
     _check_alike(data)
+    _notice_overlap(data)
     if trained and "train" in splits and splits["train"].fingerprint == trained.train_fingerprint:
         size = len(splits["train"])
         share = _HELD_OUT_SHARE if size >= _SMALL_DATA else _HELD_OUT_SHARE_OF_SMALL_DATA
@@ -96,6 +98,24 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
         reason = "" if name == "train" else ", because the model may have seen all of train"
         notice(f"There is no {name} split: {count} samples were cut from {donor}{reason}.")
     return Splits(splits["train"], splits["val"], splits["test"], data.class_names)
+
+
+def _notice_overlap(data: Data) -> None:
+    """A few repeats are natural; many mean that held-out samples were taken from train."""
+    if "train" not in data.splits:
+        return
+
+    def digests(split: Split) -> list[int]:
+        rows = zip(*parts_of(split.inputs), strict=True)
+        return [hash(b"".join(part.tobytes() for part in row)) for row in rows]
+
+    seen = set(digests(data.splits["train"]))
+    for name in sorted(data.splits.keys() - {"train"}):
+        share = np.mean([digest in seen for digest in digests(data.splits[name])])
+        if share > _MOST_OVERLAP:
+            notice(
+                f"{share:.0%} of the {name} samples are also in train, so it is not truly held out."
+            )
 
 
 def _check_alike(data: Data) -> None:

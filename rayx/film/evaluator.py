@@ -34,7 +34,7 @@ _RESHAPES = {"view", "reshape", "flatten", "to", "float"}
 class Evaluator:
     """`logits(z, split)` for named splits of inputs.
 
-    It takes the fast path if that agrees with the plain one on a batch, for two latents.
+    It takes the fast path if that agrees with the plain one on a batch of each split.
     Otherwise `fallback` says why not.
     """
 
@@ -94,10 +94,11 @@ class Evaluator:
         logits = torch.cat([class_logits(output).T for output in outputs], 1)
         return logits[:, : self._counts[split]].float()
 
-    def _batch(self, size: int, *, last: bool = False) -> Inputs:
-        split, count = next(iter(self._inputs.values())), next(iter(self._counts.values()))
-        rows = (-1 - np.arange(size) if last else np.arange(size)) % count
-        return map_inputs(lambda part: part[rows], split)
+    def _batch(self, size: int, split: str | None = None) -> Inputs:
+        """The first samples of the first split, or the last samples of `split`."""
+        name = split or next(iter(self._inputs))
+        rows = (-1 - np.arange(size) if split else np.arange(size)) % self._counts[name]
+        return map_inputs(lambda part: part[rows], self._inputs[name])
 
     def _choose_batch_size(self, model: nn.Module, preprocess: Preprocess) -> int:
         trace = record(model, preprocess(self._batch(2)))
@@ -118,11 +119,11 @@ class Evaluator:
         batches = sum(math.ceil(count / self.batch_size) for count in self._counts.values())
         sites, example = self._projection.sites, self._batch(self.batch_size)
         path = FastPath(model, sites, preprocess, example, CACHE_BYTES / batches)
-        other = self._batch(self.batch_size, last=True)
-        staged = path.stage(other, torch.float32)
-        dim = self._projection.dim
-        for z in np.random.default_rng(0).normal(0, 0.1 / math.sqrt(dim), (2, dim)):
-            film = self._projection.film(z, self.device)
+        dim, random = self._projection.dim, np.random.default_rng(0)
+        for split in self._inputs:
+            other = self._batch(self.batch_size, split)
+            staged = path.stage(other, torch.float32)
+            film = self._projection.film(random.normal(0, 0.1 / math.sqrt(dim), dim), self.device)
             gap = (_probs(path, film, staged) - _probs(self._plain, film, other)).abs().max()
             if not gap <= AGREEMENT:
                 raise Unreplayable(f"its replay differs from it by {float(gap):.1e} in probability")

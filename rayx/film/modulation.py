@@ -139,7 +139,7 @@ class Modulated(nn.Module):
                 module.register_forward_pre_hook(watcher.start)
                 module.register_forward_hook(watcher.stop, always_call=True, prepend=True)
             else:
-                module.register_forward_hook(film.after)
+                module.register_forward_hook(film.after, prepend=True)
         for module in modules.values():
             if isinstance(module, nn.TransformerEncoder):
                 module.use_nested_tensor = False  # Nested tensors cannot be modulated.

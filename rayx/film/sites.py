@@ -12,7 +12,7 @@ from typing import Literal
 
 from torch import nn
 
-from rayx.data.split import Inputs
+from rayx.data.split import Inputs, map_inputs
 from rayx.errors import InputError, nearest
 from rayx.film.trace import Node, Trace, is_addition, record, users_of
 
@@ -51,11 +51,14 @@ class Site:
 def find_sites(
     model: nn.Module, inputs: Inputs, *, patterns: Sequence[str] | None = None, skips: bool = False
 ) -> list[Site]:
-    """The sites of `model`, in the order in which a small batch of `inputs` reaches them.
+    """The sites of `model`, in the order in which a batch of `inputs` reaches them.
 
     A pattern is a glob on a site's name or on any module above it: 'layer3', '*.fc1'.
     """
-    flow = _Flow(record(model, inputs))
+    trace = record(model, map_inputs(lambda part: part[:2].clone(), inputs))
+    if trace.unreplayable:  # It may route samples to different layers, so it is shown them all.
+        trace = record(model, inputs)
+    flow = _Flow(trace)
     found = [*flow.layer_sites(), *(flow.skip_sites() if skips else [])]
     found.sort(key=lambda entry: flow.order[entry[0]])
     if not found:
@@ -99,10 +102,13 @@ def _spread(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> 
     return seen
 
 
+def _up_to_layers(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:
+    """What is reached without passing through a weighted layer."""
+    return _spread(start, lambda node: [] if _is_weighted(node) else neighbours(node))
+
+
 def _layers_next_to(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:
-    """The weighted layers that are reached without passing through another."""
-    reached = _spread(start, lambda node: [] if _is_weighted(node) else neighbours(node))
-    return set(filter(_is_weighted, reached))
+    return set(filter(_is_weighted, _up_to_layers(start, neighbours)))
 
 
 _Found = tuple[Node, Site, str]
@@ -193,13 +199,21 @@ class _Flow:
         return found
 
     def _attention(self) -> list[Node]:
-        softmax = any(node.name == "softmax" for node in self.used)
-        return [
-            node
-            for node in self.used
-            if node.name == "scaled_dot_product_attention"
-            or (softmax and node.name in _PRODUCTS and node.varies and not _is_weighted(node))
-        ]
+        """Fused attention, and the products around a softmax of q·kᵀ. Pooling by a softmax of
+        learned scores is not attention in this sense.
+        """
+        found = [node for node in self.used if node.name == "scaled_dot_product_attention"]
+        for softmax in (node for node in self.used if node.name == "softmax"):
+            before, after = (
+                [
+                    n
+                    for n in _up_to_layers([softmax], step)
+                    if n.name in _PRODUCTS and not _is_weighted(n)
+                ]
+                for step in (lambda node: node.sources, lambda node: self.users[node])
+            )
+            found += [*before, *after] if before and after else []
+        return found
 
     def _norm_after(self, layer: Node) -> Node | None:
         users = self.users[layer]

@@ -24,7 +24,14 @@ _READS_VALUES = {
     *("__bool__", "__int__", "__float__", "__index__", "__array__", "__contains__"),
     *("item", "tolist", "numpy", "equal", "allclose", "is_nonzero"),
 }
-_SHAPED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"}
+_SHAPED_BY_VALUES = {
+    "nonzero",
+    "argwhere",
+    "masked_select",
+    "unique",
+    "unique_consecutive",
+    "bincount",
+}
 
 
 @dataclass(eq=False)
@@ -141,7 +148,7 @@ class _Recorder(TorchFunctionMode):
         result = func(*args, **kwargs)
         node = Node(func, arguments[0], arguments[1], scope=tuple(self._scope))
         node.varies = any(source.varies for source in node.sources)
-        if node.varies and node.name in _READS_VALUES | _SHAPED_BY_VALUES:
+        if node.varies and _lets_values_out(node.name, args, result):
             self.unreplayable = f"its forward pass depends on the values of its data ({node.name})"
         if node.name == "__setitem__":
             self.nodes.append(node)
@@ -169,6 +176,18 @@ class _Recorder(TorchFunctionMode):
                 )
 
 
+def _lets_values_out(name: str, args: tuple[Any, ...], result: Any) -> bool:
+    """Whether Python can learn about the data from this call: directly, or through a shape."""
+    if name in _READS_VALUES | _SHAPED_BY_VALUES or (name == "where" and len(args) == 1):
+        return True
+    if name in ("__getitem__", "repeat_interleave"):
+        kinds = (torch.bool, torch.uint8) if name == "__getitem__" else (torch.int64, torch.int32)
+        if any(torch.is_tensor(index) and index.dtype in kinds for index in leaves(args[1:])):
+            return True
+    # A lone integer is accepted wherever torch takes a size or the end of a slice.
+    return torch.is_tensor(result) and result.ndim == 0 and not result.is_floating_point()
+
+
 def _first(tensor: torch.Tensor, _after: None) -> torch.Tensor:
     """A tensor once it has been assigned into, so that its users depend on what was assigned."""
     return tensor
@@ -182,7 +201,9 @@ def record(model: nn.Module, inputs: Inputs) -> Trace:
         for name, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_pre_hook(partial(recorder.enter, name)))
-                hooks.enter_context(module.register_forward_hook(partial(recorder.leave, name)))
+                hooks.enter_context(
+                    module.register_forward_hook(partial(recorder.leave, name), prepend=True)
+                )
         with recorder:
             logits = call_model(model, inputs)
     output = recorder.node_of(logits)

@@ -44,9 +44,11 @@ def pool_for(
 
 def search_seconds(trials: pd.DataFrame) -> float:
     """From the start of the first candidate to the end of the last."""
-    if "started" not in trials:
+    if "eval_started" not in trials:
         return 0
-    return float((trials["started"] + trials["seconds"]).max() - trials["started"].min())
+    return float(
+        (trials["eval_started"] + trials["eval_seconds"]).max() - trials["eval_started"].min()
+    )
 
 
 def run_tuner(

@@ -30,6 +30,7 @@ class Checkpoint:
 
 def read_checkpoint(weights: Any) -> Checkpoint:
     """A safetensors file, a torch checkpoint, a rayx run folder or a state dict."""
+    weights = weights.state_dict() if isinstance(weights, nn.Module) else weights
     if isinstance(weights, Mapping):
         return Checkpoint("the state dict", _tensors_in(weights))
     path = Path(weights).expanduser()
@@ -47,7 +48,8 @@ def read_checkpoint(weights: Any) -> Checkpoint:
     except Exception as error:
         raise InputError(
             f"{path} cannot be read as safetensors or as a checkpoint of plain tensors "
-            f"({describe(error)[:80]}). It may be damaged or hold code, which rayx never runs. "
+            f"({describe(error)[:80]}). It may be damaged, or hold more than the safe "
+            "loader reads. "
             "Save it with torch.save(model.state_dict(), path)."
         ) from None
     if not tensors:
@@ -84,17 +86,30 @@ class _InertMapping:
         return OrderedDict()
 
 
+class _InertList:
+    def __new__(cls, *_: Any) -> Any:
+        return []
+
+
+def _stand_in(name: str) -> type:
+    kinds = {"dict": _InertMapping, "list": _InertList, "deque": _InertList}
+    base = next((kind for end, kind in kinds.items() if name.lower().endswith(end)), _Inert)
+    return type("StandIn", (base,), {})
+
+
 def _load_weights_only(path: Path) -> Any:
     """Load with torch's weights-only loader, which refuses the settings objects that Lightning
     and many scripts save beside the weights. Their classes are swapped for inert ones.
     """
-    foreign = []
+    # Only the newer, zipped format can be asked what it holds.
+    foreign = [
+        "argparse.Namespace",
+        "numpy.dtype",
+        *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
+    ]
     if zipfile.is_zipfile(path):
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    stand_ins: list[Any] = [
-        (type("StandIn", (_InertMapping if name.lower().endswith("dict") else _Inert,), {}), name)
-        for name in foreign
-    ]
+    stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
     with torch.serialization.safe_globals(stand_ins):
         return torch.load(path, map_location="cpu", weights_only=True)
 
@@ -102,6 +117,8 @@ def _load_weights_only(path: Path) -> Any:
 def _tensors_in(content: Any, prefix: str = "") -> State:
     if isinstance(content, torch.Tensor):
         return {prefix[:-1]: content} if prefix else {}
+    if isinstance(content, tuple | list) and not prefix:
+        content = dict(enumerate(content))
     if not isinstance(content, Mapping):
         return {}
     return {

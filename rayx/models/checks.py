@@ -57,6 +57,14 @@ def count_outputs(model: nn.Module, splits: Splits, preprocess: Preprocess) -> i
     return output.numel() // 6
 
 
+def refuse_one_probability(model: nn.Module, split: Split, preprocess: Preprocess) -> None:
+    """A trained model's single logit does not stay within [0, 1]; the output of a sigmoid does."""
+    sample = split.take(stratified_order(split.labels, seed=0)[:64])
+    output = np.diff(log_probabilities(model, sample, preprocess, batch_size=32))
+    if output.min() > -1e-5 and output.max() < 1 + 1e-5 and np.ptp(output) > 0.1:
+        raise InputError("The model returns a probability. Return the logit: drop its sigmoid.")
+
+
 def check_class_numbering(splits: Splits) -> None:
     """Refuse to size a new head by a stray label such as 255."""
     present = len(np.unique(splits.train.labels))

@@ -15,7 +15,12 @@ from rayx.errors import InputError
 from rayx.feedback import notice, progress_bar
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import read_checkpoint
-from rayx.models.checks import accuracy_at_chance, check_class_numbering, count_outputs
+from rayx.models.checks import (
+    accuracy_at_chance,
+    check_class_numbering,
+    count_outputs,
+    refuse_one_probability,
+)
 from rayx.models.inference import default_device
 from rayx.models.training import epochs_for, find_head, fit_head, train_epochs
 from rayx.models.weights import build_with_weights
@@ -46,14 +51,14 @@ class Reference:
         return {"preprocess": asdict(self.preprocess), "cut": self.cut and asdict(self.cut)}
 
 
-def example_inputs(split: Split, preprocess: Preprocess) -> Inputs:
-    """Two samples, as they reach the model."""
-    return preprocess(split.take(np.arange(2) % len(split)).inputs)
+def example_inputs(split: Split, preprocess: Preprocess, count: int = 64) -> Inputs:
+    """Samples from all over a split, as they reach the model."""
+    return preprocess(split.take(np.linspace(0, len(split) - 1, count).astype(int)).inputs)
 
 
 def input_shape(split: Split, preprocess: Preprocess) -> Any:
     """The shape in which one sample reaches the model."""
-    return map_inputs(lambda part: tuple(part.shape[1:]), example_inputs(split, preprocess))
+    return map_inputs(lambda part: tuple(part.shape[1:]), example_inputs(split, preprocess, 1))
 
 
 def prepare(
@@ -91,6 +96,10 @@ def prepare(
         raise InputError(
             f"--threshold needs two classes, but the model has {outputs}. Leave it out."
         )
+    if trained and outputs == 1:
+        refuse_one_probability(network, splits.val, preprocess)
+    if outputs > max(2, splits.classes):
+        notice(f"The model has {outputs} classes, but the labels only {splits.classes}.")
     if trained:
         _refuse_chance(network, splits.val, preprocess, has_weights=checkpoint is not None)
     class_weights = None
@@ -102,7 +111,7 @@ def prepare(
 
 
 def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn.Module, Inputs]:
-    """The model without any weights loaded, and two samples that it accepts."""
+    """The model without any weights loaded, and samples that it accepts."""
     architecture = Architecture.of(model)
     architecture.check_name()
     split = next(iter(data.splits.values()))
@@ -168,6 +177,8 @@ def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Ref
                 if not math.isfinite(loss):
                     raise InputError("Training diverged. Lower --lr, or scale the inputs.")
                 advance(1, f"epochs, loss {loss:.3f}")
+    if reference.outputs == 1:
+        refuse_one_probability(model, reference.splits.val, reference.preprocess)
     if accuracy_at_chance(model, reference.splits.val, reference.preprocess) is not None:
         notice("After training, the model is still at chance level. Try other --epochs or --lr.")
     return replace(reference, model=model.cpu(), trained=True)

@@ -11,6 +11,7 @@ from torch import nn
 from rayx.data import Preprocess, Split
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs
+from rayx.errors import InputError
 from rayx.models.inference import call_model, class_logits, log_probabilities
 from rayx.settings import TrainSettings
 
@@ -61,6 +62,8 @@ def train_epochs(
 
 def _optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise InputError("Every parameter of the model is frozen, so there is nothing to train.")
     lr, decay = settings.lr, settings.weight_decay
     if settings.optimizer == "adam":
         betas = (settings.momentum, 0.999)

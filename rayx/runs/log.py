@@ -31,6 +31,7 @@ BOOKKEEPING = {
         "should_checkpoint",
         "evaluator",
         "started",
+        "eval_started",
         "logdir",
         "experiment",
         "stage",

@@ -42,9 +42,13 @@ def test_help_and_reading_a_run_import_neither_torch_nor_ray(searched):
 def test_a_users_files_from_the_command_line(ray_session, tmp_path):
     (tmp_path / "blocks.py").write_text(
         "from torch import nn\n"
+        "import functools\n"
+        "@functools.cache\n"
+        "def gain():\n"
+        "    return 1.0\n"
         "class Block(nn.Linear):\n"
         "    def forward(self, x):\n"
-        "        return nn.functional.linear(x, self.weight, self.bias)\n"
+        "        return nn.functional.linear(x, self.weight, self.bias) * gain()\n"
     )
     (tmp_path / "trainables.py").write_text(
         "from torch import nn\nfrom blocks import Block\n"

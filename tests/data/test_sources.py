@@ -99,6 +99,8 @@ def test_datasets_and_loaders_give_the_same_samples_as_arrays():
         )
     sampled = DataLoader(tensors, batch_size=2, sampler=SubsetRandomSampler([7, 2, 3]))
     assert np.array_equal(read_data(sampled).splits["train"].inputs, x[[2, 3, 7]])
+    for options in ({"sampler": np.array([7, 2, 3])}, {"batch_sampler": [[7], [2, 3]]}):
+        assert len(read_data(DataLoader(tensors, **options)).splits["train"]) == 3
     pictures = read_data({"train": Pictures()})
     assert np.array_equal(pictures.splits["train"].inputs, IMAGES.transpose(0, 3, 1, 2))
     assert pictures.class_names == ("cat", "dog", "eel")

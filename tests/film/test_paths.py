@@ -26,6 +26,14 @@ WORDS = {
 }
 TINY_VIT = {"img_size": 16, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_classes": 4}
 
+
+def unfused_vit():
+    model = timm.create_model("vit_tiny_patch16_224", **TINY_VIT)
+    for block in model.blocks:
+        block.attn.fused_attn = False
+    return model
+
+
 MODELS = {
     "mlp": (lambda: MLP((6,), 3), ROWS),
     "cnn": (lambda: CNN((3, 16, 16), 4), IMAGES),
@@ -42,6 +50,8 @@ MODELS = {
     "shared": (networks.Shared, ROWS),
     "viewing": (networks.Viewing, IMAGES),
     "text": (networks.Text, WORDS),
+    "pooling": (networks.Pooling, ROWS),
+    "unfused vit": (unfused_vit, IMAGES),
     "signal": (networks.Signal, ROWS),
 }
 DEVICES = [
@@ -95,7 +105,9 @@ def test_they_agree_on_skips_and_behind_a_cache(name, choice):
     assert check_agreement(*built(name, **choice)).fallback is None
 
 
-@pytest.mark.parametrize("build", [networks.Branching, networks.ThroughNumpy])
+@pytest.mark.parametrize(
+    "build", [networks.Branching, networks.ThroughNumpy, networks.Trimming, networks.Routing]
+)
 def test_a_model_that_cannot_be_replayed_runs_through_hooks(build):
     model, inputs, sites = built(build)
     assert [site.name for site in sites] == ["first", "second"]
@@ -148,6 +160,8 @@ def test_a_skip_site_modulates_the_shortcut_only():
     [
         ("cnn", {}, ["bn1", "bn2", "fc"]),
         ("shared", {}, ["step"]),
+        ("pooling", {}, ["item", "score", "hidden"]),
+        ("unfused vit", {}, [f"blocks.{i}.mlp.fc{j}" for i in (0, 1) for j in (1, 2)]),
         ("timm vit", {}, [f"blocks.{i}.mlp.fc{j}" for i in (0, 1) for j in (1, 2)]),
         (
             "torchvision vit",

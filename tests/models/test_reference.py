@@ -124,3 +124,12 @@ def test_a_stray_label_does_not_size_the_head():
     data["train"][1][0] = 255
     with pytest.raises(InputError, match="out of range: they reach 255"):
         prepared("mlp", data)
+
+
+def test_a_sigmoid_is_not_mistaken_for_a_logit(tmp_path):
+    def build():
+        return small_mlp(1).append(nn.Sigmoid())
+
+    weights = rayx.train(lambda: small_mlp(1), blob_splits(2), tmp_path, lr=0.02).weights
+    with pytest.raises(InputError, match="drop its sigmoid"):
+        prepared(build, blob_splits(2), weights)

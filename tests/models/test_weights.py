@@ -1,4 +1,5 @@
 import argparse
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ def load(path, build=small_mlp):
     [
         prefixed(""),
         prefixed("module."),
+        (prefixed(""), {"losses": deque([1.0])}),
         {"model": prefixed("_orig_mod.module."), "epoch": 3, "best": np.float64(0.9)},
         {"ema": prefixed("", small_mlp()), "model": prefixed("")},
         {
@@ -41,7 +43,7 @@ def load(path, build=small_mlp):
             "args": argparse.Namespace(lr=0.1),
         },
     ],
-    ids=["plain", "DataParallel", "compiled", "with an average", "Lightning"],
+    ids=["plain", "DataParallel", "tuple", "compiled", "with an average", "Lightning"],
 )
 def test_checkpoints_as_people_save_them(tmp_path, content):
     torch.save(content, tmp_path / "w.ckpt")

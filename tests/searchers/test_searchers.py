@@ -196,6 +196,14 @@ def test_spaces_that_cma_es_cannot_search(space, message):
         CMAESSearcher(space)
 
 
+@pytest.mark.parametrize(
+    ("point", "message"), [({"X": 1}, "Did you mean x"), ({"x": 99}, "outside -5 to 5")]
+)
+def test_a_wrong_point_is_refused(point, message):
+    with pytest.raises(InputError, match=message):
+        CMAESSearcher(SPACE, points_to_evaluate=[point])
+
+
 def test_rounds_hold_a_generation_and_restore():
     def make():
         return Rounds(LatentSearcher(dim=2, sigma=0.2), budget=15)
