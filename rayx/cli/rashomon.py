@@ -29,7 +29,7 @@ def show(summary: Summary) -> None:
         "bold",
     )
     if summary.members:
-        say(f"On test data {summary.holds_on_test:.0%} of them hold the bound too, and at least:")
+        say(f"On test data {summary.holds_on_test:.1%} of them hold the bound too, and at least:")
         kept = f", over {summary.kept} members" if summary.kept < summary.members else ""
         table(
             [

@@ -26,7 +26,7 @@ AGREEMENT = 1e-4
 CACHE_BYTES = 2**30
 # A batch is sized so that its largest activation is about this big: on a CPU, to stay in the
 # cache; on a GPU, to keep it busy.
-_ACTIVATION_BYTES = {"cpu": 2**20, "cuda": 2**28}
+_ACTIVATION_BYTES = {"cpu": 2**20, "cuda": 2**26}
 _SMALLEST_BATCH = 4
 _RESHAPES = {"view", "reshape", "flatten", "to", "float"}
 

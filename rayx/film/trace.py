@@ -5,6 +5,7 @@ works for all of them, so sites can always be found. The record can also be repl
 batches of the same size, unless the model branched on its data; the trace then says so.
 """
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -123,16 +124,17 @@ class _Recorder(TorchFunctionMode):
         self.returns: dict[str, list[Node | None]] = defaultdict(list)
         self.unreplayable: str | None = None
         self._scope: list[str] = []
-        # Tensors are held, so that their ids are not used again.
-        self._known: dict[int, tuple[torch.Tensor, Node]] = {}
+        # Held weakly: all the activations of a batch together could exhaust a GPU.
+        self._known: dict[int, tuple[weakref.ref[torch.Tensor], Node]] = {}
 
     def node_of(self, value: Any) -> Node | None:
-        return self._known[id(value)][1] if id(value) in self._known else None
+        known = self._known.get(id(value))
+        return known[1] if known and known[0]() is value and value is not None else None
 
     def bind(self, tensor: torch.Tensor, node: Node) -> Node:
         with torch._C.DisableTorchFunction():
             node.shape = tuple(tensor.shape)
-        self._known[id(tensor)] = (tensor, node)
+        self._known[id(tensor)] = (weakref.ref(tensor), node)
         return node
 
     def enter(self, name: str, *_: Any) -> None:

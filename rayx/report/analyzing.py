@@ -106,7 +106,10 @@ def analyze(
     if export_trials:
         export_table(log.table, export_trials)
     if report:
-        write_report(report, log.name, found.sections, notices)
+        of_runs = [
+            n for each in logs if each.record for n in each.record.manifest.get("notices", [])
+        ]
+        write_report(report, log.name, found.sections, [*of_runs, *notices])
     written = {"report": report, "export_trials": export_trials, "export_samples": export_samples}
     found.update({name: str(path) for name, path in written.items() if path})
     return found
@@ -160,7 +163,7 @@ def _defenses(
     record = logs[0].record
     if len(logs) > 1 or not goal or not record or record.kind != "sweep" or settings.average_over:
         return []
-    present = set(logs[0].table["contender"])
+    present = set(logs[0].table.get("contender", ()))
     pairs = [pair for pair in record.manifest["settings"]["compare"] if present >= set(pair)]
     try:
         return [defend_logs(logs, pair, goal, given) for pair in pairs]

@@ -90,7 +90,7 @@ def _range(reversal: Mapping[str, Any]) -> str:
 def _deceivability(found: Mapping[str, Any]) -> list[str]:
     naive = f"Taken naively, the whole log says that {found['a']} is {_WORDS[found['naive']]}"
     if not found["reversals"]:
-        return [f"{naive}, and no range of one hyperparameter within it says otherwise."]
+        return [f"{naive}, and no range of one hyperparameter was found that says otherwise."]
     first = found["reversals"][0]
     return [
         f"{naive}; searching {first['contender']} only with {_range(first)} "

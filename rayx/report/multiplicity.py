@@ -77,7 +77,7 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
         f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as "
         "the reference "
         f"on validation data (loss at most {measures['val_loss_limit']:.4g}), and "
-        f"{measures['holds_on_test']:.0%} of those hold the bound on test data too.",
+        f"{measures['holds_on_test']:.1%} of those hold the bound on test data too.",
         f"They change the label of at least {measures['ambiguity']:.1%} of test samples, "
         "and one of "
         f"them alone changes {measures['discrepancy']:.1%}.",
@@ -180,15 +180,13 @@ def _contested(found: RashomonSet) -> Section:
     cards = []
     for sample in order[contested[order]][:_MOST_SAMPLES]:
         rivals = [label for label in np.argsort(-votes[sample])[:3] if votes[sample, label]]
-        shares = [
-            f"{names[label]}: {votes[sample, label]:,} of {len(found.members):,}"
-            + " (reference)" * int(label == found.reference_predicted[sample])
-            for label in rivals
+        shares = [f"{votes[sample, label]:,} say {names[label]}" for label in rivals]
+        facts = [
+            f"True class: {names[found.labels[sample]]}",
+            f"Reference: {names[found.reference_predicted[sample]]}",
         ]
         picture = None if pictures is None else pictures[sample]
-        cards.append(
-            Card(picture, ids[sample], [f"True class: {names[found.labels[sample]]}", *shares])
-        )
+        cards.append(Card(picture, ids[sample], [*facts, *shares]))
     caption = (
         "The test samples that divide the members most evenly, with how many predict each class."
     )

@@ -34,7 +34,7 @@ _STYLE: Any = {
     "font.size": 9,
     "legend.fontsize": 8,
     "legend.framealpha": 0.7,
-    "legend.edgecolor": "none",
+    "legend.edgecolor": "0.8",
     "svg.hashsalt": "rayx",
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,

@@ -8,7 +8,8 @@ import pandas as pd
 
 from rayx.errors import listing
 from rayx.report.section import Chart, Section, Table, cell
-from rayx.runs.log import TrialLog, short_name
+from rayx.runs.log import TrialLog
+from rayx.runs.names import short_name
 
 _MOST_ROWS = 10
 _MOST_FAILURES = 50
@@ -56,6 +57,8 @@ def search_section(
     read = f"The log {log.name} has {len(log.table):,} {unit}{'s' * (len(log.table) != 1)}"
     section = Section("The search", [f"{read} ({', '.join(states)})." if states else f"{read}."])
     if goal is None:
+        if log.record and log.record.kind == "rashomon":  # Its own sections say more.
+            return Section(section.title)
         if log.record is None:
             section.findings.append(f"To rank them, name a --metric: {listing(log.metrics, 12)}.")
         section.needs = "Name a --metric to see the best trials and the progress of the search."

@@ -13,8 +13,9 @@ from rayx.analysis.defense import Contest
 from rayx.analysis.ranges import Parameters, best_edge
 from rayx.errors import InputError, listing, nearest
 from rayx.feedback import notice
-from rayx.runs.log import TrialLog, short_name
-from rayx.runs.trials import matches
+from rayx.runs.log import TrialLog
+from rayx.runs.names import short_name
+from rayx.runs.subsets import matches
 
 
 @dataclass(frozen=True, eq=False)

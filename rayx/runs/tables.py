@@ -15,7 +15,8 @@ import pandas as pd
 from rayx.errors import InputError, describe
 from rayx.runs.delimited import read_delimited, typed_column
 from rayx.runs.location import Location
-from rayx.runs.log import TrialLog, plain_name
+from rayx.runs.log import TrialLog
+from rayx.runs.names import plain_name
 from rayx.runs.text import decode
 
 MOST_BYTES = 2**30

@@ -18,8 +18,9 @@ import pandas as pd
 from rayx.errors import InputError
 from rayx.runs import layout
 from rayx.runs.location import Location
-from rayx.runs.log import TrialLog, find_column
+from rayx.runs.log import TrialLog
 from rayx.runs.logged_predictions import gather_predictions
+from rayx.runs.names import find_column
 from rayx.runs.tune_trial import TRIAL_FILES, TuneTrial, read_trial
 
 _STATUS = {"TERMINATED": "finished", "ERROR": "failed"}

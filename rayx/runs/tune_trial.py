@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rayx.runs.location import Location
-from rayx.runs.log import CONFIG
+from rayx.runs.names import CONFIG
 from rayx.runs.tables import flatten, json_rows
 
 TRIAL_FILES = {"result.json", "progress.csv", "params.json"}

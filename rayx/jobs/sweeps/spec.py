@@ -10,7 +10,7 @@ from pydantic import model_validator
 from rayx.errors import InputError, nearest
 from rayx.jobs.sweeps.ranges import Space, parse_space
 from rayx.jobs.sweeps.yaml_file import read_yaml
-from rayx.runs.log import implied_mode
+from rayx.runs.names import implied_mode
 from rayx.settings import Count, Seed, Settings, option
 from rayx.user_code import names_a_function
 

@@ -12,8 +12,8 @@ from rayx.errors import InputError
 from rayx.jobs.tuning import DriverCallback, run_tuner
 from rayx.runs import RunWriter, layout
 from rayx.runs.location import Location
-from rayx.runs.log import BOOKKEEPING, CONFIG, find_column
 from rayx.runs.logged_predictions import gather_predictions
+from rayx.runs.names import BOOKKEEPING, CONFIG, find_column
 from rayx.runs.tables import flatten
 from rayx.runs.tune_trial import cause_of
 from rayx.searchers.listed import ListSearcher
