@@ -2,7 +2,7 @@
 #
 #   rayx sweep examples/optimizers.yaml --out runs/optimizers
 
-model: mlp
+model: cnn
 data: digits
 metric: test_accuracy
 mode: max
@@ -15,7 +15,7 @@ r: 5
 coarse: {trials: 12, rounds: 3}
 
 config:
-  epochs: 8
+  epochs: 5
 
 contenders:
   SGD:

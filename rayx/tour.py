@@ -12,17 +12,17 @@ from rayx.runs import check_out
 from rayx.summary import Summary
 
 _OPTIMIZERS = {
-    "model": "mlp",
+    "model": "cnn",
     "data": "digits",
     "metric": "test_accuracy",
     "mode": "max",
     "k": 6,
     "r": 5,
     "kappa": 3,
-    "config": {"epochs": 8},
+    "config": {"epochs": 5},
     "contenders": {
-        "Adam": {"optimizer": "adam", "lr": {"loguniform": [2e-3, 1e-1]}},
-        "SGD": {"optimizer": "sgd", "lr": {"loguniform": [1e-1, 2]}},
+        "Adam": {"optimizer": "adam", "lr": {"loguniform": [1e-3, 1e-1]}},
+        "SGD": {"optimizer": "sgd", "lr": {"loguniform": [3e-2, 1]}},
     },
 }
 

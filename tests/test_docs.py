@@ -24,7 +24,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     # The example sweep has a test of its own, so here it is cut down.
     spec = (ROOT / "examples" / "optimizers.yaml").read_text()

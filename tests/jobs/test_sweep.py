@@ -153,7 +153,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("[1e-3, 1e-1]", "[0, 1e-1]", "above 0 for a log scale"),
         ("[1e-3, 1e-1]", "[0,001, 0,1]", "takes two numbers"),
         ("optimizer: adam", "optimizer: adamw", "In the contender Adam: optimizer 'adamw'"),
-        ("epochs: 8", "epoch: 8", "Did you mean epochs"),
+        ("epochs: 5", "epoch: 5", "Did you mean epochs"),
         ("r: 5", "compare: [SGD, Adan]", "Did you mean Adam"),
         ("r: 5", "r: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("r: 5", BOMB, "counting its aliases"),
