@@ -87,7 +87,8 @@ class Layer:
         if self.func is F.linear and x.ndim == 2 and len(self._bias) < _NARROW:
             # Few outputs fill no vector register, but many samples do.
             y = torch.addmm(self._bias[:, None], self._weight, x.T).T
-        elif self._fused and self.func is not F.linear and x.ndim == 4:
+        elif self._fused and self.func is not F.linear and x.ndim == 4 and x[0, 0].numel() > 4:
+            # On the tiniest maps the layout is ambiguous, which oneDNN can fail on.
             return self._fused_convolution(x, residual)
         elif self._fused and self.func is F.linear and x.ndim > 1 and residual is None:
             if self._packed is None:

@@ -64,7 +64,7 @@ def find_sites(
     if not found:
         raise InputError(
             "The model has no hidden dense or convolution layer to modulate (FiLM never acts on "
-            "the logits). rayx needs a network with at least one, as a submodule."
+            "the logits). rayx needs a network with at least one that a module returns."
         )
     if skips and not any(site.kind == "skip" for _, site, _ in found):
         raise InputError("--skips was given, but the model has no residual skips. Leave it out.")

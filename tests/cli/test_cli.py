@@ -48,7 +48,7 @@ def test_a_users_files_from_the_command_line(ray_session, tmp_path):
         "    return 1.0\n"
         "class Block(nn.Linear):\n"
         "    def forward(self, x):\n"
-        "        return nn.functional.linear(x, self.weight, self.bias) * gain()\n"
+        "        return nn.functional.linear(x * gain(), self.weight, self.bias)\n"
     )
     (tmp_path / "trainables.py").write_text(
         "from torch import nn\nfrom blocks import Block\n"

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ class TrialRunner(DriverCallback):
                 self._succeeded += 1
                 self._write(trial, {})
                 continue
-            cause = cause_of(str(trial.get_error() or ""))
+            cause = cause_of(Path(trial.error_file).read_text("utf-8") if trial.error_file else "")
             self._failed += 1
             self._write(trial, {"failure": cause})
             if self._failed >= min(_HOPELESS, len(self._configs)) and not self._succeeded:
