@@ -4,8 +4,6 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
-from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,6 @@ def _quiet() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
-
-
-def import_in_background() -> None:
-    """pycma takes over a second to import, which can be spent while Ray starts."""
-    Thread(target=import_module, args=("cma",)).start()
 
 
 def population_size(dim: int) -> int:

@@ -26,7 +26,6 @@ from rayx.runs import Record, RunWriter, check_out, layout
 from rayx.runs.rashomon import RashomonSet, advice
 from rayx.searchers import LatentSearcher, Rounds
 from rayx.searchers.latent import evaluations, round_size
-from rayx.searchers.strategy import import_in_background
 from rayx.settings import RashomonSettings, takes
 from rayx.summary import Summary
 from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
@@ -87,7 +86,6 @@ def rashomon(
         if check:
             disk = member_bytes * min(keep, evaluations(settings))
             return Summary(forecast(problem, allocation, disk), notices=notices)
-        import_in_background()
         with (
             ThreadPoolExecutor(1) as meanwhile,
             ray_session(settings),
