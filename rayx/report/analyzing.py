@@ -18,7 +18,7 @@ from rayx.report.section import Section
 from rayx.runs.defending import TooFewTrials, defend_logs
 from rayx.runs.log import Predictions, TrialLog
 from rayx.runs.rashomon import RashomonSet
-from rayx.runs.trials import Source, merge, objective, read_logs
+from rayx.runs.trials import Source, each_source, merge, objective, read_logs
 from rayx.settings import AnalyzeSettings, DefendSettings, takes
 from rayx.summary import Summary
 
@@ -129,7 +129,7 @@ def _check_target(
     if not str(target).lower().endswith(suffixes):
         raise InputError(f"{target} must end in {' or '.join(suffixes)}.")
     path = Path(target).expanduser().resolve()
-    named = [s for item in sources for s in (item if isinstance(item, list | tuple) else [item])]
+    named = each_source(sources)
     for source in (Path(s).expanduser().resolve() for s in named if isinstance(s, str | Path)):
         if (
             path == source

@@ -49,8 +49,9 @@ class Contender:
     def started(self) -> "Contender":
         """Without the trials that have yet to give a value."""
         waiting = (self.log.table["status"] == "running").to_numpy() & np.isnan(self.values)
-        if waiting.any():
-            notice(f"{waiting.sum()} of {self.name}'s trials have no value yet, and are left out.")
+        if not waiting.any():
+            return self
+        notice(f"{waiting.sum()} of {self.name}'s trials have no value yet, and are left out.")
         return self.take(np.flatnonzero(~waiting))
 
     def take(self, rows: np.ndarray) -> "Contender":

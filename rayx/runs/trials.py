@@ -44,9 +44,14 @@ def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataF
     return table
 
 
+def each_source(sources: Iterable[Any]) -> list[Source]:
+    """Sources may be given one by one, or in lists."""
+    return [s for item in sources for s in (item if isinstance(item, list | tuple) else [item])]
+
+
 def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
     """Read each source, and filter and average it as `settings` say."""
-    flat = [s for item in sources for s in (item if isinstance(item, list | tuple) else [item])]
+    flat = each_source(sources)
     if not flat:
         raise InputError("Name a run folder, a Tune folder or a table of trials.")
     best_of = None
