@@ -12,11 +12,13 @@ from rayx.errors import InputError
 from rayx.lazy import exports
 
 if TYPE_CHECKING:
+    from rayx import nas as nas
     from rayx import searchers as searchers
     from rayx import trainables as trainables
     from rayx.analysis.ensemble import analyze_ensemble as analyze_ensemble
     from rayx.analysis.means import generalized_mean as generalized_mean
     from rayx.analysis.selection import forward_selection as forward_selection
+    from rayx.jobs.ensembles.job import nes as nes
     from rayx.jobs.optimizing import optimize as optimize
     from rayx.jobs.rashomon import rashomon as rashomon
     from rayx.jobs.sweeps.job import sweep as sweep
@@ -39,6 +41,8 @@ _HOMES = {
     "forward_selection": "analysis.selection",
     "generalized_mean": "analysis.means",
     "log_predictions": "trainables.predictions",
+    "nas": "nas",
+    "nes": "jobs.ensembles.job",
     "open_run": "results",
     "optimize": "jobs.optimizing",
     "rashomon": "jobs.rashomon",

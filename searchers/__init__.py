@@ -1,7 +1,23 @@
-"""Tune Searchers. They save their state as JSON and restore it exactly."""
+"""Tune Searchers. They save their state as JSON and restore it exactly.
 
-from rayx.searchers.cmaes import CMAESSearcher
-from rayx.searchers.latent import LatentSearcher
-from rayx.searchers.rounds import Rounds
+Names are imported on first use, so that CMA-ES does not import torch.
+"""
 
-__all__ = ["CMAESSearcher", "LatentSearcher", "Rounds"]
+from typing import TYPE_CHECKING
+
+from rayx.lazy import exports
+
+if TYPE_CHECKING:
+    from rayx.searchers.cmaes import CMAESSearcher as CMAESSearcher
+    from rayx.searchers.ensemble import EnsembleSearcher as EnsembleSearcher
+    from rayx.searchers.latent import LatentSearcher as LatentSearcher
+    from rayx.searchers.rounds import Rounds as Rounds
+
+_HOMES = {
+    "CMAESSearcher": "cmaes",
+    "EnsembleSearcher": "ensemble",
+    "LatentSearcher": "latent",
+    "Rounds": "rounds",
+}
+__all__ = list(_HOMES)
+__getattr__ = exports(__name__, _HOMES)

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 from rayx.lazy import exports
 
 if TYPE_CHECKING:
+    from rayx.trainables.architecture import ArchitectureTrainable as ArchitectureTrainable
     from rayx.trainables.channel import Channel as Channel
     from rayx.trainables.classifier import Classifier as Classifier
     from rayx.trainables.pool import EvaluatorPool as EvaluatorPool
     from rayx.trainables.rounds import RoundTrainable as RoundTrainable
 
 _HOMES = {
+    "ArchitectureTrainable": "architecture",
     "Classifier": "classifier",
     "Channel": "channel",
     "EvaluatorPool": "pool",

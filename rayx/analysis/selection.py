@@ -23,8 +23,15 @@ def forward_selection(
 
 
 def select(
-    data: Labelled, size: int, *, r: float = 1, replace: bool = False, barred: Sequence[int] = ()
+    data: Labelled,
+    size: int,
+    *,
+    r: float = 1,
+    replace: bool = False,
+    barred: Sequence[int] = (),
+    exact: bool = False,
 ) -> list[int]:
+    """With `exact`, it goes on to `size` members even when none helps."""
     if size < 1:
         raise InputError(f"size must be at least 1, not {size}.")
     loss_with_each = _mixture_losses(data) if r == 1 else _losses(data, r)
@@ -34,7 +41,7 @@ def select(
         losses = loss_with_each(chosen)
         allowed = np.setdiff1d(np.arange(data.members), [*barred, *([] if replace else chosen)])
         best = int(allowed[losses[allowed].argmin()])
-        if chosen and np.isfinite(least) and not losses[best] < least * (1 - 1e-7):
+        if not exact and np.isfinite(least) and not losses[best] < least * (1 - 1e-7):
             break
         chosen.append(best)
         least = losses[best]

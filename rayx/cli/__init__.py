@@ -5,7 +5,7 @@ import gc
 import typer
 
 import rayx
-from rayx.cli import analyze, defend, demo, rashomon, sites, sweep, train
+from rayx.cli import analyze, defend, demo, nes, rashomon, sites, sweep, train
 
 app = typer.Typer(
     help="Find equally good models that disagree, and check which conclusions of a search hold up."
@@ -21,6 +21,7 @@ for _command in (
     train.train,
     rashomon.rashomon,
     sites.sites,
+    nes.nes,
     sweep.sweep,
     analyze.analyze,
     defend.defend,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.data import read_data
+from rayx.data import Splits, read_data
 from rayx.data.thumbnails import thumbnails
 from rayx.feedback import collect_notices
 from rayx.film import find_sites
@@ -84,22 +84,34 @@ def write_reference(
             "preprocess": asdict(reference.preprocess),
             "fingerprint": hashlib.sha256(weights).hexdigest(),
         },
-        "data": write_data(writer, reference, pictures=settings.samples),
+        "data": write_data(
+            writer,
+            reference.splits,
+            reference.classes,
+            reference.class_weights,
+            pictures=settings.samples,
+        ),
     }
 
 
-def write_data(writer: RunWriter, reference: Reference, *, pictures: bool) -> dict[str, Any]:
+def write_data(
+    writer: RunWriter,
+    splits: Splits,
+    classes: int,
+    class_weights: np.ndarray | None,
+    *,
+    pictures: bool,
+) -> dict[str, Any]:
     """Store the held-out samples' ids and labels; return the data's entry for the manifest."""
-    splits = reference.splits
     for name in ("val", "test"):
         writer.add_samples(name, splits[name].ids, splits[name].labels)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)
     names = splits.class_names or ()
-    numbers = map(str, range(len(names), reference.classes))
+    numbers = map(str, range(len(names), classes))
     return {
-        "class_names": [*names, *numbers][: reference.classes],
-        "class_weights": reference.class_weights,
+        "class_names": [*names, *numbers][:classes],
+        "class_weights": class_weights,
         "splits": {
             name: {"samples": len(splits[name]), "fingerprint": splits[name].fingerprint}
             for name in ("train", "val", "test")

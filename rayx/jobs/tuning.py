@@ -57,6 +57,7 @@ def run_tuner(
     callback: tune.Callback,
     *,
     fail_fast: bool,
+    retries: int = 0,
     **tune_config: Any,
 ) -> None:
     """Run to the searcher's end, with Tune's own folder in `run_folder`."""
@@ -72,7 +73,9 @@ def run_tuner(
                 callbacks=[callback],
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                failure_config=tune.FailureConfig(fail_fast="raise" if fail_fast else False),
+                failure_config=tune.FailureConfig(
+                    max_failures=retries, fail_fast="raise" if fail_fast else False
+                ),
             ),
         ).fit()
 

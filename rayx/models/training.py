@@ -1,19 +1,28 @@
 """The one training loop, and the fit of a new head on a frozen backbone."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rayx.data import Preprocess, Split
+from rayx.data import Inputs, Preprocess, Split
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs
 from rayx.errors import InputError
 from rayx.models.inference import call_model, class_logits, log_probabilities
 from rayx.settings import TrainSettings
+
+Loss = Callable[[nn.Module, Inputs, torch.Tensor, torch.Tensor | None], torch.Tensor]
+"""Of a model on a batch, given its labels and the weights of the classes."""
+
+
+def classification_loss(
+    model: nn.Module, batch: Inputs, labels: torch.Tensor, weights: torch.Tensor | None
+) -> torch.Tensor:
+    return F.cross_entropy(class_logits(call_model(model, batch)), labels, weights)
 
 
 def epochs_for(settings: TrainSettings, samples: int) -> int:
@@ -26,6 +35,7 @@ def train_epochs(
     preprocess: Preprocess,
     class_weights: np.ndarray | None,
     settings: TrainSettings,
+    loss_of: Loss = classification_loss,
 ) -> Iterator[float]:
     """Train in place on the model's device, yielding each epoch's mean loss with the model in
     eval mode. The learning rate warms up over 5% of the steps and then follows a cosine to 0.
@@ -49,7 +59,7 @@ def train_epochs(
         total = torch.zeros((), device=device)
         for rows in torch.randperm(len(train), generator=shuffle).to(device).tensor_split(batches):
             batch = preprocess(map_inputs(lambda part: part[rows], inputs))  # noqa: B023
-            loss = F.cross_entropy(class_logits(call_model(model, batch)), labels[rows], weights)
+            loss = loss_of(model, batch, labels[rows], weights)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

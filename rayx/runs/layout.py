@@ -6,6 +6,7 @@ MANIFEST = "rayx.json"
 SUMMARY = "summary.json"
 WEIGHTS = "weights.safetensors"
 FILM = "film.safetensors"
+ENSEMBLE = "ensemble.json"
 SAMPLES = "samples"
 REFERENCE = "reference"
 SHARDS = "shards"
@@ -18,4 +19,4 @@ THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
 PREDICTIONS = "rayx_predictions"
 """In the Tune folder of a trial that called `log_predictions`."""
 
-OWN_NAMES = (MANIFEST, SUMMARY, WEIGHTS, FILM, SAMPLES, REFERENCE, SHARDS, TUNE)
+OWN_NAMES = (MANIFEST, SUMMARY, WEIGHTS, FILM, ENSEMBLE, SAMPLES, REFERENCE, SHARDS, TUNE)

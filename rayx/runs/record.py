@@ -28,7 +28,7 @@ class Record:
                 f"it has no {layout.MANIFEST}" if self.root.is_dir() else "there is no such folder"
             )
             raise InputError(f"{where} is not a rayx run: {reason}.")
-        self.manifest = _read_json(self.root / layout.MANIFEST)
+        self.manifest = read_json(self.root / layout.MANIFEST)
         version = self.manifest.get("format_version")
         if version != layout.FORMAT_VERSION:
             raise InputError(
@@ -44,7 +44,7 @@ class Record:
     def summary(self) -> dict[str, Any] | None:
         """What the command printed with `--json`, or None if it has not finished."""
         file = self.root / layout.SUMMARY
-        return _read_json(file) if file.is_file() else None
+        return read_json(file) if file.is_file() else None
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -69,6 +69,11 @@ class Record:
             ids += owners.get(name, [])
             rows += [(file, row) for row in range(len(owners.get(name, [])))]
         return Stack(ids, rows).of(sorted(ids))
+
+    def weights_file(self, trial: int) -> Location:
+        """Of a trial that has weights of its own, which lie beside its outputs."""
+        shard = next(s for s, owners in self._shards if trial in owners.get("test_log_probs", ()))
+        return shard / layout.WEIGHTS
 
     def samples(self, split: str) -> pd.DataFrame:
         """The `id` and `label` of each sample of val or test."""
@@ -102,10 +107,10 @@ class Record:
         folder = self.root / layout.SHARDS
         shards = [folder / name for name in folder.entries()[0]]
         complete = [shard for shard in shards if (shard / layout.MARKER).is_file()]
-        return [(shard, _read_json(shard / layout.MARKER)["arrays"]) for shard in complete]
+        return [(shard, read_json(shard / layout.MARKER)["arrays"]) for shard in complete]
 
 
-def _read_json(file: Location) -> dict[str, Any]:
+def read_json(file: Location) -> dict[str, Any]:
     try:
         content = json.loads(file.read())
         if not isinstance(content, dict):

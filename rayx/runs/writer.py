@@ -80,9 +80,15 @@ class RunWriter:
         self.add_file(layout.MANIFEST, _json({**head, **description}))
 
     def add_shard(
-        self, rows: Sequence[Mapping[str, Any]], arrays: Mapping[str, Mapping[int, np.ndarray]]
+        self,
+        rows: Sequence[Mapping[str, Any]],
+        arrays: Mapping[str, Mapping[int, np.ndarray]],
+        weights: bytes | None = None,
     ) -> None:
-        """Rows with a `trial` number each, and for each name the arrays of some of those trials."""
+        """Rows with a `trial` number each, and for each name the arrays of some of those trials.
+
+        A shard of one trial may hold its `weights`.
+        """
         folder = f"{layout.SHARDS}/{self._shards:06d}"
         columns = dict.fromkeys(key for row in rows for key in row)
         table = pa.table({key: _column([row.get(key) for row in rows]) for key in columns})
@@ -90,6 +96,8 @@ class RunWriter:
         owners = {name: list(by_trial) for name, by_trial in arrays.items() if by_trial}
         for name in owners:
             self.add_array(f"{folder}/{name}.npy", np.stack(list(arrays[name].values())))
+        if weights is not None:
+            self.add_file(f"{folder}/{layout.WEIGHTS}", weights)
         self.add_file(f"{folder}/{layout.MARKER}", json.dumps({"arrays": owners}).encode())
         self._shards += 1
 

@@ -128,9 +128,12 @@ def _describe_data(writer: RunWriter, task: Any) -> tuple[dict[str, Any], dict[s
         return {}, {}
     from rayx.jobs.training import write_data
 
-    labels = {name: task.reference.splits[name].labels for name in ("val", "test")}
-    model = {"family": task.reference.architecture.family, "name": task.reference.architecture.name}
-    data = write_data(writer, task.reference, pictures=False)
+    reference = task.reference
+    labels = {name: reference.splits[name].labels for name in ("val", "test")}
+    model = {"family": reference.architecture.family, "name": reference.architecture.name}
+    data = write_data(
+        writer, reference.splits, reference.classes, reference.class_weights, pictures=False
+    )
     return {"model": model, "train": task.settings.model_dump(), "data": data}, labels
 
 

@@ -1,0 +1,62 @@
+from typing import Annotated, Any
+
+import typer
+
+import rayx
+from rayx.cli.command import Data, Out, Test, Val, command
+from rayx.cli.printing import duration, say, table
+from rayx.settings import NESSettings
+from rayx.summary import Summary
+
+
+def show(summary: Summary) -> None:
+    if "estimated_seconds" in summary:
+        say(
+            f"{summary.trainings:,} trainings on {summary.evaluators} evaluator(s) would "
+            "take about "
+            f"{duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} for a "
+            f"proxy and {duration(summary.seconds_per_member)} for a member."
+        )
+        return
+    from rayx.report.architectures import findings
+
+    first, *rest = findings(summary)
+    say(first, "bold")
+    for finding in rest:
+        say(finding)
+    table(
+        (
+            (m["trial"], f"{m['test_accuracy']:.2%}", f"{m['test_loss']:.4f}", m["cell"])
+            for m in summary.members
+        ),
+        ["trial", "accuracy", "NLL", "cell"],
+    )
+    if summary.failed:
+        say(f"{summary.failed} trainings failed; the run's trials have their errors.", "yellow")
+    say(f"Run folder: {summary.out}")
+
+
+@command(show, NESSettings)
+def nes(
+    data: Data,
+    out: Out,
+    space: Annotated[
+        str | None, typer.Option(help="nb201 (the default), darts, or your own file.py:function.")
+    ] = None,
+    pool: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="An earlier run, whose cells and trainings are reused."),
+    ] = None,
+    val: Val = None,
+    test: Test = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Load everything, estimate the time, and stop.")
+    ] = False,
+    **options: Any,
+) -> Summary:
+    """Search for architectures that make a good ensemble, and train it.
+
+    Example: rayx nes --data fashion-mnist --out runs/ensemble
+    """
+    given = {"space": space, "pool": pool, "val": val, "test": test}
+    return rayx.nes(data, out, **given, check=check, progress=True, **options)

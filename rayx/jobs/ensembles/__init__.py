@@ -1,0 +1,1 @@
+"""`rayx nes`: neural ensemble search."""

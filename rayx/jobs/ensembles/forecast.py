@@ -1,0 +1,57 @@
+"""`--check`: what an ensemble search would cost, from a few steps in this process."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from rayx.models.architecture import seeded
+from rayx.models.inference import default_device
+from rayx.nas.candidates import Candidates
+from rayx.nas.training import Task, Training
+from rayx.settings import NESSettings
+from rayx.trainables.resources import Allocation
+
+_TIMED_CELLS, _TIMED_STEPS = 5, 3
+
+
+def forecast(
+    task: Task, settings: NESSettings, trainings: int, allocation: Allocation
+) -> dict[str, Any]:
+    """A search prefers large cells, so members are timed on the slowest of a few random ones."""
+    cells = Candidates(task.space, np.random.default_rng(0)).draw(_TIMED_CELLS)
+    device = str(default_device()) if allocation.gpus else "cpu"
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(threads, int(allocation.cpus))))
+    try:
+        _seconds(task, Training(cells[0]), device)  # The first steps of a process are slow.
+        proxies = [_seconds(task, Training(cell), device) for cell in cells]
+        final = _seconds(task, Training(cells[int(np.argmax(proxies))], final=True), device)
+    finally:
+        torch.set_num_threads(threads)
+    members, proxy = settings.ensemble_size, float(np.mean(proxies))
+    waves = [math.ceil(count / allocation.evaluators) for count in (trainings - members, members)]
+    return {
+        "trainings": trainings,
+        "evaluators": allocation.evaluators,
+        "seconds_per_proxy": proxy,
+        "seconds_per_member": final,
+        "estimated_seconds": waves[0] * proxy + waves[1] * final,
+    }
+
+
+def _seconds(task: Task, training: Training, device: str) -> float:
+    recipe = task.final if training.final else task.proxy
+    few = task.splits.train.take(slice(_TIMED_STEPS * recipe.batch_size))
+    pair, short = few.take(slice(2)), replace(recipe, epochs=2, samples=len(few))
+    splits = replace(task.splits, train=few, val=pair, test=pair)
+    with seeded(0):
+        epochs = replace(task, splits=splits, proxy=short, final=short).train(training, device)
+        next(epochs, None)
+        start = time.perf_counter()
+        next(epochs, None)
+        each = (time.perf_counter() - start) / len(few)
+    return each * recipe.epochs * (recipe.samples + len(task.splits.val) / 3)

@@ -1,0 +1,194 @@
+"""From data to a trained ensemble."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rayx.data import Cut, Preprocess, complete_splits, read_data
+from rayx.data.splitting import cut
+from rayx.errors import InputError, describe
+from rayx.feedback import collect_notices, notice, progress_bar
+from rayx.jobs.cluster import machines_at_hand, ray_session
+from rayx.jobs.ensembles.forecast import forecast
+from rayx.jobs.ensembles.ledger import Ledger
+from rayx.jobs.ensembles.pool import Pool
+from rayx.jobs.training import write_data
+from rayx.jobs.tuning import run_tuner, search_seconds
+from rayx.models.architecture import seeded
+from rayx.models.checks import check_class_numbering, count_outputs
+from rayx.models.reference import input_shape
+from rayx.nas.methods import Finding
+from rayx.nas.recipes import VAL_SAMPLES, recipes
+from rayx.nas.space import find_space
+from rayx.nas.training import Task, Training
+from rayx.runs import Record, RunWriter, check_out, layout
+from rayx.runs.ensemble import FoundEnsemble
+from rayx.searchers import EnsembleSearcher
+from rayx.settings import MethodSettings, NESSettings, takes
+from rayx.summary import Summary, strict_json
+from rayx.trainables import ArchitectureTrainable, Channel
+from rayx.trainables.resources import Allocation, allocate
+
+
+@takes(NESSettings)
+def nes(
+    data: Any,
+    out: str | Path,
+    *,
+    space: Any = None,
+    pool: str | Path | None = None,
+    val: Any = None,
+    test: Any = None,
+    check: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Search for architectures that make a good ensemble, and train it.
+
+    >>> summary = rayx.nes("digits", "runs/nes", budget=16)
+    >>> ensemble = rayx.open_run("runs/nes").ensemble()
+
+    Args:
+        data: A name, a path, arrays, torch Datasets, or a function that returns them.
+        out: A new run folder.
+        space: 'nb201' (the default), 'darts', a `rayx.nas.Space`, or 'file.py:function'.
+        pool: An earlier run. Its cells are the candidates, its trainings are reused, and its
+            settings are the defaults.
+        val, test: Held-out data, in place of those splits of `data`.
+        check: Load everything, estimate the time, and stop.
+        progress: Show a progress bar.
+    """
+    earlier = None if pool is None else Pool(pool)
+    settings = NESSettings.parse(**{**(earlier.defaults() if earlier else {}), **options})
+    check_out(out)
+    usual = "darts" if settings.preset == "paper" else "nb201"
+    if earlier and not earlier.search["space"].startswith("user:"):
+        usual = earlier.search["space"]
+    name, cells = find_space(usual if space is None else space)
+    trainings = settings.ensemble_size if settings.method == "random" else settings.budget
+    allocation = allocate(settings, machines_at_hand(settings), trainings)
+    with collect_notices() as notices:
+        seed = earlier.search["training_seed"] if earlier else settings.seed
+        task = _task(read_data(data, val=val, test=test), name, cells, settings, seed)
+        pooled = earlier.open_for(task, name) if earlier else []
+        if check:
+            return Summary(forecast(task, settings, trainings, allocation), notices=notices)
+        writer = RunWriter(out)
+        description = _describe(writer, task, name, settings)
+        writer.begin("nes", {**description, "pool": asdict(allocation), "notices": notices})
+        with progress_bar("Searching", trainings, show=progress) as advance:
+            ledger = Ledger(writer, cells, earlier, advance)
+            searcher = EnsembleSearcher(
+                cells,
+                task.splits.val.labels,
+                ledger.outputs,
+                pool=pooled,
+                recall=ledger.recall,
+                **settings.model_dump(include=set(MethodSettings.model_fields)),
+            )
+            if searcher.next_training() is not None:
+                _train_all(task, searcher, ledger, writer, settings, allocation)
+        assert searcher.finding
+        _write_ensemble(writer, task, searcher.finding, settings)
+        found = FoundEnsemble(Record(writer.path))
+        for doubt in found.doubts():
+            notice(doubt)
+        summary = Summary(
+            found.measures(),
+            evaluators=allocation.evaluators,
+            search_seconds=search_seconds(found.record.trials),
+            notices=notices,
+        )
+    writer.finish(summary)
+    return Summary(summary, out=str(out))
+
+
+def _task(data: Any, name: str, space: Any, settings: NESSettings, seed: int) -> Task:
+    """The task, once a network of the space is seen to accept the data."""
+    splits = complete_splits(data, Cut.for_training(data, settings.split_seed), settings.split_seed)
+    check_class_numbering(splits)
+    most = settings.val_samples or VAL_SAMPLES[settings.preset]
+    if len(splits.val) > most:
+        splits = replace(splits, val=cut(splits.val, most, settings.split_seed)[0])
+    preprocess = Preprocess(settings.mean, settings.std, settings.resize)
+    preprocess.check(splits.train)
+    proxy, final = recipes(settings, name, input_shape(splits.train, preprocess), len(splits.train))
+    task = Task(space, splits, preprocess, proxy, final if settings.final else proxy, seed)
+    try:
+        random = np.random.default_rng(0)
+        cell = space.mutate(space.sample(random), random)
+        if not isinstance(cell, str) or not space.graph(cell).key:
+            raise TypeError(f"a cell must be text, not {type(cell).__name__}")
+        with seeded(0):
+            network = task.build(Training(cell)).eval()
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"The space {name} raised {describe(error)}") from error
+    count_outputs(network, splits, preprocess)
+    return task
+
+
+def _describe(writer: RunWriter, task: Task, space: str, settings: NESSettings) -> dict[str, Any]:
+    classes = task.splits.classes
+    recipes = {"proxy": asdict(task.proxy), "final": asdict(task.final)}
+    return {
+        "settings": settings.model_dump(),
+        "search": {"space": space, "training_seed": task.seed, **recipes},
+        "model": {
+            "input_shape": input_shape(task.splits.train, task.preprocess),
+            "outputs": classes,
+            "preprocess": asdict(task.preprocess),
+        },
+        "data": write_data(writer, task.splits, classes, None, pictures=settings.samples),
+    }
+
+
+def _train_all(
+    task: Task,
+    searcher: EnsembleSearcher,
+    ledger: Ledger,
+    writer: RunWriter,
+    settings: NESSettings,
+    allocation: Allocation,
+) -> None:
+    with ray_session(settings):
+        ledger.channel = channel = Channel()
+        try:
+            run_tuner(
+                ArchitectureTrainable.on(task, channel, cpus=allocation.cpus, gpus=allocation.gpus),
+                writer.path,
+                ledger,
+                fail_fast=False,
+                retries=2,
+                search_alg=searcher,
+                max_concurrent_trials=allocation.evaluators,
+                trial_dirname_creator=lambda trial: f"trial-{trial.config['number']:06d}",
+            )
+        finally:
+            channel.close()
+
+
+def _write_ensemble(writer: RunWriter, task: Task, finding: Finding, settings: NESSettings) -> None:
+    record = Record(writer.path)
+    trials = record.trials.set_index("trial")
+    members = [n for n in finding.members if n in record.stack("test_log_probs").ids]
+    if not members:
+        causes = (
+            trials["failure"].dropna().tolist() if "failure" in trials else ["no connected cell"]
+        )
+        raise InputError(
+            f"No member could be trained: {causes[-1]}. Try a lower --lr or a smaller network, "
+            f"with --pool {writer.path} to reuse the proxies."
+        )
+    if len(members) < settings.ensemble_size:
+        notice(f"Only {len(members)} of the {settings.ensemble_size} members could be trained.")
+    content = {
+        "members": members,
+        "graphs": [asdict(task.space.graph(trials["cell"][number])) for number in members],
+        "surrogates": finding.surrogates,
+    }
+    writer.add_file(layout.ENSEMBLE, json.dumps(strict_json(content)).encode())

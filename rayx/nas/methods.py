@@ -1,0 +1,148 @@
+"""The methods of ensemble search. Each returns its members: cells to train, or finished
+trainings.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rayx.nas.assessment import assess
+from rayx.nas.search import Search, Steps, Trained
+from rayx.nas.selection import greedy
+from rayx.nas.surrogates import AccuracySurrogate, DiversitySurrogate, evidence
+
+Members = Sequence[str | Trained]
+
+_RANDOM_SHARE = 1 / 3
+_ROUNDS = 3
+_BEST_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Finding:
+    members: list[int]
+    """The numbers of their trainings."""
+    surrogates: dict[str, Any] | None
+    """How they do on held-out cells, for the methods that have them."""
+
+
+def run_method(search: Search, *, assessed: bool = True) -> Steps[Finding]:
+    method = METHODS[search.settings.method]
+    members = yield from method(search)
+    pool = search.results
+    cells = [member for member in members if isinstance(member, str)]
+    new = yield from search.train(cells, ahead=len(cells), final=True)
+    quality = (
+        assess(search.space, pool, search.settings.seed) if assessed and method is _guided else None
+    )
+    yield from search.train([])
+    return Finding([*(m.number for m in members if isinstance(m, Trained)), *new], quality)
+
+
+def _selected(search: Search) -> Members:
+    """Forward selection. A cell that it picks twice is trained in full under two seeds."""
+    if not search.settings.final:
+        return search.best_together(search.sound)
+    return [t.training.cell for t in search.best_together(search.sound, replace=True)]
+
+
+def _search_budget(search: Search) -> int:
+    """For the baselines that select among what they have trained."""
+    settings = search.settings
+    return settings.budget - settings.ensemble_size * settings.final
+
+
+def _random(search: Search) -> Steps[Members]:
+    yield from search.train([])
+    return search.random_cells(search.settings.ensemble_size)
+
+
+def _deep_ensemble(search: Search) -> Steps[Members]:
+    """The best cell of a random search, under several seeds."""
+    settings = search.settings
+    further = settings.ensemble_size - (not settings.final)
+    yield from search.train(search.random_cells(settings.budget - further))
+    best = min(search.sound, key=lambda trained: -np.log(trained.true_probs + 1e-30).mean())
+    return [*([] if settings.final else [best]), *[best.training.cell] * further]
+
+
+def _nes_rs(search: Search) -> Steps[Members]:
+    yield from search.train(search.random_cells(_search_budget(search)))
+    return _selected(search)
+
+
+def _nes_re(search: Search) -> Steps[Members]:
+    """Regularised evolution, with parents from forward selection (Zaidi et al. 2021)."""
+    budget = _search_budget(search)
+    population = min(50, math.ceil(budget * _RANDOM_SHARE))
+    brood = max(1, population // 5)
+    yield from search.train(search.random_cells(population))
+    while room := min(brood, budget - len(search.asked)):
+        parents = search.best_together(search.sound[-population:])
+        children = []
+        for at in search.random.integers(len(parents), size=room):
+            if child := search.candidates.near(parents[at].training.cell):
+                search.candidates.take(child)
+                children.append(child)
+        if not children:
+            break
+        yield from search.train(children, ahead=brood)
+    yield from search.train([])
+    return _selected(search)
+
+
+def _guided(search: Search) -> Steps[Members]:
+    """A random pool, then rounds that the surrogates propose, then the selection."""
+    settings = search.settings
+    first = min(settings.proxies, max(4, round(settings.proxies * _RANDOM_SHARE)))
+    rounds = [
+        len(part) for part in np.array_split(range(settings.proxies - first), _ROUNDS) if len(part)
+    ]
+    yield from search.train(search.random_cells(first), ahead=first // 6)
+    for number, size in enumerate(rounds, 1):
+        again: list[str] = []
+        if number == len(rounds) and settings.selection == "measured":
+            again = [t.training.cell for t in search.best_together(search.sound)][: size // 2]
+        yield from search.train([*_proposed(search, size - len(again)), *again], ahead=size // 4)
+    yield from search.train([])
+    if settings.selection == "measured":
+        return _selected(search)
+    return _proposed(search, settings.ensemble_size) or _selected(search)
+
+
+def _proposed(search: Search, size: int) -> list[str]:
+    """The paper's greedy selection among untrained candidates."""
+    settings, seed = search.settings, int(search.random.integers(2**31))
+    graphs, accuracies, alike = evidence(search.space, search.sound)
+    if len(graphs) < 3:
+        return search.random_cells(size)
+    cells = search.candidates.draw(max(size, settings.candidates), at_least=size)
+    if len(cells) <= size:
+        return cells
+    gamma = {"accuracy-only": 0, "diversity-only": 1}.get(settings.method, settings.gamma)
+    accuracy = np.zeros(len(cells))
+    if settings.method != "diversity-only":
+        surrogate = AccuracySurrogate(graphs, accuracies, seed=seed)
+        accuracy = surrogate.predict(map(search.space.graph, cells))
+        best = np.argsort(-accuracy, kind="stable")[: max(2 * size, int(len(cells) * _BEST_SHARE))]
+        cells, accuracy = [cells[at] for at in best], accuracy[best]
+    embedding = np.zeros((len(cells), 1))
+    if gamma:
+        embedding = DiversitySurrogate(graphs, alike, seed=seed).embed(
+            map(search.space.graph, cells)
+        )
+    return [cells[at] for at in greedy(accuracy, embedding, size, gamma)]
+
+
+METHODS: dict[str, Callable[[Search], Steps[Members]]] = {
+    "surrogate": _guided,
+    "accuracy-only": _guided,
+    "diversity-only": _guided,
+    "nes-rs": _nes_rs,
+    "nes-re": _nes_re,
+    "deep-ensemble": _deep_ensemble,
+    "random": _random,
+}

@@ -1,0 +1,135 @@
+"""Training one cell's network."""
+
+import math
+import zlib
+from collections.abc import Generator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from rayx.analysis.predictions import judge
+from rayx.data import Preprocess, Splits
+from rayx.data.splitting import stratified_order
+from rayx.errors import describe
+from rayx.models.checkpoints import serialize_weights
+from rayx.models.inference import log_probabilities
+from rayx.models.reference import input_shape
+from rayx.models.training import Loss, classification_loss, train_epochs
+from rayx.nas.recipes import Recipe
+from rayx.nas.space import Size, Space
+from rayx.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Training:
+    """What to train."""
+
+    cell: str
+    repeat: int = 0
+    """Which of the cell's seeds."""
+    final: bool = False
+    """As a member, whose weights and test outputs are kept; otherwise as a proxy."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """What a training leaves."""
+
+    scores: dict[str, Any]
+    """Its last metrics, or a `failure`."""
+    arrays: dict[str, np.ndarray]
+    weights: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that the trainings of a search share."""
+
+    space: Space
+    splits: Splits
+    preprocess: Preprocess
+    proxy: Recipe
+    final: Recipe
+    seed: int
+
+    def build(self, training: Training) -> nn.Module:
+        recipe = self.final if training.final else self.proxy
+        shape = input_shape(self.splits.train, self.preprocess)
+        size = Size(recipe.width, recipe.depth, recipe.stride)
+        return self.space.build(training.cell, shape, self.splits.classes, size)
+
+    def train(
+        self, training: Training, device: str = "cpu"
+    ) -> Generator[dict[str, float], None, Product]:
+        """Yields the metrics of each epoch but the last. Whatever goes wrong, such as divergence or
+        a lack of memory, is the product's `failure`. It seeds torch's global generator.
+        """
+        try:
+            return (yield from self._train(training, device))
+        except Exception as error:
+            failure = describe(error)
+        if device != "cpu":
+            torch.cuda.empty_cache()
+        return Product({"failure": failure}, {})
+
+    def _train(self, training: Training, device: str) -> Generator[dict[str, float], None, Product]:
+        recipe = self.final if training.final else self.proxy
+        # Cells must not share an order of samples, or they would share their errors too.
+        key = zlib.crc32(self.space.graph(training.cell).key.encode())
+        seed = int(np.random.default_rng([self.seed, key, training.repeat]).integers(2**31))
+        torch.manual_seed(seed)
+        model = self.build(training).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        train = self.splits.train
+        if recipe.samples < len(train):
+            train = train.take(stratified_order(train.labels, seed)[: recipe.samples])
+        own = {k: v for k, v in asdict(recipe).items() if k in TrainSettings.model_fields}
+        settings = TrainSettings.parse(**own | {"samples": False, "seed": seed})
+        loss_of = _augmented(recipe.augment)
+        epochs = train_epochs(model, train, self.preprocess, None, settings, loss_of)
+        for epoch, loss in enumerate(epochs, 1):
+            last = epoch == recipe.epochs
+            scores, arrays = {"train_loss": loss}, {}
+            for name in ("val", "test") if last and training.final else ("val",):
+                split = self.splits[name]
+                arrays[f"{name}_log_probs"] = log_probabilities(model, split, self.preprocess, 128)
+                scores |= judge(arrays[f"{name}_log_probs"], split.labels, None, None, name)
+            if not all(map(math.isfinite, scores.values())):
+                return Product({"failure": f"it diverged in epoch {epoch}"}, {})
+            if not last:
+                yield scores
+        scores["parameters"] = sum(parameter.numel() for parameter in model.parameters())
+        return Product(scores, arrays, serialize_weights(model, {}) if training.final else None)
+
+
+def _augmented(kind: str) -> Loss:
+    def loss(model: nn.Module, batch: Any, *rest: Any) -> torch.Tensor:
+        return classification_loss(model, augment(batch, full=kind == "full"), *rest)
+
+    return classification_loss if kind == "none" else loss
+
+
+def augment(images: torch.Tensor, *, full: bool) -> torch.Tensor:
+    """Shift each image by up to an eighth of its sides. `full` also mirrors half of them, and
+    blanks a square of half the side. (N, C, H, W) -> the same.
+    """
+    count, _, height, width = images.shape
+    pad = max(1, min(height, width) // 8)
+
+    def places(side: int, offsets: int) -> torch.Tensor:
+        return (torch.arange(side) + torch.randint(offsets, (count, 1))).to(images.device)
+
+    rows, columns = places(height, 2 * pad + 1), places(width, 2 * pad + 1)
+    if full:
+        columns = torch.where(
+            torch.rand(count, 1).to(images.device) < 0.5, columns.flip(1), columns
+        )
+    padded = F.pad(images, (pad,) * 4).permute(0, 2, 3, 1)
+    images = padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]]
+    if full:
+        down, across = ((places(n, n) - n + 1).abs() < n / 4 for n in (height, width))
+        images = images.masked_fill((down[:, :, None] & across[:, None])[..., None], 0)
+    return images.permute(0, 3, 1, 2)

@@ -1,0 +1,39 @@
+"""Every setting, once: its type, default, limits and help.
+
+The command line builds its flags from these classes and the Python functions their keywords,
+so the two cannot drift apart. This package imports nothing heavy.
+"""
+
+from rayx.settings.analysis import AnalyzeSettings, DefendSettings, EnsembleSettings, ReadSettings
+from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
+from rayx.settings.models import InputSettings, TrainSettings
+from rayx.settings.nes import MethodSettings, NESSettings, RecipeSettings
+from rayx.settings.pool import OptimizeSettings, PoolSettings, SweepSettings
+from rayx.settings.rashomon import RashomonSettings, SearchSettings, SiteListSettings, SiteSettings
+
+__all__ = [
+    "AnalyzeSettings",
+    "Count",
+    "DefendSettings",
+    "EnsembleSettings",
+    "InputSettings",
+    "MethodSettings",
+    "NESSettings",
+    "OptimizeSettings",
+    "PoolSettings",
+    "Positive",
+    "RashomonSettings",
+    "ReadSettings",
+    "RecipeSettings",
+    "SearchSettings",
+    "Seed",
+    "Settings",
+    "SiteListSettings",
+    "SiteSettings",
+    "Split",
+    "SweepSettings",
+    "TrainSettings",
+    "flag",
+    "option",
+    "takes",
+]

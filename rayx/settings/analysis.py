@@ -1,0 +1,65 @@
+"""Settings of `analyze` and `defend`."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from rayx.settings.base import Count, Seed, Settings, Split, option
+
+
+def _as_conditions(value: Any) -> Any:
+    if isinstance(value, dict):
+        return [f"{column}={wanted}" for column, wanted in value.items()]
+    return [value] if isinstance(value, str) else value
+
+
+class ReadSettings(Settings):
+    """Which trials, and by what measure."""
+
+    metric: str | None = option(None, "The result to judge by. Nested names are joined with '/'.")
+    mode: Literal["min", "max"] | None = option(None, "Whether lower or higher is better.")
+    scope: Literal["last", "best"] = option("last", "Take each trial's last report, or its best.")
+    where: Annotated[tuple[str, ...] | None, BeforeValidator(_as_conditions)] = option(
+        None, "Keep only such trials: 'lr<0.1', 'optimizer=sgd,adam'. May be repeated."
+    )
+    average_over: str | None = option(None, "Average trials that differ only in this column: seed.")
+    params: Annotated[tuple[str, ...] | None, Split] = option(
+        None, "The columns that are hyperparameters, if a table's names do not make it plain."
+    )
+
+
+class DefendSettings(ReadSettings):
+    """The defense."""
+
+    group: str | None = option(None, "The column that names each trial's contender.")
+    rule: str | Callable[..., Any] = option(
+        "mean", "The naive rule: mean, best, paired, or your own file.py:function."
+    )
+    pair_by: str | None = option(
+        None, "The column that pairs trials, which are then drawn in pairs."
+    )
+    kappa: int = option(11, "The size κ of the vote's subsamples.", ge=1, le=10_000)
+    delta: float = option(0.2, "The vote needs a share of 1 − δ to conclude.", gt=0, lt=0.5)
+    k: Count | None = option(None, "Trials in each group of the split. Default: as many as fit.")
+    r: Count | None = option(None, "Groups in the split. Default: 5, or as many as fit --k.")
+    seed: Seed = option(0, "Seeds the subsamples and the groups.")
+
+
+class EnsembleSettings(Settings):
+    """The ensemble of trials that logged predictions."""
+
+    ensemble: bool = option(True, "Analyze the trials as an ensemble.")
+    order: float | None = option(
+        None,
+        "The r of the generalized mean. Default: the best on validation data.",
+        allow_inf_nan=True,
+    )
+    weights: Annotated[tuple[float, ...] | None, Split] = option(
+        None, "One weight for each member, in the order of the trials. Default: equal."
+    )
+    select: Count = option(10, "The most members in the greedy selection.")
+
+
+class AnalyzeSettings(EnsembleSettings, DefendSettings):
+    """Everything that `rayx analyze` takes."""

@@ -1,0 +1,101 @@
+"""What settings are made of: validation, errors that name a flag, and shared types."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
+from rayx.errors import InputError, nearest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _as_sequence(value: Any) -> Any:
+    """Accept '0.4,0.5', '0.4 0.5', a lone value, or a list or array of them."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None:
+        return None
+    items = value if isinstance(value, list | tuple) else [value]
+    return [
+        part
+        for item in items
+        for part in (
+            item.strip("()[]").replace(",", " ").split() if isinstance(item, str) else [item]
+        )
+    ]
+
+
+def _as_size(value: Any) -> Any:
+    sides = _as_sequence(value.lower().replace("x", ",") if isinstance(value, str) else value)
+    return sides * 2 if sides and len(sides) == 1 else sides
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Split = BeforeValidator(_as_sequence)
+Size = BeforeValidator(_as_size)
+
+
+def flag(name: str) -> str:
+    """The command line's spelling of a setting."""
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
+def option(default: Any, help: str, **limits: Any) -> Any:
+    return Field(default, description=help, **limits)
+
+
+class Settings(BaseModel):
+    """Frozen, validated settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def spelling(cls, name: str) -> str:
+        """What an error calls a setting."""
+        return flag(name)
+
+    @classmethod
+    def parse(cls, /, **options: Any) -> Self:
+        """Validate `options`, or raise an `InputError` that names the wrong one."""
+        for name in options.keys() - cls.model_fields.keys():
+            raise InputError(f"There is no setting {name!r}. {nearest(name, cls.model_fields)}")
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if not first["loc"]:
+                raise InputError(first["msg"].removeprefix("Value error, ")) from None
+            name = str(first["loc"][0])
+            rules = (e["msg"].removeprefix("Input ") for e in error.errors() if e["loc"][0] == name)
+            given = f" {options[name]!r}" if name in options else ""
+            raise InputError(
+                f"{cls.spelling(name)}{given}: {', or '.join(dict.fromkeys(rules))}."
+            ) from None
+
+
+def takes(settings: type[Settings]) -> Callable[[Function], Function]:
+    """Show the settings that a function accepts as `**options` in its signature and `help()`."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        fields = settings.model_fields
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for name, field in fields.items()
+        ]
+        function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
+        lines = [f"    {name}: {field.description}" for name, field in fields.items()]
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Settings:", *lines])
+        return function
+
+    return decorate

@@ -1,0 +1,43 @@
+"""Settings of inputs and training."""
+
+from typing import Annotated, Literal
+
+from rayx.settings.base import Count, Positive, Seed, Settings, Size, Split, option
+
+
+class InputSettings(Settings):
+    """How images are prepared for the model."""
+
+    mean: Annotated[tuple[float, ...] | None, Split] = option(
+        None, "Subtract this from images: one number, or one for each channel (0.49,0.48,0.45)."
+    )
+    std: Annotated[tuple[Positive, ...] | None, Split] = option(
+        None, "Then divide by this: one number, or one for each channel."
+    )
+    resize: Annotated[tuple[Count, Count] | None, Size] = option(
+        None, "Resize images to N, or to HxW."
+    )
+
+
+class TrainSettings(InputSettings):
+    """How a model is trained and judged."""
+
+    seed: Seed = option(0, "Seeds every random choice but the splits.")
+    split_seed: Seed = option(0, "Seeds the splits that rayx cuts. Saved with the weights.")
+    threshold: float | None = option(
+        None, "Two classes: predict class 1 when its probability exceeds this.", gt=0, lt=1
+    )
+    class_weight: Literal["none", "balanced"] = option(
+        "none", "'balanced' weights the loss by the inverse class frequencies of train."
+    )
+    epochs: Count | None = option(
+        None, "Passes over train. Default: 10, or up to 30 on small data."
+    )
+    lr: Positive = option(2e-3, "The peak learning rate.")
+    batch_size: Count = option(128, "Samples in one training step.")
+    optimizer: Literal["adam", "sgd", "heavy-ball"] = option("adam", "The optimizer.")
+    momentum: float = option(0.9, "Heavy ball's momentum, or Adam's first beta.", ge=0, lt=1)
+    weight_decay: float = option(1e-4, "The L2 penalty.", ge=0)
+    pretrained: bool = option(True, "Start torchvision and timm models from published weights.")
+    finetune: bool = option(False, "Train all of a pretrained model, not only its new head.")
+    samples: bool = option(True, "Keep thumbnails of test images in the run, for the report.")

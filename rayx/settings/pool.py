@@ -1,0 +1,36 @@
+"""Settings of the cluster, and of the searches that need little else."""
+
+from typing import Literal
+
+from rayx.settings.base import Count, Positive, Seed, Settings, option
+
+
+class PoolSettings(Settings):
+    """Where candidates are evaluated."""
+
+    address: str | None = option(None, "A running Ray cluster. Default: a private local one.")
+    evaluators: Count | None = option(
+        None, "Warm evaluators. Default: as many as fit and get work."
+    )
+    cpus_per_evaluator: Positive | None = option(None, "Default: an equal share of the CPUs.")
+    gpus_per_evaluator: float | None = option(
+        None,
+        "0.25 puts four on a GPU, 0 uses none. Default: an equal share of the GPUs.",
+        ge=0,
+        le=1,
+    )
+
+
+class OptimizeSettings(PoolSettings):
+    """What `rayx.optimize` takes."""
+
+    metric: str = option("value", "The result to optimise.")
+    mode: Literal["min", "max"] = option("min", "Whether lower or higher is better.")
+    budget: Count = option(200, "Evaluations in all.")
+    seed: Seed = option(0, "Seeds the default searcher.")
+
+
+class SweepSettings(PoolSettings):
+    """The sweep."""
+
+    seed: Seed | None = option(None, "In place of the spec's seed.")
