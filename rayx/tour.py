@@ -4,6 +4,7 @@ from itertools import count
 from pathlib import Path
 
 from rayx.jobs.cluster import ray_session
+from rayx.jobs.ensembles.job import nes
 from rayx.jobs.rashomon import rashomon
 from rayx.jobs.sweeps.job import sweep
 from rayx.jobs.training import train
@@ -28,28 +29,32 @@ _OPTIMIZERS = {
 
 
 def demo(out: str | Path | None = None, *, progress: bool = False) -> Summary:
-    """Train a small network, search its Rashomon set, set Adam against SGD, combine their models,
-    and write one report. `out` defaults to a new runs/demo-N.
+    """Train a small network, search its Rashomon set, search for an ensemble, set Adam against
+    SGD, combine their models, and write one report. `out` defaults to a new runs/demo-N.
     """
     folder = Path(
         out or next(f"runs/demo-{n}" for n in count(1) if not Path(f"runs/demo-{n}").exists())
     )
-    for name in ("train", "rashomon", "sweep"):
+    for name in ("train", "rashomon", "nes", "sweep"):
         check_out(folder / name)
     trained = train("mlp", "digits", folder / "train", progress=progress)
     with ray_session():
         found = rashomon(
             "mlp", "digits", folder / "rashomon", weights=trained.out, progress=progress
         )
+        brief = {"budget": 19, "ensemble_size": 3, "proxy_epochs": 2, "final_epochs": 6}
+        searched = nes("digits", folder / "nes", progress=progress, **brief)
         swept = sweep(_OPTIMIZERS, folder / "sweep", progress=progress)
     of_set, of_sweep = analyze(found.out, ensemble=False), analyze(swept.out)
-    sections = [section for section in (*of_set.sections, *of_sweep.sections) if section.parts]
+    every = (*of_set.sections, *analyze(searched.out, ensemble=False).sections, *of_sweep.sections)
+    sections = [section for section in every if section.parts]
     report = folder / "report.html"
     write_report(report, "A tour of rayx on digits", sections, of_sweep.notices)
     return Summary(
         out=str(folder),
         train=trained,
         rashomon=found,
+        nes=searched,
         sweep=swept,
         ensemble=of_sweep.ensemble,
         report=str(report),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from ray.tune.search import Searcher
 
+from rayx.models.inference import torch_threads
 from rayx.nas.methods import Finding, run_method
 from rayx.nas.search import Search, Step, Trained
 from rayx.nas.space import Space
@@ -143,10 +144,11 @@ class EnsembleSearcher(JsonSearcher):
 
     def _resume(self, results: list[Trained]) -> Step | Finding:
         try:
-            if self._steps is None:
-                self._steps = run_method(Search(self._space, self._settings, self._pool))
-                return next(self._steps)
-            return self._steps.send(results)
+            with torch_threads(1):  # The cores are busy training, and the bits stay the same.
+                if self._steps is None:
+                    self._steps = run_method(Search(self._space, self._settings, self._pool))
+                    return next(self._steps)
+                return self._steps.send(results)
         except StopIteration as end:
             return end.value
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 import rayx
-from rayx.cli import rashomon, sweep, train
+from rayx.cli import nes, rashomon, sweep, train
 from rayx.cli.command import command
 from rayx.cli.printing import say, show_sections
 from rayx.summary import Summary
@@ -16,6 +16,8 @@ def show(summary: Summary) -> None:
     train.show(summary.train)
     say("\nWhich equally good models disagree with it? (rayx rashomon)", "bold underline")
     rashomon.show(summary.rashomon)
+    say("\nWhich ensemble should I train? (rayx nes)", "bold underline")
+    nes.show(summary.nes)
     say("\nDoes Adam beat SGD? (rayx sweep, rayx defend)", "bold underline")
     sweep.show(summary.sweep)
     say("\nHow are the sweep's models best combined? (rayx analyze)", "bold underline")

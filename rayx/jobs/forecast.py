@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from rayx.analysis.predictions import judge
 from rayx.data.split import parts_of
@@ -14,7 +13,7 @@ from rayx.data.splitting import cut
 from rayx.feedback import notice
 from rayx.film.evaluator import CACHE_BYTES
 from rayx.film.objective import Problem, RashomonObjective
-from rayx.models.inference import default_device
+from rayx.models.inference import default_device, torch_threads
 from rayx.searchers.latent import evaluations, round_size
 from rayx.trainables.resources import Allocation
 
@@ -32,16 +31,12 @@ def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[
     samples = sum(map(len, splits.values()))
     if len(splits["train"]) > _TIMED_SAMPLES:
         splits["train"], _ = cut(splits["train"], _TIMED_SAMPLES, 0)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(threads, int(allocation.cpus))))
-    try:
+    with torch_threads(allocation.cpus):
         device = str(default_device()) if allocation.gpus else "cpu"
         objective = RashomonObjective(replace(problem, splits=splits), device)
         start = time.perf_counter()
         objective({"z": np.zeros(settings.dim)})
         seconds = (time.perf_counter() - start) * samples / sum(map(len, splits.values()))
-    finally:
-        torch.set_num_threads(threads)
     found = objective.reference()
     for message in found["notices"]:
         notice(message)

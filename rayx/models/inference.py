@@ -34,6 +34,16 @@ def true_fp32() -> Iterator[None]:
             backend.fp32_precision = precision
 
 
+@contextmanager
+def torch_threads(most: float) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(before, int(most))))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def call_model(model: nn.Module, inputs: Inputs) -> torch.Tensor:
     """The model's logits. A tuple is passed as arguments and a dict as keywords, unless
     `forward` has room for only one argument.
@@ -42,6 +52,10 @@ def call_model(model: nn.Module, inputs: Inputs) -> torch.Tensor:
         output = model(**inputs) if isinstance(inputs, Mapping) else model(*inputs)
     else:
         output = model(inputs)
+    return logits_in(output)
+
+
+def logits_in(output: Any) -> torch.Tensor:
     if isinstance(output, Mapping) and ("logits" in output or len(output) == 1):
         output = output["logits"] if "logits" in output else next(iter(output.values()))
     output = getattr(output, "logits", output)
@@ -66,7 +80,7 @@ def _unpacks(model: nn.Module, inputs: Inputs) -> bool:
 
 def class_logits(output: torch.Tensor) -> torch.Tensor:
     """(samples, classes). A single logit x stands for the two logits (0, x)."""
-    output = output.reshape(len(output), -1)
+    output = output.reshape(output.shape[0], -1)
     return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from rayx.analysis.ensemble import analyze_ensemble
 from rayx.errors import InputError
 from rayx.feedback import collect_notices, notice
+from rayx.report.architectures import architectures_section
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_samples, ensemble_section
 from rayx.report.export import TABLE_SUFFIXES, export_table, save
@@ -16,6 +17,7 @@ from rayx.report.multiplicity import multiplicity_sections, sample_table
 from rayx.report.search import best_trial, by_group, failures_section, search_section
 from rayx.report.section import Section
 from rayx.runs.defending import TooFewTrials, defend_logs
+from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.log import Predictions, TrialLog
 from rayx.runs.rashomon import RashomonSet
 from rayx.runs.trials import Source, each_source, merge, objective, read_logs
@@ -62,7 +64,13 @@ def analyze(
         rashomon = _rashomon_sets(logs)
         logged = _predictions(logs) if settings.ensemble else {}
         threshold = logs[0].record.threshold if logs[0].record else None
+        searched = [
+            FoundEnsemble(e.record) for e in logs if e.record and FoundEnsemble.is_in(e.record)
+        ]
+        if len(logs) == len(searched) == 1 and settings.order is None:
+            settings = settings.model_copy(update={"order": searched[0].combined.r})
         ensemble = _ensemble(logged, settings, threshold)
+    of_searches = [each.measures() for each in searched]
     measures = [found.measures() for found in rashomon]
     found = Analysis(
         trials=len(log.table),
@@ -75,6 +83,7 @@ def analyze(
         found.update({"groups": by_group(log, group, *column)} if group else {})
     sections = [
         search_section(log, column, group, settings.scope),
+        architectures_section(searched, of_searches),
         *multiplicity_sections(rashomon, measures),
         *(map(defense_section, defenses) if defenses else [defense_section(None)]),
         ensemble_section(ensemble) if settings.ensemble else None,
@@ -83,6 +92,7 @@ def analyze(
     found.sections = [section for section in sections if section]
     found.update(
         rashomon=measures[0] if len(measures) == 1 else measures or None,
+        nes=of_searches[0] if len(of_searches) == 1 else of_searches or None,
         ensemble=ensemble,
         defenses=defenses,
         findings=[finding for section in found.sections for finding in section.findings],

@@ -10,6 +10,7 @@ import numpy as np
 from rayx.report.section import Chart, Section, Table
 from rayx.runs.ensemble import FoundEnsemble
 
+_TITLE = "The ensemble search"
 _MOST_DRAWN = 8
 _COLOURS = {"conv": "#cfe3f5", "pool": "#fbe0c8", "skip": "#d5efe3"}
 
@@ -34,7 +35,29 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def architectures_section(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
+def architectures_section(
+    runs: list[FoundEnsemble], measures: list[dict[str, Any]]
+) -> Section | None:
+    if len(runs) < 2:
+        return _of_one(runs[0], measures[0]) if runs else None
+    columns = [
+        "method",
+        "trainings",
+        "test_accuracy",
+        "test_nll",
+        "test_ece",
+        "oracle_nll",
+        "disagreement",
+    ]
+    rows = [
+        (run.record.root.name, *(m[c] for c in columns))
+        for run, m in zip(runs, measures, strict=True)
+    ]
+    caption = "The ensembles side by side. Analyze one alone to see its cells."
+    return Section(_TITLE, parts=[Table(caption, ["run", *columns], rows, in_terminal=True)])
+
+
+def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
     members = measures["members"]
     parts: list[Any] = [
         Chart("The ensemble against its members, on test data.", partial(_against, measures)),
@@ -77,7 +100,7 @@ def architectures_section(found: FoundEnsemble, measures: Mapping[str, Any]) -> 
             ],
         )
     )
-    return Section("The ensemble search", findings(measures), found.doubts(), parts)
+    return Section(_TITLE, findings(measures), found.doubts(), parts)
 
 
 def _against(measures: Mapping[str, Any], ax: Any) -> None:

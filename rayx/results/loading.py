@@ -12,8 +12,10 @@ from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint
 from rayx.models.weights import build_with_weights
+from rayx.nas.space import BUILT_IN, Size, find_space
 from rayx.runs import Record, layout
 from rayx.runs.arrays import damaged
+from rayx.runs.location import Location
 
 
 def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
@@ -25,10 +27,8 @@ def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
             "Pass the function that builds it: load(build)."
         )
     architecture = _saved_architecture(saved) if build is None else Architecture.of(build)
+    checkpoint, file = _checkpoint(record.root / layout.WEIGHTS), record.root / layout.FILM
     try:
-        file = record.root / layout.WEIGHTS
-        checkpoint = Checkpoint("the run", safetensors.torch.load(file.read()))
-        file = record.root / layout.FILM
         projection = None if z is None else Projection.from_bytes(file.read())
     except (OSError, ValueError, SafetensorError) as error:
         raise damaged(file, error) from None
@@ -41,6 +41,35 @@ def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
     if projection is None or z is None:
         return model
     return Modulated(model, projection.sites).set(projection.film(z))
+
+
+def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.Module:
+    """A member of an ensemble search."""
+    search, saved = record.manifest["search"], record.manifest["model"]
+    if space is None and search["space"] not in BUILT_IN:
+        raise InputError(
+            f"This run searched your own space ({search['space'].removeprefix('user:')}), "
+            "and a run "
+            "holds no code. Pass it again: load(space), or --model file.py:function."
+        )
+    cells = find_space(search["space"] if space is None else space)[1]
+    size = Size(*(search["final"][key] for key in ("width", "depth", "stride")))
+    shape = saved["input_shape"]
+    with seeded(0):
+        return build_with_weights(
+            lambda outputs: cells.build(
+                cell, tuple(shape) if isinstance(shape, list) else shape, outputs, size
+            ),
+            saved["outputs"],
+            _checkpoint(record.weights_file(trial)),
+        ).eval()
+
+
+def _checkpoint(file: Location) -> Checkpoint:
+    try:
+        return Checkpoint("the run", safetensors.torch.load(file.read()))
+    except (OSError, ValueError, SafetensorError) as error:
+        raise damaged(file, error) from None
 
 
 def _saved_architecture(saved: dict[str, Any]) -> Architecture:

@@ -1,6 +1,6 @@
 """`rayx.open_run`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ import numpy as np
 
 from rayx.errors import InputError
 from rayx.runs import Record
+from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.rashomon import RashomonSet, reference_metrics
 from rayx.summary import Summary
 
@@ -35,8 +36,8 @@ class Member:
 
     @property
     def z(self) -> np.ndarray | None:
-        """Its FiLM latent; None for the reference."""
-        return None if self.trial is None else self._stored("z")
+        """Its FiLM latent; None for a reference, and for a member of an ensemble search."""
+        return None if self.trial is None or "cell" in self.metrics else self._stored("z")
 
     def log_probs(self, split: str = "test") -> np.ndarray:
         """Its logged outputs on 'val' or 'test', (samples, classes)."""
@@ -50,10 +51,13 @@ class Member:
         """The model, in eval mode on the CPU. It takes what `run.preprocess` returns.
 
         A run holds weights but no code, so a user's own architecture must be given again: as a
-        function that returns the module, the module itself, or 'file.py:function'.
+        function that returns the module, the module itself, or 'file.py:function'. So must a
+        search space of the user's own.
         """
-        from rayx.results.loading import load_model
+        from rayx.results.loading import load_cell_network, load_model
 
+        if self.trial is not None and "cell" in self.metrics:
+            return load_cell_network(self.run.record, build, self.trial, self.metrics["cell"])
         return load_model(self.run.record, build, self.z)
 
     def _stored(self, name: str) -> np.ndarray:
@@ -96,16 +100,49 @@ class Run:
     def reference(self) -> Member:
         """The model that was trained, or that the search started from."""
         if self.record.kind not in ("train", "rashomon"):
-            raise InputError(f"A run of `{self.record.kind}` holds no model.")
+            raise InputError(f"A run of `{self.record.kind}` holds no reference model.")
         return Member(self, None, reference_metrics(self.record))
 
     @cached_property
     def members(self) -> list[Member]:
-        """The Rashomon set in the order in which it was found; or the one trained model."""
+        """The Rashomon set in the order in which it was found, the members of an ensemble
+        search, or the one trained model.
+        """
+        if self.record.kind == "nes":
+            rows = FoundEnsemble(self.record).members.to_dict("records")
+            return [Member(self, row["trial"], row) for row in rows]
         if self.record.kind != "rashomon":
             return [self.reference]
         rows = RashomonSet(self.record).members.to_dict("records")
         return [Member(self, row["trial"], row) for row in rows]
+
+    @cached_property
+    def r(self) -> float:
+        """The order of the mean that an ensemble search chose; for other runs 1, the mixture."""
+        return float(self.summary.get("r", 1))
+
+    def ensemble(
+        self, build: Any = None, *, r: float | None = None, members: Sequence[int] | None = None
+    ) -> "nn.Module":
+        """The members as one module, which returns the log-probabilities of their mean of order r.
+
+        `members` are positions in `run.members`, by default all. `build` is as for `Member.load`.
+        """
+        from rayx.models.ensemble import Ensemble
+
+        loaded = (member.load(build) for member in self.some(members))
+        return Ensemble(loaded, self.r if r is None else r).eval()
+
+    def some(self, positions: Sequence[int] | None) -> list[Member]:
+        """The members at those positions, or all."""
+        if not self.members:
+            raise InputError(f"The search in {self.record.root} found no member.")
+        for at in positions or ():
+            if not 0 <= at < len(self.members):
+                raise InputError(
+                    f"There is no member {at}: they run from 0 to {len(self.members) - 1}."
+                )
+        return self.members if positions is None else [self.members[at] for at in positions]
 
     @property
     def preprocess(self) -> "Preprocess":

@@ -11,6 +11,7 @@ import pandas as pd
 from rayx.errors import InputError, describe
 from rayx.feedback import notice
 from rayx.runs import layout
+from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.location import Location
 from rayx.runs.log import Predictions, TrialLog
 from rayx.runs.logged_predictions import SPLITS
@@ -166,10 +167,13 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
         table = table[table["stage"] != "coarse"]
     failed = table["failure"].notna() if "failure" in table else np.zeros(len(table), bool)
     table = table.assign(status=np.where(failed, "failed", "finished"))
-    adaptive = record.kind in ("rashomon", "optimize")
+    adaptive = record.kind in ("rashomon", "optimize", "nes")
 
     def predictions() -> dict[str, Predictions]:
         stacks = {split: record.stack(f"{split}_log_probs") for split in SPLITS}
+        if FoundEnsemble.is_in(record):
+            members = FoundEnsemble(record).trials
+            stacks = {split: stack.of(members) for split, stack in stacks.items()}
         return {
             s: Predictions(stack, record.labels(s))
             for s, stack in stacks.items()

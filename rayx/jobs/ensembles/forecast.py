@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from rayx.models.architecture import seeded
-from rayx.models.inference import default_device
+from rayx.models.inference import default_device, torch_threads
 from rayx.nas.candidates import Candidates
 from rayx.nas.training import Task, Training
 from rayx.settings import NESSettings
@@ -24,14 +23,10 @@ def forecast(
     """A search prefers large cells, so members are timed on the slowest of a few random ones."""
     cells = Candidates(task.space, np.random.default_rng(0)).draw(_TIMED_CELLS)
     device = str(default_device()) if allocation.gpus else "cpu"
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(threads, int(allocation.cpus))))
-    try:
+    with torch_threads(allocation.cpus):
         _seconds(task, Training(cells[0]), device)  # The first steps of a process are slow.
         proxies = [_seconds(task, Training(cell), device) for cell in cells]
         final = _seconds(task, Training(cells[int(np.argmax(proxies))], final=True), device)
-    finally:
-        torch.set_num_threads(threads)
     members, proxy = settings.ensemble_size, float(np.mean(proxies))
     waves = [math.ceil(count / allocation.evaluators) for count in (trainings - members, members)]
     return {

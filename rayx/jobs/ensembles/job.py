@@ -72,7 +72,7 @@ def nes(
     allocation = allocate(settings, machines_at_hand(settings), trainings)
     with collect_notices() as notices:
         seed = earlier.search["training_seed"] if earlier else settings.seed
-        task = _task(read_data(data, val=val, test=test), name, cells, settings, seed)
+        task = prepare_task(read_data(data, val=val, test=test), name, cells, settings, seed)
         pooled = earlier.open_for(task, name) if earlier else []
         if check:
             return Summary(forecast(task, settings, trainings, allocation), notices=notices)
@@ -106,7 +106,7 @@ def nes(
     return Summary(summary, out=str(out))
 
 
-def _task(data: Any, name: str, space: Any, settings: NESSettings, seed: int) -> Task:
+def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: int) -> Task:
     """The task, once a network of the space is seen to accept the data."""
     splits = complete_splits(data, Cut.for_training(data, settings.split_seed), settings.split_seed)
     check_class_numbering(splits)
