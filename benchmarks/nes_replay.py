@@ -49,7 +49,7 @@ torch.set_num_threads(1)
 torch.set_flush_denormal(True)
 
 run, space = rayx.open_run(args.pool), NB201()
-settings = NESSettings.parse(**run.manifest["settings"])
+settings = NESSettings.parse(**run.manifest["settings"] | {"post_hoc": False})
 task = prepare_task(read_data(args.data), "nb201", space, settings, settings.seed)
 pool = run.trials[run.trials["val_accuracy"].notna()].set_index("key")
 labels = {split: task.splits[split].labels for split in ("val", "test")}

@@ -12,6 +12,7 @@ from rayx.errors import InputError
 from rayx.lazy import exports
 
 if TYPE_CHECKING:
+    from rayx import hcm as hcm
     from rayx import nas as nas
     from rayx import searchers as searchers
     from rayx import trainables as trainables
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from rayx.jobs.training import train as train
     from rayx.report import analyze as analyze
     from rayx.results import open_run as open_run
+    from rayx.results.adding import uncertainty as uncertainty
+    from rayx.results.exporting import export as export
+    from rayx.results.predicting import predict as predict
     from rayx.runs.defending import defend as defend
     from rayx.runs.trials import read_trials as read_trials
     from rayx.tour import demo as demo
@@ -38,13 +42,16 @@ _HOMES = {
     "analyze_ensemble": "analysis.ensemble",
     "defend": "runs.defending",
     "demo": "tour",
+    "export": "results.exporting",
     "forward_selection": "analysis.selection",
     "generalized_mean": "analysis.means",
+    "hcm": "hcm",
     "log_predictions": "trainables.predictions",
     "nas": "nas",
     "nes": "jobs.ensembles.job",
     "open_run": "results",
     "optimize": "jobs.optimizing",
+    "predict": "results.predicting",
     "rashomon": "jobs.rashomon",
     "read_trials": "runs.trials",
     "searchers": "searchers",
@@ -52,6 +59,7 @@ _HOMES = {
     "sweep": "jobs.sweeps.job",
     "train": "jobs.training",
     "trainables": "trainables",
+    "uncertainty": "results.adding",
 }
 __all__ = ["InputError", *_HOMES]
 __getattr__ = exports(__name__, _HOMES)

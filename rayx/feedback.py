@@ -39,7 +39,9 @@ def collect_notices() -> Iterator[list[str]]:
 
 
 @contextmanager
-def progress_bar(title: str, total: int, *, show: bool) -> Iterator[Callable[[int, str], None]]:
+def progress_bar(
+    title: str, total: int | None, *, show: bool
+) -> Iterator[Callable[[int, str], None]]:
     """Yield `advance(steps, remark)`. Without a terminal, a line is printed at each quarter."""
     live = show and (console.is_terminal or console.is_jupyter)
     bar = Progress(
@@ -57,7 +59,7 @@ def progress_bar(title: str, total: int, *, show: bool) -> Iterator[Callable[[in
     def advance(steps: int, remark: str) -> None:
         before = int(bar.tasks[0].completed)
         bar.update(task, advance=steps, description=remark)
-        if show and not live and 4 * (before + steps) // total > 4 * before // total:
+        if show and total and not live and 4 * (before + steps) // total > 4 * before // total:
             console.print(f"{title} {before + steps}/{total}  {remark}")
 
     if live:

@@ -45,8 +45,12 @@ def demo(out: str | Path | None = None, *, progress: bool = False) -> Summary:
         brief = {"budget": 19, "ensemble_size": 3, "proxy_epochs": 2, "final_epochs": 6}
         searched = nes("digits", folder / "nes", progress=progress, **brief)
         swept = sweep(_OPTIMIZERS, folder / "sweep", progress=progress)
-    of_set, of_sweep = analyze(found.out, ensemble=False), analyze(swept.out)
-    every = (*of_set.sections, *analyze(searched.out, ensemble=False).sections, *of_sweep.sections)
+    of_set, of_sweep = (
+        analyze(found.out, ensemble=False, uncertainty=False),
+        analyze(swept.out, uncertainty=False),
+    )
+    of_nes = analyze(searched.out, ensemble=False)
+    every = (*of_set.sections, *of_nes.sections, *of_sweep.sections)
     sections = [section for section in every if section.parts]
     report = folder / "report.html"
     write_report(report, "A tour of rayx on digits", sections, of_sweep.notices)
@@ -57,5 +61,6 @@ def demo(out: str | Path | None = None, *, progress: bool = False) -> Summary:
         nes=searched,
         sweep=swept,
         ensemble=of_sweep.ensemble,
+        uncertainty=of_nes.uncertainty,
         report=str(report),
     )

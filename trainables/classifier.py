@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,32 @@ from ray import tune
 
 from rayx.analysis.predictions import judge
 from rayx.data import read_data
+from rayx.data.foreign import add_foreign
 from rayx.errors import InputError, nearest
 from rayx.models.architecture import seeded
+from rayx.models.heads import Scorer, fit_post_hoc, loss_for, with_head
 from rayx.models.inference import log_probabilities
-from rayx.models.reference import Reference, input_shape, prepare
+from rayx.models.reference import Reference, example_inputs, input_shape, prepare
 from rayx.models.training import epochs_for, train_epochs
 from rayx.settings import TrainSettings
-from rayx.trainables.predictions import log_predictions
+from rayx.trainables.predictions import log_arrays
 from rayx.trainables.shipping import Shipment
 
-SEARCHABLE = ("optimizer", "lr", "momentum", "weight_decay", "batch_size", "epochs", "seed")
+SEARCHABLE = (
+    "optimizer",
+    "lr",
+    "momentum",
+    "weight_decay",
+    "batch_size",
+    "epochs",
+    "seed",
+    "head",
+    "hcm_lambda",
+    "hcm_loss",
+    "hcm_power",
+    "mixup",
+    "mixup_target",
+)
 METRICS = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy")
 
 
@@ -30,18 +47,26 @@ class Classifier:
     >>> task = Classifier("mlp", "digits", epochs=5)
     >>> tune.Tuner(task.trainable(), param_space={"lr": tune.loguniform(1e-4, 1e-1)}).fit()
 
-    A config may set optimizer, lr, momentum, weight_decay, batch_size, epochs and seed. Each epoch
+    A config may set optimizer, lr, momentum, weight_decay, batch_size, epochs, seed, and the
+    settings of an HCM head: head, hcm_lambda, hcm_loss, hcm_power, mixup and mixup_target. Each
+        epoch
     reports train_loss and the loss and accuracy on val and test, and the last logs predictions. A
     run that diverges reports NaN and ends. `options` are those of `rayx.train`.
     """
 
     def __init__(
-        self, model: Any, data: Any, *, val: Any = None, test: Any = None, **options: Any
+        self,
+        model: Any,
+        data: Any,
+        *,
+        val: Any = None,
+        test: Any = None,
+        ood: Any = None,
+        **options: Any,
     ) -> None:
         self.settings = TrainSettings.parse(**options)
-        self.reference = prepare(
-            model, read_data(data, val=val, test=test), self.settings, retrain=True
-        )
+        reference = prepare(model, read_data(data, val=val, test=test), self.settings, retrain=True)
+        self.reference = replace(reference, splits=add_foreign(reference.splits, ood))
 
     def trainable(self) -> Callable[[dict[str, Any]], None]:
         """Ray must be running. The data is put in its object store, once."""
@@ -68,9 +93,15 @@ def _train(config: dict[str, Any], task: Shipment) -> None:
         shape = input_shape(splits.train, reference.preprocess)
         pretrained = reference.architecture.published and settings.pretrained
         model = reference.architecture.build(shape, reference.outputs, pretrained=pretrained)
-        model.to("cuda" if ray.get_gpu_ids() else "cpu")
+        model = with_head(model, settings, example_inputs(splits.train, reference.preprocess, 2))
+        model.to("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
         epochs = train_epochs(
-            model, splits.train, reference.preprocess, reference.class_weights, settings
+            model,
+            splits.train,
+            reference.preprocess,
+            reference.class_weights,
+            settings,
+            loss_for(model, settings),
         )
         for epoch, loss in enumerate(epochs, 1):
             outputs = {
@@ -89,6 +120,14 @@ def _train(config: dict[str, Any], task: Shipment) -> None:
                     settings.threshold,
                     name,
                 )
-                if epoch == epochs_for(settings, len(splits.train)):
-                    log_predictions(log_probs, splits[name].labels, name)
+            if epoch == epochs_for(settings, len(splits.train)):
+                head = (
+                    fit_post_hoc(model, splits.train, reference.preprocess, settings.seed)
+                    if settings.post_hoc
+                    else None
+                )
+                labels = {f"{name}_labels": splits[name].labels for name in outputs}
+                log_arrays(
+                    Scorer(model, head).logged(splits.held_out, reference.preprocess) | labels
+                )
             tune.report(metrics)

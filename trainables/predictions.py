@@ -9,17 +9,18 @@ from pyarrow import fs
 from ray.tune import Trainable
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayx.analysis.labelled import Labelled
-from rayx.analysis.means import log_normalise
-from rayx.analysis.predictions import as_array
+from rayx.analysis.outputs import arrays_to_log, classified
 from rayx.errors import InputError
 from rayx.feedback import notice
 from rayx.runs.location import Location
-from rayx.runs.logged_predictions import SPLITS, write_predictions
+from rayx.runs.logged_predictions import SPLITS, write_logged
 
 
-def log_predictions(outputs: Any, labels: Any, split: str = "val") -> None:
-    """Log a trial's predictions, so that `rayx analyze` can combine the trials into an ensemble.
+def log_predictions(
+    outputs: Any, labels: Any = None, split: str = "val", *, hcm: Any = None
+) -> None:
+    """Log a trial's predictions, so that `rayx analyze` can combine the trials and judge their
+    doubt.
 
     >>> def train(config):
     ...     ...
@@ -32,53 +33,44 @@ def log_predictions(outputs: Any, labels: Any, split: str = "val") -> None:
     disk is needed: the arrays travel through Ray to the node that runs the Tuner.
 
     Args:
-        outputs: Logits, log-probabilities or probabilities, (samples, classes); or for two
-            classes one logit for each sample. Outputs with NaN are not logged.
-        labels: The true classes, (samples,).
-        split: 'val' or 'test'.
+        outputs: Logits, log-probabilities or probabilities, (samples, classes); for two classes one
+            logit for each sample; or what an `HCMHead` returned, for classes or for regression.
+            Outputs with NaN are not logged.
+        labels: The true classes, (samples,), or the targets of a regression. None for 'ood'.
+        split: 'val', 'test', or 'ood' for samples of another kind.
+        hcm: Beside logits, what an `HCMHead` returned, or the pair (R̂, d̂) or (R̂, ‖d̂‖).
     """
-    if split not in SPLITS:
-        raise InputError(f"split must be 'val' or 'test', not {split!r}.")
-    storage = _trial_storage()
-    log_probs = as_log_probs(as_array(outputs))
-    if np.isnan(log_probs).any():
+    if split not in (*SPLITS, "ood"):
+        raise InputError(f"split must be 'val', 'test' or 'ood', not {split!r}.")
+    _trial_storage()
+    if labels is None and split != "ood":
+        raise InputError(f"Give the labels of the {split} samples too.")
+    arrays = arrays_to_log(outputs, None if split == "ood" else labels, hcm)
+    if arrays is None:
         notice(f"The {split} outputs hold NaN or infinite logits, and are not logged.")
         return
-    checked = Labelled.checked(log_probs[None], as_array(labels))
+    log_arrays({f"{split}_{name}": values for name, values in arrays.items()})
+
+
+def log_arrays(arrays: dict[str, np.ndarray]) -> None:
+    """Write arrays, named as in a run folder, into the folder of the running trial."""
+    storage = _trial_storage()
     local = isinstance(storage.storage_filesystem, fs.LocalFileSystem)
     folder = Location(storage.trial_fs_path, None if local else storage.storage_filesystem)
-    arguments = (folder, split, log_probs, checked.labels)
     if not local or _driver_node() == ray.get_runtime_context().get_node_id():
-        write_predictions(*arguments)
+        write_logged(folder, arrays)
         return
     there = NodeAffinitySchedulingStrategy(_driver_node(), soft=False)
     ray.get(
-        ray.remote(write_predictions)
+        ray.remote(write_logged)
         .options(num_cpus=0, scheduling_strategy=there)
-        .remote(*arguments)
+        .remote(folder, arrays)
     )
 
 
 def as_log_probs(outputs: np.ndarray) -> np.ndarray:
-    """(samples, classes) in fp32. Rows that are not negative and sum to 1 are probabilities."""
-    if outputs.ndim not in (1, 2) or outputs.dtype.kind != "f" or not outputs.size:
-        raise InputError(
-            f"outputs must be floats of shape (samples, classes), not {outputs.dtype} of shape "
-            f"{outputs.shape}. Pass the logits, not the predicted labels."
-        )
-    outputs = outputs.reshape(len(outputs), -1).astype(np.float64)
-    within = bool(((outputs >= 0) & (outputs <= 1)).all())
-    if outputs.shape[1] == 1:
-        if within:
-            raise InputError(
-                "One output for each sample, all between 0 and 1, may be logits or probabilities. "
-                "Pass two columns: (0, logit) or (1 − p, p)."
-            )
-        outputs = np.hstack([np.zeros_like(outputs), outputs])
-    elif within and np.allclose(outputs.sum(1), 1, atol=1e-2):
-        with np.errstate(divide="ignore"):
-            outputs = np.log(outputs)
-    return log_normalise(outputs).astype(np.float32)
+    """(samples, classes) in fp32, from any form that `log_predictions` takes."""
+    return classified(outputs)["log_probs"].astype(np.float32)
 
 
 def _trial_storage() -> Any:

@@ -5,7 +5,19 @@ import gc
 import typer
 
 import rayx
-from rayx.cli import analyze, defend, demo, nes, rashomon, sites, sweep, train
+from rayx.cli import (
+    analyze,
+    defend,
+    demo,
+    export,
+    nes,
+    predict,
+    rashomon,
+    sites,
+    sweep,
+    train,
+    uncertainty,
+)
 
 app = typer.Typer(
     help="Find equally good models that disagree, and check which conclusions of a search hold up."
@@ -25,6 +37,9 @@ for _command in (
     sweep.sweep,
     analyze.analyze,
     defend.defend,
+    uncertainty.uncertainty,
+    predict.predict,
+    export.export,
 ):
     app.command()(_command)
 

@@ -35,6 +35,13 @@ Data = Annotated[
 Out = Annotated[str, typer.Option(metavar="DIR", help="A new run folder.")]
 Val = Annotated[str | None, typer.Option(help="Validation data that the model never saw.")]
 Test = Annotated[str | None, typer.Option(help="Test data that the model never saw.")]
+Ood = Annotated[
+    str | None, typer.Option(help="Samples of another kind, to judge the scores of doubt against.")
+]
+RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder.")]
+OwnModel = Annotated[
+    str | None, typer.Option(help="file.py:function, if the run used your own model or space.")
+]
 Sources = Annotated[
     list[str],
     typer.Argument(

@@ -11,6 +11,7 @@ from rayx.summary import Summary
 
 def show(summary: Summary) -> None:
     from rayx.report.ensemble import ensemble_section
+    from rayx.report.uncertainty import findings
 
     say("\nA model to audit (rayx train)", "bold underline")
     train.show(summary.train)
@@ -18,6 +19,12 @@ def show(summary: Summary) -> None:
     rashomon.show(summary.rashomon)
     say("\nWhich ensemble should I train? (rayx nes)", "bold underline")
     nes.show(summary.nes)
+    say(
+        "\nWhich of its predictions should I distrust? (rayx analyze, rayx predict)",
+        "bold underline",
+    )
+    for finding in findings(summary.uncertainty):
+        say(finding)
     say("\nDoes Adam beat SGD? (rayx sweep, rayx defend)", "bold underline")
     sweep.show(summary.sweep)
     say("\nHow are the sweep's models best combined? (rayx analyze)", "bold underline")

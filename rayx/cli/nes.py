@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Data, Out, Test, Val, command
+from rayx.cli.command import Data, Ood, Out, Test, Val, command
 from rayx.cli.printing import duration, say, table
 from rayx.settings import NESSettings
 from rayx.summary import Summary
@@ -49,6 +49,7 @@ def nes(
     ] = None,
     val: Val = None,
     test: Test = None,
+    ood: Ood = None,
     check: Annotated[
         bool, typer.Option("--check", help="Load everything, estimate the time, and stop.")
     ] = False,
@@ -58,5 +59,5 @@ def nes(
 
     Example: rayx nes --data fashion-mnist --out runs/ensemble
     """
-    given = {"space": space, "pool": pool, "val": val, "test": test}
+    given = {"space": space, "pool": pool, "val": val, "test": test, "ood": ood}
     return rayx.nes(data, out, **given, check=check, progress=True, **options)

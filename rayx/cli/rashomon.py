@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Data, Model, Out, Test, Val, command
+from rayx.cli.command import Data, Model, Ood, Out, Test, Val, command
 from rayx.cli.printing import duration, say, table
 from rayx.settings import RashomonSettings
 from rayx.summary import Summary
@@ -73,6 +73,7 @@ def rashomon(
     ] = None,
     val: Val = None,
     test: Test = None,
+    ood: Ood = None,
     check: Annotated[
         bool, typer.Option("--check", help="Load everything, estimate time and memory, and stop.")
     ] = False,
@@ -83,5 +84,14 @@ def rashomon(
     Example: rayx rashomon --model mlp --data digits --out runs/a
     """
     return rayx.rashomon(
-        model, data, out, weights=weights, val=val, test=test, check=check, progress=True, **options
+        model,
+        data,
+        out,
+        weights=weights,
+        val=val,
+        test=test,
+        ood=ood,
+        check=check,
+        progress=True,
+        **options,
     )

@@ -1,7 +1,7 @@
 from typing import Any
 
 import rayx
-from rayx.cli.command import Data, Model, Out, Test, Val, command
+from rayx.cli.command import Data, Model, Ood, Out, Test, Val, command
 from rayx.cli.printing import say
 from rayx.settings import TrainSettings
 from rayx.summary import Summary
@@ -18,10 +18,16 @@ def show(summary: Summary) -> None:
 
 @command(show, TrainSettings)
 def train(
-    model: Model, data: Data, out: Out, val: Val = None, test: Test = None, **options: Any
+    model: Model,
+    data: Data,
+    out: Out,
+    val: Val = None,
+    test: Test = None,
+    ood: Ood = None,
+    **options: Any,
 ) -> Summary:
     """Train a classifier, keeping validation data aside.
 
     Example: rayx train --model mlp --data digits --out runs/mlp
     """
-    return rayx.train(model, data, out, val=val, test=test, progress=True, **options)
+    return rayx.train(model, data, out, val=val, test=test, ood=ood, progress=True, **options)

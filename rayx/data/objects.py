@@ -18,8 +18,8 @@ from rayx.analysis.predictions import as_array
 from rayx.data.split import Data, Inputs, Split, map_inputs, parts_of
 from rayx.errors import InputError, describe, nearest
 
-_SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_LABEL_KEYS = ("label", "labels", "target", "y")
+SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+LABEL_KEYS = ("label", "labels", "target", "y")
 _FORMS = (
     "Give {'train': …, 'val': …, 'test': …}, (train, val, test) or (train, test), where each "
     "split is a pair (inputs, labels), a torch Dataset or a DataLoader."
@@ -33,9 +33,9 @@ def read_object(source: Any) -> Data:
     if isinstance(source, Mapping):
         named = {str(key).lower(): part for key, part in source.items() if part is not None}
         class_names = named.pop("class_names", None)
-        for key in named.keys() - _SPLIT_NAMES.keys():
-            raise InputError(f"The data has a key {key!r}. {nearest(key, _SPLIT_NAMES)} {_FORMS}")
-        parts = {_SPLIT_NAMES[key]: part for key, part in named.items()}
+        for key in named.keys() - SPLIT_NAMES.keys():
+            raise InputError(f"The data has a key {key!r}. {nearest(key, SPLIT_NAMES)} {_FORMS}")
+        parts = {SPLIT_NAMES[key]: part for key, part in named.items()}
     elif isinstance(source, tuple | list) and len(source) in (2, 3) and _is_split(source[-1]):
         names = ("train", "test") if len(source) == 2 else ("train", "val", "test")
         parts = {name: part for name, part in zip(names, source, strict=True) if part is not None}
@@ -45,7 +45,7 @@ def read_object(source: Any) -> Data:
         raise InputError(f"The data has no splits. {_FORMS}")
     if class_names is None:
         class_names = getattr(next(iter(parts.values())), "classes", None)
-    splits = {name: _read_split(part, name) for name, part in parts.items()}
+    splits = {name: _from_part(part, name) for name, part in parts.items()}
     return Data(splits, None if class_names is None else tuple(map(str, class_names)))
 
 
@@ -55,23 +55,27 @@ def _is_split(part: Any) -> bool:
     return isinstance(part, Dataset | DataLoader)
 
 
-def _read_split(part: Any, name: str) -> Split:
+def _from_part(part: Any, name: str) -> Split:
     if not _is_split(part):
         raise InputError(f"The {name} data is a {type(part).__name__}. {_FORMS}")
     if isinstance(part, DataLoader):
-        # A loader may shuffle, drop or repeat samples, so only its data and collation are used.
-        if part.batch_sampler is not None:
-            part = DataLoader(
-                part.dataset, 256, sampler=_sampled_rows(part), collate_fn=part.collate_fn
-            )
-        return _gather(part, name, np.concatenate)
+        return read_split(in_order(part, 256), name, batched=True)
     if isinstance(part, TensorDataset):
         return Split.checked(*_inputs_and_label(part.tensors, name), name)
     if isinstance(part, IterableDataset):
-        return _gather(part, name, np.stack)
+        return read_split(part, name)
     if isinstance(part, Dataset):
-        return _gather((part[row] for row in range(len(part))), name, np.stack)  # type: ignore[arg-type]
+        return read_split((part[row] for row in range(len(part))), name)  # type: ignore[arg-type]
     return Split.checked(part[0], part[1], name)
+
+
+def in_order(loader: DataLoader, size: int) -> DataLoader:
+    """A loader may shuffle, drop or repeat samples, so only its data and collation are used."""
+    if loader.batch_sampler is None:
+        return loader
+    return DataLoader(
+        loader.dataset, size, sampler=_sampled_rows(loader), collate_fn=loader.collate_fn
+    )
 
 
 def _sampled_rows(loader: DataLoader) -> list[int] | None:
@@ -87,7 +91,7 @@ def _sampled_rows(loader: DataLoader) -> list[int] | None:
 
 def _inputs_and_label(item: Any, name: str) -> tuple[Inputs, Any]:
     if isinstance(item, Mapping):
-        for key in _LABEL_KEYS:
+        for key in LABEL_KEYS:
             if key in item:
                 rest = {other: value for other, value in item.items() if other != key}
                 return next(iter(rest.values())) if len(rest) == 1 else rest, item[key]
@@ -101,7 +105,7 @@ def _inputs_and_label(item: Any, name: str) -> tuple[Inputs, Any]:
     )
 
 
-def _gather(items: Iterable[Any], name: str, join: Any) -> Split:
+def read_split(items: Iterable[Any], name: str, *, batched: bool = False) -> Split:
     """Read samples or batches into arrays. Random transforms are drawn once, from a fixed seed."""
     try:
         with torch.random.fork_rng(devices=[]):
@@ -113,6 +117,7 @@ def _gather(items: Iterable[Any], name: str, join: Any) -> Split:
         raise InputError(f"Reading the {name} Dataset raised {describe(error)}") from error
     if not pairs:
         raise InputError(f"The {name} data has no samples.")
+    join: Any = np.concatenate if batched else np.stack
     columns = zip(*(parts_of(inputs) for inputs, _ in pairs), strict=True)
     try:
         inputs = map_inputs(lambda _: join([as_array(x) for x in next(columns)]), pairs[0][0])

@@ -32,21 +32,25 @@ def read_data(data: Any, *, val: Any = None, test: Any = None) -> Data:
     return Data(splits, found.class_names)
 
 
-def _read(source: Any) -> Data:
+def resolve(source: Any) -> Any:
+    """A name in `NAMES`, a `Path` that exists, or the objects that a function returns."""
     if names_a_function(source):
         source = load_function(source)
     if callable(source):
-        return read_object(call(source))
+        source = call(source)
     if not isinstance(source, str | Path):
-        return read_object(source)
+        return source
     path = Path(source).expanduser()
     name = canonical_name(source) if isinstance(source, str) else None
-    if name:
-        return read_named(name)
-    if path.is_dir():
-        return read_idx_folder(path)
-    if path.exists():
-        return read_npz(path)
+    if name or path.exists():
+        return name or path
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"There is no file or folder {source}.")
     raise InputError(f"There is no data set or file {str(source)!r}. {nearest(str(source), NAMES)}")
+
+
+def _read(source: Any) -> Data:
+    source = resolve(source)
+    if isinstance(source, Path):
+        return read_idx_folder(source) if source.is_dir() else read_npz(source)
+    return read_named(source) if isinstance(source, str) else read_object(source)

@@ -29,6 +29,10 @@ def parts_of(inputs: Inputs) -> list[Any]:
     return list(inputs) if isinstance(inputs, tuple) else [inputs]
 
 
+def count_of(inputs: Inputs) -> int:
+    return len(parts_of(inputs)[0])
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """Inputs and labels. uint8 images are N × C × H × W and stay uint8 until they are batched."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayx.data.split import Data, Split, parts_of
+from rayx.data.split import Data, Inputs, Split, parts_of
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 
@@ -39,6 +39,14 @@ class Splits:
     val: Split
     test: Split
     class_names: tuple[str, ...] | None
+    ood: Split | None = None
+    """Samples of another kind."""
+
+    @property
+    def held_out(self) -> dict[str, Inputs]:
+        """The inputs on which a model's outputs are logged."""
+        splits = {"val": self.val, "test": self.test, "ood": self.ood}
+        return {name: split.inputs for name, split in splits.items() if split}
 
     def __getitem__(self, name: str) -> Split:
         return {"train": self.train, "val": self.val, "test": self.test}[name]

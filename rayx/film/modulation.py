@@ -16,6 +16,7 @@ from rayx.errors import InputError
 from rayx.film.sites import Site
 from rayx.film.trace import is_addition
 from rayx.models.architecture import private_copy
+from rayx.models.checkpoints import metadata_of
 
 Film = Mapping[str, tuple[torch.Tensor, torch.Tensor]]
 """(γ, β) by the name of the site."""
@@ -46,8 +47,7 @@ class Projection:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        sites = tuple(Site(**site) for site in json.loads(header["__metadata__"]["sites"]))
+        sites = tuple(Site(**site) for site in json.loads(metadata_of(content)["sites"]))
         return cls(sites, **load(content))
 
     @property
@@ -147,7 +147,7 @@ class Modulated(nn.Module):
 
     @property
     def inner_forward(self) -> Any:
-        return self.model.forward
+        return getattr(self.model, "inner_forward", self.model.forward)
 
     def set(self, film: Film) -> Self:
         for layer in self._films:

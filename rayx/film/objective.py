@@ -15,12 +15,16 @@ from rayx.data.preprocess import to_tensors
 from rayx.film.evaluator import Evaluator
 from rayx.film.fitness import Comparison, log_fitness, relative_excess
 from rayx.film.modulation import Projection
+from rayx.film.outputs import MemberOutputs
+from rayx.models.heads import PostHocHead, Scorer
 from rayx.settings import RashomonSettings
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """All that an evaluator needs. `splits` has train (as used for fitness), val and test."""
+    """All that an evaluator needs. `splits` has train (as used for fitness), val, test and
+    perhaps ood.
+    """
 
     model: nn.Module
     projection: Projection
@@ -28,6 +32,8 @@ class Problem:
     preprocess: Preprocess
     class_weights: np.ndarray | None
     settings: RashomonSettings
+    head: PostHocHead | None = None
+    """Fitted on the reference, and shared by all members."""
 
 
 class RashomonObjective:
@@ -43,16 +49,24 @@ class RashomonObjective:
         self._evaluator = Evaluator(
             problem.model,
             problem.projection,
-            {name: split.inputs for name, split in problem.splits.items()},
+            {"train": problem.splits["train"].inputs},
             problem.preprocess,
             device=device,
             fast=self._settings.fast,
             bf16=("train",) if bf16 else (),
         )
-        if self._evaluator.fallback:
-            self._notices.append(
-                f"The model runs through hooks, which is slower: {self._evaluator.fallback}."
-            )
+        held_out = {name: split.inputs for name, split in problem.splits.items() if name != "train"}
+        self._held_out = list(held_out)
+        self._outputs = MemberOutputs(
+            Scorer(problem.model, problem.head),
+            problem.projection,
+            held_out,
+            problem.preprocess,
+            device=device,
+            fast=self._settings.fast,
+        )
+        if fallback := self._evaluator.fallback or self._outputs.evaluator.fallback:
+            self._notices.append(f"The model runs through hooks, which is slower: {fallback}.")
         self._precision = "bf16" if bf16 else "fp32"
         origin = np.zeros(problem.projection.dim)
         weights = (
@@ -64,23 +78,23 @@ class RashomonObjective:
             weights,
             self._settings.threshold,
         )
-        self._reference = {name: self._log_probs(origin, name) for name in ("val", "test")}
+        self._reference = self._arrays(origin, self._held_out)
         self._predicted = {
-            name: decide(values, self._settings.threshold)
-            for name, values in self._reference.items()
+            name: decide(self._reference[f"{name}_log_probs"], self._settings.threshold)
+            for name in ("val", "test")
         }
-        self._val_loss = self._loss(self._reference["val"], "val")
+        self._val_loss = self._loss(self._reference["val_log_probs"], "val")
         self._limit = loss_limit(self._val_loss, self._settings.epsilon, self._settings.bound)
 
     @property
     def cached_bytes(self) -> int:
-        return self._evaluator.cached_bytes
+        return self._evaluator.cached_bytes + self._outputs.evaluator.cached_bytes
 
     def reference(self) -> dict[str, Any]:
         """The reference's outputs, and how this evaluator runs."""
         device = self._evaluator.device
         return {
-            "log_probs": self._reference,
+            "outputs": self._reference,
             "notices": self._notices,
             "evaluator": {
                 "path": "fast" if self._evaluator.fast else "plain",
@@ -96,7 +110,7 @@ class RashomonObjective:
         on val. 1 is at the edge.
         """
         train = self._train(self._evaluator.logits(z, "train")).loss
-        val = self._loss(self._log_probs(z, "val"), "val")
+        val = self._loss(self._outputs(z, "val")["log_probs"], "val")
         return (
             relative_excess(train, self._train.reference_loss) / self._settings.epsilon,
             (val - self._val_loss) / max(self._limit - self._val_loss, 1e-12),
@@ -106,23 +120,26 @@ class RashomonObjective:
         z, settings = config["z"], self._settings
         train = self._train(self._evaluator.logits(z, "train"))
         fitness = log_fitness(train, self._train.reference_loss, settings.epsilon, settings.lambda_)
-        val = self._log_probs(z, "val")
+        arrays = self._arrays(z, ["val"])
         result: dict[str, Any] = {
             "log_fitness": fitness,
             "train_loss": train.loss,
             "train_tvd": train.tvd,
             "train_disagreement": train.disagreement,
-            **self._judge(val, "val"),
+            **self._judge(arrays["val_log_probs"], "val"),
         }
         result["member"] = math.isfinite(train.loss) and result["val_loss"] <= self._limit
         if result["member"]:
-            test = self._log_probs(z, "test")
-            result |= {**self._judge(test, "test"), "val_log_probs": val, "test_log_probs": test}
+            arrays |= self._arrays(z, self._held_out[1:])
+            result |= {**self._judge(arrays["test_log_probs"], "test"), **arrays}
         return result
 
-    def _log_probs(self, z: Any, split: str) -> np.ndarray:
-        """(samples, classes)."""
-        return self._evaluator.logits(z, split).log_softmax(0).T.contiguous().cpu().numpy()
+    def _arrays(self, z: Any, splits: list[str]) -> dict[str, np.ndarray]:
+        return {
+            f"{split}_{name}": values
+            for split in splits
+            for name, values in self._outputs(z, split).items()
+        }
 
     def _loss(self, log_probs: np.ndarray, split: str) -> float:
         return cross_entropy(

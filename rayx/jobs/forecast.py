@@ -41,7 +41,8 @@ def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[
     for message in found["notices"]:
         notice(message)
     reference: dict[str, float] = {}
-    for name, log_probs in found["log_probs"].items():
+    for name in ("val", "test"):
+        log_probs = found["outputs"][f"{name}_log_probs"]
         reference |= judge(
             log_probs, splits[name].labels, problem.class_weights, settings.threshold, name
         )

@@ -19,7 +19,7 @@ from rayx.film.calibration import calibrate_sigma
 from rayx.film.objective import Problem, RashomonObjective
 from rayx.jobs.cluster import machines_at_hand, ray_session
 from rayx.jobs.forecast import forecast
-from rayx.jobs.training import write_reference
+from rayx.jobs.training import post_hoc_head, with_foreign, write_reference
 from rayx.jobs.tuning import Candidate, pool_for, run_rounds, search_seconds
 from rayx.models.reference import example_inputs, fit, prepare
 from rayx.runs import Record, RunWriter, check_out, layout
@@ -43,6 +43,7 @@ def rashomon(
     weights: Any = None,
     val: Any = None,
     test: Any = None,
+    ood: Any = None,
     check: bool = False,
     progress: bool = False,
     **options: Any,
@@ -58,6 +59,7 @@ def rashomon(
         out: A new run folder. `rayx.open_run` opens it.
         weights: A file of weights, the folder of `rayx.train`, or a state dict.
         val, test: Held-out data, in place of those splits of `data`.
+        ood: Samples of another kind, against which the scores of doubt are judged.
         check: Load everything, estimate time and memory, and stop.
         progress: Show progress bars.
     """
@@ -66,7 +68,9 @@ def rashomon(
     allocation = allocate(settings, machines_at_hand(settings), round_size(settings))
     with collect_notices() as notices:
         reference = prepare(model, read_data(data, val=val, test=test), settings, weights=weights)
+        reference = with_foreign(reference, ood)
         splits = {name: reference.splits[name] for name in ("train", "val", "test")}
+        splits |= {"ood": reference.splits.ood} if reference.splits.ood else {}
         example = example_inputs(splits["train"], reference.preprocess)
         sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
         reference = fit(reference, settings, progress=progress)
@@ -80,8 +84,10 @@ def rashomon(
             reference.preprocess,
             reference.class_weights,
             settings,
+            post_hoc_head(reference, splits["train"], settings),
         )
-        member_bytes = 4 * reference.classes * (len(splits["val"]) + len(splits["test"]))
+        held_out = sum(map(len, splits.values())) - len(splits["train"])
+        member_bytes = 4 * (reference.classes + 3) * held_out
         keep = _KEPT_BYTES // member_bytes if settings.keep is None else settings.keep
         if check:
             disk = member_bytes * min(keep, evaluations(settings))
@@ -98,7 +104,9 @@ def rashomon(
                 notice(message)
             sigma = _first_step(pool, settings)
             writer = RunWriter(out)
-            description = write_reference(writer, reference, start["log_probs"], settings)
+            description = write_reference(
+                writer, reference, problem.head, start["outputs"], settings
+            )
             writer.add_file(layout.FILM, projection.to_bytes())
             search = {"sigma": sigma, "keep": keep, "sites": [site.name for site in sites]}
             ran_on = {**asdict(allocation), **start["evaluator"]}

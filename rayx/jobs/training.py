@@ -1,19 +1,21 @@
 """`rayx train` and `rayx sites`: the jobs on one model, which need no Ray."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rayx.data import Splits, read_data
+from rayx.data import Split, Splits, read_data
+from rayx.data.foreign import add_foreign
 from rayx.data.thumbnails import thumbnails
-from rayx.feedback import collect_notices
+from rayx.feedback import collect_notices, notice
 from rayx.film import find_sites
 from rayx.models.checkpoints import serialize_weights
-from rayx.models.inference import default_device, log_probabilities
-from rayx.models.reference import Reference, build_untrained, fit, input_shape, prepare
+from rayx.models.heads import NO_LAYER, EndToEnd, PostHocHead, Scorer, fit_post_hoc
+from rayx.models.inference import default_device
+from rayx.models.reference import Reference, build_untrained, describe_inputs, fit, prepare
 from rayx.runs import Record, RunWriter, check_out, layout
 from rayx.runs.rashomon import reference_metrics
 from rayx.settings import SiteListSettings, TrainSettings, takes
@@ -28,25 +30,27 @@ def train(
     *,
     val: Any = None,
     test: Any = None,
+    ood: Any = None,
     progress: bool = False,
     **options: Any,
 ) -> Summary:
     """Train a classifier, and save it with its splits and outputs in the folder `out`.
 
     >>> rayx.train("mlp", "digits", "runs/mlp").test_accuracy
+
+    `ood` names samples of another kind, against which `rayx.analyze` judges the scores of doubt.
     """
     settings = TrainSettings.parse(**options)
     check_out(out)
     with collect_notices() as notices:
         reference = prepare(model, read_data(data, val=val, test=test), settings, retrain=True)
+        reference = with_foreign(reference, ood)
         reference = fit(reference, settings, progress=progress)
-    network = reference.model.to(default_device())
-    outputs = {
-        split: log_probabilities(network, reference.splits[split], reference.preprocess)
-        for split in ("val", "test")
-    }
+        network = reference.model.to(default_device())
+        head = post_hoc_head(reference, reference.splits.train, settings)
+    outputs = Scorer(network, head).logged(reference.splits.held_out, reference.preprocess)
     writer = RunWriter(out)
-    description = write_reference(writer, reference, outputs, settings)
+    description = write_reference(writer, reference, head, outputs, settings)
     writer.begin("train", {**description, "notices": notices})
     summary = Summary(
         **reference_metrics(Record(writer.path)),
@@ -66,22 +70,43 @@ def sites(model: Any, data: Any, **options: Any) -> Summary:
     return Summary(sites=[{"name": s.name, "kind": s.kind, "channels": s.channels} for s in found])
 
 
+def with_foreign(reference: Reference, ood: Any) -> Reference:
+    return replace(reference, splits=add_foreign(reference.splits, ood))
+
+
+def post_hoc_head(
+    reference: Reference, train: Split, settings: TrainSettings
+) -> PostHocHead | None:
+    if not settings.post_hoc or isinstance(reference.model, EndToEnd):
+        return None
+    head = fit_post_hoc(reference.model, train, reference.preprocess, settings.seed)
+    if head is None:
+        notice(f"No HCM head was fitted, so there will be no u: {NO_LAYER}.")
+    return head
+
+
 def write_reference(
-    writer: RunWriter, reference: Reference, outputs: dict[str, np.ndarray], settings: TrainSettings
+    writer: RunWriter,
+    reference: Reference,
+    head: PostHocHead | None,
+    outputs: dict[str, np.ndarray],
+    settings: TrainSettings,
 ) -> dict[str, Any]:
     """Store the model, its outputs and the samples; return their entries for the manifest."""
     weights = serialize_weights(reference.model, reference.origin)
     writer.add_file(layout.WEIGHTS, weights)
-    for name, log_probs in outputs.items():
-        writer.add_array(f"{layout.REFERENCE}/{name}_log_probs.npy", log_probs[None])
+    if head:
+        writer.add_file(layout.head_file(None), head.to_bytes())
+    for name, values in outputs.items():
+        writer.add_array(f"{layout.REFERENCE}/{name}.npy", values[None])
     return {
         "settings": settings.model_dump(),
         "model": {
             "family": reference.architecture.family,
             "name": reference.architecture.name,
-            "input_shape": input_shape(reference.splits.train, reference.preprocess),
+            "head": "hcm" if isinstance(reference.model, EndToEnd) else "softmax",
+            **describe_inputs(reference.splits.train, reference.preprocess),
             "outputs": reference.outputs,
-            "preprocess": asdict(reference.preprocess),
             "fingerprint": hashlib.sha256(weights).hexdigest(),
         },
         "data": write_data(
@@ -112,6 +137,11 @@ def write_data(
     return {
         "class_names": [*names, *numbers][:classes],
         "class_weights": class_weights,
+        **(
+            {"ood": {"samples": len(splits.ood), "fingerprint": splits.ood.fingerprint}}
+            if splits.ood
+            else {}
+        ),
         "splits": {
             name: {"samples": len(splits[name]), "fingerprint": splits[name].fingerprint}
             for name in ("train", "val", "test")

@@ -41,9 +41,7 @@ def read_checkpoint(weights: Any) -> Checkpoint:
         is_safetensors = file.read(9)[8:] == b"{"
     try:
         if is_safetensors:
-            with safetensors.safe_open(path, "pt") as opened:
-                origin = json.loads((opened.metadata() or {}).get("rayx", "{}"))
-            return Checkpoint(str(path), safetensors.torch.load_file(path), origin)
+            return from_safetensors(str(path), path.read_bytes())
         tensors = _tensors_in(_load_weights_only(path))
     except Exception as error:
         raise InputError(
@@ -60,13 +58,27 @@ def read_checkpoint(weights: Any) -> Checkpoint:
     return Checkpoint(str(path), tensors)
 
 
-def serialize_weights(model: nn.Module, origin: Mapping[str, Any]) -> bytes:
+def metadata_of(content: bytes) -> dict[str, str]:
+    """Of a safetensors file, which the library offers only for files on disk."""
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return header.get("__metadata__") or {}
+
+
+def from_safetensors(name: str, content: bytes) -> Checkpoint:
+    tensors = safetensors.torch.load(content)
+    return Checkpoint(name, tensors, json.loads(metadata_of(content).get("rayx", "{}")))
+
+
+def plain_state(model: nn.Module) -> State:
     # Cloned, because safetensors refuses tied weights that share memory.
-    state = {
-        key: value.detach().cpu().contiguous().clone()
+    return {
+        key: value.detach().cpu().clone(memory_format=torch.contiguous_format)
         for key, value in _tensors_in(model.state_dict()).items()
     }
-    return safetensors.torch.save(state, {"rayx": json.dumps(origin)})
+
+
+def serialize_weights(model: nn.Module, origin: Mapping[str, Any]) -> bytes:
+    return safetensors.torch.save(plain_state(model), {"rayx": json.dumps(origin)})
 
 
 class _Inert:

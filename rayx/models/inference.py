@@ -1,7 +1,7 @@
 """Running any classifier: how it is called and what it returns."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -48,11 +48,14 @@ def call_model(model: nn.Module, inputs: Inputs) -> torch.Tensor:
     """The model's logits. A tuple is passed as arguments and a dict as keywords, unless
     `forward` has room for only one argument.
     """
+    return logits_in(call_like(model, model, inputs))
+
+
+def call_like(model: nn.Module, function: Callable[..., Any], inputs: Inputs) -> Any:
+    """Pass `inputs` to `function` in the way that `model` takes them."""
     if isinstance(inputs, tuple | Mapping) and _unpacks(model, inputs):
-        output = model(**inputs) if isinstance(inputs, Mapping) else model(*inputs)
-    else:
-        output = model(inputs)
-    return logits_in(output)
+        return function(**inputs) if isinstance(inputs, Mapping) else function(*inputs)
+    return function(inputs)
 
 
 def logits_in(output: Any) -> torch.Tensor:

@@ -10,17 +10,18 @@ from torch import nn
 
 from rayx.analysis import balanced_weights
 from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits
-from rayx.data.split import map_inputs
+from rayx.data.split import map_inputs, parts_of
 from rayx.errors import InputError
 from rayx.feedback import notice, progress_bar
 from rayx.models.architecture import Architecture, seeded
-from rayx.models.checkpoints import read_checkpoint
+from rayx.models.checkpoints import Checkpoint, read_checkpoint
 from rayx.models.checks import (
     accuracy_at_chance,
     check_class_numbering,
     count_outputs,
     refuse_one_probability,
 )
+from rayx.models.heads import EndToEnd, loss_for, with_head
 from rayx.models.inference import default_device
 from rayx.models.training import epochs_for, find_head, fit_head, train_epochs
 from rayx.models.weights import build_with_weights
@@ -48,7 +49,10 @@ class Reference:
     @property
     def origin(self) -> dict[str, Any]:
         """What is saved with the weights, for `prepare` to read when they come back."""
-        return {"preprocess": asdict(self.preprocess), "cut": self.cut and asdict(self.cut)}
+        origin = {"preprocess": asdict(self.preprocess), "cut": self.cut and asdict(self.cut)}
+        return origin | (
+            {"hcm_layer": self.model.layer} if isinstance(self.model, EndToEnd) else {}
+        )
 
 
 def example_inputs(split: Split, preprocess: Preprocess, count: int = 64) -> Inputs:
@@ -86,12 +90,17 @@ def prepare(
     shape = input_shape(splits.train, preprocess)
     with seeded(settings.seed):
         if checkpoint:
-            network = build_with_weights(
-                lambda outputs: architecture.build(shape, outputs), splits.classes, checkpoint
-            )
+            network = rebuild(architecture, shape, splits.classes, checkpoint)
         else:
             network = architecture.build(shape, splits.classes, pretrained=pretrained)
         outputs = count_outputs(network, splits, preprocess)
+        if trained and settings.head == "hcm" and not isinstance(network, EndToEnd):
+            raise InputError(
+                "--head hcm is for training. A trained model gets a post-hoc head without it."
+            )
+        if not trained and settings.head == "hcm":
+            network = with_head(network, settings, example_inputs(splits.train, preprocess, 2))
+            outputs = max(2, outputs)
     if settings.threshold is not None and outputs > 2:
         raise InputError(
             f"--threshold needs two classes, but the model has {outputs}. Leave it out."
@@ -108,6 +117,33 @@ def prepare(
     return Reference(
         architecture, network, outputs, splits, preprocess, cut, class_weights, trained
     )
+
+
+def rebuild(
+    architecture: Architecture, shape: Any, outputs: int, checkpoint: Checkpoint
+) -> nn.Module:
+    """With the checkpoint's weights, and the HCM head that they were trained with, if any."""
+
+    def build(outputs: int) -> nn.Module:
+        model, layer = architecture.build(shape, outputs), checkpoint.origin.get("hcm_layer")
+        if layer is not None and layer not in dict(model.named_modules()):
+            raise InputError(
+                f"The weights in {checkpoint.name} belong to a model with a layer {layer!r}."
+            )
+        return model if layer is None else EndToEnd(model, layer)
+
+    return build_with_weights(build, outputs, checkpoint)
+
+
+def describe_inputs(train: Split, preprocess: Preprocess) -> dict[str, Any]:
+    """What a manifest keeps, to rebuild a model and to feed it."""
+    example = example_inputs(train, preprocess, 1)
+    return {
+        "input_shape": input_shape(train, preprocess),
+        "input_type": map_inputs(lambda part: str(part.dtype).removeprefix("torch."), example),
+        "grey": any(part.ndim == 4 and part.shape[1] == 1 for part in parts_of(train.inputs)),
+        "preprocess": asdict(preprocess),
+    }
 
 
 def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn.Module, Inputs]:
@@ -165,7 +201,7 @@ def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Ref
     model, train = reference.model.to(default_device()), reference.splits.train
     task = (train, reference.preprocess, reference.class_weights)
     frozen = reference.architecture.published and settings.pretrained and not settings.finetune
-    head = find_head(model, reference.outputs) if frozen else None
+    head = find_head(model, reference.outputs) if frozen and settings.head != "hcm" else None
     if head:
         with progress_bar("Fitting a head", len(train), show=progress) as advance:
             for count in fit_head(model, head, *task):
@@ -173,7 +209,7 @@ def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Ref
     else:
         epochs = epochs_for(settings, len(train))
         with seeded(settings.seed), progress_bar("Training", epochs, show=progress) as advance:
-            for loss in train_epochs(model, *task, settings):
+            for loss in train_epochs(model, *task, settings, loss_for(model, settings)):
                 if not math.isfinite(loss):
                     raise InputError("Training diverged. Lower --lr, or scale the inputs.")
                 advance(1, f"epochs, loss {loss:.3f}")

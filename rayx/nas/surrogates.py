@@ -168,7 +168,8 @@ class DiversitySurrogate(_Surrogate):
                 F.normalize(outputs), positive[rows][:, rows], negative[rows][:, rows]
             )
 
-        self._network = self._fit(EMBEDDING, min(400, 20 + len(graphs)), loss)
+        # Few steps: most of a similarity is the luck of two seeds, which more would learn by heart.
+        self._network = self._fit(EMBEDDING, min(300, 30 + len(graphs) // 8), loss)
 
     def embed(self, graphs: Iterable[Graph]) -> np.ndarray:
         """(graphs, 16), each of length 1."""

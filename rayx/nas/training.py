@@ -16,6 +16,7 @@ from rayx.data import Preprocess, Splits
 from rayx.data.splitting import stratified_order
 from rayx.errors import describe
 from rayx.models.checkpoints import serialize_weights
+from rayx.models.heads import Scorer, fit_post_hoc
 from rayx.models.inference import log_probabilities
 from rayx.models.reference import input_shape
 from rayx.models.training import Loss, classification_loss, train_epochs
@@ -43,6 +44,7 @@ class Product:
     """Its last metrics, or a `failure`."""
     arrays: dict[str, np.ndarray]
     weights: bytes | None = None
+    head: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Task:
     proxy: Recipe
     final: Recipe
     seed: int
+    post_hoc: bool = False
 
     def build(self, training: Training) -> nn.Module:
         recipe = self.final if training.final else self.proxy
@@ -91,18 +94,21 @@ class Task:
         loss_of = _augmented(recipe.augment)
         epochs = train_epochs(model, train, self.preprocess, None, settings, loss_of)
         for epoch, loss in enumerate(epochs, 1):
-            last = epoch == recipe.epochs
-            scores, arrays = {"train_loss": loss}, {}
-            for name in ("val", "test") if last and training.final else ("val",):
-                split = self.splits[name]
-                arrays[f"{name}_log_probs"] = log_probabilities(model, split, self.preprocess, 128)
-                scores |= judge(arrays[f"{name}_log_probs"], split.labels, None, None, name)
+            val = log_probabilities(model, self.splits.val, self.preprocess, 128)
+            scores = {"train_loss": loss, **judge(val, self.splits.val.labels, None, None, "val")}
             if not all(map(math.isfinite, scores.values())):
                 return Product({"failure": f"it diverged in epoch {epoch}"}, {})
-            if not last:
+            if epoch < recipe.epochs:
                 yield scores
         scores["parameters"] = sum(parameter.numel() for parameter in model.parameters())
-        return Product(scores, arrays, serialize_weights(model, {}) if training.final else None)
+        if not training.final:
+            return Product(scores, {"val_log_probs": val})
+        head = fit_post_hoc(model, train, self.preprocess, seed) if self.post_hoc else None
+        arrays = Scorer(model, head).logged(self.splits.held_out, self.preprocess)
+        scores |= judge(arrays["test_log_probs"], self.splits.test.labels, None, None, "test")
+        return Product(
+            scores, arrays, serialize_weights(model, {}), head.to_bytes() if head else None
+        )
 
 
 def _augmented(kind: str) -> Loss:

@@ -12,15 +12,19 @@ from rayx.feedback import collect_notices, notice
 from rayx.report.architectures import architectures_section
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_samples, ensemble_section
-from rayx.report.export import TABLE_SUFFIXES, export_table, save
 from rayx.report.multiplicity import multiplicity_sections, sample_table
 from rayx.report.search import best_trial, by_group, failures_section, search_section
 from rayx.report.section import Section
+from rayx.report.uncertainty import regression_section, uncertainty_section
 from rayx.runs.defending import TooFewTrials, defend_logs
 from rayx.runs.ensemble import FoundEnsemble
+from rayx.runs.exports import TABLE_SUFFIXES, check_target, export_table, save
+from rayx.runs.joined import joined_predictions
 from rayx.runs.log import Predictions, TrialLog
 from rayx.runs.rashomon import RashomonSet
+from rayx.runs.regression import Regression
 from rayx.runs.trials import Source, each_source, merge, objective, read_logs
+from rayx.runs.uncertainty import HCM, Uncertainty
 from rayx.settings import AnalyzeSettings, DefendSettings, takes
 from rayx.summary import Summary
 
@@ -52,9 +56,9 @@ def analyze(
             .parquet.
     """
     settings = AnalyzeSettings.parse(**options)
-    _check_target(report, (".html", ".htm"), sources)
+    check_target(report, (".html", ".htm"), each_source(sources))
     for target in (export_trials, export_samples):
-        _check_target(target, TABLE_SUFFIXES, sources)
+        check_target(target, TABLE_SUFFIXES, each_source(sources))
     with collect_notices() as notices:
         logs = read_logs(sources, settings)
         log, goal = merge(logs), objective(logs, settings)
@@ -62,7 +66,7 @@ def analyze(
         group = _group(log, settings)
         defenses = _defenses(logs, compare, goal, settings)
         rashomon = _rashomon_sets(logs)
-        logged = _predictions(logs) if settings.ensemble else {}
+        logged = joined_predictions(logs) if settings.ensemble or settings.uncertainty else {}
         threshold = logs[0].record.threshold if logs[0].record else None
         searched = [
             FoundEnsemble(e.record) for e in logs if e.record and FoundEnsemble.is_in(e.record)
@@ -70,6 +74,13 @@ def analyze(
         if len(logs) == len(searched) == 1 and settings.order is None:
             settings = settings.model_copy(update={"order": searched[0].combined.r})
         ensemble = _ensemble(logged, settings, threshold)
+        r = ensemble.r if ensemble else 1 if settings.order is None else settings.order
+        doubt = (
+            Uncertainty(logs, logged, r, settings.weights, threshold)
+            if logged and settings.uncertainty
+            else None
+        )
+        of_doubt, doubt_section = _doubt(logs, doubt, settings)
     of_searches = [each.measures() for each in searched]
     measures = [found.measures() for found in rashomon]
     found = Analysis(
@@ -87,6 +98,7 @@ def analyze(
         *multiplicity_sections(rashomon, measures),
         *(map(defense_section, defenses) if defenses else [defense_section(None)]),
         ensemble_section(ensemble) if settings.ensemble else None,
+        doubt_section,
         failures_section(log, column[0] if column else None),
     ]
     found.sections = [section for section in sections if section]
@@ -94,6 +106,7 @@ def analyze(
         rashomon=measures[0] if len(measures) == 1 else measures or None,
         nes=of_searches[0] if len(of_searches) == 1 else of_searches or None,
         ensemble=ensemble,
+        uncertainty=of_doubt,
         defenses=defenses,
         findings=[finding for section in found.sections for finding in section.findings],
         notices=notices,
@@ -101,10 +114,10 @@ def analyze(
     if export_samples:
         if len(rashomon) == 1:
             samples = sample_table(rashomon[0])
-        elif ensemble:
+        elif logged:
             samples = _named(
                 ensemble_samples(
-                    logged.get("test") or logged["val"], ensemble, settings.weights, threshold
+                    logged.get("test") or logged["val"], r, settings.weights, threshold
                 ),
                 logs[0],
             )
@@ -112,7 +125,7 @@ def analyze(
             raise InputError(
                 "--export-samples needs a Rashomon run, or trials that call rayx.log_predictions."
             )
-        export_table(samples, export_samples)
+        export_table(_with_doubt(samples, doubt, settings), export_samples)
     if export_trials:
         export_table(log.table, export_trials)
     if report:
@@ -129,24 +142,6 @@ def write_report(path: str | Path, title: str, sections: list[Section], notices:
     from rayx.report.page import render  # matplotlib takes a second to import.
 
     save(path, render(title, sections, notices).encode(errors="replace"))
-
-
-def _check_target(
-    target: str | Path | None, suffixes: tuple[str, ...], sources: Sequence[Any]
-) -> None:
-    if target is None:
-        return
-    if not str(target).lower().endswith(suffixes):
-        raise InputError(f"{target} must end in {' or '.join(suffixes)}.")
-    path = Path(target).expanduser().resolve()
-    named = each_source(sources)
-    for source in (Path(s).expanduser().resolve() for s in named if isinstance(s, str | Path)):
-        if (
-            path == source
-            or (path.exists() and source in path.parent.parents)
-            or (path.name == "progress.csv" and path.exists())
-        ):
-            raise InputError(f"{target} is one of the files being read. Write to another.")
 
 
 def _group(log: TrialLog, settings: AnalyzeSettings) -> str | None:
@@ -187,32 +182,10 @@ def _rashomon_sets(logs: list[TrialLog]) -> list[RashomonSet]:
     return [RashomonSet(log.record, log.table["trial"]) for log in runs if log.record]
 
 
-def _predictions(logs: list[TrialLog]) -> dict[str, Predictions]:
-    """The outputs of the trials that are in the tables, did not fail, and logged every split."""
-    each = [(log, logged) for log in logs if (logged := log.predictions())]
-    splits = [split for split in ("val", "test") if any(split in logged for _, logged in each)]
-    joined: dict[str, Predictions] = {}
-    for log, logged in each:
-        if not all(split in logged and logged[split].fits(joined.get(split)) for split in splits):
-            notice(
-                f"{log.name} has predictions for other samples, and is left out of the ensemble."
-            )
-            continue
-        sound = log.table["trial"][log.table["status"] != "failed"]
-        complete = set.intersection(*(set(logged[split].stack.ids) for split in splits))
-        trials = [trial for trial in sound if trial in complete]
-        for split in splits:
-            stack = logged[split].stack.of(trials, prefix=f"{log.name}/" if len(logs) > 1 else None)
-            joined[split] = Predictions(
-                joined[split].stack + stack if split in joined else stack, logged[split].labels
-            )
-    return joined if joined and len(joined[splits[0]].stack) > 1 else {}
-
-
 def _ensemble(
     logged: dict[str, Predictions], settings: AnalyzeSettings, threshold: float | None
 ) -> Summary | None:
-    if not logged:
+    if not settings.ensemble or not logged or len(next(iter(logged.values())).stack) < 2:
         return None
     return analyze_ensemble(
         **{split: (found.stack, found.labels) for split, found in logged.items()},
@@ -221,6 +194,29 @@ def _ensemble(
         size=settings.select,
         threshold=threshold,
         names=next(iter(logged.values())).stack.ids,
+    )
+
+
+def _doubt(
+    logs: list[TrialLog], doubt: Uncertainty | None, settings: AnalyzeSettings
+) -> tuple[dict[str, Any] | None, Section | None]:
+    if not settings.uncertainty:
+        return None, None
+    if doubt is None and (regression := Regression(logs)).trials:
+        of_regression = regression.measures(settings)
+        return of_regression, regression_section(regression, of_regression)
+    measures = doubt.measures(settings) if doubt else None
+    return measures, uncertainty_section(doubt, measures, logs[0].record)
+
+
+def _with_doubt(
+    samples: pd.DataFrame, doubt: Uncertainty | None, settings: AnalyzeSettings
+) -> pd.DataFrame:
+    if doubt is None or HCM not in doubt.names:
+        return samples
+    judged = doubt.splits[doubt.judging]
+    return samples.assign(
+        u=judged.scores[HCM], variance=judged.variance, flag=doubt.flags(HCM, settings)[0]
     )
 
 

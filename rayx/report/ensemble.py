@@ -74,13 +74,13 @@ def ensemble_section(found: Summary | None) -> Section:
 
 
 def ensemble_samples(
-    logged: Predictions, found: Summary, weights: Any, threshold: float | None
+    logged: Predictions, r: float, weights: Any, threshold: float | None
 ) -> pd.DataFrame:
     """A row for each sample: what the ensemble says, and how many members say otherwise."""
-    shares = member_weights(weights, found.members)
+    shares = member_weights(weights, len(logged.stack))
 
     def of_block(block: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-        mean = combine(block, found.r, shares)
+        mean = combine(block, r, shares)
         prediction = decide(mean, threshold)
         confidence = np.exp(mean[np.arange(len(mean)), prediction])
         disagreeing = (decide(block, threshold) != prediction).sum(0)

@@ -1,16 +1,18 @@
 """Rebuilding a run's models."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 from safetensors import SafetensorError
 from torch import nn
 
 from rayx.errors import InputError
 from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
-from rayx.models.checkpoints import Checkpoint
+from rayx.models.checkpoints import Checkpoint, from_safetensors
+from rayx.models.heads import PostHocHead
+from rayx.models.reference import rebuild
 from rayx.models.weights import build_with_weights
 from rayx.nas.space import BUILT_IN, Size, find_space
 from rayx.runs import Record, layout
@@ -24,23 +26,25 @@ def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
     if build is None and saved["family"] == "user":
         raise InputError(
             f"This run used your own model ({saved['name']}), and a run holds no code. "
-            "Pass the function that builds it: load(build)."
+            "Pass the function that builds it: load(build), or --model file.py:function."
         )
     architecture = _saved_architecture(saved) if build is None else Architecture.of(build)
-    checkpoint, file = _checkpoint(record.root / layout.WEIGHTS), record.root / layout.FILM
-    try:
-        projection = None if z is None else Projection.from_bytes(file.read())
-    except (OSError, ValueError, SafetensorError) as error:
-        raise damaged(file, error) from None
+    checkpoint = _checkpoint(record.root / layout.WEIGHTS)
     with seeded(0):
-        model = build_with_weights(
-            lambda outputs: architecture.build(saved["input_shape"], outputs),
-            saved["outputs"],
-            checkpoint,
-        )
-    if projection is None or z is None:
+        model = rebuild(architecture, saved["input_shape"], saved["outputs"], checkpoint)
+    if z is None:
         return model
+    projection = load_projection(record)
     return Modulated(model, projection.sites).set(projection.film(z))
+
+
+def load_projection(record: Record) -> Projection:
+    return _parsed(record.root / layout.FILM, Projection.from_bytes)
+
+
+def load_head(record: Record, trial: int | None) -> PostHocHead | None:
+    file = record.root / layout.head_file(trial)
+    return _parsed(file, PostHocHead.from_bytes) if file.is_file() else None
 
 
 def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.Module:
@@ -66,9 +70,13 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
 
 
 def _checkpoint(file: Location) -> Checkpoint:
+    return _parsed(file, lambda content: from_safetensors("the run", content))
+
+
+def _parsed(file: Location, parse: Callable[[bytes], Any]) -> Any:
     try:
-        return Checkpoint("the run", safetensors.torch.load(file.read()))
-    except (OSError, ValueError, SafetensorError) as error:
+        return parse(file.read())
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
         raise damaged(file, error) from None
 
 

@@ -100,7 +100,7 @@ class Run:
     def reference(self) -> Member:
         """The model that was trained, or that the search started from."""
         if self.record.kind not in ("train", "rashomon"):
-            raise InputError(f"A run of `{self.record.kind}` holds no reference model.")
+            raise InputError(f"A run of `{self.record.kind}` holds no model of that kind.")
         return Member(self, None, reference_metrics(self.record))
 
     @cached_property

@@ -9,6 +9,7 @@ FILM = "film.safetensors"
 ENSEMBLE = "ensemble.json"
 SAMPLES = "samples"
 REFERENCE = "reference"
+HEADS = "heads"
 SHARDS = "shards"
 TUNE = "tune"
 
@@ -19,4 +20,11 @@ THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
 PREDICTIONS = "rayx_predictions"
 """In the Tune folder of a trial that called `log_predictions`."""
 
-OWN_NAMES = (MANIFEST, SUMMARY, WEIGHTS, FILM, ENSEMBLE, SAMPLES, REFERENCE, SHARDS, TUNE)
+OWN_NAMES = (MANIFEST, SUMMARY, WEIGHTS, FILM, ENSEMBLE, SAMPLES, REFERENCE, HEADS, SHARDS, TUNE)
+
+REFERENCE_TRIAL = -1
+"""Stands for the reference in a shard that was added to a finished run."""
+
+
+def head_file(trial: int | None) -> str:
+    return f"{HEADS}/{'reference' if trial is None else trial}.safetensors"

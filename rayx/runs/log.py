@@ -43,6 +43,8 @@ class TrialLog:
     """Reads the logged predictions of val and test."""
     record: Record | None = None
     """Set for a rayx run."""
+    arrays: Callable[[str], Stack] = field(default=lambda _: Stack([], []))
+    """Reads any other logged array by its name, such as val_hcm."""
 
     def column(self, name: str, what: str = "column") -> str:
         return find_column(name, list(self.table.columns), what)

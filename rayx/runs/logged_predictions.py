@@ -20,12 +20,33 @@ def _files(trial: Location, split: str) -> tuple[Location, Location]:
     return folder / f"{split}_log_probs.npy", folder / f"{split}_labels.npy"
 
 
-def write_predictions(
-    trial: Location, split: str, log_probs: np.ndarray, labels: np.ndarray
-) -> None:
-    outputs, answers = _files(trial, split)
-    write_array(answers, labels)
-    write_array(outputs, log_probs[None])
+def write_logged(trial: Location, arrays: Mapping[str, np.ndarray]) -> None:
+    """Labels and log-probabilities come last, since they are what a reader looks for."""
+    for name in sorted(
+        arrays, key=lambda name: (name.endswith("log_probs"), name.endswith("targets"))
+    ):
+        values = arrays[name] if name.endswith("_labels") else arrays[name][None]
+        write_array(trial / layout.PREDICTIONS / f"{name}.npy", values)
+
+
+def read_logged(trial: Location) -> dict[str, np.ndarray]:
+    folder = trial / layout.PREDICTIONS
+    names = [file.removesuffix(".npy") for file in folder.entries()[1] if file.endswith(".npy")]
+    arrays = {name: read_array(folder / f"{name}.npy") for name in names}
+    return {
+        name: values if name.endswith("_labels") else values[0] for name, values in arrays.items()
+    }
+
+
+def gather_array(trials: Mapping[Any, Location], name: str) -> Stack:
+    """Of the trials that logged it in its commonest shape."""
+    places = {
+        trial: folder / layout.PREDICTIONS / f"{name}.npy" for trial, folder in trials.items()
+    }
+    files = {trial: ArrayFile(place) for trial, place in places.items() if place.is_file()}
+    shapes = Counter(file.header[0] for file in files.values()).most_common(1)
+    alike = {trial: file for trial, file in files.items() if file.header[0] == shapes[0][0]}
+    return Stack(list(alike), [(file, 0) for file in alike.values()])
 
 
 def gather_predictions(trials: Mapping[Any, Location]) -> dict[str, Predictions]:

@@ -49,7 +49,11 @@ class Record:
     @cached_property
     def trials(self) -> pd.DataFrame:
         """A row for each evaluated candidate, in order."""
-        tables = [_read_table(shard / layout.ROWS) for shard, _ in self._shards]
+        tables = [
+            _read_table(shard / layout.ROWS)
+            for shard, marker in self._shards
+            if marker.get("rows", True)
+        ]
         if not tables:
             return pd.DataFrame({"trial": np.empty(0, int)})
         try:
@@ -59,20 +63,61 @@ class Record:
         return table.sort_values("trial", ignore_index=True)
 
     def stack(self, name: str) -> Stack:
-        """The array `name` of every trial that has one."""
-        if self.kind == "train" and name.endswith("_log_probs"):  # Its one model is trial 0.
-            return Stack([0], [(ArrayFile(self.root / layout.REFERENCE / f"{name}.npy"), 0)])
-        ids: list[int] = []
-        rows: list[tuple[ArrayFile, int]] = []
-        for shard, owners in self._shards:
+        """The array `name` of every trial that has one. The one model of `train` is trial 0."""
+        if self.kind == "train":
+            return self.reference_stack(name)
+        rows = self._rows(name)
+        trials = sorted(rows.keys() - {layout.REFERENCE_TRIAL})
+        return Stack(trials, [rows[trial] for trial in trials])
+
+    def reference_stack(self, name: str) -> Stack:
+        """The reference's array `name` as trial 0, if it has one."""
+        file, added = (
+            self.root / layout.REFERENCE / f"{name}.npy",
+            self._rows(name).get(layout.REFERENCE_TRIAL),
+        )
+        return (
+            Stack([0], [added or (ArrayFile(file), 0)])
+            if added or file.is_file()
+            else Stack([], [])
+        )
+
+    def _rows(self, name: str) -> dict[int, tuple[ArrayFile, int]]:
+        """Where a trial has the array twice, the later shard stands."""
+        rows = {}
+        for shard, marker in self._shards:
+            if name.startswith("ood_") and marker.get("ood", self._first_ood) != self.ood:
+                continue
             file = ArrayFile(shard / f"{name}.npy")
-            ids += owners.get(name, [])
-            rows += [(file, row) for row in range(len(owners.get(name, [])))]
-        return Stack(ids, rows).of(sorted(ids))
+            rows |= {trial: (file, row) for row, trial in enumerate(marker["arrays"].get(name, []))}
+        return rows
+
+    @property
+    def _first_ood(self) -> str | None:
+        return self.manifest.get("data", {}).get("ood", {}).get("fingerprint")
+
+    @cached_property
+    def ood(self) -> str | None:
+        """The fingerprint of the latest out-of-distribution set."""
+        return [self._first_ood, *(marker["ood"] for _, marker in self._shards if "ood" in marker)][
+            -1
+        ]
+
+    @property
+    def hcm(self) -> str | None:
+        """Where the run's u comes from, as far as that is known."""
+        if self.kind == "sweep":
+            return "each trial's own"
+        if self.manifest.get("model", {}).get("head") == "hcm":
+            return "trained with the model"
+        shared = "fitted on the reference, and is shared by all members"
+        return shared if self.kind == "rashomon" else "fitted afterwards, on frozen features"
 
     def weights_file(self, trial: int) -> Location:
         """Of a trial that has weights of its own, which lie beside its outputs."""
-        shard = next(s for s, owners in self._shards if trial in owners.get("test_log_probs", ()))
+        shard = next(
+            s for s, marker in self._shards if trial in marker["arrays"].get("test_log_probs", ())
+        )
         return shard / layout.WEIGHTS
 
     def samples(self, split: str) -> pd.DataFrame:
@@ -103,11 +148,11 @@ class Record:
         return self.manifest["settings"].get("threshold")
 
     @cached_property
-    def _shards(self) -> list[tuple[Location, dict[str, list[int]]]]:
+    def _shards(self) -> list[tuple[Location, dict[str, Any]]]:
         folder = self.root / layout.SHARDS
         shards = [folder / name for name in folder.entries()[0]]
         complete = [shard for shard in shards if (shard / layout.MARKER).is_file()]
-        return [(shard, read_json(shard / layout.MARKER)["arrays"]) for shard in complete]
+        return [(shard, read_json(shard / layout.MARKER)) for shard in complete]
 
 
 def read_json(file: Location) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
+from rayx.runs.arrays import Stack
 from rayx.runs.delimited import parse_number
 from rayx.runs.log import TrialLog
 from rayx.runs.names import short_name
@@ -71,7 +72,7 @@ def averaged(log: TrialLog, over: str, settings: ReadSettings) -> TrialLog:
         row |= {f"{judged}_std": group[judged].std(skipna=False)} if judged else {}
         failed = (group["status"] == "failed").any()
         rows.append(row | {"seeds": len(group), "status": "failed" if failed else row["status"]})
-    return replace(log, table=pd.DataFrame(rows), predictions=dict)
+    return replace(log, table=pd.DataFrame(rows), predictions=dict, arrays=lambda _: Stack([], []))
 
 
 def _config_columns(

@@ -181,4 +181,4 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
         }
 
     dependence = ["they come from an adaptive search"] if adaptive else []
-    return TrialLog(name, table, +skipped, dependence, predictions, record)
+    return TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)

@@ -19,7 +19,7 @@ from rayx.errors import InputError
 from rayx.runs import layout
 from rayx.runs.location import Location
 from rayx.runs.log import TrialLog
-from rayx.runs.logged_predictions import gather_predictions
+from rayx.runs.logged_predictions import gather_array, gather_predictions
 from rayx.runs.names import find_column
 from rayx.runs.tune_trial import TRIAL_FILES, TuneTrial, read_trial
 
@@ -88,7 +88,14 @@ def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None)
         for identity, trial in zip(table["trial"], trials, strict=True)
         if trial.folder.path in found.with_predictions
     }
-    return TrialLog(name, table, +found.skipped, dependence, lambda: gather_predictions(logged))
+    return TrialLog(
+        name,
+        table,
+        +found.skipped,
+        dependence,
+        lambda: gather_predictions(logged),
+        arrays=lambda name: gather_array(logged, name),
+    )
 
 
 def _config(state: dict[str, Any]) -> dict[str, Any]:

@@ -59,6 +59,15 @@ class RunWriter:
         self._root = Location.of(self.path)
         self._shards = 0
 
+    @classmethod
+    def reopen(cls, record: Any) -> Any:
+        from contextlib import nullcontext
+
+        writer = cls.__new__(cls)
+        writer._root, writer.path = record.root, Path(record.root.path)
+        writer._shards = 1 + max(map(int, (record.root / layout.SHARDS).entries()[0]), default=-1)
+        return nullcontext(writer)
+
     def add_file(self, name: str, content: bytes) -> None:
         (self._root / name).write(content)
 
@@ -84,21 +93,26 @@ class RunWriter:
         rows: Sequence[Mapping[str, Any]],
         arrays: Mapping[str, Mapping[int, np.ndarray]],
         weights: bytes | None = None,
+        ood: str | None = None,
     ) -> None:
-        """Rows with a `trial` number each, and for each name the arrays of some of those trials.
+        """Rows with a `trial` number each, and for each name the arrays of some trials.
 
-        A shard of one trial may hold its `weights`.
+        A shard of one trial may hold its `weights`. `ood` is the fingerprint of a new --ood set.
         """
         folder = f"{layout.SHARDS}/{self._shards:06d}"
-        columns = dict.fromkeys(key for row in rows for key in row)
-        table = pa.table({key: _column([row.get(key) for row in rows]) for key in columns})
-        self.add_file(f"{folder}/{layout.ROWS}", _parquet(table))
         owners = {name: list(by_trial) for name, by_trial in arrays.items() if by_trial}
+        marker: dict[str, Any] = {"arrays": owners, **({"ood": ood} if ood else {})}
+        if rows:
+            columns = dict.fromkeys(key for row in rows for key in row)
+            table = pa.table({key: _column([row.get(key) for row in rows]) for key in columns})
+            self.add_file(f"{folder}/{layout.ROWS}", _parquet(table))
+        else:
+            marker["rows"] = False
         for name in owners:
             self.add_array(f"{folder}/{name}.npy", np.stack(list(arrays[name].values())))
         if weights is not None:
             self.add_file(f"{folder}/{layout.WEIGHTS}", weights)
-        self.add_file(f"{folder}/{layout.MARKER}", json.dumps({"arrays": owners}).encode())
+        self.add_file(f"{folder}/{layout.MARKER}", json.dumps(marker).encode())
         self._shards += 1
 
     def finish(self, summary: Mapping[str, Any]) -> None:

@@ -4,7 +4,15 @@ The command line builds its flags from these classes and the Python functions th
 so the two cannot drift apart. This package imports nothing heavy.
 """
 
-from rayx.settings.analysis import AnalyzeSettings, DefendSettings, EnsembleSettings, ReadSettings
+from rayx.settings.analysis import (
+    AnalyzeSettings,
+    DefendSettings,
+    EnsembleSettings,
+    MemberSettings,
+    PredictSettings,
+    ReadSettings,
+    UncertaintySettings,
+)
 from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
 from rayx.settings.models import InputSettings, TrainSettings
 from rayx.settings.nes import MethodSettings, NESSettings, RecipeSettings
@@ -17,11 +25,13 @@ __all__ = [
     "DefendSettings",
     "EnsembleSettings",
     "InputSettings",
+    "MemberSettings",
     "MethodSettings",
     "NESSettings",
     "OptimizeSettings",
     "PoolSettings",
     "Positive",
+    "PredictSettings",
     "RashomonSettings",
     "ReadSettings",
     "RecipeSettings",
@@ -33,6 +43,7 @@ __all__ = [
     "Split",
     "SweepSettings",
     "TrainSettings",
+    "UncertaintySettings",
     "flag",
     "option",
     "takes",

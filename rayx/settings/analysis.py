@@ -61,5 +61,33 @@ class EnsembleSettings(Settings):
     select: Count = option(10, "The most members in the greedy selection.")
 
 
-class AnalyzeSettings(EnsembleSettings, DefendSettings):
-    """Everything that `rayx analyze` takes."""
+class UncertaintySettings(Settings):
+    """Which predictions are flagged."""
+
+    tolerance: float | None = option(None, "Flag a prediction whose u exceeds this.", ge=0)
+    quantile: float = option(
+        0.95, "Without a tolerance: this quantile on validation data.", gt=0, lt=1
+    )
+
+
+class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
+    """Everything else."""
+
+    uncertainty: bool = option(True, "Judge the scores of doubt.")
+
+
+class MemberSettings(Settings):
+    """Which members, and how they are combined."""
+
+    member: Annotated[tuple[int, ...] | None, Split] = option(
+        None, "Positions in the run's members, from 0: '3' or '0,4,7'. Default: all."
+    )
+    order: float | None = option(
+        None,
+        "The r of the generalized mean. Default: the one that nes chose, or else 1.",
+        allow_inf_nan=True,
+    )
+
+
+class PredictSettings(UncertaintySettings, MemberSettings):
+    """Everything that `rayx predict` takes."""

@@ -19,7 +19,21 @@ class InputSettings(Settings):
     )
 
 
-class TrainSettings(InputSettings):
+class HeadSettings(Settings):
+    """HCM, the head that says which predictions to distrust."""
+
+    head: Literal["softmax", "hcm"] = option("softmax", "'hcm' trains the model with an HCM head.")
+    hcm_lambda: float = option(0.0, "HCM: the weight λ of the pull to the sphere.", ge=0)
+    hcm_loss: Literal["power", "huber", "smooth-l1"] = option("power", "HCM: the loss family φ.")
+    hcm_power: float = option(2.0, "HCM: the p of the power loss.", ge=1)
+    mixup: float = option(0.0, "HCM: blend samples by shares from Beta(α, α); try 0.2.", ge=0)
+    mixup_target: Literal["mixed", "decomposed"] = option(
+        "mixed", "HCM: a mixed label is d itself, or is taken apart into R < 1 and a unit d."
+    )
+    post_hoc: bool = option(True, "Fit an HCM head on the frozen features of a softmax model.")
+
+
+class TrainSettings(HeadSettings, InputSettings):
     """How a model is trained and judged."""
 
     seed: Seed = option(0, "Seeds every random choice but the splits.")

@@ -71,6 +71,7 @@ class RecipeSettings(Settings):
     lr: Positive | None = option(None, "The peak learning rate.")
     batch_size: Count | None = option(None, "Samples in one training step.")
     val_samples: Count | None = option(None, "Use at most this many validation samples.")
+    post_hoc: bool = option(True, "Fit an HCM head on each member's frozen features.")
     split_seed: Seed = option(0, "Seeds the splits that rayx cuts.")
     samples: bool = option(True, "Keep thumbnails of test images in the run, for the report.")
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rayx.data import Cut, Preprocess, complete_splits, read_data
+from rayx.data.foreign import add_foreign
 from rayx.data.splitting import cut
 from rayx.errors import InputError, describe
 from rayx.feedback import collect_notices, notice, progress_bar
@@ -19,7 +20,7 @@ from rayx.jobs.training import write_data
 from rayx.jobs.tuning import run_tuner, search_seconds
 from rayx.models.architecture import seeded
 from rayx.models.checks import check_class_numbering, count_outputs
-from rayx.models.reference import input_shape
+from rayx.models.reference import describe_inputs, input_shape
 from rayx.nas.methods import Finding
 from rayx.nas.recipes import VAL_SAMPLES, recipes
 from rayx.nas.space import find_space
@@ -42,6 +43,7 @@ def nes(
     pool: str | Path | None = None,
     val: Any = None,
     test: Any = None,
+    ood: Any = None,
     check: bool = False,
     progress: bool = False,
     **options: Any,
@@ -58,6 +60,7 @@ def nes(
         pool: An earlier run. Its cells are the candidates, its trainings are reused, and its
             settings are the defaults.
         val, test: Held-out data, in place of those splits of `data`.
+        ood: Samples of another kind, against which the scores of doubt are judged.
         check: Load everything, estimate the time, and stop.
         progress: Show a progress bar.
     """
@@ -73,6 +76,7 @@ def nes(
     with collect_notices() as notices:
         seed = earlier.search["training_seed"] if earlier else settings.seed
         task = prepare_task(read_data(data, val=val, test=test), name, cells, settings, seed)
+        task = replace(task, splits=add_foreign(task.splits, ood))
         pooled = earlier.open_for(task, name) if earlier else []
         if check:
             return Summary(forecast(task, settings, trainings, allocation), notices=notices)
@@ -116,7 +120,15 @@ def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: 
     preprocess = Preprocess(settings.mean, settings.std, settings.resize)
     preprocess.check(splits.train)
     proxy, final = recipes(settings, name, input_shape(splits.train, preprocess), len(splits.train))
-    task = Task(space, splits, preprocess, proxy, final if settings.final else proxy, seed)
+    task = Task(
+        space,
+        splits,
+        preprocess,
+        proxy,
+        final if settings.final else proxy,
+        seed,
+        settings.post_hoc,
+    )
     try:
         random = np.random.default_rng(0)
         cell = space.mutate(space.sample(random), random)
@@ -138,11 +150,7 @@ def _describe(writer: RunWriter, task: Task, space: str, settings: NESSettings) 
     return {
         "settings": settings.model_dump(),
         "search": {"space": space, "training_seed": task.seed, **recipes},
-        "model": {
-            "input_shape": input_shape(task.splits.train, task.preprocess),
-            "outputs": classes,
-            "preprocess": asdict(task.preprocess),
-        },
+        "model": {"outputs": classes, **describe_inputs(task.splits.train, task.preprocess)},
         "data": write_data(writer, task.splits, classes, None, pictures=settings.samples),
     }
 

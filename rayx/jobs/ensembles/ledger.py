@@ -12,7 +12,7 @@ from rayx.jobs.ensembles.pool import Pool
 from rayx.jobs.tuning import DriverCallback
 from rayx.nas.space import Space
 from rayx.nas.training import Product, Training
-from rayx.runs import RunWriter
+from rayx.runs import RunWriter, layout
 from rayx.runs.tune_trial import cause_of
 from rayx.trainables import Channel
 
@@ -79,6 +79,8 @@ class Ledger(DriverCallback):
             "reused": reused,
         }
         arrays = {name: {number: values} for name, values in product.arrays.items()}
+        if product.head:
+            self._writer.add_file(layout.head_file(number), product.head)
         self._writer.add_shard([row | product.scores], arrays, product.weights)
         if "failure" in product.scores:
             self._failures.append(product.scores["failure"])

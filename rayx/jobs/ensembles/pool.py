@@ -8,7 +8,7 @@ from rayx.errors import InputError
 from rayx.feedback import notice
 from rayx.nas.recipes import Recipe
 from rayx.nas.training import Product, Task, Training
-from rayx.runs import Record
+from rayx.runs import Record, layout
 from rayx.settings import InputSettings, RecipeSettings, flag
 
 _SCORES = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy", "parameters")
@@ -77,14 +77,26 @@ class Pool:
             training.final and (row["stage"], row["cell"]) != ("final", training.cell)
         ):
             return None
-        splits = ("val", "test") if training.final else ("val",)
-        names = [f"{split}_log_probs" for split in splits]
+        record, trial = self._record, row["trial"]
+        scores = {
+            key: row[key] for key in _SCORES if key in row and (training.final or "test" not in key)
+        }
+        if not training.final:
+            return Product(scores, {"val_log_probs": record.stack("val_log_probs").of([trial])[0]})
+        foreign, head = self._task.splits.ood, record.root / layout.head_file(trial)
+        splits = [
+            "val",
+            "test",
+            *(["ood"] if foreign and foreign.fingerprint == record.ood else []),
+        ]
+        stacks = {
+            f"{s}_{n}": record.stack(f"{s}_{n}").of([trial])
+            for s in splits
+            for n in ("log_probs", "hcm", "energy")
+        }
         return Product(
-            {
-                key: row[key]
-                for key in _SCORES
-                if key in row and (training.final or "test" not in key)
-            },
-            {name: self._record.stack(name).of([row["trial"]])[0] for name in names},
-            self._record.weights_file(row["trial"]).read() if training.final else None,
+            scores,
+            {name: stack[0] for name, stack in stacks.items() if len(stack)},
+            record.weights_file(trial).read(),
+            head.read() if head.is_file() else None,
         )

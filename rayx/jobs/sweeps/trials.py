@@ -13,7 +13,7 @@ from rayx.errors import InputError
 from rayx.jobs.tuning import DriverCallback, run_tuner
 from rayx.runs import RunWriter, layout
 from rayx.runs.location import Location
-from rayx.runs.logged_predictions import gather_predictions
+from rayx.runs.logged_predictions import read_logged
 from rayx.runs.names import BOOKKEEPING, CONFIG, find_column
 from rayx.runs.tables import flatten
 from rayx.runs.tune_trial import cause_of
@@ -119,20 +119,25 @@ class TrialRunner(DriverCallback):
 
     def _predictions(self, number: int, folder: Location) -> dict[str, dict[int, np.ndarray]]:
         """What the trial logged, if it is of the run's samples."""
-        arrays = {}
-        for split, logged in gather_predictions({number: folder}).items():
+        arrays = read_logged(folder)
+        labels = {
+            name.removesuffix("_labels"): arrays.pop(name)
+            for name in list(arrays)
+            if name.endswith("_labels")
+        }
+        for split, given in labels.items():
             if split not in self._labels:
-                self._labels[split] = logged.labels
-                self._writer.add_samples(
-                    split, [f"{split}/{n}" for n in range(len(logged.labels))], logged.labels
-                )
-            shape = self._shapes.setdefault(split, logged.stack.shape)
-            if shape != logged.stack.shape or not np.array_equal(
-                self._labels[split], logged.labels
-            ):
-                return {}
-            arrays[f"{split}_log_probs"] = {number: logged.stack[0]}
-        return arrays
+                self._labels[split] = given
+                self._writer.add_samples(split, [f"{split}/{n}" for n in range(len(given))], given)
+        alike = all(
+            self._shapes.setdefault(name, values.shape) == values.shape
+            for name, values in arrays.items()
+        )
+        if not alike or not all(
+            np.array_equal(self._labels[split], given) for split, given in labels.items()
+        ):
+            return {}
+        return {name: {number: values} for name, values in arrays.items()}
 
 
 def _scalars(result: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,62 @@
+"""Scores of doubt, and how well they find errors and foreign samples. Higher is more doubtful."""
+
+import numpy as np
+
+from rayx.analysis.quality import auroc
+
+
+def hcm_u(magnitude: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """u = R̂·|‖d̂‖ − 1|."""
+    return magnitude * np.abs(length - 1)
+
+
+def hcm_variance(magnitude: np.ndarray, length: np.ndarray, dim: int) -> np.ndarray:
+    """σ̂² = u·R̂·(1 + ‖d̂‖) / (D − 1)."""
+    return hcm_u(magnitude, length) * magnitude * (1 + length) / (dim - 1)
+
+
+def flag_threshold(on_val: np.ndarray, tolerance: float | None, quantile: float) -> float:
+    """A prediction is flagged above this: the tolerance if there is one, or else a quantile."""
+    return float(np.quantile(on_val, quantile)) if tolerance is None else tolerance
+
+
+def entropy(log_probs: np.ndarray) -> np.ndarray:
+    """(..., classes) -> (...), in nats."""
+    return -np.einsum("...c,...c->...", np.exp(log_probs), np.maximum(log_probs, -1e4))
+
+
+def least_confidence(log_probs: np.ndarray) -> np.ndarray:
+    """1 − max p, summed from the other classes so that confident samples do not all round to 0."""
+    return np.sort(np.exp(log_probs, dtype=np.float64), -1)[..., :-1].sum(-1)
+
+
+def risk_by_coverage(scores: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """The error rate among the 1, 2, … least doubtful samples. Ties share their errors evenly."""
+    _, group, sizes = np.unique(scores, return_inverse=True, return_counts=True)
+    shared = np.repeat(np.bincount(group, wrong) / sizes, sizes)
+    return shared.cumsum() / np.arange(1, len(scores) + 1)
+
+
+def fpr_at_95(familiar: np.ndarray, foreign: np.ndarray) -> float:
+    """The share of foreign samples that pass the threshold that accepts 95% of familiar ones."""
+    return float(np.mean(foreign <= np.quantile(familiar, 0.95, method="inverted_cdf")))
+
+
+def ood_auroc(familiar: np.ndarray, foreign: np.ndarray) -> float:
+    scores = np.concatenate([familiar, foreign])
+    return auroc(scores, np.arange(len(scores)) >= len(familiar))
+
+
+def correlations(scores: np.ndarray, errors: np.ndarray) -> dict[str, float]:
+    from scipy.stats import rankdata  # Slow to import, and only regression needs it.
+
+    with np.errstate(all="ignore"):
+        return {
+            "pearson": float(np.corrcoef(scores, errors)[0, 1]),
+            "spearman": float(np.corrcoef(rankdata(scores), rankdata(errors))[0, 1]),
+        }
+
+
+def coverage(sigma: np.ndarray, residuals: np.ndarray) -> dict[str, float]:
+    """The share of residuals within one and two σ̂. Gaussian noise would give 68% and 95%."""
+    return {f"within_{k}_sigma": float(np.mean(np.abs(residuals) <= k * sigma)) for k in (1, 2)}

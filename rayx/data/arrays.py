@@ -1,0 +1,111 @@
+"""Finding inputs and labels among the arrays of an .npz, and reading an array in parts."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from rayx.errors import InputError
+
+_SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
+_ROLES = {
+    **dict.fromkeys(
+        ("images", "image", "imgs", "img", "x", "data", "inputs", "features", "arr0"), "inputs"
+    ),
+    **dict.fromkeys(("labels", "label", "y", "targets", "target", "arr1"), "labels"),
+}
+ALL = "all"
+
+
+def check_fits(size: int, what: object) -> None:
+    """Refuse data that would take more than half the memory, since splitting it makes a copy."""
+    memory = math.inf
+    with suppress(AttributeError, OSError, ValueError):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if size > memory / 2:
+        raise InputError(
+            f"{what} holds {size / 1e9:,.1f} GB once read, more than half of this machine's "
+            f"{memory / 1e9:,.1f} GB. Use a part of it, or smaller images; only `rayx "
+            "predict` streams."
+        )
+
+
+def sort_keys(keys: Iterable[str], file: object) -> dict[str, dict[str, str]]:
+    """{'train': {'inputs': 'x_train', 'labels': 'y_train'}, …}. Keys that name no split are
+    `ALL`.
+    """
+    found: dict[str, dict[str, str]] = {}
+    for key in keys:
+        letters = re.sub(r"[\W_]", "", key.lower())
+        places = [(ALL, letters)]
+        places += [
+            (split, rest)
+            for word, split in _SPLITS.items()
+            for rest in (letters.removeprefix(word), letters.removesuffix(word))
+            if rest != letters
+        ]
+        for split, role in ((split, _ROLES[rest]) for split, rest in places if rest in _ROLES):
+            other = found.setdefault(split, {}).setdefault(role, key)
+            if other != key:
+                raise InputError(
+                    f"In {file}, both {other} and {key} could be the {role}. Keep one."
+                )
+    return found
+
+
+@dataclass(frozen=True)
+class ArrayStream:
+    """An open file, just behind its header."""
+
+    file: IO[bytes]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    by_column: bool = False
+
+    @classmethod
+    def of_npy(cls, file: IO[bytes]) -> "ArrayStream":
+        newer = np.lib.format.read_magic(file) > (1, 0)
+        read = np.lib.format.read_array_header_2_0 if newer else np.lib.format.read_array_header_1_0
+        shape, by_column, dtype = read(file)
+        if dtype.hasobject or not shape:
+            raise ValueError("it is not an array of numbers")
+        return cls(file, shape, dtype, by_column)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def parts(self, size: int) -> Iterator[np.ndarray]:
+        """`size` rows at a time. An array that is stored by column has to be read whole."""
+        whole = self.read(self.shape[::-1]).T if self.by_column else None
+        for start in range(0, self.shape[0], size):
+            rows = min(size, self.shape[0] - start)
+            yield (
+                self.read((rows, *self.shape[1:])) if whole is None else whole[start : start + size]
+            )
+
+    def read(self, shape: tuple[int, ...]) -> np.ndarray:
+        wanted = math.prod(shape) * self.dtype.itemsize
+        content = self.file.read(wanted)
+        if len(content) < wanted:
+            raise EOFError("it is cut short")
+        return (
+            np.frombuffer(content, self.dtype).reshape(shape).astype(self.dtype.newbyteorder("="))
+        )

@@ -1,0 +1,210 @@
+"""The sections on which predictions to distrust."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rayx.analysis.uncertainty import risk_by_coverage
+from rayx.report.section import Card, Chart, Gallery, Section, Table
+from rayx.runs.record import Record
+from rayx.runs.regression import Regression
+from rayx.runs.uncertainty import HCM, Uncertainty
+
+_TITLE = "Which predictions to distrust"
+_MOST_SAMPLES, _MOST_TRIALS = 16, 10
+_ORDER = (HCM, "max-softmax", "entropy", "energy", "disagreement")
+_ABSENT = {"energy": "Energy needs logits.", "disagreement": "Disagreement needs two models."}
+
+
+def _shown(name: str) -> str:
+    return "HCM's u" if name == HCM else name
+
+
+def _rounded(value: float | None) -> str:
+    return "–" if value is None or np.isnan(value) else f"{value:.3f}"
+
+
+def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record | None) -> Section:
+    if found is None:
+        return Section(
+            _TITLE,
+            needs="This needs predictions: call rayx.log_predictions(logits, labels, split=…) in a "
+            "trial, with hcm=… if the model has an HCM head.",
+        )
+    scores, best = measures["scores"], measures["recommended"]
+    section = Section(_TITLE, findings(measures))
+    if found.choosing == found.judging:
+        section.warnings.append("Only one split was logged, so scores are chosen and judged on it.")
+    if found.wrong(found.judging).any():
+        section.parts.append(
+            Chart(
+                "The error rate if only the least doubtful predictions are used.",
+                partial(_risk, found),
+            )
+        )
+    shown = HCM if HCM in scores else best or "max-softmax"
+    section.parts.append(
+        Chart(f"How {_shown(shown)} is distributed.", partial(_spread, found, shown))
+    )
+    columns = {"val_auroc": "errors: val AUROC", "test_auroc": "test AUROC", "test_aurc": "AURC"}
+    if "ood" in found.splits:
+        columns |= {"ood_auroc": "OOD: AUROC", "ood_fpr95": "FPR at 95% TPR"}
+    notes = [text for name, text in _ABSENT.items() if name not in scores]
+    notes += [f"The HCM head was {measures['hcm']}."] if measures["hcm"] else []
+    notes += [] if "ood" in found.splits else ["Give --ood to test on foreign samples."]
+    section.parts.append(
+        Table(
+            " ".join(
+                ["How well each score finds errors. AURC is the mean of the risk curve.", *notes]
+            ),
+            ["score", *columns.values()],
+            [
+                (_shown(name), *(_rounded(row.get(key)) for key in columns))
+                for name, row in scores.items()
+            ],
+            in_terminal=True,
+        )
+    )
+    if measures["trials"]:
+        keys = ("val_auroc", "test_auroc", "test_accuracy")
+        rows = [
+            (row["trial"], *(_rounded(row.get(key)) for key in keys)) for row in measures["trials"]
+        ]
+        caption = "The trials whose own u best finds their own errors, on validation data."
+        section.parts.append(
+            Table(
+                caption, ["trial", "val AUROC", "test AUROC", "test accuracy"], rows[:_MOST_TRIALS]
+            )
+        )
+    if (
+        record
+        and record.has_samples("test")
+        and found.judging == "test"
+        and "data" in record.manifest
+    ):
+        section.parts.append(_most_doubtful(found, best or shown, record))
+    return section
+
+
+def findings(measures: Mapping[str, Any]) -> list[str]:
+    scores, best = measures["scores"], measures["recommended"]
+    if best is None:
+        lines = ["There is no error on validation data to choose a score of doubt by."]
+    else:
+        beside = (
+            f"; HCM's u has {_rounded(scores[HCM]['test_auroc'])}"
+            if best != HCM and HCM in scores
+            else ""
+        )
+        lines = [
+            f"To find errors, use {_shown(best)}, the best score on validation data. Its AUROC on "
+            f"test data is {_rounded(scores[best]['test_auroc'])}{beside}."
+        ]
+    for name, flags in measures["flags"].items():
+        if np.isfinite(flags["errors_caught"]):
+            lines.append(
+                f"Flagging {_shown(name)} above {flags['threshold']:.3g} ({flags['rule']}) marks "
+                f"{flags['flagged']:.1%} of test samples and {flags['errors_caught']:.1%} "
+                "of the errors."
+            )
+    if HCM not in scores:
+        lines.append(
+            "The logs have no HCM outputs, so there is no u; `rayx uncertainty` adds them to a run."
+        )
+    return lines
+
+
+def _risk(found: Uncertainty, ax: Any) -> None:
+    wrong = found.wrong(found.judging)
+    kept = np.unique(np.linspace(len(wrong) / 20, len(wrong) - 1, 300).astype(int))
+    for name in found.names:
+        risk = risk_by_coverage(found.splits[found.judging].scores[name], wrong)
+        ax.plot(
+            (kept + 1) / len(wrong),
+            risk[kept],
+            linewidth=1.2,
+            color=f"C{_ORDER.index(name)}",
+            label=_shown(name),
+        )
+    ax.set(xlabel="coverage", ylabel="risk", ylim=(0, None))
+    ax.xaxis.set_major_formatter("{x:.0%}")
+    ax.yaxis.set_major_formatter("{x:.1%}")
+    ax.legend()
+
+
+def _spread(found: Uncertainty, name: str, ax: Any) -> None:
+    values, wrong = found.splits[found.judging].scores[name], found.wrong(found.judging)
+    groups = {"right": values[~wrong], "wrong": values[wrong]}
+    if "ood" in found.splits and name in found.splits["ood"].scores:
+        groups["out of distribution"] = found.splits["ood"].scores[name]
+    every = np.concatenate(list(groups.values()))
+    edges = np.histogram_bin_edges(every, 30, (every.min(), np.quantile(every, 0.995)))
+    for label, part in groups.items():
+        if len(part):
+            shares = np.histogram(part.clip(max=edges[-1]), edges)[0] / len(part)
+            ax.stairs(shares, edges, fill=True, alpha=0.5, label=f"{label} ({len(part):,})")
+    ax.set(xlabel=_shown(name), ylabel="share of the group")
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    ax.legend()
+
+
+def _most_doubtful(found: Uncertainty, name: str, record: Record) -> Gallery:
+    test, names = found.splits["test"], record.manifest["data"]["class_names"]
+    pictures, ids = record.thumbnails(), record.samples("test")["id"]
+    cards = [
+        Card(
+            None if pictures is None else pictures[at],
+            ids[at],
+            [
+                f"True class: {names[found.labels['test'][at]]}",
+                f"Predicted: {names[test.predicted[at]]}",
+                f"{_shown(name)}: {test.scores[name][at]:.3g}",
+            ],
+        )
+        for at in np.argsort(-test.scores[name], kind="stable")[:_MOST_SAMPLES]
+    ]
+    return Gallery(f"The most doubtful test samples, by {_shown(name)}.", cards)
+
+
+def regression_section(found: Regression, measures: Mapping[str, Any]) -> Section:
+    best, scores = measures["recommended"], measures["scores"]
+    judged = found.together(list(found.splits)[-1])
+
+    def scatter(ax: Any) -> None:
+        ax.scatter(judged["hcm"], judged["error"], s=5, alpha=0.4, rasterized=True)
+        ax.set(xlabel="u", ylabel="error")
+
+    keys = ("val_spearman", "spearman", "pearson", "rmse", "within_1_sigma", "within_2_sigma")
+    header = ["val Spearman", "Spearman", "Pearson", "RMSE", "within σ̂", "within 2σ̂"]
+    return Section(
+        _TITLE,
+        [
+            f"To find large errors, use {_shown(best)}, the best score on validation data. Its "
+            f"Spearman correlation with the test error is {scores[best]['spearman']:.2f}.",
+            f"{measures['within_1_sigma']:.0%} of the errors lie within σ̂ and "
+            f"{measures['within_2_sigma']:.0%} within 2σ̂; for Gaussian noise that should "
+            "be 68% and 95%.",
+        ],
+        parts=[
+            Chart("The error of the mean prediction against its u.", scatter),
+            Table(
+                "Correlation with the error of the mean prediction.",
+                ["score", *header[:3]],
+                [
+                    (_shown(name), *(_rounded(row[key]) for key in keys[:3]))
+                    for name, row in scores.items()
+                ],
+                in_terminal=True,
+            ),
+            Table(
+                "The trials whose own u best follows their own error, on validation data.",
+                ["trial", *header],
+                [
+                    (row["trial"], *(_rounded(row[key]) for key in keys))
+                    for row in measures["trials"][:_MOST_TRIALS]
+                ],
+            ),
+        ],
+    )

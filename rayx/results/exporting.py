@@ -1,0 +1,174 @@
+"""`rayx export`: a run's models as files that need no rayx."""
+
+import io
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from rayx.data import Inputs, Preprocess
+from rayx.data.split import parts_of
+from rayx.errors import InputError, describe
+from rayx.feedback import collect_notices, notice
+from rayx.film.baking import CURE, bake
+from rayx.models.architecture import private_copy
+from rayx.models.checkpoints import plain_state
+from rayx.models.ensemble import Ensemble
+from rayx.models.heads import EndToEnd, Wrapper
+from rayx.models.inference import call_model, class_logits
+from rayx.results.loading import load_projection
+from rayx.results.run import Member, Run, open_run
+from rayx.runs.exports import check_target, save
+from rayx.settings import MemberSettings, takes
+from rayx.summary import Summary
+
+_MOST_UNASKED = 32
+
+
+@takes(MemberSettings)
+def export(run: str | Path, out: str | Path, *, model: Any = None, **options: Any) -> Summary:
+    """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 program.
+
+    >>> rayx.export("runs/a", "member.pt2", member=3)
+    >>> torch.export.load("member.pt2").module()(images)
+
+    Args:
+        run: The folder of `train`, `rashomon` or `nes`.
+        out: A .safetensors or .pt2 file.
+        model: Your own model, or search space, if the run used one.
+    """
+    settings = MemberSettings.parse(**options)
+    check_target(out, (".safetensors", ".pt2"), [])
+    opened = open_run(run)
+    if (
+        Path(opened.record.root.path).resolve() in Path(out).expanduser().resolve().parents
+        and Path(out).exists()
+    ):
+        raise InputError(f"{out} is one of the run's own files. Write to another.")
+    members = opened.some(settings.member)
+    if settings.member is None and len(members) > _MOST_UNASKED:
+        raise InputError(
+            f"The run has {len(members)} members. Name one or several: --member 0,1,2."
+        )
+    r = opened.r if settings.order is None else settings.order
+    with collect_notices() as notices:
+        write = _program if str(out).lower().endswith(".pt2") else _weights
+        save(out, write(opened, members, model, r))
+    return Summary(
+        out=str(out), members=len(members), r=r if len(members) > 1 else None, notices=notices
+    )
+
+
+def _example(run: Run, count: int = 3) -> Inputs:
+    """Inputs of the model's shapes and types. Integers may be tokens, so they are all 1."""
+    saved, random = run.manifest["model"], torch.Generator().manual_seed(0)
+
+    def tensor(shape: Any, kind: Any) -> Any:
+        if isinstance(shape, dict):
+            return {key: tensor(part, kind and kind[key]) for key, part in shape.items()}
+        if shape and isinstance(shape[0], list):
+            return tuple(tensor(part, kind and kind[at]) for at, part in enumerate(shape))
+        if kind in (None, "float32"):
+            return torch.rand(count, *shape, generator=random)
+        return torch.ones(count, *shape, dtype=getattr(torch, kind))
+
+    return tensor(saved["input_shape"], saved.get("input_type"))
+
+
+def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
+    models = [_plain(run, member, build) for member in members]
+    if run.record.kind == "nes":
+        notice("These weights belong to rayx's own networks. A .pt2 program runs without them.")
+    if run.preprocess != Preprocess():
+        notice(f"Prepare the inputs as the run did: {asdict(run.preprocess)}.")
+    about = {
+        "preprocess": asdict(run.preprocess),
+        "trials": [member.trial for member in members],
+        "r": str(r),
+    }
+    whole = models[0] if len(models) == 1 else nn.ModuleList(models)
+    return safetensors.torch.save(plain_state(whole), {"rayx": json.dumps(about)})
+
+
+def _plain(run: Run, member: Member, build: Any) -> nn.Module:
+    """The member as an instance of the original class."""
+    model = member.load(build)
+    if member.z is not None:
+        projection, example = load_projection(run.record), _example(run)
+        modulated, model = (
+            model,
+            bake(run.reference.load(build), projection.sites, projection.film(member.z)),
+        )
+        with torch.no_grad():
+            ours, theirs = (
+                class_logits(call_model(each, example)).softmax(1) for each in (model, modulated)
+            )
+        if not torch.allclose(ours, theirs, atol=1e-3):
+            raise InputError(
+                f"Folding FiLM changes this model's outputs, as tied weights would. {CURE}"
+            )
+    if not isinstance(model, EndToEnd):
+        return model
+    inner = private_copy(model.model)
+    last, head = inner.get_submodule(model.layer), model.head.linear
+    own = dict(last.named_parameters())
+    if own.keys() != {"weight", "bias"} or len(own["bias"]) != len(head.bias) - 1:
+        raise InputError(
+            "The HCM head does not fit the model's own last layer. Export a .pt2 program."
+        )
+    last.load_state_dict({"weight": head.weight[1:], "bias": head.bias[1:]})
+    notice(
+        "The model was trained with an HCM head, so its last layer gives d̂ and not "
+        "logits: clip it at 0 and renormalise."
+    )
+    return inner
+
+
+class _Deployed(Wrapper):
+    def __init__(self, model: nn.Module, preprocess: Preprocess, names: list[str] | None) -> None:
+        super().__init__(model)
+        self._preprocess, self._names = preprocess, names
+
+    def forward(self, *parts: torch.Tensor) -> torch.Tensor:
+        inputs = (
+            dict(zip(self._names, parts, strict=True))
+            if self._names
+            else parts
+            if len(parts) > 1
+            else parts[0]
+        )
+        return call_model(self.model, self._preprocess(inputs))
+
+
+def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
+    models, example = [member.load(build) for member in members], _example(run)
+    model = models[0] if len(models) == 1 else Ensemble(models, r)
+    deployed = _Deployed(
+        model, run.preprocess, list(example) if isinstance(example, dict) else None
+    )
+    parts = tuple(parts_of(example))
+    free = {0: torch.export.Dim.DYNAMIC}
+    if run.preprocess.colour and run.manifest["model"].get("grey"):
+        parts = tuple(part[:, :1] if part.ndim == 4 else part for part in parts)
+    if run.preprocess.resize:  # Traced on another size, so that the resizing is recorded.
+        parts = tuple(
+            nn.functional.pad(part, (0, 3, 0, 5)) if part.ndim == 4 else part for part in parts
+        )
+    sides = dict.fromkeys((2, 3), torch.export.Dim.AUTO) if run.preprocess.resize else {}
+    shapes = tuple(free | (sides if part.ndim == 4 else {}) for part in parts)
+    try:
+        program = torch.export.export(
+            deployed.eval().requires_grad_(False), parts, dynamic_shapes=(shapes,)
+        )
+    except Exception as error:
+        raise InputError(
+            f"torch.export cannot trace this model ({describe(error)}). Export .safetensors "
+            "instead."
+        ) from error
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
+    return buffer.getvalue()

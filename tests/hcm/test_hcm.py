@@ -1,0 +1,118 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score, roc_curve
+
+import rayx
+from rayx.analysis import uncertainty
+from rayx.hcm import Arc, Doubled, HCMHead, HCMLoss, HCMOutput, OneHot, Vector, mixup
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# R̂ = 2 and ‖d̂‖ = 0.5.
+KNOWN = HCMOutput(torch.tensor([2.0]), torch.tensor([[0.3, 0.4]]), Vector(2))
+
+
+@given(st.integers(0, 2**32), st.integers(2, 9), st.floats(0.01, 3))
+def test_the_error_is_at_least_u_times_one_minus_e(seed, dim, scale):
+    random = np.random.default_rng(seed)
+    y = torch.tensor(random.normal(size=(50, dim)))
+    radius = y.norm(dim=1)
+    magnitude = (radius + scale * torch.tensor(random.normal(size=50)) / 4).abs()
+    direction = y / radius[:, None] + scale * torch.tensor(random.normal(size=(50, dim)))
+    output = HCMOutput(magnitude, direction, Vector(dim))
+    e = (magnitude - radius).abs() / (magnitude * (direction - y / radius[:, None]).norm(dim=1))
+    assert ((output.prediction - y).norm(dim=1) >= output.u * (1 - e) - 1e-9).all()
+    pair = magnitude.numpy(), output.length.numpy()
+    assert np.allclose(uncertainty.hcm_u(*pair), output.u)
+    assert np.allclose(uncertainty.hcm_variance(*pair, dim), output.variance)
+
+
+def test_u_and_the_variance_on_a_known_case():
+    assert (float(KNOWN.u), float(KNOWN.variance)) == pytest.approx((1, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, 2.5**2 + 3**2 + 4 * 0.5**2),
+        ({"p": 1}, 2.5 + 3 + 4 * 0.5),
+        ({"family": "huber", "delta": 2}, 2 * 1.5 + 2 * 2 + 4 * 0.125),
+        ({"family": "smooth-l1", "delta": 2}, 1.5 + 2 + 4 * 0.0625),
+    ],
+)
+def test_the_three_terms(options, expected):
+    """For y = (3, 4): R·‖d̂ − d‖ = 2.5, R̂ − R = −3 and ‖d̂‖ − 1 = −0.5."""
+    assert float(HCMLoss(lambda_=4, **options)(KNOWN, torch.tensor([[3.0, 4]]))) == pytest.approx(
+        expected
+    )
+
+
+def test_a_mixed_label_is_the_direction_or_is_taken_apart():
+    half, root = torch.tensor([[0.5, 0.5]]), 0.5**0.5
+    as_it_is = HCMOutput(torch.ones(1), half, OneHot(2))
+    apart = HCMOutput(torch.tensor([root]), half / root, OneHot(2))
+    assert float(HCMLoss()(as_it_is, half)) == 0 < float(HCMLoss()(apart, half))
+    assert float(HCMLoss(decompose=True)(apart, half)) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_target_of_zero_has_finite_gradients():
+    head = HCMHead(3, Doubled())
+    HCMLoss(p=1, lambda_=1)(head(torch.ones(2, 3)), torch.zeros(2)).backward()
+    assert head.linear.weight.grad.isfinite().all()
+
+
+def test_a_perfect_one_hot_is_confident():
+    perfect = HCMOutput(torch.ones(1), torch.eye(10)[:1], OneHot(10))
+    assert perfect.logits.softmax(1)[0, 0] > 0.99
+
+
+def test_mixup_blends_inputs_and_labels_alike():
+    torch.manual_seed(0)
+    (inputs, doubled), labels = mixup((torch.eye(8), 2 * torch.eye(8)), torch.eye(8))
+    assert torch.equal(inputs, labels) and torch.allclose(doubled, 2 * labels)
+    assert torch.allclose(labels.sum(1), torch.ones(8)) and (labels.max(1).values < 0.95).any()
+    with pytest.raises(rayx.InputError, match="integers"):
+        mixup(torch.ones(2, 3, dtype=torch.long), torch.eye(2))
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_the_mean_of_an_arc_gives_back_the_mean_and_the_noise(shape):
+    torch.manual_seed(0)
+    arc, y = Arc(torch.rand(500, *shape) * 10 + 100), 103 + 0.7 * torch.randn(50_000, *shape)
+    output = HCMOutput(torch.ones(1), arc.encode(y).mean(0, keepdim=True), arc)
+    assert torch.allclose(output.prediction, torch.tensor(103.0), atol=0.02)
+    assert torch.allclose(output.sigma, torch.tensor(0.7), atol=0.02)
+
+
+def test_sigma_follows_noise_that_varies_with_all_targets_positive():
+    example = runpy.run_path(str(EXAMPLES / "noisy_regression.py"))
+    model, _, y = example["fit"](Arc, shift=10, seed=1)
+    assert y.min() > 0 and example["correlation"](model) >= 0.8
+
+
+def test_u_is_high_on_the_boundary_of_two_moons():
+    example = runpy.run_path(str(EXAMPLES / "two_moons.py"))
+    points, labels = example["moons"]()
+    to_other_class = torch.cdist(points, points).masked_fill(labels[:, None] == labels, 9).amin(1)
+    u = example["fit"](points, labels, 300)(points).u
+    assert u[to_other_class < 0.1].mean() > 4 * u[to_other_class > 0.3].mean()
+
+
+def test_detection_measures_agree_with_scikit_learn():
+    random = np.random.default_rng(0)
+    familiar, foreign = random.normal(size=400), random.normal(1, size=300)
+    is_familiar, confidence = np.arange(700) < 400, -np.concatenate([familiar, foreign])
+    assert uncertainty.ood_auroc(familiar, foreign) == pytest.approx(
+        roc_auc_score(is_familiar, confidence)
+    )
+    fpr, tpr, _ = roc_curve(is_familiar, confidence, drop_intermediate=False)
+    assert uncertainty.fpr_at_95(familiar, foreign) == fpr[np.argmax(tpr >= 0.95)]
+    risk = uncertainty.risk_by_coverage(
+        np.array([3, 1, 2, 2]), np.array([True, False, True, False])
+    )
+    assert risk == pytest.approx([0, 1 / 4, 1 / 3, 1 / 2])
