@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     from rayx.jobs.ensembles.job import nes as nes
     from rayx.jobs.optimizing import optimize as optimize
     from rayx.jobs.rashomon import rashomon as rashomon
+    from rayx.jobs.resuming import resume as resume
+    from rayx.jobs.submitting.commands import fetch as fetch
+    from rayx.jobs.submitting.commands import logs as logs
+    from rayx.jobs.submitting.commands import status as status
+    from rayx.jobs.submitting.commands import stop as stop
+    from rayx.jobs.submitting.commands import submit as submit
     from rayx.jobs.sweeps.job import sweep as sweep
     from rayx.jobs.training import sites as sites
     from rayx.jobs.training import train as train
@@ -54,12 +60,14 @@ _HOMES = {
     "predict": "results.predicting",
     "rashomon": "jobs.rashomon",
     "read_trials": "runs.trials",
+    "resume": "jobs.resuming",
     "searchers": "searchers",
     "sites": "jobs.training",
     "sweep": "jobs.sweeps.job",
     "train": "jobs.training",
     "trainables": "trainables",
     "uncertainty": "results.adding",
+    **dict.fromkeys(("submit", "status", "logs", "stop", "fetch"), "jobs.submitting.commands"),
 }
 __all__ = ["InputError", *_HOMES]
 __getattr__ = exports(__name__, _HOMES)

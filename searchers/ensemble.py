@@ -28,6 +28,7 @@ class EnsembleSearcher(JsonSearcher):
         labels: Of the validation samples.
         outputs: Gives the validation log-probabilities of a finished training, by its number.
         pool: Cells to choose from, for as long as they last.
+        earlier: The budgets that the search had before it was extended.
         recall: Is offered each training before it is suggested. If it has been done before, it
             returns that result, such as {} or {'failure': …}, and `outputs` must then know it.
         options: `method`, `budget`, `ensemble_size`, `seed` and so on, as for `rayx.nes`.
@@ -40,13 +41,16 @@ class EnsembleSearcher(JsonSearcher):
         outputs: Callable[[int], np.ndarray],
         *,
         pool: Sequence[str] = (),
+        earlier: Sequence[int] = (),
         recall: Callable[[int, Training], dict[str, Any] | None] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(metric="val_loss", mode="min")
         self._space, self._labels, self._outputs, self._recall = space, labels, outputs, recall
         settings = MethodSettings.parse(**options).model_dump()
-        self.set_state({"settings": settings, "pool": pool, "finished": [], "live": {}})
+        self.set_state(
+            {"settings": settings, "pool": pool, "earlier": earlier, "finished": [], "live": {}}
+        )
 
     def suggest(self, trial_id: str) -> Any:
         number = self.next_training()
@@ -84,6 +88,7 @@ class EnsembleSearcher(JsonSearcher):
         return {
             "settings": self._settings.model_dump(),
             "pool": self._pool,
+            "earlier": self._earlier,
             "finished": [
                 {"number": number, "failure": failure, "training": asdict(training)}
                 for number, (training, failure) in self._finished.items()
@@ -93,6 +98,7 @@ class EnsembleSearcher(JsonSearcher):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._settings, self._pool = MethodSettings.parse(**state["settings"]), list(state["pool"])
+        self._earlier = list(state["earlier"])
         self._finished = {
             each["number"]: (Training(**each["training"]), each["failure"])
             for each in state["finished"]
@@ -146,7 +152,9 @@ class EnsembleSearcher(JsonSearcher):
         try:
             with torch_threads(1):  # The cores are busy training, and the bits stay the same.
                 if self._steps is None:
-                    self._steps = run_method(Search(self._space, self._settings, self._pool))
+                    self._steps = run_method(
+                        Search(self._space, self._settings, self._pool), earlier=self._earlier
+                    )
                     return next(self._steps)
                 return self._steps.send(results)
         except StopIteration as end:

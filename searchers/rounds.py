@@ -1,5 +1,6 @@
 """Turning a searcher of single candidates into one of rounds, with a Tune trial for each round."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ray.tune.search import Searcher
@@ -64,6 +65,17 @@ class Rounds(JsonSearcher):
             self._inner.on_trial_complete(
                 str(number), None if failed else flatten_dict(score), failed
             )
+
+    def replay(self, scores: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Go through the rounds that an earlier run finished, and return their candidates."""
+        candidates: list[dict[str, Any]] = []
+        while (
+            len(candidates) < len(scores)
+            and (round_ := self.suggest("replay")) != Searcher.FINISHED
+        ):
+            candidates += round_["candidates"]
+            self.on_trial_complete("replay", {"scores": scores[round_["first"] : len(candidates)]})
+        return candidates
 
     def get_state(self) -> dict[str, Any]:
         counts = {"rounds": self._rounds, "suggested": self._suggested}

@@ -6,6 +6,9 @@ from hypothesis import settings
 
 import rayx
 
+# The models here are tiny, and threads that wait for each other on a busy machine are very slow.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

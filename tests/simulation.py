@@ -26,9 +26,11 @@ def outputs(training):
     return log_normalise(skill * np.eye(4)[LABELS] + noise).astype(np.float32)
 
 
-def simulate(pool=(), assessed=False, **options):
+def simulate(pool=(), assessed=False, earlier=(), **options):
     """The finding, and all trainings in order."""
-    steps = run_method(Search(SPACE, MethodSettings.parse(**options), pool), assessed=assessed)
+    steps = run_method(
+        Search(SPACE, MethodSettings.parse(**options), pool), assessed=assessed, earlier=earlier
+    )
     done = []
     try:
         step = next(steps)

@@ -3,12 +3,11 @@
 import time
 from typing import Any
 
-import ray
-import torch
 from ray import tune
 
 from rayx.nas.training import Task, Training
 from rayx.trainables.channel import Channel
+from rayx.trainables.limits import keep_within
 from rayx.trainables.shipping import Shipment
 
 
@@ -29,14 +28,12 @@ class ArchitectureTrainable(tune.Trainable):
         self._task: Task = task.open()
         self._channel = channel
         resources = self.trial_resources.required_resources
-        torch.set_num_threads(max(1, int(resources.get("CPU", 1))))
-        torch.set_flush_denormal(True)
+        self._device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         training = Training(*(new_config[key] for key in ("cell", "repeat", "final")))
-        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        self._epochs, self._started = self._task.train(training, device), time.time()
+        self._epochs, self._started = self._task.train(training, self._device), time.time()
         return True
 
     def step(self) -> dict[str, Any]:

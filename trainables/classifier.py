@@ -6,8 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import ray
-import torch
 from ray import tune
 
 from rayx.analysis.predictions import judge
@@ -20,6 +18,7 @@ from rayx.models.inference import log_probabilities
 from rayx.models.reference import Reference, example_inputs, input_shape, prepare
 from rayx.models.training import epochs_for, train_epochs
 from rayx.settings import TrainSettings
+from rayx.trainables.limits import keep_within
 from rayx.trainables.predictions import log_arrays
 from rayx.trainables.shipping import Shipment
 
@@ -87,14 +86,13 @@ def _train(config: dict[str, Any], task: Shipment) -> None:
     reference, base = task.open()
     settings, splits = settings_for(base, config), reference.splits
     resources = tune.get_context().get_trial_resources().required_resources
-    torch.set_num_threads(max(1, int(resources.get("CPU", 1))))
-    torch.set_flush_denormal(True)
+    device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
     with seeded(settings.seed):
         shape = input_shape(splits.train, reference.preprocess)
         pretrained = reference.architecture.published and settings.pretrained
         model = reference.architecture.build(shape, reference.outputs, pretrained=pretrained)
         model = with_head(model, settings, example_inputs(splits.train, reference.preprocess, 2))
-        model.to("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+        model.to(device)
         epochs = train_epochs(
             model,
             splits.train,

@@ -2,7 +2,6 @@
 
 import gc
 import inspect
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import numpy as np
 
 from rayx.analysis.predictions import as_array
 from rayx.errors import describe
+from rayx.trainables.limits import keep_within
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
 
@@ -27,53 +27,48 @@ class Outcome:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-class Cold(Exception):
-    """Ray has restarted the evaluator, and it must be warmed again."""
-
-
 class EvaluatorActor:
     def __init__(self, allocation: Allocation, number: int) -> None:
         self._allocation, self._number = allocation, number
         self._objective: Any = None
 
     def warm(self, recipe: Shipment) -> None:
-        """Build the objective, once."""
-        if self._objective is not None:
-            return
+        """Build the objective."""
         gc.disable()  # Opening may import torch, which is faster with no collections on the way.
         try:
             objective, arguments = recipe.open()
         finally:
             gc.freeze()
             gc.enable()
-        self._limit_threads()
+        keep_within(self._allocation.cpus, self._allocation.gpus)
         if inspect.isclass(objective):
             if "device" in inspect.signature(objective).parameters:
                 arguments = {"device": "cuda" if self._allocation.gpus else "cpu", **arguments}
             objective, arguments = objective(**arguments), {}
         self._objective, self._arguments = objective, arguments
 
-    def call(self, recipe: Shipment, method: str, *arguments: Any) -> Any:
-        self.warm(recipe)
+    def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._objective, method)(*arguments)
 
     def evaluate(self, config: Mapping[str, Any]) -> Outcome:
-        if self._objective is None:
-            raise Cold
         started, start = time.time(), time.perf_counter()
         try:
             outcome = _sorted_out(self._objective(config, **self._arguments))
         except Exception as error:
+            if _of_the_machine(error):
+                raise
             outcome = Outcome({"failure": describe(error)})
         seconds = time.perf_counter() - start
         outcome.scores.update(evaluator=self._number, eval_started=started, eval_seconds=seconds)
         return outcome
 
-    def _limit_threads(self) -> None:
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(max(1, int(self._allocation.cpus)))
-            # Weight decay leaves denormal weights, which many processors multiply very slowly.
-            torch.set_flush_denormal(True)
+
+def _of_the_machine(error: Exception) -> bool:
+    """Such an error says nothing about the candidate, and may leave the device unusable."""
+    return isinstance(error, MemoryError) or type(error).__name__ in (
+        "OutOfMemoryError",
+        "AcceleratorError",
+    )
 
 
 def _sorted_out(result: Any) -> Outcome:

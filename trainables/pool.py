@@ -1,20 +1,22 @@
 """Warm evaluators that take candidates as they come free."""
 
-from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
-from rayx.errors import InputError, describe
+from rayx.errors import InputError
+from rayx.feedback import notice
 from rayx.settings import PoolSettings
-from rayx.trainables.evaluator import Cold, EvaluatorActor, Outcome
-from rayx.trainables.resources import allocate, cluster_machines
+from rayx.trainables.channel import this_node
+from rayx.trainables.dispatcher import Broken, Dispatcher
+from rayx.trainables.evaluator import Outcome
+from rayx.trainables.resources import Allocation, allocate_on_cluster
 from rayx.trainables.shipping import Shipment
 
-# A candidate under which this many evaluators died is taken to be the cause.
-_DEATHS_TO_FAIL = 3
+_PATIENCE_SECONDS = 60
 
 
 class EvaluatorPool:
@@ -31,8 +33,11 @@ class EvaluatorPool:
         arguments: What the objective needs. NumPy arrays in it are stored once on each node and
             are read-only.
         useful: The most evaluators that would get work, if `evaluators` is not given.
-        resources: `evaluators`, `cpus_per_evaluator` and `gpus_per_evaluator`. They default to
-            filling the cluster.
+        alike: Candidates take about the same time, and give the same result when run again. A late
+            one then gets a second copy on an idle evaluator, and `timeout` has a default.
+        allocation: In place of `useful` and `resources`, if those have been worked out.
+        resources: `evaluators`, `cpus_per_evaluator` and `gpus_per_evaluator`, which default to
+            filling the cluster, also as it grows; and `timeout`, in seconds for a candidate.
     """
 
     def __init__(
@@ -41,17 +46,16 @@ class EvaluatorPool:
         arguments: Mapping[str, Any] | None = None,
         *,
         useful: int = 10**6,
+        alike: bool = False,
+        allocation: Allocation | None = None,
         **resources: Any,
     ) -> None:
-        self.allocation = allocate(PoolSettings.parse(**resources), cluster_machines(), useful)
+        settings = PoolSettings.parse(**resources)
+        self.allocation = allocation or allocate_on_cluster(settings, useful)
         self._recipe = Shipment((objective, dict(arguments or {})))
-        actor = ray.remote(EvaluatorActor).options(
-            num_cpus=self.allocation.cpus, num_gpus=self.allocation.gpus, max_restarts=-1
-        )
-        self._actors: list[Any] = [
-            actor.remote(self.allocation, number) for number in range(len(self))
-        ]
-        self._warming = [self._warm(actor) for actor in self._actors]
+        here = ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=this_node())
+        self._dispatcher: Any = here.remote(self._recipe, self.allocation, settings.timeout, alike)
+        self._dispatcher.start.remote()
 
     def __len__(self) -> int:
         return self.allocation.evaluators
@@ -63,35 +67,21 @@ class EvaluatorPool:
         self.close()
 
     def close(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
+        with suppress(RayError):
+            ray.get(self._dispatcher.stop.remote(), timeout=5)
+        ray.kill(self._dispatcher)
 
-    def wait(self) -> None:
-        """Block until every evaluator has built its objective."""
-        try:
-            ray.get(self._warming)
-        except RayTaskError as error:
-            raise InputError(f"An evaluator could not start: {describe(error.cause)}") from error
-        except RayActorError as error:
-            raise InputError(
-                "An evaluator died while it started, most often for lack of memory. "
-                "Use fewer --evaluators."
-            ) from error
-        self._warming = []
+    def wait(self, count: int | None = None) -> None:
+        """Block until `count` evaluators, by default all that fit, have built their objective."""
+        ready = self._dispatcher.wait.remote(len(self) if count is None else count)
+        if not ray.wait([ready], timeout=_PATIENCE_SECONDS)[0]:
+            notice("Still waiting for an evaluator. The cluster may be busy, or starting a node.")
+        _get(ready)
 
     def call(self, method: str, each: Sequence[tuple[Any, ...]] = ((),)) -> list[Any]:
         """Call another method of the objective, once for each tuple of arguments."""
-        self.wait()
-        calls = [
-            self._actors[index % len(self)].call.options(max_task_retries=_DEATHS_TO_FAIL)
-            for index in range(len(each))
-        ]
-        return ray.get(
-            [
-                call.remote(self._recipe, method, *args)
-                for call, args in zip(calls, each, strict=True)
-            ]
-        )
+        self.wait(1)
+        return _get(self._dispatcher.call.remote(method, each))
 
     def map(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
         """Each config's outcome, in order."""
@@ -100,41 +90,26 @@ class EvaluatorPool:
     def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> list[Any]:
         """The ObjectRefs of the outcomes, once all have reached this node.
 
-        The work of an evaluator that dies is done again.
+        The work of an evaluator that dies or hangs is done again.
         """
-        self.wait()
-        todo = deque(range(len(configs)))
-        running: dict[Any, tuple[Any, int | None]] = {}
-        outcomes: dict[int, Any] = {}
-        deaths: Counter[int] = Counter()
+        if not configs:
+            return []
+        refs = self._dispatcher.evaluate.options(num_returns=len(configs)).remote(configs)
+        refs = refs if len(configs) > 1 else [refs]
+        _get(refs[0])
+        return refs
 
-        def feed(actor: Any) -> None:
-            if todo:
-                index = todo.popleft()
-                running[actor.evaluate.remote(configs[index])] = (actor, index)
+    def usage(self) -> dict[str, Any]:
+        """The most `evaluators` that ran at once, and their `utilisation`: the share of their time,
+        from the first candidate to the last, that went into results.
+        """
+        return ray.get(self._dispatcher.usage.remote())
 
-        for actor in self._actors:
-            feed(actor)
-        while running:
-            (done,), _ = ray.wait(list(running), num_returns=1)
-            actor, index = running.pop(done)
-            if index is None:  # It has been restarted.
-                ray.get(done)
-                feed(actor)
-                continue
-            try:
-                ray.get(done)
-            except (RayActorError, OutOfMemoryError, Cold):
-                running[self._warm(actor, retries=-1)] = (actor, None)
-                deaths[index] += 1
-                if deaths[index] < _DEATHS_TO_FAIL:
-                    todo.append(index)
-                    continue
-                done = ray.put(Outcome({"failure": f"it crashed {deaths[index]} evaluators"}))
-            else:
-                feed(actor)
-            outcomes[index] = done
-        return [outcomes[index] for index in range(len(configs))]
 
-    def _warm(self, actor: Any, retries: int = _DEATHS_TO_FAIL) -> Any:
-        return actor.warm.options(max_task_retries=retries).remote(self._recipe)
+def _get(ref: Any) -> Any:
+    try:
+        return ray.get(ref)
+    except RayTaskError as error:
+        if isinstance(error.cause, Broken):
+            raise InputError(str(error.cause)) from None
+        raise

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import ray
 
 from rayx.errors import InputError
+from rayx.feedback import notice
 from rayx.settings import PoolSettings
+
+_MOST_NODES = 1000
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,18 @@ class Machine:
 @dataclass(frozen=True)
 class Allocation:
     evaluators: int
+    """Those that fit the cluster, with the nodes that its autoscaler can add."""
     cpus: float
     gpus: float
+    most: int = field(default=0, compare=False)
+    """Those that would be used if further nodes joined."""
+    room: int = field(default=0, compare=False)
+    """Those that the cluster could hold, if there were work for them."""
+
+    @property
+    def at_once(self) -> int:
+        """Tune trials to keep started. Those that have to wait are what an autoscaler sees."""
+        return max(self.evaluators, min(self.most, 2 * self.evaluators + 16))
 
 
 def cluster_machines() -> list[Machine]:
@@ -28,7 +41,31 @@ def cluster_machines() -> list[Machine]:
     return [Machine(node.get("CPU", 0), node.get("GPU", 0)) for node in alive]
 
 
-def allocate(settings: PoolSettings, machines: Sequence[Machine], useful: int) -> Allocation:
+def _possible_machines() -> list[Machine]:
+    """All that an autoscaler may start. Ray has no public way to ask."""
+    config = ray._private.state.state.get_cluster_config()
+    return [
+        Machine(group.resources.get("CPU", 0), group.resources.get("GPU", 0))
+        for group in (config.node_group_configs if config else ())
+        for _ in range(group.max_count if 0 <= group.max_count < _MOST_NODES else _MOST_NODES)
+    ]
+
+
+def allocate_on_cluster(settings: PoolSettings, useful: int) -> Allocation:
+    """On the Ray that is running. Unless this process started it, nodes may join."""
+    if getattr(ray._private.worker._global_node, "head", False):
+        return allocate(settings, cluster_machines(), useful)
+    machines = max(
+        cluster_machines(),
+        _possible_machines(),
+        key=lambda all_: sum(m.cpus + m.gpus for m in all_),
+    )
+    return allocate(settings, machines, useful, may_grow=True)
+
+
+def allocate(
+    settings: PoolSettings, machines: Sequence[Machine], useful: int, *, may_grow: bool = False
+) -> Allocation:
     """Fill in what `settings` leaves open, so as to use `machines` with at most `useful`
     evaluators. A request that cannot be met is refused here; Ray would wait for ever.
     """
@@ -48,7 +85,14 @@ def allocate(settings: PoolSettings, machines: Sequence[Machine], useful: int) -
 
     cpus = settings.cpus_per_evaluator or 1
     evaluators = settings.evaluators or max(1, min(room(cpus), useful))
-    if evaluators > room(cpus):
+    most, fitting = (settings.evaluators or useful) if may_grow else evaluators, room(cpus)
+    if may_grow and evaluators > fitting > 0:
+        notice(
+            f"There is room for {fitting} of the {evaluators} evaluators; the rest start if "
+            "nodes join."
+        )
+        evaluators = fitting
+    if evaluators > fitting:
         each = f"{cpus:g} CPU" + (f" and {gpus:g} GPU" if gpus else "")
         raise InputError(
             f"{evaluators} evaluator(s) of {each} each were asked for, but there is room for "
@@ -58,4 +102,4 @@ def allocate(settings: PoolSettings, machines: Sequence[Machine], useful: int) -
         )
     while settings.cpus_per_evaluator is None and room(cpus + 1) >= evaluators:
         cpus += 1
-    return Allocation(evaluators, cpus, gpus)
+    return Allocation(evaluators, cpus, gpus, most, fitting)

@@ -1,6 +1,7 @@
 """The command line: a file for each command, which parses, calls and prints."""
 
 import gc
+from collections.abc import Callable
 
 import typer
 
@@ -13,7 +14,9 @@ from rayx.cli import (
     nes,
     predict,
     rashomon,
+    resume,
     sites,
+    submit,
     sweep,
     train,
     uncertainty,
@@ -28,20 +31,28 @@ app = typer.Typer(
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (
-    demo.demo,
-    train.train,
-    rashomon.rashomon,
-    sites.sites,
-    nes.nes,
-    sweep.sweep,
-    analyze.analyze,
-    defend.defend,
-    uncertainty.uncertainty,
-    predict.predict,
-    export.export,
-):
-    app.command()(_command)
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Search": (
+        demo.demo,
+        train.train,
+        rashomon.rashomon,
+        nes.nes,
+        sweep.sweep,
+        resume.resume,
+        sites.sites,
+    ),
+    "Use the results": (
+        analyze.analyze,
+        defend.defend,
+        uncertainty.uncertainty,
+        predict.predict,
+        export.export,
+    ),
+    "On a cluster": (submit.submit, submit.status, submit.logs, submit.stop, submit.fetch),
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -4,6 +4,7 @@ import inspect
 import json
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -32,11 +33,16 @@ Data = Annotated[
         "of idx files, or file.py:function."
     ),
 ]
-Out = Annotated[str, typer.Option(metavar="DIR", help="A new run folder.")]
+Out = Annotated[
+    str, typer.Option(metavar="DIR", help="A new run folder, or an s3:// or gs:// URI.")
+]
 Val = Annotated[str | None, typer.Option(help="Validation data that the model never saw.")]
 Test = Annotated[str | None, typer.Option(help="Test data that the model never saw.")]
 Ood = Annotated[
     str | None, typer.Option(help="Samples of another kind, to judge the scores of doubt against.")
+]
+ResumeIfExists = Annotated[
+    bool, typer.Option("--resume-if-exists", help="If --out holds this run, continue it.")
 ]
 RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder.")]
 OwnModel = Annotated[
@@ -71,13 +77,20 @@ def command(
                 if v is not None or k not in settings.model_fields
             }
             try:
-                with _stdout_reserved(), _notices_shown():
+                with _stdout_reserved(), _notices_shown(), _termination_interrupts():
                     summary = action(**given)
             except InputError as error:
                 _fail(plain(error), 2)
-            except KeyboardInterrupt:
-                _fail("Interrupted. What was written so far can be opened.", 130)
-            if as_json:
+            except KeyboardInterrupt as interrupt:
+                code = 128 + (
+                    signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT
+                )
+                _fail(
+                    "Interrupted. What a search has written can be analyzed, and `rayx "
+                    "resume` continues it.",
+                    code,
+                )
+            if as_json or "--json" in given.get("command", ()):
                 print(json.dumps(strict_json(summary)))
             else:
                 show(summary)
@@ -154,6 +167,24 @@ def _stdout_reserved() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextmanager
+def _termination_interrupts() -> Iterator[None]:
+    """A scheduler's SIGTERM ends a command as tidily as Ctrl-C does."""
+
+    def interrupt(*_: object) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class _NoticePrinter(logging.Handler):

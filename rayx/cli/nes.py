@@ -3,8 +3,8 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Data, Ood, Out, Test, Val, command
-from rayx.cli.printing import duration, say, table
+from rayx.cli.command import Data, Ood, Out, ResumeIfExists, Test, Val, command
+from rayx.cli.printing import duration, say, say_usage, table
 from rayx.settings import NESSettings
 from rayx.summary import Summary
 
@@ -33,6 +33,7 @@ def show(summary: Summary) -> None:
     )
     if summary.failed:
         say(f"{summary.failed} trainings failed; the run's trials have their errors.", "yellow")
+    say_usage(summary)
     say(f"Run folder: {summary.out}")
 
 
@@ -50,6 +51,7 @@ def nes(
     val: Val = None,
     test: Test = None,
     ood: Ood = None,
+    resume_if_exists: ResumeIfExists = False,
     check: Annotated[
         bool, typer.Option("--check", help="Load everything, estimate the time, and stop.")
     ] = False,
@@ -60,4 +62,6 @@ def nes(
     Example: rayx nes --data fashion-mnist --out runs/ensemble
     """
     given = {"space": space, "pool": pool, "val": val, "test": test, "ood": ood}
-    return rayx.nes(data, out, **given, check=check, progress=True, **options)
+    return rayx.nes(
+        data, out, **given, resume_if_exists=resume_if_exists, check=check, progress=True, **options
+    )

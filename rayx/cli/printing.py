@@ -1,8 +1,8 @@
 """Text for the terminal. What comes from a user is never read as markup or as an escape code."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -52,6 +52,15 @@ def show_sections(sections: Sequence["Section"], *, brief: bool = False) -> None
                 table((map(cell, row) for row in part.rows), part.header)
     for warning in dict.fromkeys(warning for section in sections for warning in section.warnings):
         say(f"Warning: {warning}", "yellow")
+
+
+def say_usage(summary: Mapping[str, Any]) -> None:
+    if summary.get("utilisation"):
+        say(
+            f"{summary['evaluators']} evaluator(s) were busy {summary['utilisation']:.0%} "
+            "of the time.",
+            "dim",
+        )
 
 
 def duration(seconds: float) -> str:

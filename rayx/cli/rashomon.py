@@ -3,8 +3,8 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Data, Model, Ood, Out, Test, Val, command
-from rayx.cli.printing import duration, say, table
+from rayx.cli.command import Data, Model, Ood, Out, ResumeIfExists, Test, Val, command
+from rayx.cli.printing import duration, say, say_usage, table
 from rayx.settings import RashomonSettings
 from rayx.summary import Summary
 
@@ -55,6 +55,7 @@ def show(summary: Summary) -> None:
         say(f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow")
     if summary.advice:
         say(summary.advice, "yellow")
+    say_usage(summary)
     say(f"Run folder: {summary.out}")
 
 
@@ -74,6 +75,7 @@ def rashomon(
     val: Val = None,
     test: Test = None,
     ood: Ood = None,
+    resume_if_exists: ResumeIfExists = False,
     check: Annotated[
         bool, typer.Option("--check", help="Load everything, estimate time and memory, and stop.")
     ] = False,
@@ -91,6 +93,7 @@ def rashomon(
         val=val,
         test=test,
         ood=ood,
+        resume_if_exists=resume_if_exists,
         check=check,
         progress=True,
         **options,

@@ -3,8 +3,8 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Out, command
-from rayx.cli.printing import say, show_sections
+from rayx.cli.command import Out, ResumeIfExists, command
+from rayx.cli.printing import say, say_usage, show_sections
 from rayx.settings import SweepSettings
 from rayx.summary import Summary
 
@@ -19,6 +19,7 @@ def show(summary: Summary) -> None:
     from rayx.report.defense import defense_section
 
     show_sections([defense_section(found) for found in summary.defenses], brief=True)
+    say_usage(summary)
     say(f"Run folder: {summary.out}")
 
 
@@ -28,6 +29,7 @@ def sweep(
         str, typer.Argument(metavar="SPEC.yaml", help="The contenders and their ranges.")
     ],
     out: Out,
+    resume_if_exists: ResumeIfExists = False,
     check: Annotated[
         bool, typer.Option("--check", help="Validate, count the trials, and stop.")
     ] = False,
@@ -37,4 +39,6 @@ def sweep(
 
     Example: rayx sweep examples/optimizers.yaml --out runs/optimizers
     """
-    return rayx.sweep(spec, out, check=check, progress=True, **options)
+    return rayx.sweep(
+        spec, out, resume_if_exists=resume_if_exists, check=check, progress=True, **options
+    )

@@ -10,22 +10,8 @@ import numpy as np
 from rayx.data.files import read_idx_folder, read_npz
 from rayx.data.split import Data, Split
 from rayx.data.splitting import cut
+from rayx.data_names import TORCHVISION
 from rayx.errors import InputError, describe
-
-_TORCHVISION = {
-    "mnist": "MNIST",
-    "fashion-mnist": "FashionMNIST",
-    "cifar10": "CIFAR10",
-    "cifar100": "CIFAR100",
-}
-_MEDMNIST = [
-    f"{name}mnist"
-    for name in (
-        *("blood", "breast", "chest", "derma", "oct", "organa", "organc", "organs"),
-        *("path", "pneumonia", "retina", "tissue"),
-    )
-]
-NAMES = ("digits", *_TORCHVISION, *_MEDMNIST)
 
 # Where the Debian and Ubuntu package dataset-fashion-mnist puts its files.
 _PACKAGED_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -33,12 +19,6 @@ _FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
 )
-
-
-def canonical_name(text: str) -> str | None:
-    """The name in NAMES that `text` spells: 'FashionMNIST', 'CIFAR-10', 'pneumonia'."""
-    letters = text.lower().replace("-", "").replace("_", "")
-    return next((n for n in NAMES if n.replace("-", "") in (letters, f"{letters}mnist")), None)
 
 
 def read_named(name: str) -> Data:
@@ -52,7 +32,7 @@ def read_named(name: str) -> Data:
     cache = Path(os.environ.get("RAYX_CACHE") or default).expanduser()
     try:
         with redirect_stdout(sys.stderr):
-            return _torchvision(name, cache) if name in _TORCHVISION else _medmnist(name, cache)
+            return _torchvision(name, cache) if name in TORCHVISION else _medmnist(name, cache)
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"{name} is not in {cache} and could not be downloaded ({describe(error)}). Copy it "
@@ -73,7 +53,7 @@ def _digits() -> Data:
 def _torchvision(name: str, cache: Path) -> Data:
     from torchvision import datasets
 
-    dataset = getattr(datasets, _TORCHVISION[name])
+    dataset = getattr(datasets, TORCHVISION[name])
     loaded = {s: dataset(cache, train=s == "train", download=True) for s in ("train", "test")}
     splits = {
         s: Split.checked(part.data, np.asarray(part.targets), s) for s, part in loaded.items()

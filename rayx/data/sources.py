@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from rayx.data.files import read_idx_folder, read_npz
-from rayx.data.named import NAMES, canonical_name, read_named
+from rayx.data.named import read_named
 from rayx.data.objects import read_object
 from rayx.data.split import Data
+from rayx.data_names import NAMES, canonical_name
 from rayx.errors import InputError, listing, nearest
 from rayx.user_code import call, load_function, names_a_function
 

@@ -1,7 +1,7 @@
 """Runs one model under many latents, on data that stays on the device."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,19 +57,46 @@ class Evaluator:
         self._counts = {name: len(parts_of(split)[0]) for name, split in inputs.items()}
         self._dtypes = {name: torch.bfloat16 if name in bf16 else torch.float32 for name in inputs}
         self._inputs = {name: to_tensors(split, self.device) for name, split in inputs.items()}
-        model = private_copy(model).to(self.device).eval()
-        self.batch_size = self._choose_batch_size(model, preprocess)
-        self._plain = PlainPath(model, projection.sites, preprocess)
-        self._path: Path = self._plain
+        self._model, self._preprocess = private_copy(model).to(self.device).eval(), preprocess
+        self.batch_size = self._choose_batch_size(self._model, preprocess)
+        self._plain = PlainPath(self._model, projection.sites, preprocess)
+        self._wants_fast, self._cache_bytes = fast, CACHE_BYTES
+        self._path: Path | None = None
         self._staged: dict[str, list[Any]] = {}
         self.fallback: str | None = None
-        if fast:
+        self._within_memory(lambda _: None)
+
+    def _choose_path(self) -> Path:
+        try:
+            return (
+                self._checked_fast_path(self._model, self._preprocess)
+                if self._wants_fast
+                else self._plain
+            )
+        except torch.OutOfMemoryError:
+            raise
+        except Unreplayable as reason:
+            self.fallback = str(reason)
+        except Exception as error:
+            self.fallback = f"its replay raised {describe(error)}"
+        return self._plain
+
+    def _within_memory(self, work: Callable[[Path], Any]) -> Any:
+        """When memory runs out, the batch and the cache are halved and the work is done again."""
+        while True:
             try:
-                self._path = self._checked_fast_path(model, preprocess)
-            except Unreplayable as reason:
-                self.fallback = str(reason)
-            except Exception as error:
-                self.fallback = f"its replay raised {describe(error)}"
+                self._path = self._path or self._choose_path()
+                return work(self._path)
+            except torch.OutOfMemoryError:
+                if self.batch_size <= 2:
+                    raise
+            self._path, self._staged = None, {}
+            self.batch_size, self._cache_bytes = (
+                max(2, self.batch_size // 2),
+                self._cache_bytes // 2,
+            )
+            if self.device.type == "cuda":
+                torch.cuda.empty_cache()
 
     @property
     def fast(self) -> bool:
@@ -86,11 +113,14 @@ class Evaluator:
     @true_fp32()
     def logits(self, z: ArrayLike, split: str) -> torch.Tensor:
         """(classes, samples), in fp32, on the device."""
+        return self._within_memory(lambda path: self._logits(path, z, split))
+
+    def _logits(self, path: Path, z: ArrayLike, split: str) -> torch.Tensor:
         dtype = self._dtypes[split]
         if split not in self._staged:
             batches = equal_batches(self._inputs[split], self.batch_size)
-            self._staged[split] = [self._path.stage(batch, dtype) for batch in batches]
-        outputs = self._path.run(self._projection.film(z, self.device), self._staged[split], dtype)
+            self._staged[split] = [path.stage(batch, dtype) for batch in batches]
+        outputs = path.run(self._projection.film(z, self.device), self._staged[split], dtype)
         logits = torch.cat([class_logits(output).T for output in outputs], 1)
         return logits[:, : self._counts[split]].float()
 
@@ -118,7 +148,7 @@ class Evaluator:
     def _checked_fast_path(self, model: nn.Module, preprocess: Preprocess) -> FastPath:
         batches = sum(math.ceil(count / self.batch_size) for count in self._counts.values())
         sites, example = self._projection.sites, self._batch(self.batch_size)
-        path = FastPath(model, sites, preprocess, example, CACHE_BYTES / batches)
+        path = FastPath(model, sites, preprocess, example, self._cache_bytes / batches)
         dim, random = self._projection.dim, np.random.default_rng(0)
         for split in self._inputs:
             other = self._batch(self.batch_size, split)

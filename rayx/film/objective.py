@@ -42,6 +42,11 @@ class RashomonObjective:
     def __init__(self, problem: Problem, device: str = "cpu") -> None:
         self._problem, self._settings = problem, problem.settings
         self._notices: list[str] = []
+        if device != "cpu" and not torch.cuda.is_available():
+            device = "cpu"
+            self._notices.append(
+                "Ray gave the evaluators a GPU that torch cannot use, so they run on the CPU."
+            )
         bf16 = self._settings.precision == "bf16"
         if bf16 and not _has_bf16(torch.device(device)):
             bf16 = False

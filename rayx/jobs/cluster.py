@@ -2,10 +2,15 @@
 
 import logging
 import os
+import signal
+import socket
 import sys
+import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -15,8 +20,15 @@ from ray._private.accelerators import NvidiaGPUAcceleratorManager
 from ray._private.utils import get_num_cpus
 
 from rayx.errors import InputError, describe
+from rayx.jobs.submitting.staging import copy_rayx
 from rayx.settings import PoolSettings
-from rayx.trainables.resources import Machine, cluster_machines
+from rayx.trainables.resources import (
+    Allocation,
+    Machine,
+    allocate,
+    allocate_on_cluster,
+    cluster_machines,
+)
 
 
 def _address(settings: PoolSettings) -> str | None:
@@ -24,11 +36,17 @@ def _address(settings: PoolSettings) -> str | None:
     return None if address == "local" else address
 
 
+def _from_slurm(*names: str) -> float | None:
+    values = (os.environ.get(f"SLURM_{name}", "") for name in names)
+    return next((int(value) for value in values if value.isdecimal() and int(value)), None)
+
+
 def this_machine() -> Machine:
-    """The CPUs and GPUs that this process may use."""
+    """The CPUs and GPUs that this process may use: a container's, or a Slurm allocation's."""
     cpus = get_num_cpus(override_docker_cpu_warning=True)
     if hasattr(os, "sched_getaffinity"):
         cpus = min(cpus, len(os.sched_getaffinity(0)))
+    cpus = min(cpus, _from_slurm("CPUS_PER_TASK", "CPUS_ON_NODE") or cpus)
     if torch := sys.modules.get("torch"):  # It knows whether the driver and its build agree.
         return Machine(cpus, torch.cuda.device_count() if torch.cuda.is_available() else 0)
     gpus = NvidiaGPUAcceleratorManager.get_current_node_num_accelerators()
@@ -42,6 +60,18 @@ def machines_at_hand(settings: PoolSettings) -> list[Machine]:
         return [this_machine()]
     with ray_session(settings):
         return cluster_machines()
+
+
+@contextmanager
+def allocated(settings: PoolSettings, useful: int) -> Iterator[Allocation]:
+    """What a job will get. A running cluster is joined for the block; a private one is left for
+    `ray_session` to start, once the job's inputs have been checked.
+    """
+    if not ray.is_initialized() and not _address(settings):
+        yield allocate(settings, [this_machine()], useful)
+        return
+    with ray_session(settings):
+        yield allocate_on_cluster(settings, useful)
 
 
 @contextmanager
@@ -74,23 +104,65 @@ def ray_session(settings: PoolSettings | None = None) -> Iterator[None]:
     quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
     with ExitStack() as stack:
         environment = {"RAY_USAGE_STATS_ENABLED": "0"}
-        if not address:
+        if not address or _only_on_loopback(address):
             environment[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
             # Ray read that variable when it was imported, so its copy has to change too.
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(patch.dict(os.environ, environment))
         stack.callback(ray.shutdown)
+        on_termination = signal.getsignal(signal.SIGTERM)
         with quiet_ray():
-            if address:
-                try:
-                    ray.init(address, **quiet)
-                except Exception as error:
-                    raise InputError(
-                        f"The Ray cluster at {address} cannot be joined ({describe(error)}). "
-                        "Check --address, and the token in RAY_AUTH_TOKEN_PATH."
-                    ) from error
-            else:
-                here = this_machine()
-                size: dict[str, Any] = {"num_cpus": int(here.cpus), "num_gpus": int(here.gpus)}
-                ray.init("local", include_dashboard=False, **size, **quiet)
+            _join(address, quiet) if address else _start(quiet)
+        if callable(on_termination) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place.
         yield
+
+
+def _only_on_loopback(address: str) -> bool:
+    """Ray takes 127.0.0.1 to mean this machine's outer address, where such a cluster is deaf."""
+    host, _, port = address.rpartition(":")
+    if host not in ("127.0.0.1", "localhost") or not port.isdecimal():
+        return False
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex(("127.0.0.2", int(port))) != 0
+
+
+def _start(options: dict[str, Any]) -> None:
+    here = this_machine()
+    per_cpu = _from_slurm("MEM_PER_CPU")
+    if megabytes := _from_slurm("MEM_PER_NODE") or (per_cpu and per_cpu * here.cpus):
+        options = {**options, "object_store_memory": max(2**27, int(0.3 * megabytes * 2**20))}
+    ray.init(
+        "local",
+        include_dashboard=False,
+        num_cpus=int(here.cpus),
+        num_gpus=int(here.gpus),
+        **options,
+    )
+
+
+def _join(address: str, options: dict[str, Any]) -> None:
+    if "://" in address:
+        raise InputError(
+            f"--address takes the HOST:PORT of a cluster that this machine is a node of, not "
+            f"{address}. From outside it, use `rayx submit --address http://HOST:8265 -- …`."
+        )
+    host, _, port = address.rpartition(":")
+    try:
+        if port.isdecimal():  # Ray itself would go on trying for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
+            # Every node runs this very rayx. A submitted job has brought it along already.
+            if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
+                options = {**options, "runtime_env": {"py_modules": [str(copy_rayx(Path(folder)))]}}
+            ray.init(address, **options)
+    except Exception as error:
+        if "Version mismatch" in str(error):
+            raise InputError(
+                f"{' '.join(str(error).split())} Install the cluster's versions here."
+            ) from None
+        raise InputError(
+            f"The Ray cluster at {address} cannot be joined ({describe(error)}). Check --address, "
+            "that this machine is one of its nodes, and the token in RAY_AUTH_TOKEN_PATH."
+        ) from error

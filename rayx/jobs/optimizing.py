@@ -2,25 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from ray.tune.search import Searcher
 from ray.tune.utils import flatten_dict
 
 from rayx.errors import InputError, nearest
 from rayx.feedback import collect_notices, progress_bar
-from rayx.jobs.cluster import machines_at_hand, ray_session
-from rayx.jobs.tuning import Candidate, pool_for, run_rounds, search_seconds
+from rayx.jobs.cluster import allocated, ray_session
+from rayx.jobs.tuning import Candidate, run_rounds, search_seconds
 from rayx.runs import Record, RunWriter, check_out
 from rayx.searchers import CMAESSearcher, Rounds
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.settings import OptimizeSettings, takes
 from rayx.summary import Summary, strict_json
-from rayx.trainables import Channel
-from rayx.trainables.resources import allocate
+from rayx.trainables import Channel, EvaluatorPool
 
 
 @takes(OptimizeSettings)
@@ -50,47 +49,60 @@ def optimize(
     """
     settings = OptimizeSettings.parse(**options)
     check_out(out)
-    allocation = allocate(settings, machines_at_hand(settings), settings.budget)
-    configs: dict[int, dict[str, Any]] = {}
+    best: dict[str, Any] = {}
+    sign = 1 if settings.mode == "min" else -1
     with collect_notices() as notices:
         searcher = searcher or CMAESSearcher(seed=settings.seed)
         if not searcher.set_search_properties(settings.metric, settings.mode, space):
             raise InputError(
                 "The searcher has a space of its own. Give the space to optimize() only."
             )
-    # Any other searcher learns only between rounds, so its rounds are kept short.
-    size = (
-        settings.budget if isinstance(searcher, GenerationalSearcher) else 4 * allocation.evaluators
-    )
-    with ray_session(settings), pool_for(objective, arguments, allocation) as pool:
+    with (
+        allocated(settings, settings.budget) as allocation,
+        ray_session(settings),
+        EvaluatorPool(
+            objective, arguments, allocation=allocation, timeout=settings.timeout
+        ) as pool,
+        ExitStack() as held,
+    ):
+        # Any other searcher learns only between rounds, so its rounds are kept short.
+        size = settings.budget if isinstance(searcher, GenerationalSearcher) else 4 * len(pool)
         channel = Channel()
-        pool.wait()
-        writer = RunWriter(out)
+        pool.wait(1)
+        writer = held.enter_context(RunWriter(out))
         description = {"settings": settings.model_dump(), "searcher": type(searcher).__name__}
         writer.begin("optimize", {**description, "notices": notices})
         with progress_bar("Searching", settings.budget, show=progress) as advance:
 
             def record(candidates: list[Candidate]) -> None:
                 _write(writer, candidates, settings.metric)
-                configs.update({trial: config for trial, config, _, _ in candidates})
+                for trial, config, scores, _ in candidates:
+                    value = scores.get(settings.metric)
+                    if (
+                        isinstance(value, int | float)
+                        and value == value
+                        and (not best or sign * value < sign * best["value"])
+                    ):
+                        best.update(trial=trial, value=float(value), config=config)
                 advance(len(candidates), "")
 
             rounds = Rounds(searcher, budget=settings.budget, size=size)
-            run_rounds(rounds, pool, channel, writer.path, record)
-    trials = Record(writer.path).trials.set_index("trial")
-    values = trials.get(settings.metric, pd.Series(dtype=float)).dropna()
-    if values.empty:
-        errors = trials["failure"].dropna().tolist() if "failure" in trials else []
-        raise InputError(f"No candidate gave a value: {errors[0] if errors else 'all were NaN'}")
-    best = int(values.idxmin() if settings.mode == "min" else values.idxmax())
-    summary = Summary(
-        evaluations=len(trials),
-        failed=len(trials) - len(values),
-        best={"trial": best, "value": float(values[best]), "config": configs[best]},
-        search_seconds=search_seconds(trials),
-        notices=notices,
-    )
-    writer.finish(summary)
+            run_rounds(rounds, pool, channel, writer.root, record)
+        trials = Record(writer.root).trials
+        if not best:
+            errors = trials["failure"].dropna().tolist() if "failure" in trials else []
+            raise InputError(
+                f"No candidate gave a value: {errors[0] if errors else 'all were NaN'}"
+            )
+        summary = Summary(
+            evaluations=len(trials),
+            failed=int(trials[settings.metric].isna().sum()),
+            best=best,
+            **pool.usage(),
+            search_seconds=search_seconds(trials),
+            notices=notices,
+        )
+        writer.finish(summary)
     return Summary(summary, out=str(out))
 
 

@@ -1,5 +1,6 @@
 """`rayx rashomon`: search for equally good models that disagree with the user's."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,25 +12,24 @@ import numpy as np
 
 from rayx.analysis import decide
 from rayx.analysis.predictions import of_true_class
-from rayx.data import read_data
-from rayx.data.splitting import cut
 from rayx.feedback import collect_notices, notice, progress_bar
-from rayx.film import Projection, find_sites
 from rayx.film.calibration import calibrate_sigma
 from rayx.film.objective import Problem, RashomonObjective
-from rayx.jobs.cluster import machines_at_hand, ray_session
+from rayx.jobs.attempt import Attempt, noted
+from rayx.jobs.cluster import allocated, ray_session, this_machine
 from rayx.jobs.forecast import forecast
-from rayx.jobs.training import post_hoc_head, with_foreign, write_reference
-from rayx.jobs.tuning import Candidate, pool_for, run_rounds, search_seconds
-from rayx.models.reference import example_inputs, fit, prepare
-from rayx.runs import Record, RunWriter, check_out, layout
+from rayx.jobs.problem import set_up
+from rayx.jobs.training import write_reference
+from rayx.jobs.tuning import Candidate, run_rounds, search_seconds
+from rayx.models.inference import torch_threads
+from rayx.runs import Record, RunWriter, layout
 from rayx.runs.rashomon import RashomonSet, advice
 from rayx.searchers import LatentSearcher, Rounds
 from rayx.searchers.latent import evaluations, round_size
 from rayx.settings import RashomonSettings, takes
 from rayx.summary import Summary
 from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
-from rayx.trainables.resources import allocate
+from rayx.trainables.resources import Allocation
 
 _KEPT_BYTES = 2**30
 
@@ -44,6 +44,7 @@ def rashomon(
     val: Any = None,
     test: Any = None,
     ood: Any = None,
+    resume_if_exists: bool = False,
     check: bool = False,
     progress: bool = False,
     **options: Any,
@@ -60,77 +61,106 @@ def rashomon(
         weights: A file of weights, the folder of `rayx.train`, or a state dict.
         val, test: Held-out data, in place of those splits of `data`.
         ood: Samples of another kind, against which the scores of doubt are judged.
+        resume_if_exists: If `out` holds this run, continue it.
         check: Load everything, estimate time and memory, and stop.
         progress: Show progress bars.
     """
     settings = RashomonSettings.parse(**options)
-    check_out(out)
-    allocation = allocate(settings, machines_at_hand(settings), round_size(settings))
-    with collect_notices() as notices:
-        reference = prepare(model, read_data(data, val=val, test=test), settings, weights=weights)
-        reference = with_foreign(reference, ood)
-        splits = {name: reference.splits[name] for name in ("train", "val", "test")}
-        splits |= {"ood": reference.splits.ood} if reference.splits.ood else {}
-        example = example_inputs(splits["train"], reference.preprocess)
-        sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
-        reference = fit(reference, settings, progress=progress)
-        if settings.fitness_samples and settings.fitness_samples < len(splits["train"]):
-            splits["train"], _ = cut(splits["train"], settings.fitness_samples, settings.seed)
-        projection = Projection.draw(sites, settings.dim, settings.seed)
-        problem = Problem(
-            reference.model,
-            projection,
-            splits,
-            reference.preprocess,
-            reference.class_weights,
-            settings,
-            post_hoc_head(reference, splits["train"], settings),
-        )
-        held_out = sum(map(len, splits.values())) - len(splits["train"])
+    with (
+        collect_notices() as notices,
+        Attempt(out, "rashomon", resume=resume_if_exists) as attempt,
+        allocated(settings, round_size(settings)) as allocation,
+    ):
+        attempt.same_settings(settings.model_dump())
+        settings, raised = _with_budget(settings, attempt.earlier)
+        _advise_islands(settings, allocation)
+        inputs = {"weights": weights, "data": data, "val": val, "test": test, "ood": ood}
+        with torch_threads(this_machine().cpus):
+            reference, problem = set_up(model, inputs, settings, attempt, progress)
+        held_out = sum(map(len, problem.splits.values())) - len(problem.splits["train"])
         member_bytes = 4 * (reference.classes + 3) * held_out
         keep = _KEPT_BYTES // member_bytes if settings.keep is None else settings.keep
         if check:
             disk = member_bytes * min(keep, evaluations(settings))
             return Summary(forecast(problem, allocation, disk), notices=notices)
+        if finished := attempt.finished(raised):
+            return finished
+        options = {"allocation": allocation, "alike": True, "timeout": settings.timeout}
         with (
             ThreadPoolExecutor(1) as meanwhile,
             ray_session(settings),
-            pool_for(RashomonObjective, {"problem": problem}, allocation) as pool,
+            EvaluatorPool(RashomonObjective, {"problem": problem}, **options) as pool,
         ):
             channel = Channel()
             (start,) = pool.call("reference")
             RoundTrainable.prewarm()
             for message in start["notices"]:
                 notice(message)
-            sigma = _first_step(pool, settings)
-            writer = RunWriter(out)
-            description = write_reference(
-                writer, reference, problem.head, start["outputs"], settings
+            sites = [site.name for site in problem.projection.sites]
+            earlier = attempt.earlier
+            search = (
+                earlier.manifest["search"]
+                if earlier
+                else {"sigma": _first_step(pool, settings), "keep": keep, "sites": sites}
             )
-            writer.add_file(layout.FILM, projection.to_bytes())
-            search = {"sigma": sigma, "keep": keep, "sites": [site.name for site in sites]}
-            ran_on = {**asdict(allocation), **start["evaluator"]}
-            writer.begin(
-                "rashomon", {**description, "search": search, "pool": ran_on, "notices": notices}
-            )
+
+            def describe(writer: RunWriter) -> dict[str, Any]:
+                writer.add_file(layout.FILM, problem.projection.to_bytes())
+                description = write_reference(
+                    writer, reference, problem.head, start["outputs"], settings
+                )
+                return {
+                    **description,
+                    "search": search,
+                    "sources": noted(**inputs),
+                    "notices": notices,
+                }
+
+            writer = attempt.begin(describe, {**asdict(allocation), **start["evaluator"]}, raised)
             with progress_bar("Searching", evaluations(settings), show=progress) as advance:
-                log = _Log(writer, problem, keep, advance)
-                run_rounds(Rounds(_searcher(settings, sigma)), pool, channel, writer.path, log.add)
-            found = RashomonSet(Record(writer.path))
+                rounds, log = (
+                    Rounds(_searcher(settings, search["sigma"])),
+                    _Log(writer, problem, search["keep"], advance),
+                )
+                if not earlier or log.replay(earlier, rounds) < evaluations(settings):
+                    run_rounds(rounds, pool, channel, writer.root, log.add)
+            found, usage = RashomonSet(Record(writer.root)), pool.usage()
             measures = meanwhile.submit(found.measures)  # While Ray shuts down.
-    summary = Summary(
-        measures.result(),
-        epsilon=settings.epsilon,
-        bound=settings.bound,
-        sigma=sigma,
-        sites=len(sites),
-        evaluators=allocation.evaluators,
-        search_seconds=search_seconds(found.record.trials),
-        advice=advice(found),
-        notices=notices,
-    )
-    writer.finish(summary)
+        summary = Summary(
+            measures.result(),
+            epsilon=settings.epsilon,
+            bound=settings.bound,
+            sigma=search["sigma"],
+            sites=len(sites),
+            **usage,
+            search_seconds=search_seconds(found.record.trials),
+            advice=advice(found),
+            notices=notices,
+        )
+        writer.finish(summary)
     return Summary(summary, out=str(out))
+
+
+def _with_budget(
+    settings: RashomonSettings, earlier: Record | None
+) -> tuple[RashomonSettings, dict[str, int]]:
+    """The settings to go on with, and what they raise. A budget never shrinks."""
+    if earlier is None:
+        return settings, {}
+    before = settings.model_copy(update={"budget": earlier.manifest["settings"]["budget"]})
+    if settings.budget and evaluations(settings) > evaluations(before):
+        return settings, {"budget": settings.budget}
+    return before, {}
+
+
+def _advise_islands(settings: RashomonSettings, allocation: Allocation) -> None:
+    room, size = settings.evaluators or allocation.room, round_size(settings)
+    if room > size:
+        islands = math.ceil(room * settings.islands / size)
+        notice(
+            f"There is room for {room} evaluators, but a round has {size} candidates. "
+            f"--islands {islands} would fill them."
+        )
 
 
 def _first_step(pool: EvaluatorPool, settings: RashomonSettings) -> float:
@@ -157,6 +187,22 @@ class _Log:
         self._writer, self._keep, self._advance = writer, keep, advance
         self._labels, self._threshold = problem.splits["test"].labels, problem.settings.threshold
         self._members = 0
+
+    def replay(self, earlier: Record, rounds: Rounds) -> int:
+        """Tell the searcher what the run holds already. Returns how many evaluations that is."""
+        rows = [
+            {k: v for k, v in row.items() if k != "failure" or isinstance(v, str)}
+            for row in earlier.trials.to_dict("records")
+        ]
+        proposed = [candidate["z"] for candidate in rounds.replay(rows)]
+        if rows and not np.allclose(proposed, earlier.stack("z")[:], atol=1e-6):
+            notice(
+                "CMA-ES does not retrace its steps on this machine, so the rest of the "
+                "search differs from an undisturbed one."
+            )
+        self._members = sum(row["member"] for row in rows)
+        self._advance(len(rows), f"{self._members} members")
+        return len(rows)
 
     def add(self, candidates: list[Candidate]) -> None:
         rows = []

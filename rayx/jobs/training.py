@@ -49,16 +49,17 @@ def train(
         network = reference.model.to(default_device())
         head = post_hoc_head(reference, reference.splits.train, settings)
     outputs = Scorer(network, head).logged(reference.splits.held_out, reference.preprocess)
-    writer = RunWriter(out)
-    description = write_reference(writer, reference, head, outputs, settings)
-    writer.begin("train", {**description, "notices": notices})
-    summary = Summary(
-        **reference_metrics(Record(writer.path)),
-        parameters=sum(parameter.numel() for parameter in network.parameters()),
-        notices=notices,
-    )
-    writer.finish(summary)
-    return Summary(summary, out=str(out), weights=str(Path(out) / layout.WEIGHTS))
+    with RunWriter(out) as writer:
+        description = write_reference(writer, reference, head, outputs, settings)
+        writer.begin("train", {**description, "notices": notices})
+        summary = Summary(
+            **reference_metrics(Record(writer.root)),
+            parameters=sum(parameter.numel() for parameter in network.parameters()),
+            notices=notices,
+        )
+        writer.finish(summary)
+    weights = writer.root / layout.WEIGHTS if writer.root.filesystem else Path(out) / layout.WEIGHTS
+    return Summary(summary, out=str(out), weights=str(weights))
 
 
 @takes(SiteListSettings)

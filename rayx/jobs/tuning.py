@@ -1,8 +1,10 @@
 """Running a Tuner inside a run folder, quietly."""
 
 import os
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -10,84 +12,107 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import ray
+from pyarrow import fs
 from ray import tune
 from ray.tune.experiment import Trial
 
 from rayx.jobs.cluster import quiet_ray
+from rayx.jobs.supervision import DriverCallback, Supervisor
 from rayx.runs import layout
+from rayx.runs.location import Location
 from rayx.searchers import Rounds
 from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
-from rayx.trainables.resources import Allocation
 
 _ENVIRONMENT = {
     # With Tune's handler, an interrupted search would return as if it had finished.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
 }
 
 Candidate = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
 """Its number, config, scores and arrays."""
 
 
-def pool_for(
-    objective: Callable[..., Any], arguments: Mapping[str, Any] | None, allocation: Allocation
-) -> EvaluatorPool:
-    return EvaluatorPool(
-        objective,
-        arguments,
-        evaluators=allocation.evaluators,
-        cpus_per_evaluator=allocation.cpus,
-        gpus_per_evaluator=allocation.gpus,
-    )
-
-
 def search_seconds(trials: pd.DataFrame) -> float:
-    """From the start of the first candidate to the end of the last."""
+    """From the start of the first candidate to the end of the last, summed over the attempts."""
     if "eval_started" not in trials:
         return 0
-    return float(
-        (trials["eval_started"] + trials["eval_seconds"]).max() - trials["eval_started"].min()
+    attempt = trials.get("attempt", trials["trial"] * 0).fillna(1)
+    starts, ends = trials["eval_started"], trials["eval_started"] + trials["eval_seconds"]
+    return float((ends.groupby(attempt).max() - starts.groupby(attempt).min()).sum())
+
+
+def usage_of(trials: pd.DataFrame) -> dict[str, Any]:
+    """For searches with a trial a candidate: the most that ran at once, and how full those were."""
+    timed = trials.dropna(subset="eval_seconds") if "eval_seconds" in trials else trials[:0]
+    if not search_seconds(timed):
+        return {"evaluators": 0, "utilisation": None, "search_seconds": 0}
+    starts = np.sort(timed["eval_started"])
+    ended = np.sort(timed["eval_started"] + timed["eval_seconds"]).searchsorted(starts, "right")
+    most, seconds = (
+        max(1, int((np.arange(1, len(starts) + 1) - ended).max())),
+        search_seconds(timed),
     )
+    utilisation = float(timed["eval_seconds"].sum() / (most * seconds))
+    return {"evaluators": most, "utilisation": utilisation, "search_seconds": seconds}
 
 
 def run_tuner(
     trainable: Any,
-    run_folder: Path,
+    run_folder: Path | Location,
     callback: tune.Callback,
     *,
     fail_fast: bool,
     retries: int = 0,
+    timeout: float | None = None,
     **tune_config: Any,
 ) -> None:
     """Run to the searcher's end, with Tune's own folder in `run_folder`."""
-    parent = run_folder / layout.TUNE
-    attempt = len(list(parent.glob("attempt-*"))) + 1
-    with patch.dict(os.environ, _ENVIRONMENT), quiet_ray():
+    parent = Location.of(run_folder) / layout.TUNE
+    name = f"attempt-{len(parent.entries()[0]) + 1}"
+    with (
+        _local_copy(parent, name) as storage,
+        patch.dict(os.environ, _ENVIRONMENT),
+        quiet_ray(),
+        Supervisor(callback, timeout) as supervisor,
+    ):
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(num_samples=-1, reuse_actors=True, **tune_config),
             run_config=tune.RunConfig(
-                name=f"attempt-{attempt}",
-                storage_path=str(parent),
-                callbacks=[callback],
+                name=name,
+                storage_path=storage,
+                callbacks=[supervisor],
+                stop=supervisor.brake,
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 failure_config=tune.FailureConfig(
-                    max_failures=retries, fail_fast="raise" if fail_fast else False
+                    retries, fail_fast="raise" if fail_fast else False
                 ),
             ),
         ).fit()
 
 
-class DriverCallback(tune.Callback):
-    """A callback that may hold threads and files: Tune's snapshots get an empty one."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()
-
-    def __deepcopy__(self, _: Any) -> "DriverCallback":
-        return self
+@contextmanager
+def _local_copy(parent: Location, name: str) -> Iterator[str]:
+    """Tune writes to this machine, and a remote run gets the folder afterwards. So only the driver
+    needs the bucket's credentials.
+    """
+    if parent.filesystem is None:
+        yield parent.path
+        return
+    with tempfile.TemporaryDirectory(prefix="rayx-") as local:
+        try:
+            yield local
+        finally:
+            with suppress(OSError):
+                fs.copy_files(
+                    f"{local}/{name}",
+                    (parent / name).path,
+                    destination_filesystem=parent.filesystem,
+                )
 
 
 class _Recorder(DriverCallback):
@@ -108,6 +133,16 @@ class _Recorder(DriverCallback):
         candidates = [(number, given, got.scores, got.arrays) for number, (given, got) in pairs]
         self._last = self._thread.submit(self._record, candidates)
 
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
+    ) -> None:
+        """Tune keeps every trial to the end. Its logs have these by now."""
+        trial.config.pop("candidates", None)
+        trial.evaluated_params.pop("candidates", None)
+        for key in ("scores", "config"):
+            trial.last_result.pop(key, None)
+        trial.invalidate_json_state()
+
     def flush(self) -> None:
         """Wait for the last round to be written, and raise what that raised."""
         last, self._last = self._last, None
@@ -123,7 +158,7 @@ def run_rounds(
     rounds: Rounds,
     pool: EvaluatorPool,
     channel: Channel,
-    run_folder: Path,
+    run_folder: Path | Location,
     record: Callable[[list[Candidate]], None],
 ) -> None:
     """Search on `pool`, and give `record` each round in order."""

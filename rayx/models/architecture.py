@@ -53,6 +53,8 @@ class Architecture:
 
     @classmethod
     def of(cls, model: Any) -> "Architecture":
+        if isinstance(model, Architecture):
+            return model
         if names_a_function(model):
             function = load_function(model)
             return cls("user", str(model).rpartition(":")[2], function)
@@ -67,6 +69,24 @@ class Architecture:
             f"There is no built-in model {str(model)!r}. {nearest(str(model), BUILTIN)} Other "
             "models are torchvision:NAME, timm:NAME or file.py:function; weights go in --weights."
         )
+
+    @classmethod
+    def saved(cls, entry: dict[str, Any]) -> "Architecture":
+        """A manifest may be a stranger's, so it can name a network but never a file or a
+        download.
+        """
+        family, name = entry["family"], entry["name"].removeprefix("timm/")
+        if family == "user":
+            raise InputError(
+                f"This run used your own model ({name}), and a run holds no code. Pass the "
+                "function "
+                "that builds it: load(build), or --model file.py:function."
+            )
+        if family not in ("builtin", "torchvision", "timm") or ":" in name or "/" in name:
+            raise InputError(f"Name this run's model yourself: load('{family}:{entry['name']}').")
+        architecture = cls(family, name)
+        architecture.check_name()
+        return architecture
 
     @property
     def published(self) -> bool:

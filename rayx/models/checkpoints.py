@@ -14,7 +14,9 @@ import torch
 from torch import nn
 
 from rayx.errors import InputError, describe
+from rayx.runs.arrays import damaged
 from rayx.runs.layout import WEIGHTS
+from rayx.runs.location import Location
 
 State = dict[str, torch.Tensor]
 
@@ -30,6 +32,13 @@ class Checkpoint:
 
 def read_checkpoint(weights: Any) -> Checkpoint:
     """A safetensors file, a torch checkpoint, a rayx run folder or a state dict."""
+    if isinstance(weights, Checkpoint):
+        return weights
+    if isinstance(weights, str) and "://" in weights:
+        place = Location.of(weights)
+        return stored_checkpoint(
+            place if weights.partition("?")[0].endswith(".safetensors") else place / WEIGHTS
+        )
     weights = weights.state_dict() if isinstance(weights, nn.Module) else weights
     if isinstance(weights, Mapping):
         return Checkpoint("the state dict", _tensors_in(weights))
@@ -67,6 +76,14 @@ def metadata_of(content: bytes) -> dict[str, str]:
 def from_safetensors(name: str, content: bytes) -> Checkpoint:
     tensors = safetensors.torch.load(content)
     return Checkpoint(name, tensors, json.loads(metadata_of(content).get("rayx", "{}")))
+
+
+def stored_checkpoint(file: Location) -> Checkpoint:
+    """The weights in a run folder, wherever that is."""
+    try:
+        return from_safetensors(str(file), file.read())
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        raise damaged(file, error) from None
 
 
 def plain_state(model: nn.Module) -> State:

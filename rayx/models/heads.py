@@ -7,6 +7,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
+from torch.optim.adam import adam
 
 from rayx.data import Inputs, Preprocess, Split
 from rayx.data.preprocess import to_tensors
@@ -22,14 +23,23 @@ from rayx.models.inference import (
     class_logits,
     equal_batches,
     logits_in,
+    torch_threads,
     true_fp32,
 )
-from rayx.models.training import Loss, classification_loss
+from rayx.models.training import Loss, classification_loss, share_of_peak
 from rayx.settings import TrainSettings
 
 NO_LAYER = "the model does not end in a dense layer on one vector of features for each sample"
 _MOST_SAMPLES = 10_000
 _MIXUP = 0.4
+_ADAM: Any = {
+    "beta1": 0.9,
+    "beta2": 0.99,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 _HIDDEN, _BATCH, _EPOCHS, _MOST_STEPS = 64, 128, 20, 400
 
 
@@ -180,20 +190,31 @@ def fit_post_hoc(
             torch.cat(parts)[: len(train)]
             for parts in zip(*(call_like(model, run, b) for b in batches), strict=True)
         )
-    with seeded(seed), torch.enable_grad():
+    with seeded(seed), torch.enable_grad(), torch_threads(1):
         head = PostHocHead(layer, features.shape[1], logits.shape[1]).to(device)
         head.centre, head.scale = features.mean(0), features.var(0).mean().sqrt().clamp(min=1e-6)
         targets = head.head.targets.encode(to_tensors(train.labels, device))
         steps = min(_MOST_STEPS, 40 + _EPOCHS * math.ceil(len(train) / _BATCH))
-        optimizer, criterion = torch.optim.Adam(head.parameters(), fused=True), HCMLoss()
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, steps, pct_start=0.1)
-        for _ in range(steps):
+        parameters, criterion = list(head.parameters()), HCMLoss()
+        # The function, since torch's optimizer classes spend seconds importing its compiler.
+        moments = [[torch.zeros_like(p) for p in parameters] for _ in range(2)]
+        counts = [torch.zeros(()) for _ in parameters]
+        for step in range(steps):
             rows = torch.randint(len(train), (_BATCH,)).to(device)
             blend, wanted = mixup(features[rows], targets[rows], _MIXUP)
-            optimizer.zero_grad()
-            criterion(head(blend), wanted).backward()
-            optimizer.step()
-            schedule.step()
+            gradients = list(torch.autograd.grad(criterion(head(blend), wanted), parameters))
+            with torch.no_grad():
+                adam(
+                    parameters,
+                    gradients,
+                    moments[0],
+                    moments[1],
+                    [],
+                    counts,
+                    foreach=False,
+                    lr=1e-2 * share_of_peak(step, steps),
+                    **_ADAM,
+                )
     return head.requires_grad_(False).cpu()
 
 

@@ -29,6 +29,11 @@ def epochs_for(settings: TrainSettings, samples: int) -> int:
     return settings.epochs or min(30, max(10, 50_000 // samples))
 
 
+def share_of_peak(step: int, steps: int) -> float:
+    """The learning rate warms up over 5% of the steps, and then follows a cosine to 0."""
+    return min(1, (step + 1) * 20 / steps) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
 def train_epochs(
     model: nn.Module,
     train: Split,
@@ -38,8 +43,7 @@ def train_epochs(
     loss_of: Loss = classification_loss,
 ) -> Iterator[float]:
     """Train in place on the model's device, yielding each epoch's mean loss with the model in
-    eval mode. The learning rate warms up over 5% of the steps and then follows a cosine to 0.
-    Validation data plays no part, so it stays unseen.
+    eval mode. Validation data plays no part, so it stays unseen.
     """
     device = next(model.parameters()).device
     inputs, labels = to_tensors(train.inputs, device), to_tensors(train.labels, device)
@@ -49,10 +53,7 @@ def train_epochs(
     batches = max(1, min(math.ceil(len(train) / settings.batch_size), len(train) // 2))
     steps = epochs * batches
     optimizer = _optimizer(model, settings)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer,
-        lambda step: min(1, (step + 1) * 20 / steps) * (1 + math.cos(math.pi * step / steps)) / 2,
-    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: share_of_peak(step, steps))
     shuffle = torch.Generator().manual_seed(settings.seed)
     for _ in range(epochs):
         model.train()

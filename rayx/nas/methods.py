@@ -29,10 +29,23 @@ class Finding:
     """How they do on held-out cells, for the methods that have them."""
 
 
-def run_method(search: Search, *, assessed: bool = True) -> Steps[Finding]:
+def run_method(
+    search: Search, *, assessed: bool = True, earlier: Sequence[int] = ()
+) -> Steps[Finding]:
+    """`earlier` are the budgets that the search had before it was extended. Each extension is a
+    further search, which knows the proxies so far and ends with members of its own.
+    """
+    settings = search.settings
+    for total in (*earlier, settings.budget):
+        search.settings = settings.model_copy(update={"budget": total - len(search.asked)})
+        finding = yield from _stage(search, assessed and total == settings.budget)
+    return finding
+
+
+def _stage(search: Search, assessed: bool) -> Steps[Finding]:
     method = METHODS[search.settings.method]
     members = yield from method(search)
-    pool = search.results
+    pool = search.proxies
     cells = [member for member in members if isinstance(member, str)]
     new = yield from search.train(cells, ahead=len(cells), final=True)
     quality = (
@@ -76,10 +89,10 @@ def _nes_rs(search: Search) -> Steps[Members]:
 
 def _nes_re(search: Search) -> Steps[Members]:
     """Regularised evolution, with parents from forward selection (Zaidi et al. 2021)."""
-    budget = _search_budget(search)
+    budget = len(search.asked) + _search_budget(search)
     population = min(50, math.ceil(budget * _RANDOM_SHARE))
     brood = max(1, population // 5)
-    yield from search.train(search.random_cells(population))
+    yield from search.train(search.random_cells(0 if search.asked else population))
     while room := min(brood, budget - len(search.asked)):
         parents = search.best_together(search.sound[-population:])
         children = []
@@ -98,6 +111,7 @@ def _guided(search: Search) -> Steps[Members]:
     """A random pool, then rounds that the surrogates propose, then the selection."""
     settings = search.settings
     first = min(settings.proxies, max(4, round(settings.proxies * _RANDOM_SHARE)))
+    first = 0 if search.asked else first
     rounds = [
         len(part) for part in np.array_split(range(settings.proxies - first), _ROUNDS) if len(part)
     ]

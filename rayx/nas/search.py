@@ -67,9 +67,13 @@ class Search:
         self._repeats: Counter[tuple[str, bool]] = Counter()
 
     @property
+    def proxies(self) -> list[Trained]:
+        return [t for t in self.results if not (t.training.final and self.settings.final)]
+
+    @property
     def sound(self) -> list[Trained]:
-        """The trainings so far that did not fail."""
-        sound = [trained for trained in self.results if trained.failure is None]
+        """The proxies so far that did not fail."""
+        sound = [trained for trained in self.proxies if trained.failure is None]
         if not sound:
             cause = self.results[-1].failure if self.results else "the space has no connected cell"
             raise InputError(f"No network could be trained. The last cause: {cause}")

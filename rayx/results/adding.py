@@ -64,7 +64,7 @@ def uncertainty(
         }
         if None in heads.values() and foreign is None:
             raise InputError(f"No HCM head can be fitted: {NO_LAYER}.")
-        with RunWriter.reopen(record) as writer:
+        with RunWriter.reopen(run) as writer:
             for at, head in heads.items():
                 if head:
                     panel.give_head(at, head)

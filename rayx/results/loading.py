@@ -10,7 +10,7 @@ from torch import nn
 from rayx.errors import InputError
 from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
-from rayx.models.checkpoints import Checkpoint, from_safetensors
+from rayx.models.checkpoints import stored_checkpoint
 from rayx.models.heads import PostHocHead
 from rayx.models.reference import rebuild
 from rayx.models.weights import build_with_weights
@@ -23,13 +23,8 @@ from rayx.runs.location import Location
 def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
     """The run's reference, modulated by `z` if there is one."""
     saved = record.manifest["model"]
-    if build is None and saved["family"] == "user":
-        raise InputError(
-            f"This run used your own model ({saved['name']}), and a run holds no code. "
-            "Pass the function that builds it: load(build), or --model file.py:function."
-        )
-    architecture = _saved_architecture(saved) if build is None else Architecture.of(build)
-    checkpoint = _checkpoint(record.root / layout.WEIGHTS)
+    architecture = Architecture.saved(saved) if build is None else Architecture.of(build)
+    checkpoint = stored_checkpoint(record.root / layout.WEIGHTS)
     with seeded(0):
         model = rebuild(architecture, saved["input_shape"], saved["outputs"], checkpoint)
     if z is None:
@@ -65,12 +60,8 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
                 cell, tuple(shape) if isinstance(shape, list) else shape, outputs, size
             ),
             saved["outputs"],
-            _checkpoint(record.weights_file(trial)),
+            stored_checkpoint(record.weights_file(trial)),
         ).eval()
-
-
-def _checkpoint(file: Location) -> Checkpoint:
-    return _parsed(file, lambda content: from_safetensors("the run", content))
 
 
 def _parsed(file: Location, parse: Callable[[bytes], Any]) -> Any:
@@ -78,15 +69,3 @@ def _parsed(file: Location, parse: Callable[[bytes], Any]) -> Any:
         return parse(file.read())
     except (OSError, ValueError, KeyError, SafetensorError) as error:
         raise damaged(file, error) from None
-
-
-def _saved_architecture(saved: dict[str, Any]) -> Architecture:
-    """A manifest may be a stranger's, so it can name a network but never a file or a download."""
-    name = saved["name"].removeprefix("timm/")
-    if saved["family"] not in ("builtin", "torchvision", "timm") or ":" in name or "/" in name:
-        raise InputError(
-            f"Name this run's model yourself: load('{saved['family']}:{saved['name']}')."
-        )
-    architecture = Architecture(saved["family"], name)
-    architecture.check_name()
-    return architecture

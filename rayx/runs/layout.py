@@ -12,6 +12,8 @@ REFERENCE = "reference"
 HEADS = "heads"
 SHARDS = "shards"
 TUNE = "tune"
+ATTEMPTS = "attempts"
+LOCK = ".lock"
 
 ROWS = "rows.parquet"
 MARKER = "shard.json"
@@ -20,7 +22,19 @@ THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
 PREDICTIONS = "rayx_predictions"
 """In the Tune folder of a trial that called `log_predictions`."""
 
-OWN_NAMES = (MANIFEST, SUMMARY, WEIGHTS, FILM, ENSEMBLE, SAMPLES, REFERENCE, HEADS, SHARDS, TUNE)
+OWN_NAMES = (
+    MANIFEST,
+    SUMMARY,
+    WEIGHTS,
+    FILM,
+    ENSEMBLE,
+    SAMPLES,
+    REFERENCE,
+    HEADS,
+    SHARDS,
+    TUNE,
+    ATTEMPTS,
+)
 
 REFERENCE_TRIAL = -1
 """Stands for the reference in a shard that was added to a finished run."""

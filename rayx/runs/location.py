@@ -1,6 +1,7 @@
 """A folder on this machine or behind a URI, with the few operations that rayx needs."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -89,5 +90,15 @@ class Location:
         path = Path(self.path)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        partial.write_bytes(content)
-        partial.replace(path)
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        """A file or a whole folder, if it is there."""
+        if self.is_file():
+            self.filesystem.delete_file(self.path) if self.filesystem else Path(self.path).unlink()
+        elif self.is_dir():
+            self.filesystem.delete_dir(self.path) if self.filesystem else shutil.rmtree(self.path)

@@ -24,6 +24,7 @@ BOOKKEEPING = {
         "evaluator",
         "started",
         "eval_started",
+        "attempt",
         "logdir",
         "experiment",
         "stage",

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rayx.errors import InputError
+from rayx.errors import InputError, describe
 from rayx.runs import layout
 from rayx.runs.arrays import ArrayFile, Stack, damaged, read_array
 from rayx.runs.location import Location
@@ -23,10 +23,12 @@ class Record:
 
     def __init__(self, where: str | Path | Location) -> None:
         self.root = Location.of(where)
-        if not (self.root / layout.MANIFEST).is_file():
+        if not self.is_at(where):
             reason = (
                 f"it has no {layout.MANIFEST}" if self.root.is_dir() else "there is no such folder"
             )
+            if (self.root / layout.LOCK).is_file():
+                reason = "it was stopped before it began. Run its command again"
             raise InputError(f"{where} is not a rayx run: {reason}.")
         self.manifest = read_json(self.root / layout.MANIFEST)
         version = self.manifest.get("format_version")
@@ -35,6 +37,22 @@ class Record:
                 f"{where} is in run format {version}, and this rayx reads format "
                 f"{layout.FORMAT_VERSION}. Upgrade rayx."
             )
+        folder = self.root / layout.ATTEMPTS
+        later = [read_json(folder / name) for name in folder.entries()[1] if name.endswith(".json")]
+        self._settings = [dict(self.manifest["settings"]), *(each["settings"] for each in later)]
+        for changed in self._settings[1:]:
+            self.manifest["settings"].update(changed)
+
+    @staticmethod
+    def is_at(where: str | Path | Location) -> bool:
+        try:
+            return (Location.of(where) / layout.MANIFEST).is_file()
+        except OSError as error:
+            raise InputError(f"{where} cannot be read ({describe(error)}).") from None
+
+    def history(self, setting: str) -> list[Any]:
+        """The value that the run started with, and each that a later attempt raised it to."""
+        return [settings[setting] for settings in self._settings if setting in settings]
 
     @property
     def kind(self) -> str:

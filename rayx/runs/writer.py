@@ -3,39 +3,42 @@
 import json
 import os
 import platform
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import rayx
-from rayx.errors import InputError
+from rayx.errors import InputError, describe
 from rayx.runs import layout
 from rayx.runs.arrays import write_array
 from rayx.runs.location import Location
+from rayx.runs.lock import claim
 from rayx.summary import strict_json
 
 
 def check_out(out: str | Path) -> Path:
-    """`out` as an absolute path, if a new run can be written there. Nothing is created."""
-    if "://" in str(out):
-        raise InputError(f"--out {out} is a URI. Write to a local folder, and copy it afterwards.")
-    path = Path(out).expanduser().absolute()
-    if (path / layout.MANIFEST).exists():
+    """`out` as an absolute path, if a new run can be written there. Nothing is left behind."""
+    root = Location.of(out)
+    try:
+        _check_unused(root, out)
+        if root.filesystem:
+            (probe := root / f".probe-{secrets.token_hex(4)}").write(b"")
+            probe.remove()
+            return Path(root.path)
+    except OSError as error:
         raise InputError(
-            f"{out} already holds a run, which is never overwritten. Choose a new --out."
-        )
-    for name in layout.OWN_NAMES:
-        if (path / name).exists():
-            raise InputError(
-                f"{out} already holds {name}, which a run would write. Choose a new --out."
-            )
+            f"--out {out} cannot be written ({describe(error)}). Check that it, or its "
+            "bucket, exists, and your credentials."
+        ) from None
+    path = Path(root.path)
     existing = next(folder for folder in (path, *path.parents) if folder.exists())
     if not existing.is_dir():
         raise InputError(f"--out {out} cannot be a folder, because {existing} is a file.")
@@ -44,35 +47,64 @@ def check_out(out: str | Path) -> Path:
     return path
 
 
-class RunWriter:
-    """The one writer of a new run: `add_*` what it starts with, `begin`, `add_shard`…, `finish`."""
+def _check_unused(root: Location, out: object) -> None:
+    names = {name for kind in root.entries() for name in kind}
+    if layout.MANIFEST in names:
+        raise InputError(
+            f"{out} already holds a run, which is never overwritten. Choose a new --out, or "
+            "continue a search with `rayx resume`."
+        )
+    for name in () if _is_stillborn(root, names) else names & set(layout.OWN_NAMES):
+        raise InputError(
+            f"{out} already holds {name}, which a run would write. Choose a new --out."
+        )
 
-    def __init__(self, out: str | Path) -> None:
-        self.path = check_out(out)
+
+def _is_stillborn(root: Location, names: set[str]) -> bool:
+    """Whether a writer ended here before it had written a manifest, or any result."""
+    return layout.LOCK in names and not names & {layout.SUMMARY, layout.SHARDS}
+
+
+class RunWriter:
+    """The one writer of a run: `add_*` what it starts with, `begin`, `add_shard`…, `finish`."""
+
+    def __init__(self, out: str | Path, *, _new: bool = True) -> None:
+        self.root = Location.of(out)
+        self.path = check_out(out) if _new else Path(self.root.path)
         try:
-            # Only one of two runs that were started with the same --out can make this folder.
-            (self.path / layout.SHARDS).mkdir(parents=True)
+            self._lock = claim(self.root)
         except OSError as error:
-            raise InputError(
-                f"--out {out} cannot be written ({error.strerror}). Choose another."
-            ) from None
-        self._root = Location.of(self.path)
-        self._shards = 0
+            raise InputError(f"{out} cannot be written ({describe(error)}).") from error
+        try:
+            if _new:
+                _check_unused(self.root, out)  # Another may have been quicker.
+                for name in layout.OWN_NAMES:
+                    (self.root / name).remove()
+        except BaseException:
+            self.close()
+            raise
+        numbers = filter(str.isdecimal, (self.root / layout.SHARDS).entries()[0])
+        self._shards, self._attempt = 1 + max(map(int, numbers), default=-1), 1
 
     @classmethod
-    def reopen(cls, record: Any) -> Any:
-        from contextlib import nullcontext
+    def reopen(cls, out: str | Path) -> Self:
+        """To add to a run."""
+        return cls(out, _new=False)
 
-        writer = cls.__new__(cls)
-        writer._root, writer.path = record.root, Path(record.root.path)
-        writer._shards = 1 + max(map(int, (record.root / layout.SHARDS).entries()[0]), default=-1)
-        return nullcontext(writer)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._lock.release()
 
     def add_file(self, name: str, content: bytes) -> None:
-        (self._root / name).write(content)
+        (self.root / name).write(content)
 
     def add_array(self, name: str, array: np.ndarray) -> None:
-        write_array(self._root / name, array)
+        write_array(self.root / name, array)
 
     def add_samples(self, split: str, ids: Sequence[str], labels: np.ndarray) -> None:
         table = pa.table({"id": ids, "label": labels})
@@ -80,13 +112,19 @@ class RunWriter:
 
     def begin(self, kind: str, description: Mapping[str, Any]) -> None:
         """Write the manifest. From here on the folder opens as a run."""
-        head = {
-            "format_version": layout.FORMAT_VERSION,
-            "kind": kind,
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": _versions(),
-        }
+        head = {"format_version": layout.FORMAT_VERSION, "kind": kind, **_stamp()}
         self.add_file(layout.MANIFEST, _json({**head, **description}))
+
+    def begin_again(self, description: Mapping[str, Any]) -> None:
+        """Note a further attempt. The run counts as unfinished until that finishes."""
+        (self.root / layout.SUMMARY).remove()
+        earlier = [
+            name for name in (self.root / layout.ATTEMPTS).entries()[1] if name.endswith(".json")
+        ]
+        self._attempt = len(earlier) + 2
+        self.add_file(
+            f"{layout.ATTEMPTS}/{self._attempt:04d}.json", _json({**_stamp(), **description})
+        )
 
     def add_shard(
         self,
@@ -102,7 +140,11 @@ class RunWriter:
         folder = f"{layout.SHARDS}/{self._shards:06d}"
         owners = {name: list(by_trial) for name, by_trial in arrays.items() if by_trial}
         marker: dict[str, Any] = {"arrays": owners, **({"ood": ood} if ood else {})}
+        self._lock.check()
         if rows:
+            rows = (
+                [{**row, "attempt": self._attempt} for row in rows] if self._attempt > 1 else rows
+            )
             columns = dict.fromkeys(key for row in rows for key in row)
             table = pa.table({key: _column([row.get(key) for row in rows]) for key in columns})
             self.add_file(f"{folder}/{layout.ROWS}", _parquet(table))
@@ -118,6 +160,7 @@ class RunWriter:
     def finish(self, summary: Mapping[str, Any]) -> None:
         """Mark the run as complete. Paths are left out: a folder may move."""
         self.add_file(layout.SUMMARY, _json({k: v for k, v in summary.items() if k != "out"}))
+        self.close()
 
 
 def _column(values: list[Any]) -> pa.Array:
@@ -138,9 +181,9 @@ def _json(content: Mapping[str, Any]) -> bytes:
     return (json.dumps(strict_json(content), indent=2) + "\n").encode()
 
 
-def _versions() -> dict[str, str]:
+def _stamp() -> dict[str, Any]:
     versions = {"rayx": rayx.__version__, "python": platform.python_version()}
     for name in ("torch", "ray", "cma", "numpy"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    return versions
+    return {"created": datetime.now(UTC).isoformat(timespec="seconds"), "versions": versions}

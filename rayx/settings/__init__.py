@@ -16,7 +16,7 @@ from rayx.settings.analysis import (
 from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
 from rayx.settings.models import InputSettings, TrainSettings
 from rayx.settings.nes import MethodSettings, NESSettings, RecipeSettings
-from rayx.settings.pool import OptimizeSettings, PoolSettings, SweepSettings
+from rayx.settings.pool import OptimizeSettings, PoolSettings, ResumeSettings, SweepSettings
 from rayx.settings.rashomon import RashomonSettings, SearchSettings, SiteListSettings, SiteSettings
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "RashomonSettings",
     "ReadSettings",
     "RecipeSettings",
+    "ResumeSettings",
     "SearchSettings",
     "Seed",
     "Settings",

@@ -19,6 +19,17 @@ class PoolSettings(Settings):
         ge=0,
         le=1,
     )
+    timeout: Positive | None = option(
+        None,
+        "Seconds after which a candidate has hung. Default: none, or for rashomon a minute "
+        "and 30 times the usual.",
+    )
+
+
+class ResumeSettings(PoolSettings):
+    """How far the run goes."""
+
+    budget: Count | None = option(None, "A larger total than the run had.")
 
 
 class OptimizeSettings(PoolSettings):
@@ -34,3 +45,6 @@ class SweepSettings(PoolSettings):
     """The sweep."""
 
     seed: Seed | None = option(None, "In place of the spec's seed.")
+    budget: Count | None = option(
+        None, "Trials in all, in place of the spec's r: rounded up to whole groups."
+    )

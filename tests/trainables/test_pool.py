@@ -71,9 +71,10 @@ def test_evaluators_stay_warm_share_the_work_and_return_arrays(ray_session):
     with EvaluatorPool(
         Objective, {"table": np.arange(4)}, evaluators=2, gpus_per_evaluator=0
     ) as pool:
+        pool.wait()
         slow, *quick, failed = pool.map([{"sleep": 2}, {}, {}, {}, {"raise": True}])
     assert [outcome.scores["calls"] for outcome in quick] == [1, 2, 3]
-    assert (slow.scores["evaluator"], quick[0].scores["evaluator"]) == (0, 1)
+    assert {slow.scores["evaluator"], quick[0].scores["evaluator"]} == {0, 1}
     assert (slow.scores["sum"], slow.scores["device"]) == (6, "cpu")
     assert slow.arrays["row"].tolist() == [0, 1, 2, 3]
     assert failed.scores["failure"] == "ValueError: no good"

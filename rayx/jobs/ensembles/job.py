@@ -12,12 +12,13 @@ from rayx.data.foreign import add_foreign
 from rayx.data.splitting import cut
 from rayx.errors import InputError, describe
 from rayx.feedback import collect_notices, notice, progress_bar
-from rayx.jobs.cluster import machines_at_hand, ray_session
+from rayx.jobs.attempt import Attempt, noted
+from rayx.jobs.cluster import allocated, ray_session
 from rayx.jobs.ensembles.forecast import forecast
 from rayx.jobs.ensembles.ledger import Ledger
 from rayx.jobs.ensembles.pool import Pool
 from rayx.jobs.training import write_data
-from rayx.jobs.tuning import run_tuner, search_seconds
+from rayx.jobs.tuning import run_tuner, usage_of
 from rayx.models.architecture import seeded
 from rayx.models.checks import check_class_numbering, count_outputs
 from rayx.models.reference import describe_inputs, input_shape
@@ -25,13 +26,13 @@ from rayx.nas.methods import Finding
 from rayx.nas.recipes import VAL_SAMPLES, recipes
 from rayx.nas.space import find_space
 from rayx.nas.training import Task, Training
-from rayx.runs import Record, RunWriter, check_out, layout
+from rayx.runs import Record, RunWriter, layout
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.searchers import EnsembleSearcher
 from rayx.settings import MethodSettings, NESSettings, takes
 from rayx.summary import Summary, strict_json
 from rayx.trainables import ArchitectureTrainable, Channel
-from rayx.trainables.resources import Allocation, allocate
+from rayx.trainables.resources import Allocation
 
 
 @takes(NESSettings)
@@ -44,6 +45,7 @@ def nes(
     val: Any = None,
     test: Any = None,
     ood: Any = None,
+    resume_if_exists: bool = False,
     check: bool = False,
     progress: bool = False,
     **options: Any,
@@ -61,28 +63,52 @@ def nes(
             settings are the defaults.
         val, test: Held-out data, in place of those splits of `data`.
         ood: Samples of another kind, against which the scores of doubt are judged.
+        resume_if_exists: If `out` holds this run, continue it.
         check: Load everything, estimate the time, and stop.
         progress: Show a progress bar.
     """
     earlier = None if pool is None else Pool(pool)
     settings = NESSettings.parse(**{**(earlier.defaults() if earlier else {}), **options})
-    check_out(out)
     usual = "darts" if settings.preset == "paper" else "nb201"
     if earlier and not earlier.search["space"].startswith("user:"):
         usual = earlier.search["space"]
     name, cells = find_space(usual if space is None else space)
-    trainings = settings.ensemble_size if settings.method == "random" else settings.budget
-    allocation = allocate(settings, machines_at_hand(settings), trainings)
-    with collect_notices() as notices:
+    with (
+        collect_notices() as notices,
+        Attempt(out, "nes", resume=resume_if_exists) as attempt,
+        allocated(
+            settings, settings.ensemble_size if settings.method == "random" else settings.budget
+        ) as allocation,
+    ):
+        attempt.same_settings(settings.model_dump())
+        budgets = _budgets(settings, attempt.earlier, name)
+        raised = (
+            {"budget": budgets[-1]}
+            if attempt.earlier and budgets != attempt.earlier.history("budget")
+            else {}
+        )
+        settings = settings.model_copy(update={"budget": budgets[-1]})
+        trainings = (
+            settings.ensemble_size * len(budgets)
+            if settings.method == "random"
+            else settings.budget
+        )
         seed = earlier.search["training_seed"] if earlier else settings.seed
         task = prepare_task(read_data(data, val=val, test=test), name, cells, settings, seed)
         task = replace(task, splits=add_foreign(task.splits, ood))
+        attempt.same_data(task.splits)
         pooled = earlier.open_for(task, name) if earlier else []
         if check:
             return Summary(forecast(task, settings, trainings, allocation), notices=notices)
-        writer = RunWriter(out)
-        description = _describe(writer, task, name, settings)
-        writer.begin("nes", {**description, "pool": asdict(allocation), "notices": notices})
+        if finished := attempt.finished(raised):
+            return finished
+        rest = {
+            "sources": noted(data=data, val=val, test=test, ood=ood, pool=pool),
+            "notices": notices,
+        }
+        writer = attempt.begin(
+            lambda new: _describe(new, task, name, settings) | rest, asdict(allocation), raised
+        )
         with progress_bar("Searching", trainings, show=progress) as advance:
             ledger = Ledger(writer, cells, earlier, advance)
             searcher = EnsembleSearcher(
@@ -90,24 +116,41 @@ def nes(
                 task.splits.val.labels,
                 ledger.outputs,
                 pool=pooled,
+                earlier=budgets[:-1],
                 recall=ledger.recall,
                 **settings.model_dump(include=set(MethodSettings.model_fields)),
             )
+            if attempt.earlier:
+                searcher.set_state(
+                    searcher.get_state() | {"finished": ledger.take_over(attempt.earlier)}
+                )
             if searcher.next_training() is not None:
                 _train_all(task, searcher, ledger, writer, settings, allocation)
         assert searcher.finding
         _write_ensemble(writer, task, searcher.finding, settings)
-        found = FoundEnsemble(Record(writer.path))
+        found = FoundEnsemble(Record(writer.root))
         for doubt in found.doubts():
             notice(doubt)
-        summary = Summary(
-            found.measures(),
-            evaluators=allocation.evaluators,
-            search_seconds=search_seconds(found.record.trials),
-            notices=notices,
-        )
-    writer.finish(summary)
+        summary = Summary(found.measures(), **usage_of(found.record.trials), notices=notices)
+        writer.finish(summary)
     return Summary(summary, out=str(out))
+
+
+def _budgets(settings: NESSettings, earlier: Record | None, space: str) -> list[int]:
+    """The total that the run started with, and each that it has been extended to."""
+    if earlier is None:
+        return [settings.budget]
+    if earlier.manifest["search"]["space"] != space:
+        raise InputError(f"The run searched {earlier.manifest['search']['space']}, not {space}.")
+    budgets = earlier.history("budget")
+    if settings.budget <= budgets[-1]:
+        return budgets
+    if settings.budget <= budgets[-1] + settings.ensemble_size:
+        raise InputError(
+            "An extension trains new members, so --budget must be above "
+            f"{budgets[-1] + settings.ensemble_size}."
+        )
+    return [*budgets, settings.budget]
 
 
 def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: int) -> Task:
@@ -168,12 +211,13 @@ def _train_all(
         try:
             run_tuner(
                 ArchitectureTrainable.on(task, channel, cpus=allocation.cpus, gpus=allocation.gpus),
-                writer.path,
+                writer.root,
                 ledger,
                 fail_fast=False,
-                retries=2,
+                retries=3,
+                timeout=settings.timeout,
                 search_alg=searcher,
-                max_concurrent_trials=allocation.evaluators,
+                max_concurrent_trials=allocation.at_once,
                 trial_dirname_creator=lambda trial: f"trial-{trial.config['number']:06d}",
             )
         finally:
@@ -181,7 +225,7 @@ def _train_all(
 
 
 def _write_ensemble(writer: RunWriter, task: Task, finding: Finding, settings: NESSettings) -> None:
-    record = Record(writer.path)
+    record = Record(writer.root)
     trials = record.trials.set_index("trial")
     members = [n for n in finding.members if n in record.stack("test_log_probs").ids]
     if not members:
@@ -190,7 +234,7 @@ def _write_ensemble(writer: RunWriter, task: Task, finding: Finding, settings: N
         )
         raise InputError(
             f"No member could be trained: {causes[-1]}. Try a lower --lr or a smaller network, "
-            f"with --pool {writer.path} to reuse the proxies."
+            f"with --pool {writer.root} to reuse the proxies."
         )
     if len(members) < settings.ensemble_size:
         notice(f"Only {len(members)} of the {settings.ensemble_size} members could be trained.")

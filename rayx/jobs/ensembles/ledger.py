@@ -1,7 +1,7 @@
 """The trainings of a run: written as they end, or taken over from an earlier run."""
 
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,11 @@ from ray.tune.experiment import Trial
 
 from rayx.errors import InputError
 from rayx.jobs.ensembles.pool import Pool
-from rayx.jobs.tuning import DriverCallback
+from rayx.jobs.supervision import DriverCallback, failure_of
 from rayx.nas.space import Space
 from rayx.nas.training import Product, Training
-from rayx.runs import RunWriter, layout
-from rayx.runs.tune_trial import cause_of
+from rayx.runs import Record, RunWriter, layout
+from rayx.runs.arrays import Stack
 from rayx.trainables import Channel
 
 # When this many trainings fail before any succeeds, the rest would too.
@@ -31,13 +31,29 @@ class Ledger(DriverCallback):
         self._writer, self._space, self._pool, self._advance = writer, space, pool, advance
         self.channel: Channel | None = None
         self._unread: dict[int, np.ndarray] = {}
+        self._stored = Stack([], [])
         self._failures: list[str] = []
         self._crashed: list[Trial] = []
         self._best: float | None = None
 
+    def take_over(self, earlier: Record) -> list[dict[str, Any]]:
+        """The trainings that the run holds already, as the searcher's state lists them."""
+        self._stored = earlier.stack("val_log_probs")
+        rows = earlier.trials.to_dict("records")
+        self._best = earlier.trials["val_accuracy"].max() if len(self._stored) else None
+        self._advance(len(rows), "trainings")
+        return [
+            {
+                "number": row["trial"],
+                "failure": row["failure"] if isinstance(row.get("failure"), str) else None,
+                "training": asdict(Training(row["cell"], row["repeat"], row["stage"] == "final")),
+            }
+            for row in rows
+        ]
+
     def outputs(self, number: int) -> np.ndarray:
         """A training's validation log-probabilities, once."""
-        return self._unread.pop(number)
+        return self._unread.pop(number) if number in self._unread else self._stored.of([number])[0]
 
     def recall(self, number: int, training: Training) -> dict[str, Any] | None:
         product = self._pool.find(training) if self._pool else None
@@ -56,11 +72,9 @@ class Ledger(DriverCallback):
         self._crashed.append(trial)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
-        """Only by now has Tune stored a trial's error, and only from here do ours get out whole."""
         while self._crashed:
             trial = self._crashed.pop()
-            cause = cause_of(Path(trial.error_file).read_text("utf-8") if trial.error_file else "")
-            self._write(*_training_of(trial), Product({"failure": cause}, {}))
+            self._write(*_training_of(trial), Product({"failure": failure_of(trial)}, {}))
         if self._best is None and len(self._failures) >= _HOPELESS:
             raise InputError(
                 f"The first {len(self._failures)} trainings all failed. The last cause: "

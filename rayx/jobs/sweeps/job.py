@@ -1,7 +1,10 @@
 """The stages of a sweep: coarse rounds that widen the ranges, the paired trials, the verdicts."""
 
+import json
+import math
 import zlib
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +14,19 @@ from ray import tune
 from rayx.analysis.ranges import best_edge
 from rayx.errors import InputError, nearest
 from rayx.feedback import collect_notices, notice, progress_bar
-from rayx.jobs.cluster import machines_at_hand, ray_session
+from rayx.jobs.attempt import GIVEN_AGAIN, Attempt, noted
+from rayx.jobs.cluster import allocated, ray_session
 from rayx.jobs.sweeps.ranges import Choice, Range, Space, config_at, described, draw
 from rayx.jobs.sweeps.spec import Coarse, Spec, read_spec
 from rayx.jobs.sweeps.trials import TrialRunner
-from rayx.runs import RunWriter, check_out
+from rayx.jobs.tuning import usage_of
+from rayx.runs import RunWriter
 from rayx.runs.defending import defend_logs, load_rule
 from rayx.runs.trials import read_run
 from rayx.settings import DefendSettings, SweepSettings, takes
-from rayx.summary import Summary
-from rayx.trainables.resources import allocate
+from rayx.summary import Summary, strict_json
 from rayx.trainables.shipping import user_code_by_value
-from rayx.user_code import load_function
+from rayx.user_code import load_function, names_a_function
 
 # The coarse stage has few trials, so it widens on weaker evidence than `defend` warns on.
 _COARSE_MARGIN = 0.25
@@ -33,6 +37,7 @@ def sweep(
     spec: str | Path | Mapping[str, Any],
     out: str | Path,
     *,
+    resume_if_exists: bool = False,
     check: bool = False,
     progress: bool = False,
     **options: Any,
@@ -44,55 +49,120 @@ def sweep(
     Args:
         spec: A YAML file, or a dict of the same keys, which may hold functions and Tune domains.
         out: A new run folder.
+        resume_if_exists: If `out` holds this sweep, continue it.
         check: Validate everything, count the trials, and stop.
         progress: Show progress bars.
     """
     settings = SweepSettings.parse(**options)
     plan = read_spec(spec, settings.seed)
     spaces, rule = plan.spaces(), load_rule(plan.rule)
-    check_out(out)
-    total = plan.k * plan.r * len(spaces)
-    with collect_notices() as notices:
+    group = plan.k * len(spaces)
+    plan = plan.model_copy(
+        update={"r": math.ceil(settings.budget / group)} if settings.budget else {}
+    )
+    with (
+        collect_notices() as notices,
+        Attempt(out, "sweep", resume=resume_if_exists) as attempt,
+        allocated(settings, group * plan.r) as allocation,
+    ):
+        recorded = plan.model_dump(
+            include={"metric", "mode", "k", "kappa", "delta", "seed", "coarse"}
+        )
+        recorded |= {"rule": getattr(rule, "__name__", rule), "compare": plan.pairs}
+        recorded |= {"contenders": _described(spaces), "threshold": plan.train.get("threshold")}
+        attempt.same_settings(recorded, lambda name: name)
+        sizes = attempt.earlier.history("r") if attempt.earlier else [plan.r]
+        raised = {"r": plan.r} if plan.r > sizes[-1] else {}
+        sizes += raised.values()
         task = _built_in(plan, spaces) if plan.trainable is None else None
         own = load_function(plan.trainable) if isinstance(plan.trainable, str) else plan.trainable
-        allocation = allocate(settings, machines_at_hand(settings), total)
+        _same_task(attempt, task)
         if check:
             coarse = plan.coarse.trials * plan.coarse.rounds * len(spaces) if plan.coarse else 0
             return Summary(
-                trials=total,
+                trials=group * sizes[-1],
                 most_coarse_trials=coarse,
                 evaluators=allocation.evaluators,
                 notices=notices,
             )
-        with ray_session(settings), user_code_by_value():
-            writer = RunWriter(out)
-            description, labels = _describe_data(writer, task)
-            recorded = plan.model_dump(
-                include={"metric", "mode", "k", "r", "kappa", "delta", "seed", "coarse"}
+        if finished := attempt.finished(raised):
+            return finished
+        if raised:
+            notice(
+                "Extending a sweep until its verdict pleases is itself a way to deceive. "
+                "Report both."
             )
-            recorded |= {"rule": getattr(rule, "__name__", rule), "compare": plan.pairs}
-            recorded |= {"contenders": _described(spaces), "threshold": plan.train.get("threshold")}
-            writer.begin("sweep", {"settings": recorded, **description, "notices": notices})
+        head = {"settings": {**recorded, "r": plan.r}, "spec": _storable(plan), "notices": notices}
+        with ray_session(settings), user_code_by_value():
+            writer = attempt.begin(
+                lambda new: head | _describe_data(new, task), asdict(allocation), raised
+            )
             resources = {"cpu": allocation.cpus, "gpu": allocation.gpus}
             trainable = tune.with_resources(task.trainable() if task else own, resources)
-            runner = TrialRunner(trainable, writer, allocation.evaluators, labels)
+            runner = TrialRunner(trainable, writer, allocation.at_once, settings.timeout)
             if plan.coarse:
                 spaces = _widen(runner, spaces, plan, plan.coarse, progress)
-            with progress_bar("Sweeping", total, show=progress) as advance:
-                runner.run(
-                    _paired(spaces, plan.k * plan.r, (plan.seed, 0)), "main", plan.metric, advance
-                )
-    log = read_run(writer.path)
-    given = DefendSettings.parse(rule=plan.rule, k=plan.k, r=plan.r)
-    summary = Summary(
-        trials=total,
-        failed=int((log.table["status"] == "failed").sum()),
-        ranges=_described(spaces),
-        defenses=[defend_logs([log], pair, (plan.metric, plan.mode), given) for pair in plan.pairs],
-        notices=notices,
-    )
-    writer.finish(summary)
+            # Each extension draws from a stream of its own, so the trials before it stay as they
+            # were.
+            blocks = enumerate(np.diff([0, *sizes]).tolist())
+            configs = [
+                c for at, r in blocks for c in _paired(spaces, plan.k * r, (plan.seed, at * 2**20))
+            ]
+            with progress_bar("Sweeping", len(configs), show=progress) as advance:
+                runner.run(configs, "main", plan.metric, advance)
+        log = read_run(writer.root)
+        given = DefendSettings.parse(rule=plan.rule, k=plan.k, r=sizes[-1])
+        summary = Summary(
+            trials=len(configs),
+            failed=int((log.table["status"] == "failed").sum()),
+            ranges=_described(spaces),
+            defenses=[
+                defend_logs([log], pair, (plan.metric, plan.mode), given) for pair in plan.pairs
+            ],
+            **usage_of(log.table),
+            notices=notices,
+        )
+        writer.finish(summary)
     return Summary(summary, out=str(out))
+
+
+def _storable(plan: Spec) -> dict[str, Any] | None:
+    """The spec for `rayx resume`, without its code; None if it holds other objects."""
+    spec = {key: value for key, value in dict(plan).items() if value is not None}
+    spec |= {"coarse": plan.coarse.model_dump(exclude_none=True)} if plan.coarse else {}
+    spec |= noted(data=plan.data, trainable=plan.trainable)
+    if plan.model is not None and (not isinstance(plan.model, str) or names_a_function(plan.model)):
+        spec["model"] = GIVEN_AGAIN
+    try:
+        return dict(json.loads(json.dumps(spec, allow_nan=False)))
+    except (TypeError, ValueError):
+        return None
+
+
+def _same_task(attempt: Attempt, task: Any) -> None:
+    if attempt.earlier is None:
+        return
+    before, now = attempt.earlier.manifest, strict_json(_about(task))
+    for key in ("model", "train"):
+        own, earlier = now.get(key, {}), before.get(key, {})
+        if bool(own) != bool(earlier) or any(
+            own.get(name) != value for name, value in earlier.items()
+        ):
+            raise InputError(
+                f"The sweep was started with another `{key}`. Give the same, or choose a new --out."
+            )
+    if task:
+        attempt.same_data(task.reference.splits)
+
+
+def _about(task: Any) -> dict[str, Any]:
+    if task is None:
+        return {}
+    architecture = task.reference.architecture
+    return {
+        "model": {"family": architecture.family, "name": architecture.name},
+        "train": task.settings.model_dump(),
+    }
 
 
 def _described(spaces: dict[str, Space]) -> dict[str, Any]:
@@ -123,18 +193,17 @@ def _built_in(plan: Spec, spaces: dict[str, Space]) -> Any:
     return task
 
 
-def _describe_data(writer: RunWriter, task: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _describe_data(writer: RunWriter, task: Any) -> dict[str, Any]:
     if task is None:
-        return {}, {}
+        return {}
     from rayx.jobs.training import write_data
 
     reference = task.reference
-    labels = {name: reference.splits[name].labels for name in ("val", "test")}
-    model = {"family": reference.architecture.family, "name": reference.architecture.name}
-    data = write_data(
-        writer, reference.splits, reference.classes, reference.class_weights, pictures=False
-    )
-    return {"model": model, "train": task.settings.model_dump(), "data": data}, labels
+    return _about(task) | {
+        "data": write_data(
+            writer, reference.splits, reference.classes, reference.class_weights, pictures=False
+        )
+    }
 
 
 def _paired(

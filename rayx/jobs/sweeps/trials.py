@@ -1,8 +1,9 @@
 """Running a list of configs as Tune trials, and writing each into the run as it ends."""
 
 import shutil
+import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,34 +11,48 @@ from ray.tune.experiment import Trial
 from ray.tune.utils.util import unflatten_dict
 
 from rayx.errors import InputError
-from rayx.jobs.tuning import DriverCallback, run_tuner
-from rayx.runs import RunWriter, layout
+from rayx.jobs.supervision import DriverCallback, error_text, failure_of
+from rayx.jobs.tuning import run_tuner
+from rayx.runs import Record, RunWriter, layout
 from rayx.runs.location import Location
-from rayx.runs.logged_predictions import read_logged
+from rayx.runs.logged_predictions import SPLITS, read_logged
 from rayx.runs.names import BOOKKEEPING, CONFIG, find_column
 from rayx.runs.tables import flatten
-from rayx.runs.tune_trial import cause_of
 from rayx.searchers.listed import ListSearcher
 from rayx.summary import strict_json
+from rayx.trainables.dispatcher import node_was_lost
 
 # When this many trials fail before any succeeds, the trainable is taken to be broken.
 _HOPELESS = 12
+_CRASHES_TO_FAIL, _NODE_LOSS = 3, 0.25
+_WORKER_DIED = (
+    "ActorDiedError",
+    "ActorUnavailableError",
+    "OutOfMemoryError: Task was killed",
+    "RayActorError",
+)
 
 
-class TrialRunner(DriverCallback):
+class TrialRunner:
+    """Numbers the trials of all stages, and runs those that the run does not hold already."""
+
     def __init__(
-        self, trainable: Any, writer: RunWriter, at_once: int, labels: dict[str, np.ndarray]
+        self, trainable: Any, writer: RunWriter, at_once: int, timeout: float | None
     ) -> None:
-        """`labels` has those of the splits whose samples the run holds already."""
-        self._trainable, self._writer, self._at_once, self._labels = (
+        self._trainable, self._writer, self._at_once, self._timeout = (
             trainable,
             writer,
             at_once,
-            labels,
+            timeout,
         )
+        record = Record(writer.root)
+        self._labels = {
+            split: record.labels(split) for split in SPLITS if record.has_samples(split)
+        }
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._ended: list[tuple[Trial, bool]] = []
-        self._numbered = self._succeeded = self._failed = 0
+        self._rows = {row["trial"]: row for row in record.trials.to_dict("records")}
+        self._numbered = 0
+        self.succeeded = sum(not isinstance(row.get("failure"), str) for row in self._rows.values())
 
     def run(
         self,
@@ -47,27 +62,89 @@ class TrialRunner(DriverCallback):
         advance: Callable[[int, str], None],
     ) -> list[float]:
         """Each config's last value of `metric`; NaN if it failed. Configs are flat."""
-        self._configs, self._stage, self._metric, self._advance = configs, stage, metric, advance
-        self._values = [np.nan] * len(configs)
-        self._reported: dict[str, dict[str, Any]] = {}
-        self._searcher = ListSearcher([unflatten_dict(config) for config in configs])
-        run_tuner(
-            self._trainable,
-            self._writer.path,
-            self,
-            fail_fast=False,
-            search_alg=self._searcher,
-            max_concurrent_trials=self._at_once,
-            trial_dirname_creator=lambda trial: f"trial-{self._number(trial):06d}",
-        )
+        numbered = dict(enumerate(configs, self._numbered))
         self._numbered += len(configs)
-        return self._values
+        advance(len(numbered.keys() & self._rows.keys()), "trials")
+        crashes: Counter[int] = Counter()
+        # Trials whose worker died stay unwritten, and so come round again.
+        while left := {n: config for n, config in numbered.items() if n not in self._rows}:
+            wave = _Wave(self, left, stage, metric, crashes, advance)
+            run_tuner(
+                self._trainable,
+                self._writer.root,
+                wave,
+                fail_fast=False,
+                timeout=self._timeout,
+                search_alg=wave.searcher,
+                max_concurrent_trials=self._at_once,
+                trial_dirname_creator=wave.folder_name,
+            )
+        return [_value(self._rows[number], metric) for number in numbered]
+
+    def write(self, row: dict[str, Any], folder: Location) -> None:
+        wanted = row["stage"] == "main" and "failure" not in row
+        arrays = self._predictions(folder) if wanted else {}
+        self._writer.add_shard(
+            [row], {name: {row["trial"]: values} for name, values in arrays.items()}
+        )
+        self._rows[row["trial"]] = row
+        self.succeeded += "failure" not in row
+        if arrays or row["stage"] != "main":
+            shutil.rmtree((folder / layout.PREDICTIONS).path, ignore_errors=True)
+
+    def _predictions(self, folder: Location) -> dict[str, np.ndarray]:
+        """What the trial logged, if it is of the run's samples."""
+        arrays = read_logged(folder)
+        labels = {
+            split: arrays.pop(f"{split}_labels") for split in SPLITS if f"{split}_labels" in arrays
+        }
+        for split, given in labels.items():
+            if split not in self._labels:
+                self._labels[split] = given
+                self._writer.add_samples(split, [f"{split}/{n}" for n in range(len(given))], given)
+        shaped = all(
+            self._shapes.setdefault(name, v.shape) == v.shape for name, v in arrays.items()
+        )
+        same = all(np.array_equal(self._labels[split], given) for split, given in labels.items())
+        return arrays if shaped and same else {}
+
+
+class _Wave(DriverCallback):
+    """One Tuner's trials."""
+
+    def __init__(
+        self,
+        runner: TrialRunner,
+        configs: dict[int, dict[str, Any]],
+        stage: str,
+        metric: str,
+        crashes: Any,
+        advance: Callable[[int, str], None],
+    ) -> None:
+        self._runner, self._configs, self._stage, self._metric = runner, configs, stage, metric
+        self._crashes, self._advance, self._numbers = crashes, advance, list(configs)
+        self.searcher = ListSearcher([unflatten_dict(config) for config in configs.values()])
+        self._reported: dict[str, dict[str, Any]] = {}
+        self._ended: list[tuple[Trial, bool]] = []
+        self._failed = 0
+
+    @property
+    def folder_name(self) -> Callable[[Trial], str]:
+        """A plain function, since Tune pickles it."""
+        numbers, searcher = self._numbers, self.searcher
+        return lambda trial: f"trial-{numbers[searcher.positions[trial.trial_id]]:06d}"
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
     ) -> None:
         own = {key: value for key, value in result.items() if key != "config"}
-        self._reported.setdefault(trial.trial_id, {}).update(_scalars(own))
+        timing = {
+            "eval_started": time.time() - result["time_total_s"],
+            "eval_seconds": result["time_total_s"],
+        }
+        self._reported.setdefault(trial.trial_id, {}).update(
+            {k: v for k, v in _scalars(own).items() if k not in BOOKKEEPING} | timing
+        )
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
@@ -78,66 +155,47 @@ class TrialRunner(DriverCallback):
         self._ended.append((trial, True))
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
-        """Only by now has Tune stored a trial's error, and only from here do ours get out whole."""
         while self._ended:
-            trial, failed = self._ended.pop(0)
-            if not failed:
-                self._succeeded += 1
-                self._write(trial, {})
-                continue
-            cause = cause_of(Path(trial.error_file).read_text("utf-8") if trial.error_file else "")
-            self._failed += 1
-            self._write(trial, {"failure": cause})
-            if self._failed >= min(_HOPELESS, len(self._configs)) and not self._succeeded:
-                raise InputError(
-                    f"The first {self._failed} trials all failed, the last with {cause}"
-                )
+            self._settle(*self._ended.pop(0))
 
-    def _number(self, trial: Trial) -> int:
-        return self._numbered + self._searcher.positions[trial.trial_id]
-
-    def _write(self, trial: Trial, failure: dict[str, str]) -> None:
-        number, position = self._number(trial), self._searcher.positions[trial.trial_id]
-        config = dict(self._configs[position])
-        reported = self._reported.pop(trial.trial_id, {})
-        results = {key: value for key, value in reported.items() if key not in BOOKKEEPING}
-        row = {"trial": number, "stage": self._stage, "contender": config.pop("contender")}
-        row |= (
-            flatten(strict_json(config), CONFIG)
-            | {k: v for k, v in results.items() if k not in row}
-            | failure
-        )
-        folder = Location.of(str(trial.path))
-        arrays = self._predictions(number, folder) if self._stage == "main" and not failure else {}
-        self._writer.add_shard([row], arrays)
-        if arrays or self._stage != "main":
-            shutil.rmtree((folder / layout.PREDICTIONS).path, ignore_errors=True)
-        self._advance(1, f"trials, {self._failed} failed" if self._failed else "trials")
-        if not failure and (self._metric in results or self._succeeded == 1):
-            value = results[find_column(self._metric, list(results), "metric")]
-            self._values[position] = value if isinstance(value, int | float) else np.nan
-
-    def _predictions(self, number: int, folder: Location) -> dict[str, dict[int, np.ndarray]]:
-        """What the trial logged, if it is of the run's samples."""
-        arrays = read_logged(folder)
-        labels = {
-            name.removesuffix("_labels"): arrays.pop(name)
-            for name in list(arrays)
-            if name.endswith("_labels")
-        }
-        for split, given in labels.items():
-            if split not in self._labels:
-                self._labels[split] = given
-                self._writer.add_samples(split, [f"{split}/{n}" for n in range(len(given))], given)
-        alike = all(
-            self._shapes.setdefault(name, values.shape) == values.shape
-            for name, values in arrays.items()
-        )
-        if not alike or not all(
-            np.array_equal(self._labels[split], given) for split, given in labels.items()
+    def _settle(self, trial: Trial, failed: bool) -> None:
+        number = self._numbers[self.searcher.positions[trial.trial_id]]
+        results, config = self._reported.pop(trial.trial_id, {}), dict(self._configs[number])
+        failure = failure_of(trial) if failed else None
+        if (
+            failure
+            and "timed out after" not in failure
+            and any(sign in error_text(trial) for sign in _WORKER_DIED)
         ):
-            return {}
-        return {name: {number: values} for name, values in arrays.items()}
+            self._crashes[number] += _NODE_LOSS if node_was_lost(error_text(trial)) else 1
+            if self._crashes[number] < _CRASHES_TO_FAIL:
+                return
+            failure = f"it crashed {_CRASHES_TO_FAIL} workers"
+        row = {"trial": number, "stage": self._stage, "contender": config.pop("contender")}
+        row |= flatten(strict_json(config), CONFIG) | {
+            k: v for k, v in results.items() if k not in row
+        }
+        self._runner.write(
+            row | ({"failure": failure} if failure else {}), Location.of(str(trial.path))
+        )
+        self._failed += failed
+        self._advance(1, f"trials, {self._failed} failed" if self._failed else "trials")
+        if not failed and self._runner.succeeded == 1:
+            find_column(self._metric, list(results), "metric")
+        if self._failed >= min(_HOPELESS, len(self._configs)) and not self._runner.succeeded:
+            raise InputError(f"The first {self._failed} trials all failed, the last with {failure}")
+
+
+def _value(row: dict[str, Any], metric: str) -> float:
+    try:
+        value = row[find_column(metric, list(row), "metric")]
+    except InputError:
+        return np.nan
+    return (
+        value
+        if isinstance(value, int | float) and not isinstance(row.get("failure"), str)
+        else np.nan
+    )
 
 
 def _scalars(result: dict[str, Any]) -> dict[str, Any]:

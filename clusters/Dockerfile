@@ -1,0 +1,20 @@
+# rayx with CUDA torch, for KubeRay and the cloud launchers. From the project's folder:
+#   docker build -f clusters/Dockerfile -t REGISTRY/rayx .
+FROM python:3.12-slim
+
+# KubeRay's probes use wget, and Ray's launcher rsync.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml README.md LICENSE /src/
+COPY rayx /src/rayx
+COPY searchers /src/searchers
+COPY trainables /src/trainables
+RUN pip install --no-cache-dir /src "ray==2.61.0" boto3 google-api-python-client \
+    && rm -rf /src
+
+RUN useradd --create-home --uid 1000 ray
+USER 1000
+WORKDIR /home/ray
+ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility

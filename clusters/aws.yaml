@@ -1,0 +1,45 @@
+# A small head and spot GPU workers on AWS.
+# Replace the words in capitals; REGISTRY/rayx is built from the Dockerfile. Then:
+#   ray up clusters/aws.yaml          # also sends this machine's token to the nodes
+#   ray dashboard clusters/aws.yaml   # an SSH tunnel to port 8265, for `rayx submit`
+#   ray down clusters/aws.yaml        # idle workers go by themselves, but the head does not
+cluster_name: rayx
+auth_mode: token
+max_workers: 8
+idle_timeout_minutes: 5
+docker:
+  image: REGISTRY/rayx
+  container_name: rayx
+  run_options: ["--ulimit nofile=65536:65536"]
+auth:
+  ssh_user: ubuntu
+head_node_type: head
+setup_commands: []
+head_setup_commands: []
+head_start_ray_commands:
+  - >-
+    ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray start --address=$RAY_HEAD_IP:6379
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+available_node_types:
+  head:
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m6i.xlarge
+      ImageId: AMI_WITH_DOCKER_AND_NVIDIA_DRIVERS
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g5.xlarge
+      ImageId: AMI_WITH_DOCKER_AND_NVIDIA_DRIVERS
+      BlockDeviceMappings: *disk
+      InstanceMarketOptions: {MarketType: spot}

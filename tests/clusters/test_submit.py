@@ -1,0 +1,160 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rayx
+from nodes import family, local_cluster, until
+from rayx.jobs.submitting import remote, staging
+from support import blob_splits, cli_json, run_cli
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A user's folder, with a model that imports its neighbour, and data that git ignores."""
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    (folder / ".gitignore").write_text("*.npz\nruns\n")
+    (folder / "widths.py").write_text("HIDDEN = 16\n")
+    (folder / "net.py").write_text(
+        "from torch import nn\nimport widths\n"
+        "def build():\n"
+        "    return nn.Sequential(nn.Linear(6, widths.HIDDEN), nn.ReLU(), nn.Linear(16, 3))\n"
+    )
+    arrays = {
+        f"{role}_{name}": a
+        for name, pair in blob_splits().items()
+        for role, a in zip("xy", pair, strict=True)
+    }
+    np.savez(folder / "$(data).npz", **arrays)
+    rayx.train(f"{folder}/net.py:build", folder / "$(data).npz", folder / "runs" / "net", lr=0.02)
+    return folder
+
+
+SEARCH = ["rashomon", "--model", "net.py:build", "--weights=runs/net", "--data", "$(data).npz"]
+
+
+def test_a_parcel_holds_what_the_command_names(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(project)
+    parcel = staging.Parcel(
+        tmp_path / "parcel", [*SEARCH, "--no-samples", "--budget", "20", "--out", "runs/a"]
+    )
+    given = dict(zip(parcel.command, parcel.command[1:], strict=False))
+    assert (parcel.out, given["--out"], given["--budget"]) == ("runs/a", staging.RUN, "20")
+    assert (tmp_path / "parcel" / given["--weights"] / "weights.safetensors").is_file()
+    assert (tmp_path / "parcel" / given["--data"]).read_bytes() == Path("$(data).npz").read_bytes()
+    assert (parcel.code / "widths.py").is_file() and (parcel.modules[0] / "searchers").is_dir()
+    with open("huge.npz", "wb") as file:  # noqa: PTH123
+        file.truncate(2**30)
+    with pytest.raises(rayx.InputError, match=r"1,024 MiB.*Copy it to the cluster"):
+        staging.Parcel(tmp_path / "second", ["nes", "--data", "huge.npz", "--out", "a"])
+    with pytest.raises(rayx.InputError, match=r"no file or folder typo\.npz"):
+        staging.Parcel(tmp_path / "third", ["nes", "--data", "typo.npz", "--out", "a"])
+
+
+def test_a_cluster_with_other_versions_is_named(monkeypatch, capsys):
+    monkeypatch.setattr("platform.python_version", lambda: "3.9.2")
+    with pytest.raises(SystemExit):
+        remote.check_cluster({"Python": "3.12.1", "Ray": "2.61.0"}, "rashomon")
+    assert "The cluster has Python 3.9.2 (you have 3.12.1)" in capsys.readouterr().out
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with local_cluster(tmp_path_factory.mktemp("cluster"), workers=1) as started:
+        yield started
+
+
+@pytest.mark.slow
+def test_a_job_with_a_users_files_comes_home(cluster, project):
+    command = [
+        "submit",
+        "--address",
+        cluster.url,
+        "--",
+        *SEARCH,
+        "--budget",
+        40,
+        "--out",
+        "runs/a",
+        "--json",
+    ]
+    done = run_cli(*command, cwd=project, env=cluster.env)
+    assert done.returncode == 0, done.stderr
+    assert "Searching 40/40" in done.stderr
+    analysis = rayx.analyze(project / "runs" / "a")
+    assert (
+        analysis.trials == 40
+        and analysis.rashomon["members"] == json.loads(done.stdout)["members"] > 0
+    )
+    assert not list(Path(cluster.env["RAYX_RUNS"]).iterdir())
+
+
+@pytest.mark.slow
+def test_a_detached_job_is_stopped_fetched_and_resumed(cluster, project):
+    there = {"cwd": project, "env": {**cluster.env, "RAY_API_SERVER_ADDRESS": cluster.url}}
+    done = run_cli(
+        "submit", "--detach", "--json", "--", *SEARCH, "--budget", 1500, "--out", "runs/b", **there
+    )
+    job = json.loads(done.stdout)["job"]
+    until(lambda: list(Path(cluster.env["RAYX_RUNS"]).glob("b-*/shards/000002")))
+    assert cli_json("stop", job, **there)["status"] == "stopped"
+    assert cli_json("status", job, **there)["jobs"][0]["out"] == str(project / "runs" / "b")
+    assert not cli_json("fetch", job, **there)["finished"]
+    assert 0 < rayx.analyze(project / "runs" / "b").trials < 1500
+    done = run_cli("submit", "--", "resume", "runs/b", *SEARCH[1:], **there)
+    assert done.returncode == 0, done.stderr
+    assert list(rayx.open_run(project / "runs" / "b").trials["trial"]) == list(range(1500))
+    assert "equally good" in cli_json("logs", **there)["log"]
+
+
+@pytest.mark.slow
+def test_refusals(cluster, tmp_path):
+    command = [
+        "--",
+        "sweep",
+        Path(__file__).parents[2] / "examples" / "optimizers.yaml",
+        "--out",
+        tmp_path / "a",
+    ]
+    (tmp_path / "wrong").write_text("wrong")
+    stranger = {k: v for k, v in cluster.env.items() if k != "RAY_AUTH_TOKEN_PATH"} | {
+        "HOME": str(tmp_path)
+    }
+    for env in (stranger, stranger | {"RAY_AUTH_TOKEN_PATH": str(tmp_path / "wrong")}):
+        done = run_cli("submit", "--address", cluster.url, *command, env=env)
+        assert (done.returncode, "token is missing or wrong" in done.stderr) == (2, True), (
+            done.stderr
+        )
+    done = run_cli(
+        "submit", "--address", cluster.url, *command, "--gpus-per-evaluator", 1, env=cluster.env
+    )
+    assert (done.returncode, done.stderr.count("there is room for 0")) == (2, 1), done.stderr
+    done = run_cli(*command[1:], "--address", cluster.url, env=cluster.env)
+    assert (done.returncode, "rayx submit" in done.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_local_cluster_listens_on_loopback_only(cluster):
+    sockets = [c for process in family(cluster.script) for c in process.net_connections()]
+    listening = {c.laddr.ip.removeprefix("::ffff:") for c in sockets if c.status == "LISTEN"}
+    assert listening and listening <= {"127.0.0.1", "::1"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() or not shutil.which("weed"), reason="needs root and SeaweedFS")
+def test_three_hosts_with_one_cut_off():
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        [Path(__file__).with_name("three_hosts.sh")],
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert "as undisturbed" in done.stdout, done.stderr

@@ -1,0 +1,264 @@
+"""The actor that starts evaluators, hands them work, and replaces them when they die or hang."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+import ray
+from ray.exceptions import ActorUnavailableError, RayError, RayTaskError
+
+from rayx.errors import describe
+from rayx.trainables.evaluator import EvaluatorActor, Outcome
+from rayx.trainables.resources import Allocation
+from rayx.trainables.shipping import Shipment
+
+# A candidate under which this many evaluators died is taken to be the cause. The loss of a whole
+# node counts for less, since spot machines go without any.
+_CRASHES_TO_FAIL, _NODE_LOSS = 3, 0.25
+_TIMEOUTS_TO_FAIL = 2
+_FAILED_STARTS = 3
+# Of the usual time, and then in seconds: when a second copy is started, and when one has hung.
+_LATE, _HUNG = (3, 0.25), (30, 60)
+# Evaluators that wait for a place are what the autoscaler sees. This many more than have started.
+_LEAST_DEMAND = 16
+
+
+@dataclass(eq=False)
+class _Job:
+    method: str | None
+    arguments: Any
+    result: "asyncio.Future[Any]" = field(default_factory=asyncio.Future)
+    copies: int = 0
+    crashes: float = 0
+    timeouts: int = 0
+
+
+class Broken(Exception):
+    """No evaluator can work."""
+
+
+def node_was_lost(error: object) -> bool:
+    """Ray says so only in words."""
+    signs = ("node was terminated", "node has died", "node has been marked dead", "node died")
+    told = any(sign in str(error).lower() for sign in signs)
+    return (
+        told
+        or isinstance(error, ActorUnavailableError)
+        or getattr(error, "preempted", False) is True
+    )
+
+
+class Dispatcher:
+    """A coroutine serves each evaluator. They share one event loop, and so need no locks."""
+
+    def __init__(
+        self, recipe: Shipment, allocation: Allocation, timeout: float | None, alike: bool
+    ) -> None:
+        self._recipe, self._allocation, self._timeout, self._alike = (
+            recipe,
+            allocation,
+            timeout,
+            alike,
+        )
+        self._queue: deque[_Job] = deque()
+        self._running: dict[_Job, float] = {}
+        self._idle: deque[asyncio.Future[_Job]] = deque()
+        self._seconds: deque[float] = deque(maxlen=101)
+        self._servers: list[asyncio.Task[None]] = []
+        self._actors: dict[int, Any] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._broken: str | None = None
+        self._ready = self._peak = 0
+        self._busy = self._offered = self._offered_so_far = 0.0
+        self._counted_to: float | None = None
+
+    async def start(self) -> None:
+        self._grow()
+
+    async def wait(self, count: int) -> None:
+        while self._ready < count:
+            if self._broken:
+                raise Broken(self._broken)
+            await asyncio.sleep(0.01)
+
+    async def call(self, method: str, each: Sequence[tuple[Any, ...]]) -> list[Any]:
+        return await self._all([_Job(method, arguments) for arguments in each])
+
+    async def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> Any:
+        """The outcomes, as separate return values. They are copied to this node on the way."""
+        self._counted_to = self._counted_to or time.monotonic()
+        outcomes = await self._all([_Job(None, config) for config in configs])
+        self._count(0)
+        self._offered = self._offered_so_far
+        return outcomes if len(outcomes) > 1 else outcomes[0]
+
+    async def usage(self) -> dict[str, Any]:
+        return {
+            "evaluators": self._peak,
+            "utilisation": min(1.0, self._busy / self._offered) if self._offered else None,
+        }
+
+    async def stop(self) -> None:
+        for server in self._servers:
+            server.cancel()
+        for actor in self._actors.values():
+            ray.kill(actor)
+
+    async def _all(self, jobs: list[_Job]) -> list[Any]:
+        if self._broken:
+            raise Broken(self._broken)
+        self._queue += jobs
+        self._assign()
+        return list(await asyncio.gather(*(job.result for job in jobs)))
+
+    def _grow(self) -> None:
+        allocation = self._allocation
+        wanted = min(allocation.most, max(allocation.evaluators, 2 * self._ready + _LEAST_DEMAND))
+        for number in range(len(self._servers), max(wanted, allocation.evaluators)):
+            self._servers.append(asyncio.create_task(self._serve(number)))
+
+    def _count(self, change: int) -> None:
+        """Add up the time that evaluators have been on offer, before their number changes."""
+        if self._counted_to is not None:
+            now = time.monotonic()
+            self._offered_so_far += self._ready * (now - self._counted_to)
+            self._counted_to = now
+        self._ready += change
+        self._peak = max(self._peak, self._ready)
+
+    async def _serve(self, number: int) -> None:
+        allocation, failed_starts = self._allocation, 0.0
+        kind = ray.remote(EvaluatorActor).options(
+            num_cpus=allocation.cpus, num_gpus=allocation.gpus
+        )
+        while not self._broken:
+            actor = self._actors[number] = kind.remote(allocation, number)
+            try:
+                await actor.warm.remote(self._recipe)  # type: ignore[attr-defined]
+            except RayError as error:
+                ray.kill(actor)  # type: ignore[arg-type]
+                failed_starts += 0 if node_was_lost(error) else 1
+                self._could_not_start(error, failed_starts)
+                await asyncio.sleep(min(60, failed_starts**2 / 4))
+                continue
+            failed_starts = 0
+            self._count(+1)
+            self._grow()
+            while await self._work(actor, await self._next_job()):
+                pass
+            self._count(-1)
+            ray.kill(actor)  # type: ignore[arg-type]
+
+    def _could_not_start(self, error: RayError, failures: float) -> None:
+        """One bad node is no reason to stop, as long as others work."""
+        raised = isinstance(error, RayTaskError)
+        if self._ready or (
+            failures < _FAILED_STARTS * (1 + bool(self._peak)) and (self._peak or not raised)
+        ):
+            return
+        self._broken = (
+            f"An evaluator could not start: {describe(getattr(error, 'cause', error))}"
+            if raised or "RuntimeEnv" in type(error).__name__
+            else "An evaluator died while it started, most often for lack of memory. "
+            "Use fewer --evaluators."
+        )
+        for job in self._queue:
+            if not job.result.done():
+                job.result.set_exception(Broken(self._broken))
+
+    async def _next_job(self) -> _Job:
+        self._idle.append(turn := asyncio.Future[_Job]())
+        self._assign()
+        return await turn
+
+    def _usual(self, factor: float, seconds: float) -> float:
+        return (
+            factor * median(self._seconds) + seconds if self._alike and self._seconds else math.inf
+        )
+
+    def _assign(self) -> None:
+        """Give idle evaluators the waiting jobs, and then second copies of those that are late."""
+        while self._idle:
+            if self._queue:
+                job = self._queue.popleft()
+                self._running[job] = time.monotonic()
+            else:
+                job = next((job for job in self._running if job.copies == 1), None)  # type: ignore[assignment]
+                delay = (
+                    math.inf
+                    if job is None
+                    else self._running[job] + self._usual(*_LATE) - time.monotonic()
+                )
+                if delay > 0:
+                    if self._timer:
+                        self._timer.cancel()
+                    if delay < math.inf:
+                        self._timer = asyncio.get_running_loop().call_later(delay, self._assign)
+                    return
+            job.copies += 1
+            self._idle.popleft().set_result(job)
+
+    async def _work(self, actor: Any, job: _Job) -> bool:
+        """Whether the evaluator is fit for more."""
+        started, start = time.time(), time.monotonic()
+        call = (
+            actor.call.remote(job.method, *job.arguments)
+            if job.method
+            else actor.evaluate.remote(job.arguments)
+        )
+        answer = asyncio.wrap_future(call.future())
+        while not (await asyncio.wait([answer], timeout=min(1, self._timeout or 1)))[0]:
+            limit = self._timeout or self._usual(*_HUNG)
+            if time.monotonic() - start > limit and not (job.method and job.timeouts):
+                answer.add_done_callback(lambda late: late.exception())
+                job.timeouts += 1
+                self._lost(
+                    job,
+                    f"it timed out twice, after {limit:.3g} s"
+                    if job.timeouts >= _TIMEOUTS_TO_FAIL
+                    else None,
+                )
+                return False
+        error = answer.exception()
+        if error and not (job.method and isinstance(error, RayTaskError)):
+            job.crashes += _NODE_LOSS if node_was_lost(error) else 1
+            cause = f": {describe(error.cause)}" if isinstance(error, RayTaskError) else ""
+            self._lost(
+                job,
+                f"it crashed {_CRASHES_TO_FAIL} evaluators{cause}"
+                if job.crashes >= _CRASHES_TO_FAIL
+                else None,
+            )
+            return False
+        job.copies -= 1
+        if self._running.pop(job, None) is None:  # Its other copy was quicker.
+            return True
+        if error:
+            job.result.set_exception(Broken(f"An evaluator raised {describe(error.cause)}"))  # type: ignore[attr-defined]
+            return True
+        result = answer.result()
+        self._seconds.append(time.monotonic() - start)
+        if job.method is None:
+            result.scores["eval_started"] = started  # One clock for all nodes.
+            self._busy += result.scores["eval_seconds"]
+        job.result.set_result(result)
+        return True
+
+    def _lost(self, job: _Job, failure: str | None) -> None:
+        """One copy of a job has come to nothing."""
+        job.copies -= 1
+        if job not in self._running or job.copies:
+            return
+        del self._running[job]
+        if failure is None:
+            self._queue.appendleft(job)
+            self._assign()
+        elif job.method:
+            job.result.set_exception(Broken(f"The reference could not be evaluated: {failure}."))
+        else:
+            job.result.set_result(Outcome({"failure": failure}))
