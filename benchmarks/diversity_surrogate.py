@@ -20,7 +20,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
     "pool", help="a run of `rayx nes --method nes-rs`, which has no disconnected cell"
 )
-parser.add_argument("--splits", type=int, default=5)
+parser.add_argument("--splits", type=int, default=20)
 args = parser.parse_args()
 torch.set_num_threads(1)
 

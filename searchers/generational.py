@@ -28,6 +28,7 @@ class GenerationalSearcher(JsonSearcher):
         self._costs: dict[int, float | None] = {}
         self._latest: dict[str, float | None] = {}
         self._unheard: set[str] = set()
+        self._told = False
 
     @abstractmethod
     def _start(self) -> None:
@@ -48,8 +49,7 @@ class GenerationalSearcher(JsonSearcher):
         """Take over what `_settings` saved."""
 
     def suggest(self, trial_id: str) -> Any:
-        if self._configs is None:
-            self._replay()
+        self._catch_up()
         if not self._configs:
             return Searcher.FINISHED
         waiting = [index for index in range(len(self._configs)) if index not in self._costs]
@@ -79,12 +79,19 @@ class GenerationalSearcher(JsonSearcher):
         index = self._live[trial_id]
         self._costs[index] = None if error else cost
         self._live = {trial: other for trial, other in self._live.items() if other != index}
-        if self._configs is None:
-            self._replay()
+        self._catch_up()
         if len(self._costs) == len(self._configs or ()):
             self._history.append([self._costs.pop(index) for index in sorted(self._costs)])
             self._tell(self._history[-1])
+            self._told = True
+
+    def _catch_up(self) -> None:
+        """A generation is drawn only when it is wanted: by then the last one's arrays have come."""
+        if self._configs is None:
+            self._replay()
+        elif self._told:
             self._configs = self._ask(len(self._history))
+        self._told = False
 
     def get_state(self) -> dict[str, Any]:
         return {

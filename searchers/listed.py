@@ -11,8 +11,10 @@ from rayx.searchers.state import JsonSearcher
 class ListSearcher(JsonSearcher):
     """Suggests `configs` in order. Unlike Tune's own list, they need not share their keys."""
 
-    def __init__(self, configs: Sequence[dict[str, Any]]) -> None:
-        super().__init__()
+    def __init__(
+        self, configs: Sequence[dict[str, Any]], metric: str | None = None, mode: str | None = None
+    ) -> None:
+        super().__init__(metric, mode)
         self._configs = list(configs)
         self.positions: dict[str, int] = {}
         """Which config each trial got."""

@@ -69,12 +69,14 @@ class Rounds(JsonSearcher):
     def replay(self, scores: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """Go through the rounds that an earlier run finished, and return their candidates."""
         candidates: list[dict[str, Any]] = []
-        while (
-            len(candidates) < len(scores)
-            and (round_ := self.suggest("replay")) != Searcher.FINISHED
-        ):
+        budget, self._budget = (
+            self._budget,
+            len(scores),
+        )  # Its last round may have been a short one.
+        while (round_ := self.suggest("replay")) != Searcher.FINISHED:
             candidates += round_["candidates"]
             self.on_trial_complete("replay", {"scores": scores[round_["first"] : len(candidates)]})
+        self._budget = budget
         return candidates
 
     def get_state(self) -> dict[str, Any]:

@@ -140,7 +140,7 @@ def _flag(settings: type[Settings], name: str, field: FieldInfo) -> Any:
     return Annotated[list[str] | None, option] if several else Annotated[str | None, option]
 
 
-_PLACEHOLDERS = ((int, "N"), (float, "X"), (str, "TEXT"))
+_PLACEHOLDERS = ((int, "N"), (float, "X"), (str, "TEXT"), (Any, "TEXT"))
 
 
 def _kinds(annotation: Any) -> Iterator[Any]:

@@ -43,3 +43,20 @@ def calibrate_sigma(
             break
     # Rounded, so that the last bits of a loss cannot change the whole search.
     return float(f"{math.exp(np.mean(estimates)) if estimates else sigma:.2g}")
+
+
+def calibrate_rate(reach: Callable[[list[dict[str, float]]], Sequence[float]], power: int) -> float:
+    """The dropout rate at which about half the masks meet the bound, from 40 probes. The excess
+    loss grows about as the rate to that `power`.
+    """
+    rate = 0.1 ** (2 / power)
+    for done in range(4):
+        draws = range(2**31 + 10 * done, 2**31 + 10 * done + 10)
+        share = float(np.median(reach([{"rate": rate, "draw": draw} for draw in draws])))
+        rate = min(
+            0.9,
+            rate
+            * (np.clip(1 / max(share, 1e-3), 0.1, 5) if math.isfinite(share) else 0.1)
+            ** (0.8 / power),
+        )
+    return float(f"{rate:.2g}")

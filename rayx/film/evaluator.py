@@ -111,16 +111,19 @@ class Evaluator:
 
     @torch.no_grad()
     @true_fp32()
-    def logits(self, z: ArrayLike, split: str) -> torch.Tensor:
-        """(classes, samples), in fp32, on the device."""
-        return self._within_memory(lambda path: self._logits(path, z, split))
+    def logits(self, z: ArrayLike, split: str, off: str | None = None) -> torch.Tensor:
+        """(classes, samples), in fp32, on the device. The site `off` is left unmodulated."""
+        film = dict(self._projection.film(z, self.device))
+        if off is not None:
+            film[off] = (torch.ones_like(film[off][0]), torch.zeros_like(film[off][1]))
+        return self._within_memory(lambda path: self._logits(path, film, split))
 
-    def _logits(self, path: Path, z: ArrayLike, split: str) -> torch.Tensor:
+    def _logits(self, path: Path, film: Film, split: str) -> torch.Tensor:
         dtype = self._dtypes[split]
         if split not in self._staged:
             batches = equal_batches(self._inputs[split], self.batch_size)
             self._staged[split] = [path.stage(batch, dtype) for batch in batches]
-        outputs = path.run(self._projection.film(z, self.device), self._staged[split], dtype)
+        outputs = path.run(film, self._staged[split], dtype)
         logits = torch.cat([class_logits(output).T for output in outputs], 1)
         return logits[:, : self._counts[split]].float()
 
@@ -153,7 +156,9 @@ class Evaluator:
         for split in self._inputs:
             other = self._batch(self.batch_size, split)
             staged = path.stage(other, torch.float32)
-            film = self._projection.film(random.normal(0, 0.1 / math.sqrt(dim), dim), self.device)
+            film = self._projection.film(
+                random.normal(0, self._projection.small_step, dim), self.device
+            )
             gap = (_probs(path, film, staged) - _probs(self._plain, film, other)).abs().max()
             if not gap <= AGREEMENT:
                 raise Unreplayable(f"its replay differs from it by {float(gap):.1e} in probability")

@@ -1,5 +1,6 @@
 """FiLM(h; z) = γ ⊙ h + β, applied with hooks. This is the plain path, and the definition."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -45,14 +46,28 @@ class Projection:
         sites = json.dumps([asdict(site) for site in self.sites])
         return save({"w_gamma": self.w_gamma, "w_beta": self.w_beta}, {"sites": sites})
 
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        sites = tuple(Site(**site) for site in json.loads(metadata_of(content)["sites"]))
-        return cls(sites, **load(content))
+    @staticmethod
+    def from_bytes(content: bytes) -> "Projection":
+        about = metadata_of(content)
+        sites = tuple(Site(**site) for site in json.loads(about["sites"]))
+        if "kind" in about:
+            return {"Direct": Direct, "Masks": Masks}[about["kind"]](sites)
+        return Projection(sites, **load(content))
+
+    @property
+    def small_step(self) -> float:
+        """A standard deviation of z that changes γ by about 5%."""
+        return 0.1 / self.dim**0.5
 
     @property
     def dim(self) -> int:
         return len(self.w_gamma)
+
+    def at(self, sites: Sequence[Site]) -> Self:
+        """The same, for sites that have moved within the model."""
+        moved = copy.copy(self)
+        object.__setattr__(moved, "sites", tuple(sites))
+        return moved
 
     def film(self, z: ArrayLike, device: torch.device | str = "cpu") -> Film:
         """γ = 1 + tanh(z Wγ) and β = tanh(z Wβ). z = 0 leaves the model as it is."""
@@ -60,9 +75,50 @@ class Projection:
         # einsum, unlike BLAS, sums in an order that does not depend on the threads.
         gamma = 1 + np.tanh(np.einsum("d,dc->c", z, self.w_gamma))
         beta = np.tanh(np.einsum("d,dc->c", z, self.w_beta))
-        both = torch.tensor(np.stack([gamma, beta]), dtype=torch.float32, device=device)
+        return self._by_site(
+            torch.tensor(np.stack([gamma, beta]), dtype=torch.float32, device=device)
+        )
+
+    def _by_site(self, both: torch.Tensor) -> Film:
         parts = both.split([site.channels for site in self.sites], dim=1)
         return {site.name: (part[0], part[1]) for site, part in zip(self.sites, parts, strict=True)}
+
+
+class Direct(Projection):
+    """No projection: z has an entry for each γ and then for each β, before their tanh."""
+
+    def __init__(self, sites: Sequence[Site]) -> None:
+        super().__init__(tuple(sites), np.empty(0), np.empty(0))
+
+    def to_bytes(self) -> bytes:
+        sites = json.dumps([asdict(site) for site in self.sites])
+        return save({}, {"sites": sites, "kind": type(self).__name__})
+
+    @property
+    def dim(self) -> int:
+        return 2 * sum(site.channels for site in self.sites)
+
+    @property
+    def small_step(self) -> float:
+        return 0.05
+
+    def film(self, z: ArrayLike, device: torch.device | str = "cpu") -> Film:
+        return self.film_of(torch.tensor(np.asarray(z), dtype=torch.float32, device=device))
+
+    def film_of(self, z: torch.Tensor) -> Film:
+        change, beta = z.tanh().view(2, -1)
+        return self._by_site(torch.stack([1 + change, beta]))
+
+
+class Masks(Direct):
+    """Dropout as FiLM: γ = 1 + z and β = 0."""
+
+    @property
+    def dim(self) -> int:
+        return super().dim // 2
+
+    def film_of(self, z: torch.Tensor) -> Film:
+        return self._by_site(torch.stack([1 + z, torch.zeros_like(z)]))
 
 
 def modulate(h: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor, axis: int) -> torch.Tensor:
@@ -154,6 +210,12 @@ class Modulated(nn.Module):
             gamma, beta = film[layer.site.name]
             layer.gamma.copy_(gamma)
             layer.beta.copy_(beta)
+        return self
+
+    def follow(self, film: Film) -> Self:
+        """Use these very tensors, so that gradients flow back to them."""
+        for layer in self._films:
+            layer.gamma, layer.beta = film[layer.site.name]
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
-"""What an evaluator does with one latent: fitness on train, membership on val, outputs on test."""
+"""What an evaluator does with a candidate: membership on val, and for members outputs on test."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,14 @@ import torch
 from torch import nn
 
 from rayx.analysis import cross_entropy, decide, loss_limit
+from rayx.analysis.predictions import of_true_class
 from rayx.data import Preprocess, Split
 from rayx.data.preprocess import to_tensors
 from rayx.film.evaluator import Evaluator
-from rayx.film.fitness import Comparison, log_fitness, relative_excess
+from rayx.film.fitness import Comparison, Measures, log_fitness, relative_excess
 from rayx.film.modulation import Projection
 from rayx.film.outputs import MemberOutputs
+from rayx.film.sensitivity import difference
 from rayx.models.heads import PostHocHead, Scorer
 from rayx.settings import RashomonSettings
 
@@ -36,8 +38,8 @@ class Problem:
     """Fitted on the reference, and shared by all members."""
 
 
-class RashomonObjective:
-    """Scores {'z': …}. Only members are run on test data, and only they return arrays."""
+class Objective:
+    """What all methods share. Only members are run on test data, and only they return outputs."""
 
     def __init__(self, problem: Problem, device: str = "cpu") -> None:
         self._problem, self._settings = problem, problem.settings
@@ -47,21 +49,9 @@ class RashomonObjective:
             self._notices.append(
                 "Ray gave the evaluators a GPU that torch cannot use, so they run on the CPU."
             )
-        bf16 = self._settings.precision == "bf16"
-        if bf16 and not _has_bf16(torch.device(device)):
-            bf16 = False
-            self._notices.append("This device has no bf16 arithmetic, so fitness uses fp32.")
-        self._evaluator = Evaluator(
-            problem.model,
-            problem.projection,
-            {"train": problem.splits["train"].inputs},
-            problem.preprocess,
-            device=device,
-            fast=self._settings.fast,
-            bf16=("train",) if bf16 else (),
-        )
+        self.device, self._precision = torch.device(device), "fp32"
         held_out = {name: split.inputs for name, split in problem.splits.items() if name != "train"}
-        self._held_out = list(held_out)
+        self._after_val = [name for name in held_out if name != "val"]
         self._outputs = MemberOutputs(
             Scorer(problem.model, problem.head),
             problem.projection,
@@ -70,20 +60,8 @@ class RashomonObjective:
             device=device,
             fast=self._settings.fast,
         )
-        if fallback := self._evaluator.fallback or self._outputs.evaluator.fallback:
-            self._notices.append(f"The model runs through hooks, which is slower: {fallback}.")
-        self._precision = "bf16" if bf16 else "fp32"
-        origin = np.zeros(problem.projection.dim)
-        weights = (
-            None if problem.class_weights is None else to_tensors(problem.class_weights, device)
-        )
-        self._train = Comparison(
-            self._evaluator.logits(origin, "train"),
-            to_tensors(problem.splits["train"].labels, device),
-            weights,
-            self._settings.threshold,
-        )
-        self._reference = self._arrays(origin, self._held_out)
+        self._evaluator = self._outputs.evaluator
+        self._reference = self._arrays(np.zeros(problem.projection.dim), list(held_out))
         self._predicted = {
             name: decide(self._reference[f"{name}_log_probs"], self._settings.threshold)
             for name in ("val", "test")
@@ -91,16 +69,20 @@ class RashomonObjective:
         self._val_loss = self._loss(self._reference["val_log_probs"], "val")
         self._limit = loss_limit(self._val_loss, self._settings.epsilon, self._settings.bound)
 
+    def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
     @property
     def cached_bytes(self) -> int:
-        return self._evaluator.cached_bytes + self._outputs.evaluator.cached_bytes
+        return sum(each.cached_bytes for each in {self._evaluator, self._outputs.evaluator})
 
     def reference(self) -> dict[str, Any]:
         """The reference's outputs, and how this evaluator runs."""
-        device = self._evaluator.device
+        device, fallback = self.device, self._evaluator.fallback or self._outputs.evaluator.fallback
+        hooks = [f"The model runs through hooks, which is slower: {fallback}."] if fallback else []
         return {
             "outputs": self._reference,
-            "notices": self._notices,
+            "notices": [*self._notices, *hooks],
             "evaluator": {
                 "path": "fast" if self._evaluator.fast else "plain",
                 "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
@@ -110,32 +92,28 @@ class RashomonObjective:
             },
         }
 
-    def reach(self, z: list[float]) -> tuple[float, float]:
-        """How far z goes towards the edge of the fitness's window on train, and towards the bound
-        on val. 1 is at the edge.
-        """
-        train = self._train(self._evaluator.logits(z, "train")).loss
-        val = self._loss(self._outputs(z, "val")["log_probs"], "val")
-        return (
-            relative_excess(train, self._train.reference_loss) / self._settings.epsilon,
-            (val - self._val_loss) / max(self._limit - self._val_loss, 1e-12),
-        )
+    def difference(self, z: Any, off: str | None) -> tuple[float, float]:
+        """TVD and disagreement on val, with one site switched off."""
+        log_probs = self._outputs(z, "val", off)["log_probs"]
+        return difference(log_probs, self._reference["val_log_probs"], self._settings.threshold)
 
-    def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        z, settings = config["z"], self._settings
-        train = self._train(self._evaluator.logits(z, "train"))
-        fitness = log_fitness(train, self._train.reference_loss, settings.epsilon, settings.lambda_)
-        arrays = self._arrays(z, ["val"])
-        result: dict[str, Any] = {
-            "log_fitness": fitness,
-            "train_loss": train.loss,
-            "train_tvd": train.tvd,
-            "train_disagreement": train.disagreement,
-            **self._judge(arrays["val_log_probs"], "val"),
+    def _verdict(
+        self,
+        val: dict[str, np.ndarray],
+        others: Callable[[list[str]], dict[str, np.ndarray]],
+        train: Measures | None = None,
+    ) -> dict[str, Any]:
+        """From a candidate's validation arrays, and a way to get those of other splits."""
+        result: dict[str, Any] = {f"train_{k}": v for k, v in vars(train).items()} if train else {}
+        result |= {
+            **self._judge(val["val_log_probs"], "val"),
+            "val_excess_error": self._excess_error(val["val_log_probs"]),
         }
-        result["member"] = math.isfinite(train.loss) and result["val_loss"] <= self._limit
+        result["member"] = (not train or math.isfinite(train.loss)) and result[
+            "val_loss"
+        ] <= self._limit
         if result["member"]:
-            arrays |= self._arrays(z, self._held_out[1:])
+            arrays = val | others(self._after_val)
             result |= {**self._judge(arrays["test_log_probs"], "test"), **arrays}
         return result
 
@@ -151,12 +129,82 @@ class RashomonObjective:
             log_probs, self._problem.splits[split].labels, self._problem.class_weights
         )
 
+    def _share_of_bound(self, val: dict[str, np.ndarray]) -> float:
+        excess = self._loss(val["val_log_probs"], "val") - self._val_loss
+        return excess / max(self._limit - self._val_loss, 1e-12)
+
+    def _excess_error(self, log_probs: np.ndarray) -> float:
+        """The standard error of the validation loss's excess over the reference's."""
+        labels, weights = self._problem.splits["val"].labels, self._problem.class_weights
+        shares = (
+            np.full(len(labels), 1 / len(labels))
+            if weights is None
+            else weights[labels] / weights[labels].sum()
+        )
+        with np.errstate(all="ignore"):
+            excess = of_true_class(self._reference["val_log_probs"], labels) - of_true_class(
+                log_probs, labels
+            )
+            return float(np.sqrt(np.sum((shares * (excess - np.sum(shares * excess))) ** 2)))
+
     def _judge(self, log_probs: np.ndarray, split: str) -> dict[str, float]:
         predicted = decide(log_probs, self._settings.threshold)
         return {
             f"{split}_loss": self._loss(log_probs, split),
             f"{split}_accuracy": float(np.mean(predicted == self._problem.splits[split].labels)),
             f"{split}_disagreement": float(np.mean(predicted != self._predicted[split])),
+        }
+
+
+class RashomonObjective(Objective):
+    """Scores {'z': …} by the DIVERSE fitness on train, with the config's own ε and λ if it has
+    any.
+    """
+
+    def __init__(self, problem: Problem, device: str = "cpu") -> None:
+        super().__init__(problem, device)
+        if self._settings.precision == "bf16" and not _has_bf16(self.device):
+            self._notices.append("This device has no bf16 arithmetic, so fitness uses fp32.")
+        else:
+            self._precision = self._settings.precision
+        self._evaluator = Evaluator(
+            problem.model,
+            problem.projection,
+            {"train": problem.splits["train"].inputs},
+            problem.preprocess,
+            device=self.device,
+            fast=self._settings.fast,
+            bf16=("train",) if self._precision == "bf16" else (),
+        )
+        self._train = Comparison(
+            self._evaluator.logits(np.zeros(problem.projection.dim), "train"),
+            to_tensors(problem.splits["train"].labels, self.device),
+            None
+            if problem.class_weights is None
+            else to_tensors(problem.class_weights, self.device),
+            self._settings.threshold,
+        )
+
+    def reach(self, z: list[float]) -> tuple[float, float]:
+        """How far z goes towards the edge of the fitness's window on train, and towards the bound
+        on val. 1 is at the edge.
+        """
+        train = self._train(self._evaluator.logits(z, "train")).loss
+        on_train = relative_excess(train, self._train.reference_loss) / self._settings.epsilon
+        return on_train, self._share_of_bound(self._arrays(z, ["val"]))
+
+    def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        z, settings = config["z"], self._settings
+        train = self._train(self._evaluator.logits(z, "train"))
+        epsilon, lambda_ = (
+            config.get("epsilon", settings.epsilon),
+            config.get("lambda_", settings.lambda_),
+        )
+        return {
+            "log_fitness": log_fitness(train, self._train.reference_loss, epsilon, lambda_),
+            **self._verdict(
+                self._arrays(z, ["val"]), lambda splits: self._arrays(z, splits), train
+            ),
         }
 
 

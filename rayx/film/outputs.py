@@ -26,9 +26,7 @@ class MemberOutputs:
     ) -> None:
         within = tuple(replace(s, module=f"model.{s.module}".rstrip(".")) for s in projection.sites)
         self._unpack = scorer.unpack
-        self.evaluator = Evaluator(
-            scorer, replace(projection, sites=within), inputs, preprocess, **options
-        )
+        self.evaluator = Evaluator(scorer, projection.at(within), inputs, preprocess, **options)
 
-    def __call__(self, z: ArrayLike, split: str) -> dict[str, np.ndarray]:
-        return self._unpack(self.evaluator.logits(z, split))
+    def __call__(self, z: ArrayLike, split: str, off: str | None = None) -> dict[str, np.ndarray]:
+        return self._unpack(self.evaluator.logits(z, split, off))

@@ -33,6 +33,7 @@ _ENVIRONMENT = {
 
 Candidate = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
 """Its number, config, scores and arrays."""
+Receiver = Callable[[list[Candidate]], None]
 
 
 def search_seconds(trials: pd.DataFrame) -> float:
@@ -118,8 +119,8 @@ def _local_copy(parent: Location, name: str) -> Iterator[str]:
 class _Recorder(DriverCallback):
     """Passes on each round from a thread of its own, so that writing never delays the next."""
 
-    def __init__(self, channel: Channel, record: Callable[[list[Candidate]], None]) -> None:
-        self._channel, self._record = channel, record
+    def __init__(self, channel: Channel, record: Receiver, arrived: Receiver | None) -> None:
+        self._channel, self._record, self._arrived = channel, record, arrived
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] | None = None
 
@@ -131,6 +132,8 @@ class _Recorder(DriverCallback):
         outcomes = ray.get(self._channel.receive(config["round"]))
         pairs = enumerate(zip(config["candidates"], outcomes, strict=True), config["first"])
         candidates = [(number, given, got.scores, got.arrays) for number, (given, got) in pairs]
+        if self._arrived:
+            self._arrived(candidates)
         self._last = self._thread.submit(self._record, candidates)
 
     def on_trial_complete(
@@ -159,10 +162,13 @@ def run_rounds(
     pool: EvaluatorPool,
     channel: Channel,
     run_folder: Path | Location,
-    record: Callable[[list[Candidate]], None],
+    record: Receiver,
+    arrived: Receiver | None = None,
 ) -> None:
-    """Search on `pool`, and give `record` each round in order."""
-    recorder = _Recorder(channel, record)
+    """Search on `pool`, and give `record` each round in order. `arrived` gets it first, before the
+    searcher is asked for the next.
+    """
+    recorder = _Recorder(channel, record, arrived)
     try:
         run_tuner(
             RoundTrainable.on(pool, channel),

@@ -262,10 +262,12 @@ class Scorer(Wrapper):
             joined = [call_model(self, preprocess(to_tensors(batch, device))) for batch in batches]
         return self.unpack(torch.cat(joined)[:count].float().T)
 
-    def logged(self, held_out: dict[str, Inputs], preprocess: Preprocess) -> dict[str, np.ndarray]:
+    def logged(
+        self, held_out: dict[str, Inputs], preprocess: Preprocess, batch_size: int = 128
+    ) -> dict[str, np.ndarray]:
         """The arrays of a run folder: val_log_probs, test_hcm, ood_energy and so on."""
         return {
             f"{split}_{name}": values
             for split, inputs in held_out.items()
-            for name, values in self.outputs(inputs, preprocess).items()
+            for name, values in self.outputs(inputs, preprocess, batch_size).items()
         }

@@ -10,6 +10,7 @@ from rayx.analysis.ensemble import analyze_ensemble
 from rayx.errors import InputError
 from rayx.feedback import collect_notices, notice
 from rayx.report.architectures import architectures_section
+from rayx.report.audit import audit_sections, witnesses_of
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_samples, ensemble_section
 from rayx.report.multiplicity import multiplicity_sections, sample_table
@@ -19,6 +20,7 @@ from rayx.report.uncertainty import regression_section, uncertainty_section
 from rayx.runs.defending import TooFewTrials, defend_logs
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.exports import TABLE_SUFFIXES, check_target, export_table, save
+from rayx.runs.groups import by_sample_group
 from rayx.runs.joined import joined_predictions
 from rayx.runs.log import Predictions, TrialLog
 from rayx.runs.rashomon import RashomonSet
@@ -83,6 +85,13 @@ def analyze(
         of_doubt, doubt_section = _doubt(logs, doubt, settings)
     of_searches = [each.measures() for each in searched]
     measures = [found.measures() for found in rashomon]
+    audit: list[Section] = []
+    if settings.by is not None and len(rashomon) != 1:
+        raise InputError("--by needs the folder of one `rayx rashomon`.")
+    if len(rashomon) == 1:
+        groups = None if settings.by is None else by_sample_group(rashomon[0], settings.by)
+        measures[0] |= {"witnesses": witnesses_of(rashomon[0]), "groups": groups}
+        audit = audit_sections(rashomon[0], measures[0]["witnesses"], groups)
     found = Analysis(
         trials=len(log.table),
         failed=int((log.table["status"] == "failed").sum()),
@@ -96,6 +105,7 @@ def analyze(
         search_section(log, column, group, settings.scope),
         architectures_section(searched, of_searches),
         *multiplicity_sections(rashomon, measures),
+        *audit,
         *(map(defense_section, defenses) if defenses else [defense_section(None)]),
         ensemble_section(ensemble) if settings.ensemble else None,
         doubt_section,

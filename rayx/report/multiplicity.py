@@ -8,7 +8,7 @@ import pandas as pd
 from rayx.analysis.predictions import of_true_class
 from rayx.analysis.quality import auroc
 from rayx.report.section import Card, Chart, Gallery, Section, Table
-from rayx.runs.rashomon import RashomonSet, advice
+from rayx.runs.rashomon import RashomonSet, advice, doubt_of_validation
 
 _TITLE = "Equally good models that disagree"
 _MOST_SAMPLES = 24
@@ -64,6 +64,7 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
                 lambda ax: _candidates(ax, found),
             )
         )
+    if "log_fitness" in found.trials:
         overview.parts.append(
             Chart(
                 "The progress of CMA-ES: each island's best fitness in a generation.",
@@ -73,6 +74,7 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
     if not measures["members"]:
         overview.findings.append(str(advice(found)))
         return [overview]
+    overview.warnings += filter(None, [doubt_of_validation(found)])
     overview.findings += [
         f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as "
         "the reference "

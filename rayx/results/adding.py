@@ -58,17 +58,22 @@ def uncertainty(
         foreign = None if ood is None else read_foreign(ood, splits["test"])
         panel = Panel(opened, model, members)
         bare = [at for at, scorer in enumerate(panel.scorers) if not scorer.has_hcm]
-        heads = {
-            at: fit_post_hoc(panel.scorers[at].model, splits["train"], opened.preprocess)
-            for at in bare
-        }
+        fitted: dict[int | None, Any] = {}
+        for at in bare:
+            if (owner := panel.head_owner(panel.owners[at])) not in fitted:
+                fitted[owner] = fit_post_hoc(
+                    panel.scorers[at].model, splits["train"], opened.preprocess
+                )
+        heads = {at: fitted[panel.head_owner(panel.owners[at])] for at in bare}
         if None in heads.values() and foreign is None:
             raise InputError(f"No HCM head can be fitted: {NO_LAYER}.")
         with RunWriter.reopen(run) as writer:
             for at, head in heads.items():
                 if head:
                     panel.give_head(at, head)
-                    writer.add_file(layout.head_file(panel.owners[at].trial), head.to_bytes())
+                    writer.add_file(
+                        layout.head_file(panel.head_owner(panel.owners[at])), head.to_bytes()
+                    )
             inputs = {name: splits[name].inputs for name in ("val", "test")}
             _log(
                 writer,
@@ -80,7 +85,7 @@ def uncertainty(
     return Summary(
         out=str(run),
         members=len(members),
-        heads=len(bare),
+        heads=len(fitted),
         ood_samples=len(foreign or ()),
         notices=notices,
     )

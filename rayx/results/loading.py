@@ -1,6 +1,6 @@
 """Rebuilding a run's models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import stored_checkpoint
 from rayx.models.heads import PostHocHead
 from rayx.models.reference import rebuild
+from rayx.models.variation import drop_weights, load_flat_state
 from rayx.models.weights import build_with_weights
 from rayx.nas.space import BUILT_IN, Size, find_space
 from rayx.runs import Record, layout
@@ -31,6 +32,16 @@ def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
         return model
     projection = load_projection(record)
     return Modulated(model, projection.sites).set(projection.film(z))
+
+
+def with_own_weights(reference: nn.Module, record: Record, row: Mapping[str, Any]) -> nn.Module:
+    """A member of a baseline that changes the weights themselves."""
+    settings = record.manifest["settings"]
+    if "rate" in row:
+        return drop_weights(
+            reference, settings["method"], row["rate"], settings["seed"], row["draw"]
+        )
+    return load_flat_state(reference, record.stack("weights").of([row["trial"]])[0])
 
 
 def load_projection(record: Record) -> Projection:

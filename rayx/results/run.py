@@ -36,8 +36,8 @@ class Member:
 
     @property
     def z(self) -> np.ndarray | None:
-        """Its FiLM latent; None for a reference, and for a member of an ensemble search."""
-        return None if self.trial is None or "cell" in self.metrics else self._stored("z")
+        """Its FiLM latent; None for a reference, and for a member that has weights of its own."""
+        return self._stored("z") if self.trial is not None and self.run.modulated else None
 
     def log_probs(self, split: str = "test") -> np.ndarray:
         """Its logged outputs on 'val' or 'test', (samples, classes)."""
@@ -54,11 +54,16 @@ class Member:
         function that returns the module, the module itself, or 'file.py:function'. So must a
         search space of the user's own.
         """
-        from rayx.results.loading import load_cell_network, load_model
+        from rayx.results.loading import load_cell_network, load_model, with_own_weights
 
         if self.trial is not None and "cell" in self.metrics:
             return load_cell_network(self.run.record, build, self.trial, self.metrics["cell"])
-        return load_model(self.run.record, build, self.z)
+        model = load_model(self.run.record, build, self.z)
+        return (
+            model
+            if self.trial is None or self.run.modulated
+            else with_own_weights(model, self.run.record, self.metrics)
+        )
 
     def _stored(self, name: str) -> np.ndarray:
         stack = self.run.record.stack(name)
@@ -115,6 +120,15 @@ class Run:
             return [self.reference]
         rows = RashomonSet(self.record).members.to_dict("records")
         return [Member(self, row["trial"], row) for row in rows]
+
+    @property
+    def modulated(self) -> bool:
+        """Whether its members are FiLM latents on the reference."""
+        settings = self.manifest["settings"]
+        by_weights = settings.get("method") in ("awp", "retrain") or (
+            "rates" in self.manifest.get("search", {}) and settings["dropout_on"] == "weights"
+        )
+        return self.record.kind == "rashomon" and not by_weights
 
     @cached_property
     def r(self) -> float:

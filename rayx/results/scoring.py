@@ -21,13 +21,23 @@ class Panel:
 
     def __init__(self, run: Run, build: Any, members: Sequence[Member]) -> None:
         self.run, self.members, self._device = run, members, default_device()
-        self._shared = run.record.kind == "rashomon"
+        self._shared = run.modulated
         self.owners = [run.reference] if self._shared else list(members)
         """The members that have weights, and a head, of their own."""
         self.scorers = [
-            Scorer(owner.load(build).to(self._device), load_head(run.record, owner.trial))
+            Scorer(
+                owner.load(build).to(self._device), load_head(run.record, self.head_owner(owner))
+            )
             for owner in self.owners
         ]
+
+    def head_owner(self, member: Member) -> int | None:
+        """Members that started from the reference share its head."""
+        shares = (
+            self.run.record.kind == "rashomon"
+            and self.run.manifest["settings"]["method"] != "retrain"
+        )
+        return None if shares else member.trial
 
     def give_head(self, at: int, head: PostHocHead) -> None:
         self.scorers[at] = Scorer(self.scorers[at].model, head)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -24,8 +25,12 @@ class Location:
             return cls(str(Path(where).expanduser().absolute()))
         from pyarrow import fs
 
+        uri = str(where)
+        if uri.startswith("s3://") and "allow_delayed_open" in (fs.S3FileSystem.__doc__ or ""):
+            # A small file then takes one request, not three.
+            uri += f"{'&' if '?' in uri else '?'}allow_delayed_open=true"
         try:
-            filesystem, path = fs.FileSystem.from_uri(str(where))
+            filesystem, path = fs.FileSystem.from_uri(uri)
         except (ValueError, OSError) as error:
             raise InputError(f"{where} cannot be opened ({describe(error)}).") from None
         return cls(
@@ -84,8 +89,7 @@ class Location:
     def write(self, content: bytes | memoryview) -> None:
         """A reader sees all of `content` or no file."""
         if self.filesystem:
-            with self.filesystem.open_output_stream(self.path) as stream:
-                stream.write(content)
+            self._upload(content)
             return
         path = Path(self.path)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,6 +99,20 @@ class Location:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+    def _upload(self, content: bytes | memoryview) -> None:
+        """Object stores drop a request now and then, and a long search makes very many."""
+        for pause in (0.2, 1, 3, None):
+            try:
+                with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                    stream.write(content)
+                return
+            except OSError as error:
+                if pause is None or any(
+                    word in str(error) for word in ("ACCESS_DENIED", "NO_SUCH_BUCKET")
+                ):
+                    raise
+                time.sleep(pause)
 
     def remove(self) -> None:
         """A file or a whole folder, if it is there."""

@@ -146,13 +146,37 @@ def advice(found: RashomonSet) -> str | None:
         errors = trials["failure"].dropna() if "failure" in trials else []
         cause = f"; the first error was {next(iter(errors))}" if len(errors) else ""
         return f"No candidate has a validation loss{cause}."
-    sigma, start = manifest["search"]["sigma"], manifest["settings"]["start"]
-    cures = [
-        "--sigma auto" if manifest["settings"]["sigma"] != "auto" else f"--sigma {sigma / 4:.2g}",
-        *(["--start zeros"] if start != "zeros" else []),
-        "a larger --epsilon or --budget",
-    ]
+    settings, cures = manifest["settings"], ["a larger --epsilon or --budget"]
+    if sigma := manifest["search"].get("sigma"):
+        start = ["--start zeros"] if settings["start"] != "zeros" else []
+        cures = [
+            "--sigma auto" if settings["sigma"] != "auto" else f"--sigma {sigma / 4:.2g}",
+            *start,
+            *cures,
+        ]
+    cures = ["a lower --rate", *cures] if "rates" in manifest["search"] else cures
     return (
         f"No candidate met the bound: the best validation loss was {trials['val_loss'].min():.4g}, "
-        f"against a limit of {found.limit('val'):.4g}. Try {', '.join(cures)}, or fewer --sites."
+        f"against a limit of {found.limit('val'):.4g}. Try {', '.join(cures)}"
+        f"{'' if settings['method'] in ('awp', 'retrain') else ', or fewer --sites'}."
+    )
+
+
+def doubt_of_validation(found: RashomonSet) -> str | None:
+    """A warning, if the bound is within two standard errors of the reference's loss."""
+    if found.members.empty or "val_excess_error" not in found.members:
+        return None
+    error = float(found.members["val_excess_error"].median())
+    allowance, samples = (
+        found.limit("val") - found.reference["val_loss"],
+        len(found.record.labels("val")),
+    )
+    if not 2 * error > allowance:
+        return None
+    return (
+        "The validation set is small for this ε: a member's extra loss is known to "
+        f"±{error:.2g}, and "
+        f"the bound allows {allowance:.2g}. About "
+        f"{samples * (2 * error / allowance) ** 2:,.0f} samples "
+        f"instead of {samples:,}, or a larger --epsilon, would make membership reliable."
     )

@@ -129,7 +129,11 @@ class Record:
         if self.manifest.get("model", {}).get("head") == "hcm":
             return "trained with the model"
         shared = "fitted on the reference, and is shared by all members"
-        return shared if self.kind == "rashomon" else "fitted afterwards, on frozen features"
+        return (
+            shared
+            if self.kind == "rashomon" and self.manifest["settings"]["method"] != "retrain"
+            else "fitted afterwards, on frozen features"
+        )
 
     def weights_file(self, trial: int) -> Location:
         """Of a trial that has weights of its own, which lie beside its outputs."""

@@ -9,9 +9,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from rayx.runs.frames import flatten, json_rows
 from rayx.runs.location import Location
 from rayx.runs.names import CONFIG
-from rayx.runs.tables import flatten, json_rows
 
 TRIAL_FILES = {"result.json", "progress.csv", "params.json"}
 _CONSTANTS = {"True": True, "False": False, "": None, "null": math.nan}

@@ -4,8 +4,8 @@ import json
 import os
 import platform
 import secrets
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -101,10 +101,22 @@ class RunWriter:
         self._lock.release()
 
     def add_file(self, name: str, content: bytes) -> None:
-        (self.root / name).write(content)
+        with self._failures_named():
+            (self.root / name).write(content)
 
     def add_array(self, name: str, array: np.ndarray) -> None:
-        write_array(self.root / name, array)
+        with self._failures_named():
+            write_array(self.root / name, array)
+
+    @contextmanager
+    def _failures_named(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"{self.root} cannot be written ({describe(error)}). What is there so far "
+                "is whole, and `rayx resume` continues a search."
+            ) from error
 
     def add_samples(self, split: str, ids: Sequence[str], labels: np.ndarray) -> None:
         table = pa.table({"id": ids, "label": labels})

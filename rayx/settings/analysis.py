@@ -73,6 +73,9 @@ class UncertaintySettings(Settings):
 class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
     """Everything else."""
 
+    by: Any = option(
+        None, "Multiplicity by the group of each test sample: FILE:COLUMN, or an .npy file."
+    )
     uncertainty: bool = option(True, "Judge the scores of doubt.")
 
 

@@ -2,7 +2,7 @@
 # Three hosts in network namespaces, each with a /tmp and a /dev/shm of its own, search together and
 # write to an S3 server. One host's link is cut mid-run. The run must finish as an undisturbed one does.
 #
-# It needs root, iproute2, and SeaweedFS's `weed`. No traffic can leave the namespaces.
+# It needs root, iproute2, and SeaweedFS's `weed`, outside /tmp. No traffic can leave the namespaces.
 set -euo pipefail
 
 name=rx$$
@@ -53,7 +53,7 @@ for host in 1 2 3; do
 done
 
 mkdir "$scratch/s3"
-on 1 "$(command -v weed)" server -s3 -dir="$scratch/s3" -ip=10.77.0.1 -master.volumeSizeLimitMB=256 \
+on 1 weed server -s3 -dir="$scratch/s3" -ip=10.77.0.1 -master.volumeSizeLimitMB=256 \
   >"$scratch/s3.log" 2>&1 &
 start() {
   on "$1" ray start --node-ip-address "10.77.0.$1" --object-store-memory 300000000 "${@:2}" >/dev/null

@@ -14,10 +14,10 @@ from rayx.errors import InputError
 from rayx.jobs.supervision import DriverCallback, error_text, failure_of
 from rayx.jobs.tuning import run_tuner
 from rayx.runs import Record, RunWriter, layout
+from rayx.runs.frames import flatten
 from rayx.runs.location import Location
 from rayx.runs.logged_predictions import SPLITS, read_logged
 from rayx.runs.names import BOOKKEEPING, CONFIG, find_column
-from rayx.runs.tables import flatten
 from rayx.searchers.listed import ListSearcher
 from rayx.summary import strict_json
 from rayx.trainables.dispatcher import node_was_lost
@@ -26,6 +26,7 @@ from rayx.trainables.dispatcher import node_was_lost
 _HOPELESS = 12
 _CRASHES_TO_FAIL, _NODE_LOSS = 3, 0.25
 _WORKER_DIED = (
+    "The actor died",
     "ActorDiedError",
     "ActorUnavailableError",
     "OutOfMemoryError: Task was killed",

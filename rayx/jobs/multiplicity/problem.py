@@ -11,23 +11,25 @@ from rayx.data.splitting import cut
 from rayx.errors import InputError
 from rayx.film import Projection, find_sites
 from rayx.film.objective import Problem
+from rayx.film.sensitivity import most_sensitive
 from rayx.jobs.attempt import Attempt
+from rayx.jobs.multiplicity.methods import Method
 from rayx.jobs.training import post_hoc_head, with_foreign
 from rayx.models.architecture import Architecture
 from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state
 from rayx.models.heads import PostHocHead
 from rayx.models.reference import Reference, example_inputs, fit, prepare
 from rayx.runs import Record, layout
-from rayx.settings import RashomonSettings
 
 
 def set_up(
     model: Any,
     inputs: Mapping[str, Any],
-    settings: RashomonSettings,
+    method: Method,
     attempt: Attempt,
     progress: bool,
 ) -> tuple[Reference, Problem]:
+    settings = method.settings
     earlier, weights, architecture = attempt.earlier, inputs["weights"], Architecture.of(model)
     data = read_data(inputs["data"], val=inputs["val"], test=inputs["test"])
     stored = _stored_weights(earlier) if earlier else None
@@ -50,8 +52,12 @@ def set_up(
     example = example_inputs(splits["train"], reference.preprocess)
     sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
     reference = fit(reference, settings, progress=progress)
-    if settings.fitness_samples and settings.fitness_samples < len(splits["train"]):
-        splits["train"], _ = cut(splits["train"], settings.fitness_samples, settings.seed)
+    retrains, wanted = (
+        settings.method == "retrain",
+        settings.fitness_samples or method.fitness_samples,
+    )
+    if wanted and wanted < len(splits["train"]) and not retrains:
+        splits["train"], _ = cut(splits["train"], wanted, settings.seed)
     if earlier:
         projection, file = (
             Projection.from_bytes((earlier.root / layout.FILM).read()),
@@ -59,10 +65,18 @@ def set_up(
         )
         head = PostHocHead.from_bytes(file.read()) if file.is_file() else None
     else:
-        projection, head = (
-            Projection.draw(sites, settings.dim, settings.seed),
-            post_hoc_head(reference, splits["train"], settings),
-        )
+        if settings.top_sites:
+            sites = most_sensitive(
+                reference.model,
+                sites,
+                splits["val"],
+                reference.preprocess,
+                settings.top_sites,
+                settings.seed,
+            )
+        projection = method.projection(sites)
+        # A retrained model has other features, which the reference's head could not read.
+        head = None if retrains else post_hoc_head(reference, splits["train"], settings)
     return reference, Problem(
         reference.model,
         projection,

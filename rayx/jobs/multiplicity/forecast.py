@@ -5,16 +5,14 @@ import time
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from rayx.analysis.predictions import judge
 from rayx.data.split import parts_of
 from rayx.data.splitting import cut
 from rayx.feedback import notice
 from rayx.film.evaluator import CACHE_BYTES
-from rayx.film.objective import Problem, RashomonObjective
+from rayx.film.objective import Problem
+from rayx.jobs.multiplicity.methods import Method
 from rayx.models.inference import default_device, torch_threads
-from rayx.searchers.latent import evaluations, round_size
 from rayx.trainables.resources import Allocation
 
 _TIMED_SAMPLES = 2048
@@ -25,7 +23,9 @@ _PROCESS_BYTES = 0.35e9
 _ROUND_SECONDS = 0.03
 
 
-def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[str, Any]:
+def forecast(
+    problem: Problem, method: Method, total: int, allocation: Allocation, disk_bytes: int
+) -> dict[str, Any]:
     """The reference's metrics, and upper estimates that take every candidate for a member."""
     settings, splits = problem.settings, dict(problem.splits)
     samples = sum(map(len, splits.values()))
@@ -33,9 +33,9 @@ def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[
         splits["train"], _ = cut(splits["train"], _TIMED_SAMPLES, 0)
     with torch_threads(allocation.cpus):
         device = str(default_device()) if allocation.gpus else "cpu"
-        objective = RashomonObjective(replace(problem, splits=splits), device)
+        objective = method.objective(replace(problem, splits=splits), device)
         start = time.perf_counter()
-        objective({"z": np.zeros(settings.dim)})
+        objective(method.example)
         seconds = (time.perf_counter() - start) * samples / sum(map(len, splits.values()))
     found = objective.reference()
     for message in found["notices"]:
@@ -46,8 +46,8 @@ def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[
         reference |= judge(
             log_probs, splits[name].labels, problem.class_weights, settings.threshold, name
         )
-    waves = math.ceil(round_size(settings) / allocation.evaluators)
-    rounds = evaluations(settings) // round_size(settings)
+    waves = math.ceil(method.round_size / allocation.evaluators)
+    rounds = math.ceil(total / method.round_size)
     data = sum(part.nbytes for split in problem.splits.values() for part in parts_of(split.inputs))
     weights = sum(parameter.nbytes for parameter in problem.model.parameters())
     cache = min(CACHE_BYTES, objective.cached_bytes * samples / sum(map(len, splits.values())))
@@ -55,7 +55,7 @@ def forecast(problem: Problem, allocation: Allocation, disk_bytes: int) -> dict[
     return {
         "reference": reference,
         "sites": len(problem.projection.sites),
-        "evaluations": evaluations(settings),
+        "evaluations": total,
         "evaluators": allocation.evaluators,
         "seconds_per_evaluation": seconds,
         "estimated_seconds": rounds * (waves * seconds + _ROUND_SECONDS),

@@ -1,0 +1,1 @@
+"""The parts of `rayx rashomon`: its problem, its methods, and its log."""
