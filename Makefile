@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test test-slow lint format
+.PHONY: demo test test-slow wheel lint format
 
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -27,6 +27,16 @@ lint: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --no-deps --target build/site .
 	cd build/site && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache rayx
 	cd build/site && $(BIN)/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+
+# The wheel, installed by itself and used from outside the checkout.
+wheel: $(VENV)/installed
+	rm -rf build dist
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	site=$$(mktemp -d) && $(BIN)/python -m pip install --quiet --no-deps --target $$site dist/*.whl \
+		&& cd $$site && $(BIN)/python -c "import rayx; assert '$$site' in rayx.searchers.__file__; \
+		[getattr(rayx, name) for name in rayx.__all__]; \
+		rayx.analyze(rayx.train('mlp', 'digits', 'run', epochs=3).out, report='report.html')" \
+		&& rm -rf $$site
 
 format: $(VENV)/installed
 	$(BIN)/ruff format .
