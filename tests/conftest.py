@@ -8,6 +8,7 @@ import rayx
 
 # The models here are tiny, and threads that wait for each other on a busy machine are very slow.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

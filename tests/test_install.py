@@ -15,7 +15,12 @@ pytestmark = pytest.mark.slow
 
 
 def run(*command, cwd, path=Path(sys.executable).parent):
-    env = {**os.environ, **QUIET_RAY, "PATH": f"{path}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
+    env = {
+        **os.environ,
+        **QUIET_RAY,
+        "PATH": f"{path}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": "",
+    }
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
@@ -23,22 +28,46 @@ def run(*command, cwd, path=Path(sys.executable).parent):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_the_demo_beside_a_users_trainables(source, tmp_path):
-    """The new environment borrows this one's dependencies, which take gigabytes, but not its rayx."""
+    """The new environment borrows this one's dependencies, which take gigabytes, but not its
+    rayx.
+    """
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     python = tmp_path / "venv" / "bin" / "python"
     wanted = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "runs-*", "tests"))
+        shutil.copytree(
+            ROOT,
+            tmp_path / "source",
+            ignore=shutil.ignore_patterns(".*", "build", "runs-*", "tests"),
+        )
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./source", cwd=tmp_path)
         (wanted,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wanted, cwd=tmp_path)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-deps",
+        wanted,
+        cwd=tmp_path,
+    )
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (tmp_path / "trainables.py").write_text("raise SystemExit('the wrong trainables')")
-    assert run(python, "-c", "import rayx; print(rayx.searchers.__file__)", cwd=tmp_path).stdout.startswith(str(packages))
+    assert run(
+        python, "-c", "import rayx; print(rayx.searchers.__file__)", cwd=tmp_path
+    ).stdout.startswith(str(packages))
     done = run("rayx", "demo", cwd=tmp_path, path=python.parent)
     report = (tmp_path / done.stdout.splitlines()[-1].removeprefix("Report: ")).read_text()
-    titles = ("Equally good models", "The ensemble search", "Combining", "to distrust", "Does Adam beat SGD?")
+    titles = (
+        "Equally good models",
+        "The ensemble search",
+        "Combining",
+        "to distrust",
+        "Does Adam beat SGD?",
+    )
     assert all(title in report for title in titles)
 
 
@@ -46,7 +75,9 @@ def test_an_install_runs_the_demo_beside_a_users_trainables(source, tmp_path):
 def test_each_example_ends_in_a_report_without_noise(user, tmp_path):
     done = run(ROOT / "examples" / f"{user}.sh", cwd=tmp_path)
     assert len(list(tmp_path.glob("*.html"))) == 1
-    assert all(line.startswith(("Note: ", "Training", "Searching")) for line in done.stderr.splitlines()), done.stderr
+    assert all(
+        line.startswith(("Note: ", "Training", "Searching")) for line in done.stderr.splitlines()
+    ), done.stderr
 
 
 NOTEBOOK = """
@@ -57,11 +88,10 @@ class Net(torch.nn.Sequential):
 
 async def cell():  # A notebook's code runs in __main__, inside an event loop.
     ray.init(num_cpus=2, include_dashboard=False)
-    model = Net(torch.nn.Flatten(), torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
-    rayx.train(model, "digits", "trained", lr=0.02)
-    assert rayx.rashomon(model, "digits", "run", weights="trained", budget=20).members
-    assert ray.is_initialized()
-    assert ray.get(ray.remote(num_cpus=2)(lambda: "free").remote(), timeout=60) == "free"
+    model = Net(torch.nn.Flatten(), torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32,
+    10)) rayx.train(model, "digits", "trained", lr=0.02) assert rayx.rashomon(model, "digits",
+    "run", weights="trained", budget=20).members assert ray.is_initialized() assert
+    ray.get(ray.remote(num_cpus=2)(lambda: "free").remote(), timeout=60) == "free"
 
 asyncio.run(cell())
 """

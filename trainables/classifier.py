@@ -11,6 +11,7 @@ from ray import tune
 from rayx.analysis.predictions import judge
 from rayx.data import read_data
 from rayx.data.foreign import add_foreign
+from rayx.data.schema import Reading
 from rayx.errors import InputError, nearest
 from rayx.models.architecture import seeded
 from rayx.models.heads import Scorer, fit_post_hoc, loss_for, with_head
@@ -64,7 +65,12 @@ class Classifier:
         **options: Any,
     ) -> None:
         self.settings = TrainSettings.parse(**options)
-        reference = prepare(model, read_data(data, val=val, test=test), self.settings, retrain=True)
+        reference = prepare(
+            model,
+            read_data(data, val=val, test=test, reading=Reading(self.settings)),
+            self.settings,
+            retrain=True,
+        )
         self.reference = replace(reference, splits=add_foreign(reference.splits, ood))
 
     def trainable(self) -> Callable[[dict[str, Any]], None]:

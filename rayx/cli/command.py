@@ -29,8 +29,8 @@ Model = Annotated[
 Data = Annotated[
     str,
     typer.Option(
-        help="digits, mnist, fashion-mnist, cifar10, cifar100, a MedMNIST name, an .npz, a folder "
-        "of idx files, or file.py:function."
+        help="A table, a folder of images, an .npz, file.py:function, or a name: digits, mnist, "
+        "fashion-mnist, cifar10, cifar100 or a MedMNIST set."
     ),
 ]
 Out = Annotated[

@@ -13,7 +13,7 @@ import numpy as np
 
 from rayx.errors import InputError
 
-_SPLITS = {
+SPLIT_WORDS = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -57,7 +57,7 @@ def sort_keys(keys: Iterable[str], file: object) -> dict[str, dict[str, str]]:
         places = [(ALL, letters)]
         places += [
             (split, rest)
-            for word, split in _SPLITS.items()
+            for word, split in SPLIT_WORDS.items()
             for rest in (letters.removeprefix(word), letters.removesuffix(word))
             if rest != letters
         ]
@@ -105,7 +105,7 @@ class ArrayStream:
         wanted = math.prod(shape) * self.dtype.itemsize
         content = self.file.read(wanted)
         if len(content) < wanted:
-            raise EOFError("it is cut short")
+            raise EOFError(f"it does not hold the {list(self.shape)} values that it announces")
         return (
             np.frombuffer(content, self.dtype).reshape(shape).astype(self.dtype.newbyteorder("="))
         )

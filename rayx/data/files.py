@@ -30,7 +30,11 @@ def read_npz(path: Path) -> Data:
             keys, found = archive.files, sort_keys(archive.files, path)
             if ALL in found:
                 found.setdefault("train", found.pop(ALL))
-            check_fits(sum(info.file_size for info in archive.zip.infolist()), path)
+            wanted = [key for roles in found.values() for key in roles.values()]
+            check_fits(
+                sum(ArrayStream.of_npy(archive.zip.open(f"{key}.npy")).nbytes for key in wanted),
+                path,
+            )
             arrays = {
                 name: {role: archive[key] for role, key in roles.items()}
                 for name, roles in found.items()
@@ -38,7 +42,7 @@ def read_npz(path: Path) -> Data:
             names = next((archive[key] for key in keys if key.strip().lower() in _CLASS_KEYS), None)
     except InputError:
         raise
-    except (ValueError, OSError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (ValueError, KeyError, OSError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(
             f"{path} cannot be read ({describe(error)}). It must hold plain arrays of numbers: "
             "rayx does not unpickle objects."
@@ -56,6 +60,10 @@ def read_npz(path: Path) -> Data:
             "train_labels, x_test and y_test, or the like. Save them under such names."
         )
     return Data(splits, None if names is None else tuple(names.astype(str).reshape(-1).tolist()))
+
+
+def holds_idx(folder: Path) -> bool:
+    return any(_IDX_NAME.search(path.name) for path in folder.glob("*"))
 
 
 def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
@@ -76,8 +84,8 @@ def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
             break
     else:
         raise InputError(
-            f"{folder} holds no idx files such as train-images-idx3-ubyte.gz. --data takes a "
-            "folder of those, an .npz, or file.py:function."
+            f"{folder} holds no images, and no idx files such as "
+            "train-images-idx3-ubyte.gz. For a table or an .npz, name the file."
         )
     return files
 

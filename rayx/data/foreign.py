@@ -7,6 +7,7 @@ import numpy as np
 import torch.nn.functional as F
 
 from rayx.data.preprocess import Preprocess
+from rayx.data.schema import Schema, image_schema
 from rayx.data.split import Split, map_inputs, parts_of
 from rayx.data.splitting import Splits
 from rayx.data.streams import stream
@@ -17,13 +18,23 @@ _MOST = 10_000
 
 
 def add_foreign(splits: Splits, source: Any) -> Splits:
-    return splits if source is None else replace(splits, ood=read_foreign(source, splits.test))
+    return (
+        splits
+        if source is None
+        else replace(splits, ood=read_foreign(source, splits.test, splits.schema))
+    )
 
 
-def read_foreign(source: Any, like: Split) -> Split:
+def read_foreign(source: Any, like: Split, schema: Schema | None = None) -> Split:
     """Its first 10,000 samples. Their labels play no part, and are all 0."""
     batches, count = [], 0
-    for batch in stream(source, 1000, arity=len(parts_of(like.inputs))):
+    for batch in stream(
+        source,
+        1000,
+        arity=len(parts_of(like.inputs)),
+        schema=schema or image_schema(like.sample_shape, ()),
+        labels=False,
+    ):
         shape = map_inputs(lambda part: part.shape[1:], batch.inputs)
         batches.append(batch.inputs if shape == like.sample_shape else _fitted(batch.inputs, like))
         if (count := count + len(batch.ids)) >= _MOST:

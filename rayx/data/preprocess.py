@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +23,8 @@ def to_tensors(inputs: Inputs, device: torch.device | str = "cpu") -> Inputs:
 class Preprocess:
     """Scales uint8 images to [0, 1], then resizes, repeats grey channels and normalises.
 
-    Anything that is not an N × C × H × W image passes unchanged. The result is always a copy, so a
-    model that works in place cannot spoil the data.
+    A table that rayx trains on is encoded; anything else passes unchanged. The result is always a
+    copy, so a model that works in place cannot spoil the data.
     """
 
     mean: tuple[float, ...] | None = None
@@ -31,6 +32,10 @@ class Preprocess:
     resize: tuple[int, int] | None = None
     colour: bool = False
     """Repeat a single channel three times, for backbones that were made for colour."""
+    table: dict[str, list[Any]] | None = None
+    """For each column of a table: its `centre`, `scale`, whether it has `gaps`, and its `levels` if
+    it holds categories.
+    """
 
     def __call__(self, inputs: Inputs) -> Inputs:
         return map_inputs(self._one, inputs)
@@ -41,6 +46,8 @@ class Preprocess:
             tensor = tensor.float().div_(255) if tensor.ndim > 2 else tensor.float()
         else:
             tensor = tensor.clone()
+        if self.table:
+            return _encoded(tensor, self.table)
         if tensor.ndim != 4 or not tensor.is_floating_point():
             return tensor
         if self.resize and tensor.shape[2:] != tuple(self.resize):
@@ -68,3 +75,17 @@ class Preprocess:
                         f"{name} has {len(values)} numbers, but the images have {channels} "
                         "channel(s). Give one number, or one for each channel."
                     )
+
+
+def _encoded(rows: torch.Tensor, table: dict[str, list[Any]]) -> torch.Tensor:
+    """Standardised numbers with 0 in their gaps, a mark for each gap, and one-hot categories."""
+    standard = (
+        (rows - rows.new_tensor(table["centre"])) / rows.new_tensor(table["scale"])
+    ).nan_to_num(0)
+    numbers = [at for at, levels in enumerate(table["levels"]) if not levels]
+    gaps = [at for at in numbers if table["gaps"][at]]
+    column = [at for at, levels in enumerate(table["levels"]) for _ in range(levels)]
+    level = [level for levels in table["levels"] for level in range(levels)]
+    return torch.cat(
+        [standard[:, numbers], rows[:, gaps].isnan(), rows[:, column] == rows.new_tensor(level)], 1
+    )

@@ -43,6 +43,10 @@ class Split:
     """The split of the user's data that these samples come from."""
     rows: np.ndarray
     """Their positions in it."""
+    names: np.ndarray | None = None
+    """What the user calls them, if anything."""
+    groups: np.ndarray | None = None
+    """Samples of one group, such as a patient, stay in one split."""
 
     @classmethod
     def checked(cls, inputs: Inputs, labels: Any, source: str) -> Self:
@@ -61,7 +65,8 @@ class Split:
 
     def take(self, index: np.ndarray | slice) -> "Split":
         inputs = map_inputs(lambda part: part[index], self.inputs)
-        return Split(inputs, self.labels[index], self.source, self.rows[index])
+        names, groups = (None if own is None else own[index] for own in (self.names, self.groups))
+        return Split(inputs, self.labels[index], self.source, self.rows[index], names, groups)
 
     @property
     def sample_shape(self) -> Any:
@@ -69,6 +74,8 @@ class Split:
 
     @property
     def ids(self) -> list[str]:
+        if self.names is not None:
+            return list(self.names)
         return [f"{self.source}/{row}" for row in self.rows]
 
     @cached_property
@@ -86,6 +93,10 @@ class Data:
 
     splits: Mapping[str, Split]
     class_names: tuple[str, ...] | None = None
+    schema: dict[str, Any] | None = None
+    """Of a table or of image files: see `rayx.data.schema`."""
+    unsplit: bool = False
+    """Whether its one split is called train only for want of a name."""
 
 
 def _array(values: Any, what: str) -> np.ndarray:

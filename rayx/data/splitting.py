@@ -1,6 +1,7 @@
 """Cutting the splits that a source lacks, so that no model is judged on what it was trained on."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Splits:
     class_names: tuple[str, ...] | None
     ood: Split | None = None
     """Samples of another kind."""
+    schema: dict[str, Any] | None = None
 
     @property
     def held_out(self) -> dict[str, Inputs]:
@@ -75,7 +77,25 @@ def cut(split: Split, count: int, seed: int) -> tuple[Split, Split]:
             "Give more, or name --val and --test."
         )
     order = stratified_order(split.labels, seed)
+    if split.groups is not None:
+        order, count = _by_whole_groups(split, count, seed)
     return split.take(np.sort(order[:count])), split.take(np.sort(order[count:]))
+
+
+def _by_whole_groups(split: Split, count: int, seed: int) -> tuple[np.ndarray, int]:
+    """An order that keeps groups together, and the end of a group that is nearest to `count`."""
+    _, first, group, sizes = np.unique(
+        np.array(split.groups, str), return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(sizes) < 2:
+        raise InputError(
+            "--split-by leaves too few groups for train, val and test. Name another column."
+        )
+    order = stratified_order(split.labels[first], seed)
+    ends = sizes[order].cumsum()[:-1]
+    return np.argsort(np.argsort(order)[group], kind="stable"), int(
+        ends[np.abs(ends - count).argmin()]
+    )
 
 
 def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
@@ -93,6 +113,9 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
         for name in trained.held_out:
             part, splits["train"] = cut(splits["train"], round(size * share), trained.seed)
             splits.setdefault(name, part)
+    elif data.unsplit and splits.keys() == {"train"}:
+        splits = {"test": splits["train"]}
+        notice("The data has no splits, so all of it is taken to be data that the model never saw.")
     missing = [name for name in ("train", "val", "test") if name not in splits]
     donor = next((name for name in ("test", "val") if name in splits), None)
     if donor is None:
@@ -103,9 +126,17 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
     count = len(splits[donor]) // (len(missing) + 1)
     for name in missing:
         splits[name], splits[donor] = cut(splits[donor], count, seed)
-        reason = "" if name == "train" else ", because the model may have seen all of train"
-        notice(f"There is no {name} split: {count} samples were cut from {donor}{reason}.")
-    return Splits(splits["train"], splits["val"], splits["test"], data.class_names)
+        reason = (
+            ""
+            if name == "train" or data.unsplit
+            else ", because the model may have seen all of train"
+        )
+        notice(
+            f"There is no {name} split: {len(splits[name])} samples were cut from {donor}{reason}."
+        )
+    return Splits(
+        splits["train"], splits["val"], splits["test"], data.class_names, schema=data.schema
+    )
 
 
 def _notice_overlap(data: Data) -> None:
@@ -140,7 +171,14 @@ def _check_alike(data: Data) -> None:
                 f"The {name} split is the same data as {seen[split.fingerprint]}. "
                 "Leave one out, and rayx cuts a separate one."
             )
+    owners: dict[str, str] = {}
     for name, split in data.splits.items():
+        for group in sorted(set(() if split.groups is None else split.groups)):
+            if owners.setdefault(group, name) != name:
+                raise InputError(
+                    f"{group} is in both {owners[group]} and {name}, which --split-by "
+                    "forbids. Move it, or let rayx cut the splits."
+                )
         if data.class_names and split.labels.max() >= len(data.class_names):
             raise InputError(
                 f"The {name} labels are out of range: they reach {split.labels.max()}, but there "

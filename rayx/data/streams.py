@@ -14,11 +14,14 @@ import numpy as np
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from rayx.data.arrays import ALL, ArrayStream, sort_keys
-from rayx.data.files import idx_files, open_idx
+from rayx.data.files import holds_idx, idx_files, open_idx
+from rayx.data.images import holds_images, stream_images
 from rayx.data.named import read_named
 from rayx.data.objects import LABEL_KEYS, SPLIT_NAMES, in_order, read_split
+from rayx.data.schema import Schema
 from rayx.data.sources import resolve
 from rayx.data.split import Inputs, Split, count_of, map_inputs
+from rayx.data.tables import is_table, stream_table
 from rayx.errors import InputError, describe, listing
 
 
@@ -33,26 +36,46 @@ _Part = tuple[str, Split, bool]
 """The name of the split, some of its samples, and whether their labels are real."""
 
 
-def stream(source: Any, size: int, *, arity: int = 1) -> Iterator[Batch]:
-    """`arity` is how many tensors make one input, which tells (a, b) from (inputs, labels)."""
+def stream(
+    source: Any, size: int, *, arity: int = 1, schema: Schema | None = None, labels: bool = True
+) -> Iterator[Batch]:
+    """`arity` is how many tensors make one input, which tells (a, b) from (inputs, labels).
+    `schema`
+    says how a table or image files are read. A sample without a label among others has −1.
+    """
     done = 0
-    for name, part, labelled in _parts(resolve(source), size, arity):
-        rows = part.rows if part.source != "new" else range(done, done + len(part))
+    for name, part, labelled in _parts(resolve(source), size, arity, schema, labels):
         prefix = "" if name == ALL else f"{name}/"
-        yield Batch(
-            [f"{prefix}{row}" for row in rows], part.inputs, part.labels if labelled else None
+        ids = (
+            [f"{prefix}{row}" for row in range(done, done + len(part))]
+            if part.source == "new"
+            else part.ids
         )
+        yield Batch(ids, part.inputs, part.labels if labelled else None)
         done += len(part)
     if not done:
-        raise InputError("The data has no samples.")
+        raise InputError("The data has no samples, or none in its test split.")
 
 
 def _newest(names: Iterable[str]) -> str:
     return min(names, key=["test", ALL, "val", "train"].index)
 
 
-def _parts(source: Any, size: int, arity: int) -> Iterator[_Part]:
-    if isinstance(source, Path):
+def _parts(
+    source: Any, size: int, arity: int, schema: Schema | None, labels: bool
+) -> Iterator[_Part]:
+    kind = schema and schema["kind"]
+    if is_table(source) != (kind == "table"):
+        wanted = (
+            "a table with the columns that it was made on"
+            if kind == "table"
+            else "arrays or images, not a table"
+        )
+        raise InputError(f"This run's model takes {wanted}.")
+    if schema and (kind == "table" or (holds_images(source) and not holds_idx(source))):
+        read = stream_table if kind == "table" else stream_images
+        yield from ((ALL, *part) for part in read(source, schema, size, labels=labels))
+    elif isinstance(source, Path):
         yield from _from_files(source, size)
     elif isinstance(source, str):
         test = read_named(source).splits["test"]

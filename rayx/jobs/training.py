@@ -9,13 +9,21 @@ import numpy as np
 
 from rayx.data import Split, Splits, read_data
 from rayx.data.foreign import add_foreign
+from rayx.data.schema import Reading
 from rayx.data.thumbnails import thumbnails
 from rayx.feedback import collect_notices, notice
 from rayx.film import find_sites
 from rayx.models.checkpoints import serialize_weights
 from rayx.models.heads import NO_LAYER, EndToEnd, PostHocHead, Scorer, fit_post_hoc
 from rayx.models.inference import default_device
-from rayx.models.reference import Reference, build_untrained, describe_inputs, fit, prepare
+from rayx.models.reference import (
+    Reference,
+    build_untrained,
+    describe_inputs,
+    fit,
+    prepare,
+    reading_for,
+)
 from rayx.runs import Record, RunWriter, check_out, layout
 from rayx.runs.rashomon import reference_metrics
 from rayx.settings import SiteListSettings, TrainSettings, takes
@@ -43,7 +51,12 @@ def train(
     settings = TrainSettings.parse(**options)
     check_out(out)
     with collect_notices() as notices:
-        reference = prepare(model, read_data(data, val=val, test=test), settings, retrain=True)
+        reference = prepare(
+            model,
+            read_data(data, val=val, test=test, reading=Reading(settings)),
+            settings,
+            retrain=True,
+        )
         reference = with_foreign(reference, ood)
         reference = fit(reference, settings, progress=progress)
         network = reference.model.to(default_device())
@@ -66,7 +79,9 @@ def train(
 def sites(model: Any, data: Any, **options: Any) -> Summary:
     """List the places where FiLM would modulate a model. Its weights play no part."""
     settings = SiteListSettings.parse(**options)
-    network, inputs = build_untrained(model, read_data(data), settings)
+    network, inputs = build_untrained(
+        model, read_data(data, reading=reading_for(model, None, settings)), settings
+    )
     found = find_sites(network, inputs, patterns=settings.sites, skips=settings.skips)
     return Summary(sites=[{"name": s.name, "kind": s.kind, "channels": s.channels} for s in found])
 
@@ -106,7 +121,7 @@ def write_reference(
             "family": reference.architecture.family,
             "name": reference.architecture.name,
             "head": "hcm" if isinstance(reference.model, EndToEnd) else "softmax",
-            **describe_inputs(reference.splits.train, reference.preprocess),
+            **describe_inputs(reference.splits, reference.preprocess),
             "outputs": reference.outputs,
             "fingerprint": hashlib.sha256(weights).hexdigest(),
         },
@@ -130,7 +145,7 @@ def write_data(
 ) -> dict[str, Any]:
     """Store the held-out samples' ids and labels; return the data's entry for the manifest."""
     for name in ("val", "test"):
-        writer.add_samples(name, splits[name].ids, splits[name].labels)
+        writer.add_samples(name, splits[name].ids, splits[name].labels, splits[name].rows)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)
     names = splits.class_names or ()

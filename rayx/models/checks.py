@@ -8,7 +8,7 @@ from rayx.analysis import cross_entropy, decide
 from rayx.data import Preprocess, Split, Splits
 from rayx.data.split import map_inputs
 from rayx.data.splitting import stratified_order
-from rayx.errors import InputError, describe
+from rayx.errors import InputError, describe, listing
 from rayx.models.inference import call_model, class_logits, log_probabilities
 
 
@@ -23,6 +23,13 @@ def count_outputs(model: nn.Module, splits: Splits, preprocess: Preprocess) -> i
         raise
     except Exception as error:
         shape = map_inputs(lambda part: tuple(part.shape[1:]), preprocess(inputs))
+        if columns := (splits.schema or {}).get("columns"):
+            raise InputError(
+                f"The model does not accept {shape[0]} inputs, from the columns "
+                f"{listing(columns, 40)}: it "
+                f"raised {describe(error)}. Name those that it does not take with "
+                "--id-column or --drop."
+            ) from error
         raise InputError(
             f"The model does not accept this data: on inputs of shape {shape} for each sample it "
             f"raised {describe(error)}. Check the input shape; --resize changes that of images, "

@@ -10,6 +10,8 @@ from torch import nn
 
 from rayx.analysis import balanced_weights
 from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits
+from rayx.data.columns import fit_encoding
+from rayx.data.schema import Reading
 from rayx.data.split import map_inputs, parts_of
 from rayx.errors import InputError
 from rayx.feedback import notice, progress_bar
@@ -49,7 +51,11 @@ class Reference:
     @property
     def origin(self) -> dict[str, Any]:
         """What is saved with the weights, for `prepare` to read when they come back."""
-        origin = {"preprocess": asdict(self.preprocess), "cut": self.cut and asdict(self.cut)}
+        origin: dict[str, Any] = {
+            "preprocess": asdict(self.preprocess),
+            "cut": self.cut and asdict(self.cut),
+        }
+        origin |= {"schema": self.splits.schema} if self.splits.schema else {}
         return origin | (
             {"hcm_layer": self.model.layer} if isinstance(self.model, EndToEnd) else {}
         )
@@ -86,6 +92,7 @@ def prepare(
     if not trained:
         check_class_numbering(splits)
     preprocess = _choose_preprocess(architecture, settings, origin, published=checkpoint is None)
+    preprocess = preprocess if trained else with_encoding(preprocess, splits)
     preprocess.check(splits.train)
     shape = input_shape(splits.train, preprocess)
     with seeded(settings.seed):
@@ -93,6 +100,7 @@ def prepare(
             network = rebuild(architecture, shape, splits.classes, checkpoint)
         else:
             network = architecture.build(shape, splits.classes, pretrained=pretrained)
+        preprocess = _in_colour_if_needed(network, splits, preprocess)
         outputs = count_outputs(network, splits, preprocess)
         if trained and settings.head == "hcm" and not isinstance(network, EndToEnd):
             raise InputError(
@@ -119,6 +127,30 @@ def prepare(
     )
 
 
+def reading_for(model: Any, weights: Checkpoint | None, settings: InputSettings) -> Reading:
+    """How to read the data for a model that is not to be retrained."""
+    trains = weights is None and Architecture.of(model).family != "user"
+    return Reading(settings, weights.origin.get("schema") if weights else None, trains)
+
+
+def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:
+    """For a model that rayx is about to train."""
+    if not splits.schema or splits.schema["kind"] != "table":
+        return preprocess
+    return replace(preprocess, table=fit_encoding(splits.train.inputs, splits.schema))
+
+
+def _in_colour_if_needed(model: nn.Module, splits: Splits, preprocess: Preprocess) -> Preprocess:
+    """Most models were fed grey image files as RGB, since torchvision's ImageFolder does that."""
+    first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
+    grey_files = splits.schema is not None and splits.schema.get("channels") == 1
+    return (
+        replace(preprocess, colour=True)
+        if grey_files and first and first.in_channels == 3
+        else preprocess
+    )
+
+
 def rebuild(
     architecture: Architecture, shape: Any, outputs: int, checkpoint: Checkpoint
 ) -> nn.Module:
@@ -135,14 +167,16 @@ def rebuild(
     return build_with_weights(build, outputs, checkpoint)
 
 
-def describe_inputs(train: Split, preprocess: Preprocess) -> dict[str, Any]:
+def describe_inputs(splits: Splits, preprocess: Preprocess) -> dict[str, Any]:
     """What a manifest keeps, to rebuild a model and to feed it."""
+    train = splits.train
     example = example_inputs(train, preprocess, 1)
     return {
         "input_shape": input_shape(train, preprocess),
         "input_type": map_inputs(lambda part: str(part.dtype).removeprefix("torch."), example),
         "grey": any(part.ndim == 4 and part.shape[1] == 1 for part in parts_of(train.inputs)),
         "preprocess": asdict(preprocess),
+        "schema": splits.schema,
     }
 
 
@@ -151,10 +185,12 @@ def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn
     architecture = Architecture.of(model)
     architecture.check_name()
     split = next(iter(data.splits.values()))
-    splits = Splits(split, split, split, data.class_names)
+    splits = Splits(split, split, split, data.class_names, schema=data.schema)
     preprocess = _choose_preprocess(architecture, settings, {}, published=True)
+    preprocess = preprocess if architecture.family == "user" else with_encoding(preprocess, splits)
     preprocess.check(split)
     network = architecture.build(input_shape(split, preprocess), splits.classes)
+    preprocess = _in_colour_if_needed(network, splits, preprocess)
     count_outputs(network, splits, preprocess)
     return network, example_inputs(split, preprocess)
 
@@ -175,7 +211,19 @@ def _choose_preprocess(
     if taken:
         flags = " ".join(f"--{k} {','.join(f'{n:g}' for n in v)}" for k, v in taken.items())
         notice(f"Using the preprocessing that goes with the weights: {flags}.")
-    return Preprocess(**{**given, **taken}, colour=architecture.wants_colour)
+    if (
+        architecture.published
+        and not published
+        and not origin
+        and not (settings.mean or settings.std)
+    ):
+        notice(
+            "Images reach the model unnormalised. If it was trained with ImageNet's "
+            "normalisation, give "
+            "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
+        )
+    colour = architecture.wants_colour or known.get("colour", False)
+    return Preprocess(**{**given, **taken}, colour=colour, table=known.get("table"))
 
 
 def _refuse_chance(

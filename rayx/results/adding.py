@@ -7,6 +7,7 @@ import numpy as np
 
 from rayx.data import Data, Split, read_data
 from rayx.data.foreign import read_foreign
+from rayx.data.schema import Reading
 from rayx.errors import InputError
 from rayx.feedback import collect_notices, progress_bar
 from rayx.models.heads import NO_LAYER, fit_post_hoc
@@ -54,8 +55,20 @@ def uncertainty(
     members = [member for member in opened.members if member.trial is None or member.trial in kept]
     members = [opened.reference, *members] if record.kind == "rashomon" else members
     with collect_notices() as notices:
-        splits = _splits_of(record, read_data(data, val=val, test=test))
-        foreign = None if ood is None else read_foreign(ood, splits["test"])
+        splits = _splits_of(
+            record,
+            read_data(
+                data,
+                val=val,
+                test=test,
+                reading=Reading(schema=opened.manifest["model"].get("schema")),
+            ),
+        )
+        foreign = (
+            None
+            if ood is None
+            else read_foreign(ood, splits["test"], opened.manifest["model"].get("schema"))
+        )
         panel = Panel(opened, model, members)
         bare = [at for at, scorer in enumerate(panel.scorers) if not scorer.has_hcm]
         fitted: dict[int | None, Any] = {}
@@ -112,12 +125,16 @@ def _splits_of(record: Record, data: Data) -> dict[str, Split]:
     """The run's held-out samples, found by their ids, and as train whatever else comes first."""
     splits, rest = {}, dict(data.splits)
     for name in ("val", "test"):
-        wanted, fingerprint = (
-            set(record.samples(name)["id"]),
+        samples, fingerprint = (
+            record.samples(name),
             record.manifest["data"]["splits"][name]["fingerprint"],
         )
         for source, whole in rest.items():
-            held = np.array([sample in wanted for sample in whole.ids], bool)
+            held = (
+                np.isin(whole.rows, samples["row"])
+                if "row" in samples
+                else np.isin(whole.ids, samples["id"])
+            )
             if whole.take(held).fingerprint == fingerprint:
                 splits[name], rest[source] = whole.take(held), whole.take(~held)
                 break

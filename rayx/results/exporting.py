@@ -84,9 +84,13 @@ def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
     if run.record.kind == "nes":
         notice("These weights belong to rayx's own networks. A .pt2 program runs without them.")
     if run.preprocess != Preprocess():
-        notice(f"Prepare the inputs as the run did: {asdict(run.preprocess)}.")
+        notice(
+            "The inputs must be prepared as the file's metadata says. A .pt2 program does "
+            "that itself."
+        )
     about = {
         "preprocess": asdict(run.preprocess),
+        "schema": run.manifest["model"].get("schema"),
         "trials": [member.trial for member in members],
         "r": str(r),
     }
@@ -151,6 +155,13 @@ def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
         model, run.preprocess, list(example) if isinstance(example, dict) else None
     )
     parts = tuple(parts_of(example))
+    if run.preprocess.table:
+        parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
+        schema = run.manifest["model"]["schema"]
+        notice(
+            f"The program takes the columns {schema['columns']}, with NaN for a gap and "
+            f"categories as their positions in {schema['categories']}."
+        )
     free = {0: torch.export.Dim.DYNAMIC}
     if run.preprocess.colour and run.manifest["model"].get("grey"):
         parts = tuple(part[:, :1] if part.ndim == 4 else part for part in parts)

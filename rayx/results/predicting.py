@@ -12,6 +12,7 @@ from rayx.analysis.means import combine, member_weights
 from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.predictions import decide, of_true_class
 from rayx.analysis.uncertainty import flag_threshold, least_confidence
+from rayx.data.schema import image_schema
 from rayx.data.streams import Batch, stream
 from rayx.errors import InputError
 from rayx.feedback import collect_notices, notice, progress_bar
@@ -63,26 +64,34 @@ def predict(
             else [shape]
         )
         numbers = max(len(members) * len(predictor.names), sum(map(math.prod, shapes)))
-        totals = pd.Series(0, ["samples", "flagged", "contested", "right"])
+        schema = opened.manifest["model"].get("schema") or image_schema(
+            shape, predictor.names.tolist()
+        )
+        totals = pd.Series(0, ["samples", "flagged", "contested", "right", "labelled"])
         with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
             for batch in stream(
-                data, int(np.clip(_NUMBERS_AT_ONCE // numbers, 8, 4096)), arity=len(shapes)
+                data,
+                int(np.clip(_NUMBERS_AT_ONCE // numbers, 8, 4096)),
+                arity=len(shapes),
+                schema=schema,
             ):
                 table = predictor.rows(batch)
                 writer.add(table)
-                right = table["prediction"] == table.get("label", np.nan)
+                labels = table.get("label", pd.Series(index=table.index, dtype=object))
+                right = (table["prediction"] == labels).fillna(False)
                 totals += [
                     len(table),
                     table["flag"].sum(),
                     (table["disagreeing"] > 0).sum(),
                     right.sum(),
+                    labels.notna().sum(),
                 ]
                 advance(len(table), "samples")
     return Summary(
         {name: int(totals[name]) for name in ("samples", "flagged", "contested")},
         members=len(members),
         r=predictor.r,
-        accuracy=float(totals["right"] / totals["samples"]) if "label" in table else None,
+        accuracy=float(totals["right"] / totals["labelled"]) if totals["labelled"] else None,
         score=predictor.score,
         threshold=predictor.limit,
         notices=notices,
@@ -95,6 +104,8 @@ class _Predictor:
         self._run, self._panel = run, panel
         self.r = run.r if settings.order is None else settings.order
         self.names = np.array(run.manifest["data"]["class_names"], dtype=object)
+        self._named = list(self.names) != list(map(str, range(len(self.names))))
+        self._by_name = self._named and bool(run.manifest["model"].get("schema"))
         self.score = "u" if all(scorer.has_hcm for scorer in panel.scorers) else "max-softmax"
         if self.score != "u":
             if settings.tolerance is not None:
@@ -128,6 +139,15 @@ class _Predictor:
             [*map_blocks(lambda _, block: least_confidence(combine(block, self.r, weights)), stack)]
         )
 
+    def _as_given(self, classes: np.ndarray) -> pd.Series:
+        """As the data had its labels: the words of a table or a folder, or else numbers."""
+        values = (
+            pd.Series(self.names[classes], dtype="string")
+            if self._by_name
+            else pd.Series(classes, dtype="Int64")
+        )
+        return values.mask(classes < 0)
+
     def rows(self, batch: Batch) -> pd.DataFrame:
         outputs = list(self._panel.outputs({"new": batch.inputs}))
         log_probs = np.stack([each["new_log_probs"] for each in outputs])
@@ -148,9 +168,9 @@ class _Predictor:
                     f"The labels reach {batch.labels.max()}, but the run has "
                     f"{len(self.names)} classes."
                 )
-            columns["label"] = batch.labels
-        columns["prediction"] = prediction
-        if list(self.names) != list(map(str, range(len(self.names)))):
+            columns["label"] = self._as_given(batch.labels)
+        columns["prediction"] = self._as_given(prediction)
+        if self._named and not self._by_name:
             columns["class_name"] = self.names[prediction]
         columns |= {
             "confidence": np.exp(of_true_class(mean, prediction)),

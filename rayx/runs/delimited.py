@@ -34,7 +34,7 @@ def read_delimited(text: str, name: object) -> tuple[pd.DataFrame, Counter[str]]
     rows = _rows(text, separator, name)[bool(declared) :]
     start = _header_position(rows)
     if start is None:
-        raise InputError(f"{name} has no header row with trials below it.")
+        raise InputError(f"{name} has no header row with rows below it.")
     header, body = rows[start][1], rows[start + 1 :]
     skipped = Counter({"title lines": start})
     short = [line for line, cells in body if len(cells) < len(header)]
@@ -112,13 +112,17 @@ def _header_position(rows: list[tuple[int, list[str]]]) -> int | None:
     wide = [
         i
         for i, (_, cells) in enumerate(rows[:200])
-        if _filled(cells) >= width and not cells[0].startswith("# ")
+        # pandas leaves its index without a name.
+        if _filled(cells) + (not cells[0] and width > 2) >= width and not cells[0].startswith("# ")
     ]
     if not wide or wide[0] == len(rows) - 1:
         return None
     cells = [cell for cell in rows[wide[0]][1] if cell]
     numbers = sum(bool(_PLAIN.fullmatch(cell) or _COMMA.fullmatch(cell)) for cell in cells)
-    return None if numbers >= len(cells) / 2 else wide[0]
+    counted = [cell for cell in cells if cell.isdecimal()] == list(
+        map(str, range(numbers))
+    )  # As pandas names columns.
+    return None if numbers >= len(cells) / 2 and not (counted and numbers > 2) else wide[0]
 
 
 def _named(

@@ -6,8 +6,8 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,10 @@ from rayx.errors import InputError, describe
 from rayx.runs.delimited import read_delimited
 from rayx.runs.location import Location
 from rayx.runs.text import decode
+from rayx.runs.workbook import workbook_text
 
 MOST_BYTES = 2**30
+_PART_BYTES = 2**22
 _DEEPEST = 30
 _JSON_START = re.compile(r"(?:[ \t]*(?:(?:#|//|```).*)?\n){0,20}\s*(?:\[\s*)?\{")
 
@@ -64,8 +66,12 @@ def read_frame(file: Location, name: str) -> tuple[pd.DataFrame, Counter[str]]:
     skipped: Counter[str] = Counter()
     if content[:4] == b"PAR1":
         table = _parquet(content, name)
-    elif content[:2] in (b"PK", b"\xd0\xcf") or content[:1] == b"\x80":
-        raise InputError(f"{name} is a workbook, an archive or a pickle. Save the table as CSV.")
+    elif content[:2] == b"PK":
+        table, skipped = read_delimited(workbook_text(content, name, MOST_BYTES), name)
+    elif content[:2] == b"\xd0\xcf" or content[:1] == b"\x80":
+        raise InputError(
+            f"{name} is an old or locked workbook, or a pickle. Save the table as CSV or .xlsx."
+        )
     else:
         text = decode(content, name)
         if _JSON_START.match(text):
@@ -84,7 +90,7 @@ def _content(file: Location, name: str) -> bytes:
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} cannot be read ({describe(error)}).") from None
     if len(content) > MOST_BYTES:
-        raise InputError(f"{name} holds more than 1 GiB, the limit for a table of trials.")
+        raise InputError(f"{name} holds more than 1 GiB, the limit for a table.")
     return content
 
 
@@ -103,7 +109,73 @@ def _parquet(content: bytes, name: str) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
     try:
-        rows = pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
+        file = pq.ParquetFile(pa.BufferReader(content))
+        if file.metadata.num_rows * file.metadata.num_columns > MOST_BYTES / 4:
+            raise InputError(
+                f"{name} has {file.metadata.num_rows:,} rows, more than 1 GiB of numbers, "
+                "the limit for a table."
+            )
+        return _from_arrow(file.read())
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
-    return pd.DataFrame([flatten(row) for row in rows])
+
+
+def _from_arrow(table: Any) -> pd.DataFrame:
+    import pyarrow as pa
+
+    table = table.drop_columns(
+        [name for name in table.column_names if name.startswith("__index_level_")]
+    )
+    plain = (
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_boolean,
+        pa.types.is_string,
+        pa.types.is_large_string,
+    )
+    if all(any(is_kind(column.type) for is_kind in plain) for column in table.schema):
+        return table.to_pandas(ignore_metadata=True)
+    return pd.DataFrame([flatten(row) for row in table.to_pylist()])
+
+
+def frames_in(file: Location, name: str) -> Iterator[pd.DataFrame]:
+    """A table in parts, so that a large Parquet or CSV file needs little memory."""
+    with file.open() as stream:
+        head = stream.read(_PART_BYTES)
+        packed = (
+            head[:2] in (b"PK", b"\x1f\x8b") or b"\0" in head[:400] or head.lstrip()[:1] in b"[{"
+        )
+        if head[:4] == b"PAR1":
+            yield from _parquet_parts(stream, name)
+        elif packed or len(head) < _PART_BYTES:
+            yield read_frame(file, name)[0]
+        else:
+            yield from _text_parts(head, stream, name)
+
+
+def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        for batch in pq.ParquetFile(stream).iter_batches(2**15):
+            yield _from_arrow(pa.Table.from_batches([batch]))
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
+
+
+def _text_parts(part: bytes, stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
+    """Each part ends with a whole row, and is read below the lines that head the first."""
+    header, lines = "", 0
+    while part:
+        part += stream.readline()
+        while part.count(b'"') % 2 and len(part) < 4 * _PART_BYTES and (line := stream.readline()):
+            part += line
+        text = decode(part, name)
+        if text.strip(" ,;\t\n"):
+            table = read_delimited(header + text, name)[0]
+            yield table.set_axis(table.index + lines - header.count("\n"))
+            header = header or "".join(
+                f"{line}\n" for line in text.split("\n")[: table.index[0] - 1]
+            )
+        part, lines = stream.read(_PART_BYTES), lines + text.count("\n")

@@ -19,6 +19,16 @@ _MOST_GROUPS = 200
 
 def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     """The intervals are for the sampling of the test data, with the members as they are."""
+    sources = found.record.manifest.get("sources", {})
+    own = sources.get("test", sources.get("data"))
+    if (
+        isinstance(source, str)
+        and ":" not in source
+        and not Path(source).is_file()
+        and isinstance(own, str)
+        and Path(own).is_file()
+    ):
+        source = f"{own}:{source}"  # A bare name is one in the run's own data.
     groups = _groups(found.record.samples("test"), source)
     changed = found.predicted != found.reference_predicted
     rows = []

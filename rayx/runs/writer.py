@@ -118,8 +118,12 @@ class RunWriter:
                 "is whole, and `rayx resume` continues a search."
             ) from error
 
-    def add_samples(self, split: str, ids: Sequence[str], labels: np.ndarray) -> None:
-        table = pa.table({"id": ids, "label": labels})
+    def add_samples(
+        self, split: str, ids: Sequence[str], labels: np.ndarray, rows: np.ndarray | None = None
+    ) -> None:
+        table = pa.table(
+            {"id": ids, "label": labels, "row": np.arange(len(ids)) if rows is None else rows}
+        )
         self.add_file(f"{layout.SAMPLES}/{split}.parquet", _parquet(table))
 
     def begin(self, kind: str, description: Mapping[str, Any]) -> None:

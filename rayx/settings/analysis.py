@@ -74,7 +74,8 @@ class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
     """Everything else."""
 
     by: Any = option(
-        None, "Multiplicity by the group of each test sample: FILE:COLUMN, or an .npy file."
+        None,
+        "Multiplicity by group: a column or array of the run's data, FILE:NAME, or an .npy file.",
     )
     uncertainty: bool = option(True, "Judge the scores of doubt.")
 

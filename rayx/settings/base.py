@@ -32,6 +32,14 @@ def _as_sequence(value: Any) -> Any:
     ]
 
 
+def _as_names(value: Any) -> Any:
+    """As `_as_sequence`, for names that may hold spaces."""
+    items = [value] if isinstance(value, str) else value
+    return items and [
+        part.strip() for item in items for part in str(item).split(",") if part.strip()
+    ]
+
+
 def _as_size(value: Any) -> Any:
     sides = _as_sequence(value.lower().replace("x", ",") if isinstance(value, str) else value)
     return sides * 2 if sides and len(sides) == 1 else sides
@@ -41,6 +49,7 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Split = BeforeValidator(_as_sequence)
+Names = BeforeValidator(_as_names)
 Size = BeforeValidator(_as_size)
 
 

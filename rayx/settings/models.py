@@ -2,10 +2,26 @@
 
 from typing import Annotated, Literal
 
-from rayx.settings.base import Count, Positive, Seed, Settings, Size, Split, option
+from rayx.settings.base import Count, Names, Positive, Seed, Settings, Size, Split, option
 
 
-class InputSettings(Settings):
+class DataSettings(Settings):
+    """Tables, and folders of images. Weights from `rayx train` remember these."""
+
+    label: str | None = option(None, "The column of classes.")
+    id_column: str | None = option(None, "The column that names each sample.")
+    split_column: str | None = option(None, "The column that says train, val or test.")
+    split_by: str | None = option(
+        None,
+        "Keep a group, such as a patient, in one split: a column, or a regex on an image's path.",
+    )
+    drop: Annotated[tuple[str, ...] | None, Names] = option(None, "Columns that are no inputs.")
+    classes: Annotated[tuple[str, ...] | None, Names] = option(
+        None, "The classes in the order of the model's outputs. Default: sorted."
+    )
+
+
+class InputSettings(DataSettings):
     """How images are prepared for the model."""
 
     mean: Annotated[tuple[float, ...] | None, Split] = option(

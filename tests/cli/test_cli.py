@@ -66,9 +66,9 @@ def test_a_users_files_from_the_command_line(ray_session, tmp_path):
     assert done.stdout.count("\n") == 1
     assert f'"members": {summary.members}' in done.stdout
     assert summary.members > 0 < summary.search_seconds
-    assert all(line.startswith(("Searching", "chatter")) for line in done.stderr.splitlines()), (
-        done.stderr
-    )
+    assert all(
+        line.startswith(("Searching", "chatter", "Note: ")) for line in done.stderr.splitlines()
+    ), done.stderr
 
 
 @pytest.mark.slow

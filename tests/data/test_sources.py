@@ -53,7 +53,7 @@ def test_idx_folders(tmp_path, suffix, pack):
 
 def test_a_cut_idx_file_is_named(tmp_path):
     write_idx(tmp_path, pack=lambda content: content[:-1])
-    with pytest.raises(InputError, match="train-images-idx3-ubyte does not hold"):
+    with pytest.raises(InputError, match=r"train-images-idx3-ubyte .*does not hold"):
         read_data(tmp_path)
 
 

@@ -37,7 +37,6 @@ def test_coverage_is_the_default_and_finds_more_than_the_papers_search(covered, 
     assert covered.ambiguity > 1.4 * searched.ambiguity and covered.members > 70
     run = rayx.open_run(covered.out)
     assert run.trials["val_loss"][run.trials["member"]].max() <= covered.val_loss_limit
-    assert any("validation set is small" in notice for notice in covered.notices)
     aimed = run.trials.dropna(subset="aim")
     flips = np.unpackbits(run.record.stack("train_flips").of(aimed["trial"])[:], axis=1)
     assert flips[np.arange(len(aimed)), aimed["aim"].astype(int)].mean() > 3 * flips[:, :200].mean()
@@ -117,6 +116,19 @@ def test_a_grid_runs_as_islands(ray_session, trained, tmp_path):
     assert [row[:2] for row in table.rows] == [(0.02, 2), (0.1, 2), (0.02, 5), (0.1, 5)]
     with pytest.raises(rayx.InputError, match="must read NAME=A,B"):
         RashomonSettings.parse(grid="speed=1")
+
+
+def test_a_validation_set_that_is_too_small_is_pointed_out(covered, searched):
+    for found in (covered, searched):
+        run = rayx.open_run(found.out)
+        member, labels = run.members[-1], run.record.labels("val")
+        excess = (run.reference.log_probs("val") - member.log_probs("val"))[
+            np.arange(len(labels)), labels
+        ]
+        assert member.val_excess_error == pytest.approx(excess.std() / len(labels) ** 0.5, rel=1e-3)
+        error = np.median([member.val_excess_error for member in run.members])
+        small = 2 * error > 0.05 * found.reference["val_loss"]
+        assert any("validation set is small" in notice for notice in found.notices) == small
 
 
 def test_groups_by_array_or_by_column(covered, tmp_path):

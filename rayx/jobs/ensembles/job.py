@@ -9,6 +9,7 @@ import numpy as np
 
 from rayx.data import Cut, Preprocess, complete_splits, read_data
 from rayx.data.foreign import add_foreign
+from rayx.data.schema import Reading
 from rayx.data.splitting import cut
 from rayx.errors import InputError, describe
 from rayx.feedback import collect_notices, notice, progress_bar
@@ -21,7 +22,7 @@ from rayx.jobs.training import write_data
 from rayx.jobs.tuning import run_tuner, usage_of
 from rayx.models.architecture import seeded
 from rayx.models.checks import check_class_numbering, count_outputs
-from rayx.models.reference import describe_inputs, input_shape
+from rayx.models.reference import describe_inputs, input_shape, with_encoding
 from rayx.nas.methods import Finding
 from rayx.nas.recipes import VAL_SAMPLES, recipes
 from rayx.nas.space import find_space
@@ -94,7 +95,13 @@ def nes(
             else settings.budget
         )
         seed = earlier.search["training_seed"] if earlier else settings.seed
-        task = prepare_task(read_data(data, val=val, test=test), name, cells, settings, seed)
+        task = prepare_task(
+            read_data(data, val=val, test=test, reading=Reading(settings)),
+            name,
+            cells,
+            settings,
+            seed,
+        )
         task = replace(task, splits=add_foreign(task.splits, ood))
         attempt.same_data(task.splits)
         pooled = earlier.open_for(task, name) if earlier else []
@@ -160,7 +167,7 @@ def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: 
     most = settings.val_samples or VAL_SAMPLES[settings.preset]
     if len(splits.val) > most:
         splits = replace(splits, val=cut(splits.val, most, settings.split_seed)[0])
-    preprocess = Preprocess(settings.mean, settings.std, settings.resize)
+    preprocess = with_encoding(Preprocess(settings.mean, settings.std, settings.resize), splits)
     preprocess.check(splits.train)
     proxy, final = recipes(settings, name, input_shape(splits.train, preprocess), len(splits.train))
     task = Task(
@@ -193,7 +200,7 @@ def _describe(writer: RunWriter, task: Task, space: str, settings: NESSettings) 
     return {
         "settings": settings.model_dump(),
         "search": {"space": space, "training_seed": task.seed, **recipes},
-        "model": {"outputs": classes, **describe_inputs(task.splits.train, task.preprocess)},
+        "model": {"outputs": classes, **describe_inputs(task.splits, task.preprocess)},
         "data": write_data(writer, task.splits, classes, None, pictures=settings.samples),
     }
 

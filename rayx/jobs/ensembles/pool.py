@@ -50,7 +50,7 @@ class Pool:
         for key, value in asdict(task.preprocess).items():
             if (list(value) if isinstance(value, tuple) else value) != manifest["model"][
                 "preprocess"
-            ][key]:
+            ].get(key):
                 raise InputError(f"{self._name} used another {flag(key)}. Leave it out.")
         for key, value in asdict(task.proxy).items():
             if self.search["proxy"][key] != value:

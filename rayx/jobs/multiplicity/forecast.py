@@ -30,7 +30,7 @@ def forecast(
     settings, splits = problem.settings, dict(problem.splits)
     samples = sum(map(len, splits.values()))
     if len(splits["train"]) > _TIMED_SAMPLES:
-        splits["train"], _ = cut(splits["train"], _TIMED_SAMPLES, 0)
+        splits["train"], _ = cut(replace(splits["train"], groups=None), _TIMED_SAMPLES, 0)
     with torch_threads(allocation.cpus):
         device = str(default_device()) if allocation.gpus else "cpu"
         objective = method.objective(replace(problem, splits=splits), device)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,9 +17,9 @@ from rayx.jobs.attempt import Attempt
 from rayx.jobs.multiplicity.methods import Method
 from rayx.jobs.training import post_hoc_head, with_foreign
 from rayx.models.architecture import Architecture
-from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state
+from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state, read_checkpoint
 from rayx.models.heads import PostHocHead
-from rayx.models.reference import Reference, example_inputs, fit, prepare
+from rayx.models.reference import Reference, example_inputs, fit, prepare, reading_for
 from rayx.runs import Record, layout
 
 
@@ -31,7 +32,6 @@ def set_up(
 ) -> tuple[Reference, Problem]:
     settings = method.settings
     earlier, weights, architecture = attempt.earlier, inputs["weights"], Architecture.of(model)
-    data = read_data(inputs["data"], val=inputs["val"], test=inputs["test"])
     stored = _stored_weights(earlier) if earlier else None
     # A model that came trained from the user's function comes from there again, to be compared.
     if (
@@ -43,6 +43,9 @@ def set_up(
         )
     ):
         weights = stored
+    weights = None if weights is None else read_checkpoint(weights)
+    reading = reading_for(architecture, weights, settings)
+    data = read_data(inputs["data"], val=inputs["val"], test=inputs["test"], reading=reading)
     reference = with_foreign(prepare(architecture, data, settings, weights=weights), inputs["ood"])
     attempt.same_data(reference.splits)
     if stored:
@@ -57,7 +60,7 @@ def set_up(
         settings.fitness_samples or method.fitness_samples,
     )
     if wanted and wanted < len(splits["train"]) and not retrains:
-        splits["train"], _ = cut(splits["train"], wanted, settings.seed)
+        splits["train"], _ = cut(replace(splits["train"], groups=None), wanted, settings.seed)
     if earlier:
         projection, file = (
             Projection.from_bytes((earlier.root / layout.FILM).read()),

@@ -1,0 +1,146 @@
+"""A table's columns as numbers: which are inputs, and what their cells mean."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.data.schema import codes, distinct, text_of
+from rayx.errors import InputError, listing
+from rayx.feedback import notice
+from rayx.runs.delimited import MISSING, parse_number
+from rayx.runs.names import plain_name
+
+_MOST_CATEGORIES, _FEW = 100, 12
+_NUMBER_LIKE = re.compile(r"[-+−]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?%?", re.I)
+_ID_NAME = re.compile(r"(.*[_ .-])?(id|index|key)|column \d+|unnamed.*|row|nr|no\.?", re.I)
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+def place_of(cells: pd.Series, at: int) -> str:
+    return f"line {cells.index[at]}" if cells.index.name == "line" else f"row {at + 1}"
+
+
+def _words(cells: pd.Series) -> pd.Series:
+    """As text, with '' for what is missing."""
+    return cells.astype(object).where(cells.notna(), "").map(lambda cell: str(cell).strip())
+
+
+def _number(word: str) -> float | None:
+    return np.nan if word.lower() in MISSING else _TRUTH.get(word.lower(), parse_number(word))
+
+
+def choose_columns(table: pd.DataFrame, *, trains: bool) -> dict[str, Any]:
+    """The schema's `columns` and `categories`. For outside weights, every column is a number."""
+    columns, categories, left_out = [], {}, []
+    for name, cells in table.items():
+        names = _categories(cells) if trains else None
+        if trains and (_identifies(str(name), cells, names) or cells.isna().all()):
+            left_out.append(name)
+            continue
+        columns.append(name)
+        categories |= {name: names[:_MOST_CATEGORIES]} if names else {}
+    if left_out:
+        notice(f"Left out as ids, free text or empty: {listing(left_out)}.")
+    if not columns:
+        raise InputError("The table has no column to learn from.")
+    return {"columns": columns, "categories": categories}
+
+
+def _categories(cells: pd.Series) -> list[str] | None:
+    """None for a column of numbers, even with a slip among them, which `matrix` then names."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return None
+    counts = _words(cells).value_counts()
+    present = counts[[word.lower() not in MISSING for word in counts.index]]
+    odd = present[[_number(word) is None for word in present.index]]
+    looks_numeric = present[[bool(_NUMBER_LIKE.fullmatch(word)) for word in present.index]]
+    # Such as the number of children: 0, 1, 2, 3+.
+    graded = (
+        len(present) <= _FEW and (odd >= 3).all() and not odd.index.isin(looks_numeric.index).any()
+    )
+    if odd.empty or (looks_numeric.sum() > 0.8 * present.sum() and not graded):
+        return None
+    return distinct(_words(cells))
+
+
+def _identifies(name: str, cells: pd.Series, categories: Sequence[str] | None) -> bool:
+    if categories is not None:
+        return len(categories) > max(_FEW, len(cells) / 2)
+    return bool(_ID_NAME.fullmatch(name)) and cells.is_unique
+
+
+def matrix(
+    table: pd.DataFrame, schema: Mapping[str, Any], file: object
+) -> tuple[np.ndarray, set[str]]:
+    """(rows, columns): numbers with NaN for gaps, and categories as their positions or −1. Also the
+    columns that hold a category which the schema lacks.
+    """
+    by_name = {plain_name(str(name)): name for name in table} | {name: name for name in table}
+    found = [by_name.get(name, by_name.get(plain_name(name))) for name in schema["columns"]]
+    if absent := [name for name, own in zip(schema["columns"], found, strict=True) if own is None]:
+        raise InputError(f"{file} lacks the column(s) {listing(absent)}, which the model takes.")
+    values, unseen = np.empty((len(table), len(found)), np.float32), set()
+    for at, (name, own) in enumerate(zip(schema["columns"], found, strict=True)):
+        if name in schema["categories"]:
+            values[:, at] = codes(list(_words(table[own])), schema["categories"][name])
+            unseen |= (
+                {name}
+                if (values[:, at] < 0).any() and len(schema["categories"][name]) < _MOST_CATEGORIES
+                else set()
+            )
+        else:
+            values[:, at] = _numbers(table[own], file, encoded=schema["encoded"])
+    return values, unseen
+
+
+def _numbers(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
+    def refuse(at: int, problem: str, cure: str) -> InputError:
+        outside = (
+            "rayx invents no encoding for weights that it did not train: leave the column out with "
+            "--drop, or prepare the inputs in --data file.py:function."
+        )
+        return InputError(
+            f"In {file}, {place_of(cells, at)} of {cells.name} {problem}. "
+            f"{cure if encoded else outside}"
+        )
+
+    if pd.api.types.is_numeric_dtype(cells):
+        values = cells.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        words = _words(cells)
+        parsed = {word: _number(word) for word in words.unique()}
+        if None in parsed.values():
+            at = next(at for at, word in enumerate(words) if parsed[word] is None)
+            raise refuse(
+                at,
+                f"is {text_of(words.iloc[at])!r}, not a plain number",
+                "Write it as 1234.5, or leave the column out with --drop.",
+            )
+        if len({word.endswith("%") for word, value in parsed.items() if value == value}) > 1:
+            raise refuse(
+                int(words.str.endswith("%").argmax()),
+                "has a % that other cells lack",
+                "Write all of them alike.",
+            )
+        values = words.map(parsed).to_numpy(float)
+    if (huge := np.abs(values) > 1e30).any():
+        raise refuse(
+            int(huge.argmax()), "is infinite or nearly so", "Empty the cell, or correct it."
+        )
+    if not encoded and np.isnan(values).any():
+        raise refuse(int(np.isnan(values).argmax()), "is empty", "")
+    return values
+
+
+def fit_encoding(train: np.ndarray, schema: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """What `Preprocess` needs, from train alone."""
+    known = np.ma.masked_invalid(train.astype(float))
+    return {
+        "centre": known.mean(0).filled(0).tolist(),
+        "scale": [scale or 1.0 for scale in known.std(0).filled(1).tolist()],
+        "gaps": np.isnan(train).any(0).tolist(),
+        "levels": [len(schema["categories"].get(name, ())) for name in schema["columns"]],
+    }

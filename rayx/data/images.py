@@ -1,0 +1,235 @@
+"""Data as image files: CLASS/…/NAME.png, or the same below train/, val/ and test/."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from rayx.data.arrays import SPLIT_WORDS, check_fits
+from rayx.data.schema import Reading, class_numbers, codes
+from rayx.data.split import Data, Split
+from rayx.errors import InputError, listing
+from rayx.feedback import notice
+
+_SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".jfif",
+)
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+_LARGEST_SIDE = 224
+_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        yield from (
+            Path(parent, n)
+            for n in sorted(files)
+            if not n.startswith(".") and n.lower() not in _SYSTEM_FILES
+        )
+
+
+def _is_image(file: Path) -> bool:
+    return file.suffix.lower() in _SUFFIXES
+
+
+def holds_images(source: Any) -> bool:
+    return isinstance(source, Path) and (
+        any(map(_is_image, _walk(source))) if source.is_dir() else _is_image(source)
+    )
+
+
+def _split_folders(root: Path) -> dict[str, Path]:
+    named = [
+        (SPLIT_WORDS[f.name.lower()], f)
+        for f in sorted(root.iterdir())
+        if f.is_dir() and f.name.lower() in SPLIT_WORDS
+    ]
+    if len(dict(named)) < len(named):
+        raise InputError(
+            f"{root} has two folders for one split: {listing(f.name for _, f in named)}."
+        )
+    return dict(named)
+
+
+def read_images(root: Path, reading: Reading) -> Data:
+    folders = (_split_folders(root) if root.is_dir() else {}) or {"train": root}
+    found = {name: list(_walk(folder)) for name, folder in folders.items()}
+    with ThreadPoolExecutor() as threads:
+        wanted = [
+            f
+            for name, every in found.items()
+            for f in every
+            if _is_image(f) and f.parent != folders[name]
+        ]
+        about = {
+            file: facts
+            for file, facts in zip(wanted, threads.map(_about, wanted), strict=True)
+            if facts
+        }
+        if not about:
+            raise InputError(
+                f"{root} has no images in folders by class, such as {root.name}/healthy/1.png."
+            )
+        labels = {
+            f: f.relative_to(folders[name]).parts[0]
+            for name, every in found.items()
+            for f in every
+            if f in about
+        }
+        schema = dict(
+            reading.known("images") or _schema(list(about.values()), list(labels.values()), reading)
+        )
+        schema |= {
+            "split_by": reading.option("split_by"),
+            "size": reading.settings.resize or schema["size"],
+        }
+        check_fits(len(about) * schema["channels"] * int(np.prod(schema["size"])), root)
+        pixels = dict(zip(about, threads.map(partial(_pixels, schema), about), strict=True))
+    _notice_strays(
+        [
+            file.relative_to(root)
+            for every in found.values()
+            for file in every
+            if pixels.get(file) is None
+        ]
+    )
+    splits = {}
+    for name in (name for name in ("train", "val", "test") if name in found):
+        if files := [file for file in found[name] if pixels.get(file) is not None]:
+            ids = [file.relative_to(root).as_posix() for file in files]
+            splits[name] = Split(
+                np.stack([pixels.pop(file) for file in files]),  # type: ignore[misc]
+                class_numbers([labels[file] for file in files], schema["classes"], folders[name]),
+                name,
+                np.arange(len(files)),
+                np.array(ids, object),
+                _groups(ids, schema["split_by"]),
+            )
+    if not splits:
+        raise InputError(f"No image in {root} can be read.")
+    return Data(splits, tuple(schema["classes"]), schema, unsplit=root in folders.values())
+
+
+def stream_images(
+    root: Path, schema: Mapping[str, Any], size: int, *, labels: bool
+) -> Iterator[tuple[Split, bool]]:
+    """They count as labelled if the folders at the top are named for the model's classes."""
+    folder = _split_folders(root).get("test", root) if root.is_dir() else root.parent
+    root, files = (root, list(_walk(folder))) if root.is_dir() else (folder, [root])
+    strays, files = [f for f in files if not _is_image(f)], list(filter(_is_image, files))
+    numbers = codes([file.relative_to(folder).parts[0] for file in files], schema["classes"])
+    with ThreadPoolExecutor() as threads:
+        for start in range(0, len(files), size):
+            read = list(
+                enumerate(threads.map(partial(_pixels, schema), files[start : start + size]), start)
+            )
+            strays += [files[at] for at, pixels in read if pixels is None]
+            if rows := [at for at, pixels in read if pixels is not None]:
+                ids = np.array([files[at].relative_to(root).as_posix() for at in rows], object)
+                images = np.stack([pixels for _, pixels in read if pixels is not None])
+                yield (
+                    Split(images, numbers[rows], "images", np.array(rows), ids),
+                    labels and bool((numbers >= 0).any()),
+                )
+    _notice_strays([file.relative_to(root) for file in strays])
+
+
+def _notice_strays(files: Sequence[Path]) -> None:
+    if files:
+        notice(
+            f"Left out {len(files):,} file(s) that are no images, are damaged, or lie in no "
+            f"class: {listing(files, 4)}."
+        )
+
+
+def _about(file: Path) -> tuple[int, int, bool] | None:
+    """Its height, its width, and whether it has colour."""
+    try:
+        with Image.open(file) as image:
+            turned = image.format != "PNG" and image.getexif().get(0x0112, 1) > 4
+            height, width = image.size if turned else image.size[::-1]
+            return height, width, not image.mode.startswith(("L", "I", "F", "1"))
+    except _UNREADABLE:
+        return None
+
+
+def _schema(
+    about: list[tuple[int, int, bool]], labels: list[str], reading: Reading
+) -> dict[str, Any]:
+    sizes, size = np.array([each[:2] for each in about]), reading.settings.resize
+    if size is None:
+        usual = np.median(sizes, 0)
+        mixed = (sizes != sizes[0]).any()
+        shrink = min(1, _LARGEST_SIDE / usual.max()) if mixed or reading.trains else 1
+        height, width = size = tuple(np.maximum(1, (usual * shrink).round()).astype(int).tolist())
+        if (sizes != size).any():
+            notice(f"The images are resized to {height} × {width}; --resize sets another size.")
+    # torchvision's ImageFolder sorts its classes as text, also those that are numbers.
+    classes = reading.option("classes") or sorted(
+        {label.casefold(): label for label in labels[::-1]}.values()
+    )
+    return {
+        "kind": "images",
+        "classes": list(classes),
+        "size": size,
+        "channels": 3 if any(each[2] for each in about) else 1,
+    }
+
+
+def _pixels(schema: Mapping[str, Any], file: Path) -> np.ndarray | None:
+    """uint8 (channels, height, width), upright."""
+    try:
+        with Image.open(file) as opened:
+            image = ImageOps.exif_transpose(opened)
+            if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
+                image = Image.fromarray(
+                    (np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8)
+                )
+            elif image.mode == "F":
+                values = np.asarray(image)
+                image = Image.fromarray(
+                    (values * (255 if values.max() <= 1 else 1)).clip(0, 255).astype(np.uint8)
+                )
+            image = image.convert("RGBA") if image.mode == "P" else image
+            image = image.convert("RGB" if schema["channels"] == 3 else "L")
+            pixels = np.asarray(
+                image.resize(tuple(schema["size"][::-1]), Image.Resampling.BILINEAR)
+            )
+    except _UNREADABLE:
+        return None
+    return pixels[None] if pixels.ndim == 2 else np.ascontiguousarray(pixels.transpose(2, 0, 1))
+
+
+def _groups(ids: list[str], pattern: str | None) -> np.ndarray | None:
+    if pattern is None:
+        return None
+    try:
+        matches = [re.search(pattern, name) for name in ids]
+    except re.error as error:
+        raise InputError(
+            f"For images, --split-by is a regular expression, and {pattern!r} is none: {error}."
+        ) from None
+    if None in matches:
+        raise InputError(
+            f"--split-by {pattern!r} is not found in {ids[matches.index(None)]}. For images "
+            "it is a "
+            r"regular expression that picks the group from a file's path, such as 'patient\d+'."
+        )
+    return np.array([match[match.lastindex or 0] for match in matches if match], object)

@@ -1,0 +1,109 @@
+"""How a table or a folder of images becomes arrays. It is saved with the weights, and applied
+again.
+"""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rayx.errors import InputError, listing
+from rayx.feedback import notice
+from rayx.runs.delimited import parse_number
+from rayx.settings import InputSettings
+
+Schema = dict[str, Any]
+"""`kind` ('table' or 'images') and `classes`; `columns` and `categories`, or `size` and `channels`;
+and the options that it was read with.
+"""
+OPTIONS = ("label", "id_column", "split_column", "split_by")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a reader of tables or image folders needs to know."""
+
+    settings: InputSettings = field(default_factory=InputSettings)
+    schema: Mapping[str, Any] | None = None
+    """That of the weights, if rayx saved one."""
+    trains: bool = True
+    """Whether rayx will train the model, and so may choose an encoding."""
+
+    def option(self, name: str) -> Any:
+        return getattr(self.settings, name) or (self.schema or {}).get(name)
+
+    def known(self, kind: str) -> Mapping[str, Any] | None:
+        if self.schema and self.schema["kind"] == "table" != kind:
+            raise InputError(
+                "The model was trained on a table, so it needs a table with the same columns."
+            )
+        return self.schema if self.schema and self.schema["kind"] == kind else None
+
+    def classes(self, labels: Iterable[Any]) -> list[str]:
+        """In the order of the model's outputs."""
+        if given := self.option("classes"):
+            return list(given)
+        names = distinct(labels)
+        numbers = [parse_number(name) for name in names]
+        if None in numbers:
+            names = sorted(names)
+        elif not self.trains and min(map(float, names)) == 0 and max(map(float, names)) < 10**5:
+            return list(map(str, range(int(max(map(float, names))) + 1)))
+        else:
+            names = sorted(names, key=float)
+        if not self.trains:
+            notice(
+                f"The model's outputs are taken to be, in order, {listing(names)}. "
+                "--classes sets another order."
+            )
+        return names
+
+
+def image_schema(shape: Any, classes: Sequence[str]) -> Schema | None:
+    """For image files, where a model's own data were arrays of `shape`."""
+    if not (isinstance(shape, tuple | list) and len(shape) == 3 and shape[0] in (1, 3)):
+        return None
+    return {
+        "kind": "images",
+        "classes": list(classes),
+        "channels": shape[0],
+        "size": list(shape[1:]),
+    }
+
+
+def text_of(value: Any) -> str:
+    """One spelling for 3, 3.0 and '03', and single spaces in text."""
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
+    number = parse_number(text) if len(text) < 16 and not text.endswith("%") else None
+    return text if number is None else f"{number:.15g}"
+
+
+def distinct(values: Iterable[Any]) -> list[str]:
+    """The commonest first. Of spellings that differ only in letter case, the commonest stands."""
+    counts: Counter[str] = Counter()
+    for value, count in Counter(values).items():
+        counts[text_of(value)] += count
+    first: dict[str, str] = {}
+    for text, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
+        first.setdefault(text.casefold(), text)
+    return list(first.values())
+
+
+def codes(values: Sequence[Any], names: Sequence[str]) -> np.ndarray:
+    """The position of each value among `names`, or −1."""
+    place = {text_of(name).casefold(): at for at, name in enumerate(names)}
+    known = {value: place.get(text_of(value).casefold(), -1) for value in set(values)}
+    return np.array([known[value] for value in values], dtype=np.int64)
+
+
+def class_numbers(labels: Sequence[Any], classes: Sequence[str], where: object) -> np.ndarray:
+    numbers = codes(labels, classes)
+    if (numbers < 0).any():
+        raise InputError(
+            f"{where} has the class {text_of(labels[int(numbers.argmin())])!r}, but the "
+            f"model's are {listing(classes, 12)}."
+        )
+    return numbers

@@ -1,0 +1,204 @@
+"""Data as a table: a row for each sample, and a column of labels."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.data.arrays import SPLIT_WORDS
+from rayx.data.columns import choose_columns, matrix, place_of
+from rayx.data.schema import OPTIONS, Reading, class_numbers, distinct, text_of
+from rayx.data.split import Data, Split
+from rayx.errors import InputError, listing
+from rayx.feedback import notice
+from rayx.runs.frames import frames_in, read_frame
+from rayx.runs.location import Location
+from rayx.runs.names import find_column, plain_name
+from rayx.settings import flag
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".jsonl")
+_LABEL_NAMES = ("label", "target", "class", "y")
+_NO_LABEL = ("", "?", "na", "n/a", "nan", "null", "#n/a")
+
+
+def is_table(source: Any) -> bool:
+    if isinstance(source, Path):
+        return source.is_file() and source.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+    return isinstance(source, pd.DataFrame)
+
+
+def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data:
+    file, table = _loaded(source)
+    known, named = reading.known("table"), _named_columns(table, reading)
+    labels, labelled = table[named["label"]], _labelled(table[named["label"]])
+    if not labelled.all():
+        notice(
+            f"{(~labelled).sum():,} row(s) of {file} have no {named['label']} and are left "
+            f"out, the first at {place_of(labels, int(labelled.argmin()))}."
+        )
+    schema = dict(known or _schema(table[labelled], named, reading, file)) | named
+    values, unseen = matrix(table[labelled], schema, file)
+    notice_unseen(unseen)
+    whole = Split(
+        values,
+        class_numbers(list(labels[labelled]), schema["classes"], file),
+        "row",
+        np.flatnonzero(labelled),
+        _texts(table[labelled], named.get("id_column"), unique=True),
+        _texts(table[labelled], named.get("split_by")),
+    )
+    if "split_column" not in named:
+        return Data({"train": whole}, tuple(schema["classes"]), schema, unsplit=True)
+    parts = _parts(table[labelled][named["split_column"]], file)
+    splits = {name: whole.take(parts == name) for name in ("train", "val", "test") if name in parts}
+    return Data(splits, tuple(schema["classes"]), schema)
+
+
+def stream_table(
+    source: Path | pd.DataFrame, schema: Mapping[str, Any], size: int, *, labels: bool
+) -> Iterator[tuple[Split, bool]]:
+    """New rows, and whether they have labels. A row without one gets −1."""
+    file, done, unseen = (
+        getattr(source, "name", "the table") if isinstance(source, Path) else "the table",
+        0,
+        set(),
+    )
+    for table in (
+        frames_in(Location.of(source), file) if isinstance(source, Path) else [_loaded(source)[1]]
+    ):
+        present = {plain_name(str(name)): name for name in table}
+        named = {
+            key: present[plain_name(schema[key])]
+            for key in OPTIONS
+            if schema.get(key) and plain_name(schema[key]) in present
+        }
+        values, strange = matrix(table, schema, file)
+        numbers, unseen = np.full(len(table), -1), unseen | strange
+        if labels and "label" in named:
+            labelled = _labelled(table[named["label"]])
+            numbers[labelled] = class_numbers(
+                list(table[named["label"]][labelled]), schema["classes"], file
+            )
+        ids = (
+            table[named["id_column"]].map(_id_text).to_numpy(object)
+            if "id_column" in named
+            else None
+        )
+        rows = Split(values, numbers, "row", done + np.arange(len(table)), ids)
+        if "split_column" in named and table[named["split_column"]].notna().all():
+            rows = rows.take(_parts(table[named["split_column"]], file) == "test")
+        for start in range(0, len(rows), size):
+            yield rows.take(slice(start, start + size)), labels and "label" in named
+        done += len(table)
+    notice_unseen(unseen)
+
+
+def notice_unseen(columns: set[str]) -> None:
+    if columns:
+        notice(
+            f"{listing(sorted(columns))}: some categories are new to the model, and count "
+            "as none of the known ones."
+        )
+
+
+def _loaded(source: Path | pd.DataFrame) -> tuple[str, pd.DataFrame]:
+    file, (table, skipped) = (
+        ("the table", (source, {}))
+        if isinstance(source, pd.DataFrame)
+        else (source.name, read_frame(Location.of(source), source.name))
+    )
+    if skipped:
+        notice(
+            f"Skipped in {file}: "
+            f"{', '.join(f'{kind}: {count}' for kind, count in skipped.items())}."
+        )
+    table = table.rename(columns=lambda name: str(name).strip())
+    if table.empty or not table.columns.is_unique:
+        raise InputError(
+            f"{file} has no rows." if table.empty else f"{file} has two columns of one name."
+        )
+    return file, table
+
+
+def _named_columns(table: pd.DataFrame, reading: Reading) -> dict[str, str]:
+    """Those that the user named must be there; those that the weights remember may be missing."""
+    present, named = {plain_name(name): name for name in table}, {}
+    for key in OPTIONS:
+        wanted = reading.option(key)
+        if wanted and (
+            key == "label" or getattr(reading.settings, key) or plain_name(wanted) in present
+        ):
+            named[key] = find_column(wanted, list(table.columns), f"{flag(key)} column")
+    if "label" not in named:
+        usual = [present[name] for name in _LABEL_NAMES if name in present]
+        if len(usual) != 1:
+            raise InputError(
+                "Say which column holds the classes, with --label. The table has "
+                f"{listing(table.columns, 30)}."
+            )
+        notice(f"The classes are taken from the column {usual[0]}; --label names another.")
+        named["label"] = usual[0]
+    return named
+
+
+def _labelled(labels: pd.Series) -> np.ndarray:
+    return (labels.notna() & ~labels.astype(str).str.strip().str.lower().isin(_NO_LABEL)).to_numpy(
+        bool
+    )
+
+
+def _schema(
+    table: pd.DataFrame, named: dict[str, str], reading: Reading, file: str
+) -> dict[str, Any]:
+    labels = table[named["label"]]
+    count = len(distinct(labels))
+    fractional = pd.api.types.is_float_dtype(labels) and (labels % 1).any() and count > 12
+    if count < 2 or fractional or count > max(12, len(labels) / 2):
+        raise InputError(
+            f"{named['label']} in {file} has {count:,} different value(s) in {len(labels):,} rows, "
+            "so it is no column of classes. rayx needs a classifier's labels."
+        )
+    dropped = [
+        find_column(name, list(table.columns), "--drop column")
+        for name in reading.settings.drop or ()
+    ]
+    inputs = table.drop(columns=list({*named.values(), *dropped}))
+    return {
+        "kind": "table",
+        "encoded": reading.trains,
+        "classes": reading.classes(labels),
+        **choose_columns(inputs, trains=reading.trains),
+    }
+
+
+def _id_text(value: Any) -> str:
+    return text_of(value) if isinstance(value, float) else str(value)
+
+
+def _texts(table: pd.DataFrame, column: str | None, *, unique: bool = False) -> np.ndarray | None:
+    if column is None:
+        return None
+    if (empty := table[column].isna().to_numpy()).any():
+        raise InputError(
+            f"{column} is empty at {place_of(table[column], int(empty.argmax()))}. Fill it in."
+        )
+    texts = table[column].map(_id_text if unique else lambda value: text_of(value).casefold())
+    if unique and not texts.is_unique:
+        notice(
+            f"{column} repeats {texts[texts.duplicated()].iloc[0]}. If such rows belong "
+            f"together, give --split-by {column} too."
+        )
+    return texts.to_numpy(object)
+
+
+def _parts(cells: pd.Series, file: str) -> np.ndarray:
+    parts = cells.astype(str).str.strip().str.lower().map(SPLIT_WORDS)
+    if (unknown := parts.isna().to_numpy()).any():
+        at = int(unknown.argmax())
+        raise InputError(
+            f"In {file}, {place_of(cells, at)} of {cells.name} is {cells.iloc[at]!r}. Write "
+            "train, val or test."
+        )
+    return parts.to_numpy(object)
