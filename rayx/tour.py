@@ -42,8 +42,15 @@ def demo(out: str | Path | None = None, *, progress: bool = False) -> Summary:
         found = rashomon(
             "mlp", "digits", folder / "rashomon", weights=trained.out, progress=progress
         )
-        brief = {"budget": 19, "ensemble_size": 3, "proxy_epochs": 2, "final_epochs": 6}
-        searched = nes("digits", folder / "nes", progress=progress, **brief)
+        searched = nes(
+            "digits",
+            folder / "nes",
+            budget=19,
+            ensemble_size=3,
+            proxy_epochs=2,
+            final_epochs=6,
+            progress=progress,
+        )
         swept = sweep(_OPTIMIZERS, folder / "sweep", progress=progress)
     of_set, of_sweep = (
         analyze(found.out, ensemble=False, uncertainty=False),

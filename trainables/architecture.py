@@ -27,7 +27,7 @@ class ArchitectureTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any], task: Shipment, channel: Channel) -> None:  # type: ignore[override]
         self._task: Task = task.open()
         self._channel = channel
-        resources = self.trial_resources.required_resources
+        resources = self.trial_resources.required_resources if self.trial_resources else {}
         self._device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
         self.reset_config(config)
 

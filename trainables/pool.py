@@ -53,7 +53,7 @@ class EvaluatorPool:
         settings = PoolSettings.parse(**resources)
         self.allocation = allocation or allocate_on_cluster(settings, useful)
         self._recipe = Shipment((objective, dict(arguments or {})))
-        here = ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=this_node())
+        here: Any = ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=this_node())
         self._dispatcher: Any = here.remote(self._recipe, self.allocation, settings.timeout, alike)
         self._dispatcher.start.remote()
 

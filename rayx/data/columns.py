@@ -34,7 +34,8 @@ def _number(word: str) -> float | None:
 
 def choose_columns(table: pd.DataFrame, *, trains: bool) -> dict[str, Any]:
     """The schema's `columns` and `categories`. For outside weights, every column is a number."""
-    columns, categories, left_out = [], {}, []
+    columns, left_out = [], []
+    categories: dict[Any, list[str]] = {}
     for name, cells in table.items():
         names = _categories(cells) if trains else None
         if trains and (_identifies(str(name), cells, names) or cells.isna().all()):

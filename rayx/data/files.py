@@ -47,7 +47,7 @@ def read_npz(path: Path) -> Data:
             f"{path} cannot be read ({describe(error)}). It must hold plain arrays of numbers: "
             "rayx does not unpickle objects."
         ) from None
-    splits = {}
+    splits: dict[str, Split] = {}
     for name in (name for name in ("train", "val", "test") if name in arrays):
         for role in {"inputs", "labels"} - arrays[name].keys():
             key = f"{name}_{'images' if role == 'inputs' else role}"

@@ -110,7 +110,7 @@ def read_images(root: Path, reading: Reading) -> Data:
             if pixels.get(file) is None
         ]
     )
-    splits = {}
+    splits: dict[str, Split] = {}
     for name in (name for name in ("train", "val", "test") if name in found):
         if files := [file for file in found[name] if pixels.get(file) is not None]:
             ids = [file.relative_to(root).as_posix() for file in files]

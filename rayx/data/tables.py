@@ -60,11 +60,8 @@ def stream_table(
     source: Path | pd.DataFrame, schema: Mapping[str, Any], size: int, *, labels: bool
 ) -> Iterator[tuple[Split, bool]]:
     """New rows, and whether they have labels. A row without one gets −1."""
-    file, done, unseen = (
-        getattr(source, "name", "the table") if isinstance(source, Path) else "the table",
-        0,
-        set(),
-    )
+    file, done = source.name if isinstance(source, Path) else "the table", 0
+    unseen: set[str] = set()
     for table in (
         frames_in(Location.of(source), file) if isinstance(source, Path) else [_loaded(source)[1]]
     ):

@@ -100,7 +100,7 @@ class WeightAttack(_OfWeights):
             self._problem.splits["test"].take(np.array([row, row])).inputs, self.device
         )
         model = self._copy().requires_grad_(True)
-        parameters = list(model.parameters())
+        parameters: list[torch.Tensor] = list(model.parameters())
         step, retreats = _FIRST_STEP * _norm(parameters), 0
         for _ in range(_MOST_STEPS):
             logits = class_logits(call_model(model, self._problem.preprocess(inputs)))[0]
@@ -111,12 +111,12 @@ class WeightAttack(_OfWeights):
             with torch.no_grad():
                 torch._foreach_add_(
                     parameters, gradients, alpha=step / max(_norm(gradients), 1e-12)
-                )  # type: ignore[call-overload]
+                )
                 if self._share_of_bound(self._of_model(model, ["val"])) <= 1:
                     step *= 0.5 if retreats else _GROWTH
                     retreats += bool(retreats)
                 else:
-                    torch._foreach_copy_(parameters, before)  # type: ignore[arg-type]
+                    torch._foreach_copy_(parameters, before)
                     step, retreats = step / 2, retreats + 1
             if retreats > _RETREATS:
                 break

@@ -86,7 +86,7 @@ def rashomon(
             )
         if finished := attempt.finished(raised):
             return finished
-        options: dict[str, Any] = {
+        how: dict[str, Any] = {
             "allocation": allocation,
             "alike": settings.method != "retrain",
             "timeout": settings.timeout,
@@ -94,7 +94,7 @@ def rashomon(
         with (
             ThreadPoolExecutor(1) as meanwhile,
             ray_session(settings),
-            EvaluatorPool(method.objective, {"problem": problem}, **options) as pool,
+            EvaluatorPool(method.objective, {"problem": problem}, **how) as pool,
         ):
             channel = Channel()
             (start,) = pool.call("reference")

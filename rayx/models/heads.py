@@ -47,7 +47,7 @@ def feature_layer(model: nn.Module, inputs: Inputs) -> str | None:
     """The name of the dense layer that makes the logits."""
     calls: list[tuple[str, torch.Size]] = []
     hooks = [
-        module.register_forward_hook(lambda _, __, out, name=name: calls.append((name, out.shape)))  # type: ignore[misc]
+        module.register_forward_hook(lambda _, __, out, name=name: calls.append((name, out.shape)))
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear)
     ]
@@ -195,7 +195,8 @@ def fit_post_hoc(
         head.centre, head.scale = features.mean(0), features.var(0).mean().sqrt().clamp(min=1e-6)
         targets = head.head.targets.encode(to_tensors(train.labels, device))
         steps = min(_MOST_STEPS, 40 + _EPOCHS * math.ceil(len(train) / _BATCH))
-        parameters, criterion = list(head.parameters()), HCMLoss()
+        parameters: list[torch.Tensor] = list(head.parameters())
+        criterion = HCMLoss()
         # The function, since torch's optimizer classes spend seconds importing its compiler.
         moments = [[torch.zeros_like(p) for p in parameters] for _ in range(2)]
         counts = [torch.zeros(()) for _ in parameters]

@@ -58,7 +58,7 @@ def recipes(
 
     def recipe(name: str, stage: _Stage, used: int, augment: str) -> Recipe:
         epochs = max(1, round(min(stage.most_epochs, stage.images / used)))
-        own = {"width": stage.width, "depth": stage.depth, "epochs": epochs}
+        own: dict[str, Any] = {"width": stage.width, "depth": stage.depth, "epochs": epochs}
         own = {key: getattr(settings, f"{name}_{key}") or value for key, value in own.items()}
         return Recipe(**own, samples=used, augment=augment, **shared)
 

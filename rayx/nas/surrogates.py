@@ -170,11 +170,11 @@ class DiversitySurrogate(_Surrogate):
             points, pairs = F.normalize(outputs), tuple(torch.triu_indices(len(rows), len(rows), 1))
             triplets = triplet_loss(points, positive[rows][:, rows], negative[rows][:, rows])
             # Triplets see only each cell's extremes. This term orders the pairs in between.
-            both = (
+            apart, wanted = (
                 values - values.mean()
                 for values in (-(points @ points.T)[pairs], unlike[rows][:, rows][pairs])
             )
-            return triplets - _ORDER_WEIGHT * F.cosine_similarity(*both, dim=0)
+            return triplets - _ORDER_WEIGHT * F.cosine_similarity(apart, wanted, dim=0)
 
         # Few steps: most of a similarity is the luck of two seeds, which more would learn by heart.
         self._network = self._fit(EMBEDDING, min(300, 30 + len(graphs) // 8), loss)

@@ -174,7 +174,7 @@ def _cell(names: dict[int, str], edges: list[tuple[int, int]], ax: Any) -> None:
     level = dict.fromkeys(names, 0)
     for start, end in sorted(edges):
         level[end] = max(level[end], level[start] + 1)
-    place = {}
+    place: dict[int, tuple[float, int]] = {}
     for depth in set(level.values()):
         row = [node for node in names if level[node] == depth]
         # Rows of one are set off to the side, so that edges that pass them stay in sight.

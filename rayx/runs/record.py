@@ -102,7 +102,7 @@ class Record:
 
     def _rows(self, name: str) -> dict[int, tuple[ArrayFile, int]]:
         """Where a trial has the array twice, the later shard stands."""
-        rows = {}
+        rows: dict[int, tuple[ArrayFile, int]] = {}
         for shard, marker in self._shards:
             if name.startswith("ood_") and marker.get("ood", self._first_ood) != self.ood:
                 continue

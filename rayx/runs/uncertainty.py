@@ -33,9 +33,8 @@ class Scored:
 
 
 def mean_over_members(stack: Stack, of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    return sum(
-        of(stack[at : at + 64]).sum(0, dtype=float) for at in range(0, len(stack), 64)
-    ) / np.float64(len(stack))
+    sums = [of(stack[at : at + 64]).sum(0, dtype=float) for at in range(0, len(stack), 64)]
+    return np.sum(sums, 0) / len(stack)
 
 
 def u_of(hcm: np.ndarray) -> np.ndarray:

@@ -6,8 +6,10 @@ It checks the cluster before it imports rayx, and so keeps to what an old Python
 import hashlib
 import importlib.util
 import json
+import logging
 import os
 import platform
+import runpy
 import shutil
 import sys
 import tarfile
@@ -73,10 +75,8 @@ def run(order: dict) -> None:
 
     if order.get("seed") and not (folder_of(order) / "rayx.json").exists():
         shutil.copytree(placed(order["seed"]), folder_of(order), dirs_exist_ok=True)
-    from rayx.cli import main
-
     sys.argv = ["rayx", *map(placed, order["command"])]
-    main()
+    runpy.run_module("rayx", run_name="__main__")
 
 
 def pack(order: dict) -> None:
@@ -86,8 +86,8 @@ def pack(order: dict) -> None:
     folder = folder_of(order)
     if not (folder / "rayx.json").is_file():
         fail("The cluster holds no run of this job: it wrote none, or it has been brought home.")
-    ray.init(logging_level="ERROR")
-    logs = ray._private.worker._global_node.get_logs_dir_path()  # type: ignore[union-attr]
+    ray.init(logging_level=logging.ERROR)
+    logs = ray._private.worker._global_node.get_logs_dir_path()  # type: ignore[attr-defined]
     archive, finished = Path(logs, order["archive"]), (folder / "summary.json").is_file()
     # A shard's marker goes first: if it is there, so are the files that it stands for.
     markers = sorted(folder.glob("shards/*/shard.json"))

@@ -73,7 +73,7 @@ def sweep(
         attempt.same_settings(recorded, lambda name: name)
         sizes = attempt.earlier.history("r") if attempt.earlier else [plan.r]
         raised = {"r": plan.r} if plan.r > sizes[-1] else {}
-        sizes += raised.values()
+        sizes = [*sizes, *raised.values()]
         task = _built_in(plan, spaces) if plan.trainable is None else None
         own = load_function(plan.trainable) if isinstance(plan.trainable, str) else plan.trainable
         _same_task(attempt, task)
