@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from harness import make_problem, race
 from plain import PlainObjective
+from torch.utils.flop_counter import FlopCounterMode
 
 from rayx.film.evaluator import Evaluator
 from rayx.film.fitness import Comparison
@@ -49,6 +50,19 @@ def plain_with(batch_size):
 assert abs(fast() - plain_with(256)()) < 1e-4
 times = race(
     {"rayx": fast, **{f"plain, batches of {n}": plain_with(n) for n in args.batches}}, args.repeats
+)
+square = torch.rand(1024, 1024)
+peak = 2 * 1024**3 / race({"product": lambda: square @ square}, args.repeats)["product"]
+with FlopCounterMode(display=False) as counter, torch.no_grad():
+    problem.model(problem.preprocess(train.inputs[:2]))
+by_layer = [
+    sum(counts.values()) for name, counts in counter.get_flop_counts().items() if "." in name
+]
+# What comes before the first site is computed once.
+work = (counter.get_total_flops() - by_layer[0] * bool(evaluator.cached_bytes)) / 2 * len(train)
+print(
+    f"rayx runs at {work / times['rayx'] / peak:.0%} of {peak / 1e9:.0f} GFLOP/s, a large "
+    "matrix product's pace"
 )
 print(f"{len(train)} samples, one thread")
 for name, seconds in times.items():

@@ -105,7 +105,9 @@ def stock_tune(problem, sigma, folder):
 def main(data, folder):
     weights = rayx.train("mlp", data, folder / "trained").weights
     command = [sys.executable, "-m", "rayx", "rashomon", "--model", "mlp", "--data", data, "--json"]
-    output, whole, peak = watch([*command, "--weights", weights, "--out", folder / "run"])
+    output, whole, peak = watch(
+        [*command, "--method", "diverse", "--weights", weights, "--out", folder / "run"]
+    )
     summary = json.loads(output)
     ours = summary["search_seconds"]
     print(

@@ -81,21 +81,25 @@ def text_of(value: Any) -> str:
     return text if number is None else f"{number:.15g}"
 
 
+def _key(value: Any) -> str:
+    return text_of(value).casefold().rstrip(".")
+
+
 def distinct(values: Iterable[Any]) -> list[str]:
-    """The commonest first. Of spellings that differ only in letter case, the commonest stands."""
+    """The commonest first. Of spellings that differ in case or a full stop, the commonest stands."""
     counts: Counter[str] = Counter()
     for value, count in Counter(values).items():
         counts[text_of(value)] += count
     first: dict[str, str] = {}
     for text, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
-        first.setdefault(text.casefold(), text)
+        first.setdefault(_key(text), text)
     return list(first.values())
 
 
 def codes(values: Sequence[Any], names: Sequence[str]) -> np.ndarray:
     """The position of each value among `names`, or −1."""
-    place = {text_of(name).casefold(): at for at, name in enumerate(names)}
-    known = {value: place.get(text_of(value).casefold(), -1) for value in set(values)}
+    place = {_key(name): at for at, name in enumerate(names)}
+    known = {value: place.get(_key(value), -1) for value in set(values)}
     return np.array([known[value] for value in values], dtype=np.int64)
 
 

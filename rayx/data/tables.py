@@ -41,9 +41,14 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data:
     schema = dict(known or _schema(table[labelled], named, reading, file)) | named
     values, unseen = matrix(table[labelled], schema, file)
     notice_unseen(unseen)
+    numbers = class_numbers(list(labels[labelled]), schema["classes"], file)
+    if not known and (
+        rare := [schema["classes"][c] for c in np.flatnonzero(np.bincount(numbers) == 1)]
+    ):
+        notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
     whole = Split(
         values,
-        class_numbers(list(labels[labelled]), schema["classes"], file),
+        numbers,
         "row",
         np.flatnonzero(labelled),
         _texts(table[labelled], named.get("id_column"), unique=True),

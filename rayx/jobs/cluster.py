@@ -133,13 +133,10 @@ def _start(options: dict[str, Any]) -> None:
     per_cpu = _from_slurm("MEM_PER_CPU")
     if megabytes := _from_slurm("MEM_PER_NODE") or (per_cpu and per_cpu * here.cpus):
         options = {**options, "object_store_memory": max(2**27, int(0.3 * megabytes * 2**20))}
-    ray.init(
-        "local",
-        include_dashboard=False,
-        num_cpus=int(here.cpus),
-        num_gpus=int(here.gpus),
-        **options,
-    )
+    size: dict[str, Any] = {"num_cpus": int(here.cpus), "num_gpus": int(here.gpus)}
+    # Without the dashboard's libraries, Ray starts light agents, which saves seconds.
+    with patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()):
+        ray.init("local", include_dashboard=False, **size, **options)
 
 
 def _join(address: str, options: dict[str, Any]) -> None:
