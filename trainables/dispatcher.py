@@ -37,6 +37,11 @@ class _Job:
     crashes: float = 0
     timeouts: int = 0
 
+    @property
+    def wants_a_backup(self) -> bool:
+        """Not once it is suspect: with a copy always alive, it would never be given up."""
+        return self.copies == 1 and not (self.method or self.crashes or self.timeouts)
+
 
 class Broken(Exception):
     """No evaluator can work."""
@@ -188,7 +193,7 @@ class Dispatcher:
                 job = self._queue.popleft()
                 self._running[job] = time.monotonic()
             else:
-                job = next((job for job in self._running if job.copies == 1), None)  # type: ignore[assignment]
+                job = next((job for job in self._running if job.wants_a_backup), None)  # type: ignore[assignment]
                 delay = (
                     math.inf
                     if job is None
@@ -205,6 +210,12 @@ class Dispatcher:
 
     async def _work(self, actor: Any, job: _Job) -> bool:
         """Whether the evaluator is fit for more."""
+        if job.crashes:  # An evaluator that died while idle must not be laid at this job's door.
+            try:
+                await actor.__ray_ready__.remote()
+            except RayError:
+                self._lost(job, None)
+                return False
         started, start = time.time(), time.monotonic()
         call = (
             actor.call.remote(job.method, *job.arguments)
@@ -213,7 +224,7 @@ class Dispatcher:
         )
         answer = asyncio.wrap_future(call.future())
         while not (await asyncio.wait([answer], timeout=min(1, self._timeout or 1)))[0]:
-            limit = self._timeout or self._usual(*_HUNG)
+            limit = self._timeout or self._usual(*_HUNG) * (1 + job.timeouts)
             if time.monotonic() - start > limit and not (job.method and job.timeouts):
                 answer.add_done_callback(lambda late: late.exception())
                 job.timeouts += 1
@@ -242,8 +253,8 @@ class Dispatcher:
             job.result.set_exception(Broken(f"An evaluator raised {describe(error.cause)}"))  # type: ignore[attr-defined]
             return True
         result = answer.result()
-        self._seconds.append(time.monotonic() - start)
         if job.method is None:
+            self._seconds.append(time.monotonic() - start)
             result.scores["eval_started"] = started  # One clock for all nodes.
             self._busy += result.scores["eval_seconds"]
         job.result.set_result(result)

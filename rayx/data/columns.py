@@ -2,20 +2,25 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rayx.data.schema import codes, distinct, text_of
+from rayx.data.schema import OPTIONS, codes, distinct, text_of
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
-from rayx.runs.delimited import MISSING, parse_number
+from rayx.runs.delimited import MISSING, WORDS, parse_number
 from rayx.runs.names import plain_name
 
 _MOST_CATEGORIES, _FEW = 100, 12
 _NUMBER_LIKE = re.compile(r"[-+−]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?%?", re.I)
-_ID_NAME = re.compile(r"(.*[_ .-])?(id|index|key)|column \d+|unnamed.*|row|nr|no\.?", re.I)
+_ID_NAME = re.compile(
+    r"(.*[_ .-])?(id|index|key)|(?-i:.*[a-z]I[dD])|column \d+|unnamed.*|row|nr|no\.?", re.I
+)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -29,6 +34,12 @@ def _words(cells: pd.Series) -> pd.Series:
 
 
 def _number(word: str) -> float | None:
+    """An ISO date counts in days."""
+    if _DATE.match(word):
+        with suppress(ValueError):
+            return (
+                datetime.fromisoformat(word).replace(tzinfo=None) - datetime(2000, 1, 1)
+            ) / timedelta(1)
     return np.nan if word.lower() in MISSING else _TRUTH.get(word.lower(), parse_number(word))
 
 
@@ -47,7 +58,10 @@ def choose_columns(table: pd.DataFrame, *, trains: bool) -> dict[str, Any]:
         notice(f"Left out as ids, free text or empty: {listing(left_out)}.")
     if not columns:
         raise InputError("The table has no column to learn from.")
-    return {"columns": columns, "categories": categories}
+    # float32 could not tell one second from the next in a timestamp, so such columns are shifted.
+    numeric = table[columns].select_dtypes("number") if trains else pd.DataFrame()
+    offsets = {name: float(c.min()) for name, c in numeric.items() if 1e6 < abs(c.min()) < 1e30}
+    return {"columns": columns, "categories": categories, "offsets": offsets}
 
 
 def _categories(cells: pd.Series) -> list[str] | None:
@@ -56,6 +70,8 @@ def _categories(cells: pd.Series) -> list[str] | None:
         return None
     counts = _words(cells).value_counts()
     present = counts[[word.lower() not in MISSING for word in counts.index]]
+    if len(counts) <= _FEW and any(word.lower() in WORDS for word in counts.index):
+        return distinct(_words(cells))
     odd = present[[_number(word) is None for word in present.index]]
     looks_numeric = present[[bool(_NUMBER_LIKE.fullmatch(word)) for word in present.index]]
     # Such as the number of children: 0, 1, 2, 3+.
@@ -73,14 +89,25 @@ def _identifies(name: str, cells: pd.Series, categories: Sequence[str] | None) -
     return bool(_ID_NAME.fullmatch(name)) and cells.is_unique
 
 
+def match_columns(table: pd.DataFrame, schema: Mapping[str, Any]) -> dict[str, Any]:
+    """The table's column for each of the schema's: of that very name, or else spelt alike."""
+    wanted = [*schema["columns"], *(schema[key] for key in OPTIONS if schema.get(key))]
+    spare = {plain_name(str(name)): name for name in table if name not in wanted}
+    found = {
+        name: name if name in table else spare.pop(plain_name(name), None)
+        for name in dict.fromkeys(wanted)
+    }
+    return {name: own for name, own in found.items() if own is not None}
+
+
 def matrix(
     table: pd.DataFrame, schema: Mapping[str, Any], file: object
 ) -> tuple[np.ndarray, set[str]]:
     """(rows, columns): numbers with NaN for gaps, and categories as their positions or −1. Also the
     columns that hold a category which the schema lacks.
     """
-    by_name = {plain_name(str(name)): name for name in table} | {name: name for name in table}
-    found = [by_name.get(name, by_name.get(plain_name(name))) for name in schema["columns"]]
+    matched = match_columns(table, schema)
+    found = [matched.get(name) for name in schema["columns"]]
     if absent := [name for name, own in zip(schema["columns"], found, strict=True) if own is None]:
         raise InputError(f"{file} lacks the column(s) {listing(absent)}, which the model takes.")
     values, unseen = np.empty((len(table), len(found)), np.float32), set()
@@ -93,7 +120,9 @@ def matrix(
                 else set()
             )
         else:
-            values[:, at] = _numbers(table[own], file, encoded=schema["encoded"])
+            values[:, at] = _numbers(table[own], file, encoded=schema["encoded"]) - schema[
+                "offsets"
+            ].get(name, 0)
     return values, unseen
 
 

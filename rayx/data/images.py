@@ -55,11 +55,16 @@ def holds_images(source: Any) -> bool:
     )
 
 
-def _split_folders(root: Path) -> dict[str, Path]:
+def _split_folders(root: Path, *, by_class: bool = True) -> dict[str, Path]:
+    """Such as train, Testing or seg_val. One without folders in it is a class that has such a
+    name.
+    """
     named = [
-        (SPLIT_WORDS[f.name.lower()], f)
-        for f in sorted(root.iterdir())
-        if f.is_dir() and f.name.lower() in SPLIT_WORDS
+        (SPLIT_WORDS[word], folder)
+        for folder in sorted(root.iterdir())
+        if folder.is_dir() and (not by_class or any(each.is_dir() for each in folder.iterdir()))
+        for word in re.findall(r"[a-z]+", folder.name.lower())
+        if word in SPLIT_WORDS and not folder.name.startswith(".")
     ]
     if len(dict(named)) < len(named):
         raise InputError(
@@ -70,6 +75,12 @@ def _split_folders(root: Path) -> dict[str, Path]:
 
 def read_images(root: Path, reading: Reading) -> Data:
     folders = (_split_folders(root) if root.is_dir() else {}) or {"train": root}
+    if others := [
+        f.name
+        for f in sorted(root.glob("[!._]*/"))
+        if root not in folders.values() and f not in folders.values()
+    ]:
+        notice(f"Left out, as neither train, val nor test: {listing(others)}.")
     found = {name: list(_walk(folder)) for name, folder in folders.items()}
     with ThreadPoolExecutor() as threads:
         wanted = [
@@ -131,7 +142,13 @@ def stream_images(
     root: Path, schema: Mapping[str, Any], size: int, *, labels: bool
 ) -> Iterator[tuple[Split, bool]]:
     """They count as labelled if the folders at the top are named for the model's classes."""
-    folder = _split_folders(root).get("test", root) if root.is_dir() else root.parent
+    named = _split_folders(root, by_class=False) if root.is_dir() else {"test": root.parent}
+    named = (
+        {}
+        if any(folder.name in schema["classes"] for folder in named.values()) and root.is_dir()
+        else named
+    )
+    folder = named.get("test", named.get("val", root))
     root, files = (root, list(_walk(folder))) if root.is_dir() else (folder, [root])
     strays, files = [f for f in files if not _is_image(f)], list(filter(_is_image, files))
     numbers = codes([file.relative_to(folder).parts[0] for file in files], schema["classes"])
@@ -159,19 +176,20 @@ def _notice_strays(files: Sequence[Path]) -> None:
         )
 
 
-def _about(file: Path) -> tuple[int, int, bool] | None:
-    """Its height, its width, and whether it has colour."""
+def _about(file: Path) -> tuple[int, int, bool, int] | None:
+    """Its height, its width, whether it has colour, and if it has 16 bits its largest value."""
     try:
         with Image.open(file) as image:
             turned = image.format != "PNG" and image.getexif().get(0x0112, 1) > 4
             height, width = image.size if turned else image.size[::-1]
-            return height, width, not image.mode.startswith(("L", "I", "F", "1"))
+            largest = int(np.max(image)) if image.mode.startswith("I") else 0
+            return height, width, not image.mode.startswith(("L", "I", "F", "1")), largest
     except _UNREADABLE:
         return None
 
 
 def _schema(
-    about: list[tuple[int, int, bool]], labels: list[str], reading: Reading
+    about: list[tuple[int, int, bool, int]], labels: list[str], reading: Reading
 ) -> dict[str, Any]:
     sizes, size = np.array([each[:2] for each in about]), reading.settings.resize
     if size is None:
@@ -189,6 +207,7 @@ def _schema(
         "kind": "images",
         "classes": list(classes),
         "size": size,
+        "white": 2 ** max(8, max(each[3] for each in about).bit_length() or 16) - 1,
         "channels": 3 if any(each[2] for each in about) else 1,
     }
 
@@ -199,15 +218,17 @@ def _pixels(schema: Mapping[str, Any], file: Path) -> np.ndarray | None:
         with Image.open(file) as opened:
             image = ImageOps.exif_transpose(opened)
             if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
-                image = Image.fromarray(
-                    (np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8)
-                )
+                scaled = np.asarray(image) * (255 / schema.get("white", 65535))
+                image = Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
             elif image.mode == "F":
                 values = np.asarray(image)
                 image = Image.fromarray(
                     (values * (255 if values.max() <= 1 else 1)).clip(0, 255).astype(np.uint8)
                 )
-            image = image.convert("RGBA") if image.mode == "P" else image
+            if image.has_transparency_data:
+                image = Image.alpha_composite(
+                    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+                )
             image = image.convert("RGB" if schema["channels"] == 3 else "L")
             pixels = np.asarray(
                 image.resize(tuple(schema["size"][::-1]), Image.Resampling.BILINEAR)

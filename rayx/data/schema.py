@@ -82,11 +82,12 @@ def text_of(value: Any) -> str:
 
 
 def _key(value: Any) -> str:
-    return text_of(value).casefold().rstrip(".")
+    key = text_of(value).casefold().rstrip(".")
+    return {"true": "1", "false": "0"}.get(key, key)
 
 
 def distinct(values: Iterable[Any]) -> list[str]:
-    """The commonest first. Of spellings that differ in case or a full stop, the commonest stands."""
+    """The commonest first; it also stands for spellings that differ in case or a full stop."""
     counts: Counter[str] = Counter()
     for value, count in Counter(values).items():
         counts[text_of(value)] += count
@@ -99,7 +100,8 @@ def distinct(values: Iterable[Any]) -> list[str]:
 def codes(values: Sequence[Any], names: Sequence[str]) -> np.ndarray:
     """The position of each value among `names`, or −1."""
     place = {_key(name): at for at, name in enumerate(names)}
-    known = {value: place.get(_key(value), -1) for value in set(values)}
+    exact = {name: at for at, name in enumerate(names)}
+    known = {value: exact.get(value, place.get(_key(value), -1)) for value in set(values)}
     return np.array([known[value] for value in values], dtype=np.int64)
 
 

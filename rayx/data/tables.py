@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from rayx.data.arrays import SPLIT_WORDS
-from rayx.data.columns import choose_columns, matrix, place_of
+from rayx.data.columns import choose_columns, match_columns, matrix, place_of
 from rayx.data.schema import OPTIONS, Reading, class_numbers, distinct, text_of
 from rayx.data.split import Data, Split
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
-from rayx.runs.frames import frames_in, read_frame
+from rayx.runs.frames import frames_in, noting_skipped, read_frame
 from rayx.runs.location import Location
 from rayx.runs.names import find_column, plain_name
 from rayx.settings import flag
@@ -70,12 +70,8 @@ def stream_table(
     for table in (
         frames_in(Location.of(source), file) if isinstance(source, Path) else [_loaded(source)[1]]
     ):
-        present = {plain_name(str(name)): name for name in table}
-        named = {
-            key: present[plain_name(schema[key])]
-            for key in OPTIONS
-            if schema.get(key) and plain_name(schema[key]) in present
-        }
+        matched = match_columns(table, schema)
+        named = {key: matched[schema[key]] for key in OPTIONS if schema.get(key) in matched}
         values, strange = matrix(table, schema, file)
         numbers, unseen = np.full(len(table), -1), unseen | strange
         if labels and "label" in named:
@@ -106,16 +102,11 @@ def notice_unseen(columns: set[str]) -> None:
 
 
 def _loaded(source: Path | pd.DataFrame) -> tuple[str, pd.DataFrame]:
-    file, (table, skipped) = (
-        ("the table", (source, {}))
-        if isinstance(source, pd.DataFrame)
-        else (source.name, read_frame(Location.of(source), source.name))
-    )
-    if skipped:
-        notice(
-            f"Skipped in {file}: "
-            f"{', '.join(f'{kind}: {count}' for kind, count in skipped.items())}."
-        )
+    if isinstance(source, pd.DataFrame):
+        file, table = "the table", source.reset_index() if source.index.name else source
+    else:
+        file = source.name
+        table = noting_skipped(*read_frame(Location.of(source), file, samples=True), file)
     table = table.rename(columns=lambda name: str(name).strip())
     if table.empty or not table.columns.is_unique:
         raise InputError(

@@ -8,13 +8,15 @@ from typing import Any, Self
 from rayx.data_names import canonical_name
 from rayx.errors import InputError
 from rayx.runs import Record, RunWriter, check_out
-from rayx.settings import PoolSettings, flag
+from rayx.settings import PoolSettings, RashomonSettings, flag
 from rayx.summary import Summary, strict_json
 from rayx.user_code import names_a_function
 
 GIVEN_AGAIN = True
 """In a manifest's `sources`, for code and objects, which a run never holds."""
 _MAY_CHANGE = {*PoolSettings.model_fields, "budget"}
+# Runs that predate a setting had its default; but they can go on with or without these.
+_HARMLESS = ("post_hoc", "sensitivity")
 
 
 def noted(**sources: Any) -> dict[str, Any]:
@@ -62,10 +64,16 @@ class Attempt:
         self, settings: Mapping[str, Any], spelling: Callable[[str], str] = flag
     ) -> None:
         recorded = self.earlier.manifest["settings"] if self.earlier else {}
+        usual = {
+            name: f.default
+            for name, f in RashomonSettings.model_fields.items()
+            if self.earlier and name not in _HARMLESS
+        }
         for name, value in strict_json(settings).items():
-            if name not in _MAY_CHANGE and recorded.get(name, value) != value:
+            if name not in _MAY_CHANGE and recorded.get(name, usual.get(name, value)) != value:
                 raise InputError(
-                    f"{self._out} was started with {spelling(name)} {recorded[name]}, not {value}. "
+                    f"{self._out} was started with {spelling(name)} "
+                    f"{recorded.get(name, usual.get(name))}, not {value}. "
                     "Give the same, or choose a new --out."
                 )
 

@@ -44,6 +44,7 @@ def resume(
         "progress": progress,
         **settings.model_dump(exclude_unset=True),
     }
+    shared.setdefault("timeout", record.manifest["settings"].get("timeout"))
     if record.kind == "sweep":
         from rayx.jobs.sweeps.job import sweep
 
@@ -51,7 +52,9 @@ def resume(
     recorded = {
         k: v for k, v in record.manifest["settings"].items() if k not in PoolSettings.model_fields
     }
-    sources = {"data": GIVEN_AGAIN, **record.manifest.get("sources", {})}
+    sources = record.manifest.get("sources", {})
+    if data is None and "data" not in sources:
+        raise InputError(f"{run} does not say where its data came from. Give --data again.")
     inputs = {name: _again(name, sources.get(name), own) for name, own in given.items()}
     if record.kind == "nes":
         from rayx.jobs.ensembles.job import nes

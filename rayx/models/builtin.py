@@ -21,7 +21,7 @@ class MLP(nn.Module):
         self.head = nn.Linear(128, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = x.reshape(len(x), -1).to(self.fc1.weight.dtype)
+        x = x.reshape(x.shape[0], -1).to(self.fc1.weight.dtype)
         for layer in (self.fc1, self.fc2, self.fc3):
             x = F.relu(layer(x))
         return self.head(x)

@@ -27,7 +27,8 @@ def count_outputs(model: nn.Module, splits: Splits, preprocess: Preprocess) -> i
             raise InputError(
                 f"The model does not accept {shape[0]} inputs, from the columns "
                 f"{listing(columns, 40)}: it "
-                f"raised {describe(error)}. Name those that it does not take with "
+                f"raised {describe(error)}. A category takes an input for each of its "
+                "values. Name columns that it does not take with "
                 "--id-column or --drop."
             ) from error
         raise InputError(

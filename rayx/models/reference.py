@@ -238,7 +238,7 @@ def _refuse_chance(
         )
         raise InputError(
             f"The model is at chance level on the validation data ({accuracy:.1%} correct). "
-            f"{cure}; or train it with `rayx train`."
+            f"{cure}, and the order of the --classes; or train it with `rayx train`."
         )
 
 

@@ -159,7 +159,8 @@ def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
         parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
         schema = run.manifest["model"]["schema"]
         notice(
-            f"The program takes the columns {schema['columns']}, with NaN for a gap and "
+            f"The program takes the columns {schema['columns']}, less {schema['offsets']}, "
+            "with NaN for a gap and "
             f"categories as their positions in {schema['categories']}."
         )
     free = {0: torch.export.Dim.DYNAMIC}

@@ -17,6 +17,8 @@ MISSING = {
     *("#num!", "#div/0!", "#value!", "failed", "diverged", "error", "crashed"),
 }
 """Cells of a numeric column that mean "no value"."""
+WORDS = {"none", "failed", "diverged", "error", "crashed"}
+"""Those of them that can also be categories."""
 
 _SEPARATORS = ",;\t|"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
@@ -27,18 +29,27 @@ _GROUPING = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
 _SUMS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
-def read_delimited(text: str, name: object) -> tuple[pd.DataFrame, Counter[str]]:
-    """The table, indexed by line number, and counts of the lines that are not part of it."""
+def read_delimited(
+    text: str, name: object, *, samples: bool = False
+) -> tuple[pd.DataFrame, Counter[str]]:
+    """The table, indexed by line number, and counts of the lines that are not part of it.
+
+    In a table of `samples`, a nearly empty row is still a sample, and 'none' may be a category.
+    """
     declared = re.match(r'"?sep=(.)"?\n', text)
     separator = declared[1] if declared else _separator(text)
     rows = _rows(text, separator, name)[bool(declared) :]
     start = _header_position(rows)
     if start is None:
-        raise InputError(f"{name} has no header row with rows below it.")
+        raise InputError(
+            f"{name} has no header row with rows below it. A header must be mostly words, "
+            "not numbers."
+        )
     header, body = rows[start][1], rows[start + 1 :]
     skipped = Counter({"title lines": start})
     short = [line for line, cells in body if len(cells) < len(header)]
     is_cut = short == [body[-1][0]] and not text.endswith("\n")
+    last_full = max((line for line, cells in body if _filled(cells) > 1), default=0)
     kept: dict[int, list[str]] = {}
     for line, cells in body:
         if cells == header:
@@ -52,7 +63,12 @@ def read_delimited(text: str, name: object) -> tuple[pd.DataFrame, Counter[str]]
                 f"Line {line} of {name} has {len(cells)} cells, but the header has {len(header)}. "
                 f"Put quotes around values that contain {separator!r}."
             )
-        elif len(header) > 2 and _filled(cells) == 1 and " " in cells[0]:
+        elif (
+            len(header) > 2
+            and _filled(cells) == 1
+            and " " in cells[0]
+            and not (samples and line < last_full and len(cells) == len(header))
+        ):
             skipped["note lines"] += 1
         elif line == body[-1][0] and is_cut:
             skipped["cut lines"] += 1
@@ -62,10 +78,17 @@ def read_delimited(text: str, name: object) -> tuple[pd.DataFrame, Counter[str]]
     decimal = _decimal_mark([cell for cells in columns.values() for cell in cells], separator)
     # Where the file has both marks, each column may still be clear by itself.
     typed = {
-        key: typed_column(key, cells, decimal or _decimal_mark(cells, ","))
+        key: np.array([cell or None for cell in cells], dtype=object)
+        if samples and _has_worded_categories(cells)
+        else typed_column(key, cells, decimal or _decimal_mark(cells, ","))
         for key, cells in columns.items()
     }
     return pd.DataFrame(typed, index=pd.Index(list(kept), name="line")), +skipped
+
+
+def _has_worded_categories(cells: tuple[str, ...]) -> bool:
+    values = set(cells)
+    return len(values) <= 12 and any(cell.lower() in WORDS for cell in values)
 
 
 def _filled(cells: list[str]) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rayx.errors import InputError, describe
+from rayx.feedback import notice
 from rayx.runs.delimited import read_delimited
 from rayx.runs.location import Location
 from rayx.runs.text import decode
@@ -60,14 +61,18 @@ def json_rows(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
     return rows
 
 
-def read_frame(file: Location, name: str) -> tuple[pd.DataFrame, Counter[str]]:
+def read_frame(
+    file: Location, name: str, *, samples: bool = False
+) -> tuple[pd.DataFrame, Counter[str]]:
     """The table, and counts of the lines that are not part of it."""
     content = _content(file, name)
     skipped: Counter[str] = Counter()
     if content[:4] == b"PAR1":
         table = _parquet(content, name)
     elif content[:2] == b"PK":
-        table, skipped = read_delimited(workbook_text(content, name, MOST_BYTES), name)
+        table, skipped = read_delimited(
+            workbook_text(content, name, MOST_BYTES), name, samples=samples
+        )
     elif content[:2] == b"\xd0\xcf" or content[:1] == b"\x80":
         raise InputError(
             f"{name} is an old or locked workbook, or a pickle. Save the table as CSV or .xlsx."
@@ -77,7 +82,7 @@ def read_frame(file: Location, name: str) -> tuple[pd.DataFrame, Counter[str]]:
         if _JSON_START.match(text):
             table = pd.DataFrame([flatten(row) for row in _json_table(text, skipped)])
         else:
-            table, skipped = read_delimited(text, name)
+            table, skipped = read_delimited(text, name, samples=samples)
     return table, skipped
 
 
@@ -138,6 +143,15 @@ def _from_arrow(table: Any) -> pd.DataFrame:
     return pd.DataFrame([flatten(row) for row in table.to_pylist()])
 
 
+def noting_skipped(table: pd.DataFrame, skipped: Mapping[str, int], name: str) -> pd.DataFrame:
+    if skipped:
+        notice(
+            f"Skipped in {name}: "
+            f"{', '.join(f'{kind}: {count}' for kind, count in skipped.items())}."
+        )
+    return table
+
+
 def frames_in(file: Location, name: str) -> Iterator[pd.DataFrame]:
     """A table in parts, so that a large Parquet or CSV file needs little memory."""
     with file.open() as stream:
@@ -148,7 +162,7 @@ def frames_in(file: Location, name: str) -> Iterator[pd.DataFrame]:
         if head[:4] == b"PAR1":
             yield from _parquet_parts(stream, name)
         elif packed or len(head) < _PART_BYTES:
-            yield read_frame(file, name)[0]
+            yield noting_skipped(*read_frame(file, name, samples=True), name)
         else:
             yield from _text_parts(head, stream, name)
 
@@ -173,7 +187,7 @@ def _text_parts(part: bytes, stream: IO[bytes], name: str) -> Iterator[pd.DataFr
             part += line
         text = decode(part, name)
         if text.strip(" ,;\t\n"):
-            table = read_delimited(header + text, name)[0]
+            table = noting_skipped(*read_delimited(header + text, name, samples=True), name)
             yield table.set_axis(table.index + lines - header.count("\n"))
             header = header or "".join(
                 f"{line}\n" for line in text.split("\n")[: table.index[0] - 1]

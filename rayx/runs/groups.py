@@ -82,7 +82,7 @@ def _named(source: str | Path) -> pd.Series:
     if not file or not Location.of(file).is_file():
         raise InputError(f"--by {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")
     if not file.lower().endswith((".npy", ".npz")):
-        table = read_frame(Location.of(file), file)[0]
+        table = read_frame(Location.of(file), file, samples=True)[0]
         if not name and table.shape[1] > 1:
             raise InputError(
                 f"Say which column holds the groups: --by {file}:COLUMN. It has "

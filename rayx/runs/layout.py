@@ -13,7 +13,7 @@ HEADS = "heads"
 SHARDS = "shards"
 TUNE = "tune"
 ATTEMPTS = "attempts"
-LOCK = ".lock"
+LOCK = ".rayx-lock"
 
 ROWS = "rows.parquet"
 MARKER = "shard.json"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rayx.errors import InputError
+from rayx.errors import InputError, describe
 from rayx.runs import layout
 from rayx.runs.location import Location
 
@@ -99,10 +99,18 @@ class Lease:
             self._file.write(b"")
 
     def _read(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self._file.read()))
-        except (FileNotFoundError, ValueError, TypeError):
-            return {}
+        for pause in (0.2, 1, 3, 0):
+            try:
+                return dict(json.loads(self._file.read()))
+            except (FileNotFoundError, ValueError, TypeError):
+                return {}
+            except OSError as error:
+                failure = error
+                time.sleep(pause)
+        raise InputError(
+            f"{self._root} cannot be reached ({describe(failure)}). `rayx resume` continues "
+            "a search."
+        )
 
     def _write(self, beat: int) -> None:
         self._file.write(json.dumps({**self._own, "beat": beat}).encode())

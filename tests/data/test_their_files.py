@@ -286,3 +286,49 @@ def test_a_folder_of_mixed_images(scans, tmp_path):
     assert rayx.predict(trained.out, scans, tmp_path / "all.csv").accuracy == 1
     assert rayx.predict(trained.out, scans / "dark", tmp_path / "p.csv").samples == 60
     assert set(pd.read_csv(tmp_path / "p.csv")["prediction"]) == {"dark"}
+
+
+def test_awkward_columns_keep_their_meaning(tmp_path):
+    count = np.arange(60)
+    table = pd.DataFrame(
+        {
+            "PassengerId": count,
+            "name": [f"Ann Lee {n}" for n in count],
+            "seconds": 1.7e9 + count,
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(count, "D"),
+            "state": ["error", "failed"] * 30,
+            "y": ["none", 1, 2] * 20,
+        }
+    )
+    table.to_csv(tmp_path / "t.csv", index=False)
+    for source in (tmp_path / "t.csv", table):
+        data = read_data(source)
+        assert data.schema["columns"] == ["seconds", "day", "state"] and data.class_names == (
+            "1",
+            "2",
+            "none",
+        )
+        assert np.array_equal(
+            data.splits["train"].inputs, np.stack([count, 7305 + count, count % 2], 1)
+        )
+
+
+def test_no_row_is_lost_and_no_column_stands_in_for_another(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(99, 2)), columns=["T", "t"])
+    table = table.assign(y=table["T"] > 0, name=range(99))
+    run = rayx.train("mlp", table, tmp_path / "run", id_column="name", epochs=2).out
+    (tmp_path / "new.csv").write_text("name,T,t,y\nAnn Lee,1,1,1\nBo Li,,,\nCy Wu,2,2,0\n")
+    assert rayx.predict(run, tmp_path / "new.csv", tmp_path / "p.csv").samples == 3
+    with pytest.raises(InputError, match=r"lacks the column\(s\) T"):
+        rayx.predict(run, table.drop(columns="T"), tmp_path / "p.csv")
+
+
+def test_split_folders_of_other_names_and_faint_or_transparent_images(tmp_path):
+    faint = Image.fromarray(np.full((4, 4), 512, np.uint16))
+    for split in ("seg_train", "Testing", "extra"):
+        for name, image in (("a", faint), ("test", Image.new("LA", (4, 4)))):
+            (tmp_path / split / name).mkdir(parents=True)
+            image.save(tmp_path / split / name / "1.png")
+    data = read_data(tmp_path)
+    assert (list(data.splits), data.class_names) == (["train", "test"], ("a", "test"))
+    assert list(data.splits["test"].inputs[:, 0, 0, 0]) == [128, 255]

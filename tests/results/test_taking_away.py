@@ -234,3 +234,11 @@ def test_regression_trials_are_ranked_by_their_uncertainty(ray_session, tmp_path
     assert (best["within_1_sigma"], best["within_2_sigma"]) == pytest.approx(
         (0.683, 0.954), abs=0.025
     )
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_a_trained_model_is_exported_as_a_program(model, tmp_path):
+    run = rayx.train(model, "digits", tmp_path / "run", epochs=1, post_hoc=False).out
+    rayx.export(run, tmp_path / "m.pt2")
+    logits = torch.export.load(tmp_path / "m.pt2").module()(torch.tensor(TEST.inputs))
+    assert np.allclose(logits.log_softmax(1), rayx.open_run(run).reference.log_probs(), atol=1e-4)

@@ -1,5 +1,6 @@
 """From data to a trained ensemble."""
 
+import hashlib
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -105,6 +106,11 @@ def nes(
         task = replace(task, splits=add_foreign(task.splits, ood))
         attempt.same_data(task.splits)
         pooled = earlier.open_for(task, name) if earlier else []
+        drawn_from = {"seed": seed, "cells": hashlib.sha256("\n".join(pooled).encode()).hexdigest()}
+        if attempt.earlier and attempt.earlier.manifest.get("drawn_from", drawn_from) != drawn_from:
+            raise InputError(
+                f"{out} was started with another --pool, or that has grown. Give the same."
+            )
         if check:
             return Summary(forecast(task, settings, trainings, allocation), notices=notices)
         if finished := attempt.finished(raised):
@@ -112,6 +118,7 @@ def nes(
         rest = {
             "sources": noted(data=data, val=val, test=test, ood=ood, pool=pool),
             "notices": notices,
+            "drawn_from": drawn_from,
         }
         writer = attempt.begin(
             lambda new: _describe(new, task, name, settings) | rest, asdict(allocation), raised

@@ -176,7 +176,11 @@ def _place(arrived: Path, target: Path) -> None:
     if not Record.is_at(target):
         check_out(target)
     else:
-        own = [*target.glob(f"{layout.SHARDS}/*/{layout.ROWS}"), target / layout.MANIFEST]
+        markers = target.glob(f"{layout.SHARDS}/*/{layout.MARKER}")
+        own = [
+            *(m.with_name(layout.ROWS) for m in markers if m.with_name(layout.ROWS).exists()),
+            target / layout.MANIFEST,
+        ]
         twins = ((file, arrived / file.relative_to(target)) for file in own)
         if not all(
             twin.is_file() and twin.read_bytes() == file.read_bytes() for file, twin in twins

@@ -13,6 +13,7 @@ import runpy
 import shutil
 import sys
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 
 ANSWER = "rayx-answer: "
@@ -51,6 +52,19 @@ def folder_of(order: dict) -> Path:
     return Path(os.environ.get("RAYX_RUNS") or "~/rayx-runs").expanduser() / order["folder"]
 
 
+def shards_in(folder: Path) -> int:
+    return len(list(folder.glob("shards/*/shard.json"))) if (folder / "rayx.json").exists() else -1
+
+
+def remove_if_idle(folder: Path) -> None:
+    """Not while a job holds the run's lock."""
+    import fcntl  # The head has it, but the machine that submits may not.
+
+    with suppress(FileNotFoundError, BlockingIOError), (folder / ".rayx-lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder)
+
+
 def run(order: dict) -> None:
     check_cluster(order["versions"], order["command"][0])
     inputs = str(Path(importlib.import_module("rayx_inputs").__file__ or "").parent)
@@ -73,8 +87,11 @@ def run(order: dict) -> None:
             return str(spec)
         return inputs + word[len("rayx_inputs") :] if word.startswith("rayx_inputs/") else word
 
-    if order.get("seed") and not (folder_of(order) / "rayx.json").exists():
-        shutil.copytree(placed(order["seed"]), folder_of(order), dirs_exist_ok=True)
+    folder = folder_of(order)
+    if order.get("seed") and shards_in(Path(placed(order["seed"]))) > shards_in(folder):
+        remove_if_idle(folder)
+        if not folder.exists():
+            shutil.copytree(placed(order["seed"]), folder)
     sys.argv = ["rayx", *map(placed, order["command"])]
     runpy.run_module("rayx", run_name="__main__")
 
@@ -120,7 +137,7 @@ def pack(order: dict) -> None:
 def clear(order: dict) -> None:
     Path(order["path"]).unlink()
     if order["finished"] and (folder_of(order) / "summary.json").is_file():
-        shutil.rmtree(folder_of(order))
+        remove_if_idle(folder_of(order))
 
 
 if __name__ == "__main__":

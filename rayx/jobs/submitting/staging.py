@@ -60,6 +60,7 @@ class Parcel:
         for package in self.modules[1:]:
             (package / "__init__.py").touch()
         self._placed: dict[Path, str] = {}
+        self._folders: dict[Path, str] = {}
         self._bytes = 0
         self.out: str | None = None
         """Where the user wants the run."""
@@ -84,7 +85,9 @@ class Parcel:
                 continue
             if flag == "--out" or (flag is None and command[0] == "resume"):
                 self.out, word = word, word if "://" in word else RUN
-            elif flag in _NAME_FILES:
+            elif flag in _NAME_FILES and (
+                flag not in ("--model", "--space") or names_a_function(word)
+            ):
                 word = self._source(word, Path())
             elif flag is None and command[0] == "sweep":
                 word = self._spec(Path(word).expanduser())
@@ -122,7 +125,7 @@ class Parcel:
         spec |= {
             key: self._source(spec[key], path.parent)
             for key in ("model", "data", "trainable", "rule")
-            if key in spec
+            if key in spec and (key == "data" or names_a_function(spec[key]))
         }
         if isinstance(train := spec.get("train"), dict):
             spec["train"] = train | {
@@ -136,9 +139,9 @@ class Parcel:
     def _code(self, file: Path) -> str:
         """With the Python and small settings files in and below its folder, which it may import."""
         folder = file.absolute().parent
-        if folder not in self._placed:
+        if folder not in self._folders:
             here = folder == Path.cwd()  # Then paths from the working directory stay right.
-            self._placed[folder] = "." if here else f"user-{len(self._placed)}"
+            self._folders[folder] = "." if here else f"user-{len(self._folders)}"
             files = [
                 f
                 for f in _files_in(folder)
@@ -155,8 +158,8 @@ class Parcel:
                     f"{folder} holds {len(files):,} Python files, too many to ship. Move "
                     f"{file.name} and what it imports into a folder of their own."
                 )
-            _copy(files, folder, self.code / self._placed[folder])
-        return f"{self._placed[folder]}/{file.name}"
+            _copy(files, folder, self.code / self._folders[folder])
+        return f"{self._folders[folder]}/{file.name}"
 
     def _file(self, path: Path, leave_out: str) -> str:
         path = path.absolute()

@@ -57,9 +57,9 @@ def sweep(
     plan = read_spec(spec, settings.seed)
     spaces, rule = plan.spaces(), load_rule(plan.rule)
     group = plan.k * len(spaces)
-    plan = plan.model_copy(
-        update={"r": math.ceil(settings.budget / group)} if settings.budget else {}
-    )
+    if settings.budget:
+        r = math.ceil(settings.budget / group)
+        plan = plan.model_copy(update={"r": r, "kappa": min(plan.kappa, plan.k * r)})
     with (
         collect_notices() as notices,
         Attempt(out, "sweep", resume=resume_if_exists) as attempt,
@@ -70,6 +70,7 @@ def sweep(
         )
         recorded |= {"rule": getattr(rule, "__name__", rule), "compare": plan.pairs}
         recorded |= {"contenders": _described(spaces), "threshold": plan.train.get("threshold")}
+        recorded |= {"order": list(spaces), "timeout": settings.timeout}
         attempt.same_settings(recorded, lambda name: name)
         sizes = attempt.earlier.history("r") if attempt.earlier else [plan.r]
         raised = {"r": plan.r} if plan.r > sizes[-1] else {}
