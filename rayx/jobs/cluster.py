@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.accelerators import NvidiaGPUAcceleratorManager
 from ray._private.utils import get_num_cpus
 
 from rayx.errors import InputError, describe
+from rayx.jobs.reaper import reaped
 from rayx.jobs.submitting.staging import copy_rayx
 from rayx.settings import PoolSettings
 from rayx.trainables.resources import (
@@ -109,10 +111,13 @@ def ray_session(settings: PoolSettings | None = None) -> Iterator[None]:
             # Ray read that variable when it was imported, so its copy has to change too.
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(patch.dict(os.environ, environment))
+        afterwards = stack.enter_context(ExitStack())
         stack.callback(ray.shutdown)
         on_termination = signal.getsignal(signal.SIGTERM)
         with quiet_ray():
             _join(address, quiet) if address else _start(quiet)
+        if not address:
+            afterwards.enter_context(reaped(_agents()))
         if callable(on_termination) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place.
         yield
@@ -137,6 +142,16 @@ def _start(options: dict[str, Any]) -> None:
     # Without the dashboard's libraries, Ray starts light agents, which saves seconds.
     with patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()):
         ray.init("local", include_dashboard=False, **size, **options)
+
+
+def _agents() -> list[int]:
+    """The processes that this Ray's raylet has started."""
+    node: Any = ray._private.worker._global_node
+    return [
+        child.pid
+        for raylet in node.all_processes["raylet"]
+        for child in psutil.Process(raylet.process.pid).children()
+    ]
 
 
 def _join(address: str, options: dict[str, Any]) -> None:

@@ -77,7 +77,7 @@ def test_twenty_kills_change_no_member(trained, tmp_path):
 
 
 def test_signals_leave_a_run_and_no_process(trained, tmp_path):
-    command = [*search(trained, tmp_path, 10**5), "--resume-if-exists"]
+    command = [*search(trained, tmp_path, 10**4), "--resume-if-exists"]
     for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
         running, goal = driver(*command), shards(tmp_path) + 3
         until(lambda: shards(tmp_path) >= goal)  # noqa: B023
@@ -88,7 +88,7 @@ def test_signals_leave_a_run_and_no_process(trained, tmp_path):
         running.send_signal(number)
         errors = running.communicate(timeout=60)[1]
         assert (running.returncode, "Traceback" in errors) == (code, False), errors
-        until(lambda: not alive(everyone), 90)  # noqa: B023
+        until(lambda: not alive(everyone), 15)  # noqa: B023
         assert rayx.analyze(tmp_path, ensemble=False, uncertainty=False).trials >= 10 * goal
 
 
