@@ -182,7 +182,7 @@ def _about(file: Path) -> tuple[int, int, bool, int] | None:
         with Image.open(file) as image:
             turned = image.format != "PNG" and image.getexif().get(0x0112, 1) > 4
             height, width = image.size if turned else image.size[::-1]
-            largest = int(np.max(image)) if image.mode.startswith("I") else 0
+            largest = int(np.asarray(image).max()) if image.mode.startswith("I") else 0
             return height, width, not image.mode.startswith(("L", "I", "F", "1")), largest
     except _UNREADABLE:
         return None

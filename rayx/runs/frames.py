@@ -121,7 +121,7 @@ def _parquet(content: bytes, name: str) -> pd.DataFrame:
                 "the limit for a table."
             )
         return _from_arrow(file.read())
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
 
 
@@ -139,7 +139,7 @@ def _from_arrow(table: Any) -> pd.DataFrame:
         pa.types.is_large_string,
     )
     if all(any(is_kind(column.type) for is_kind in plain) for column in table.schema):
-        return table.to_pandas(ignore_metadata=True)
+        return table.replace_schema_metadata().to_pandas()
     return pd.DataFrame([flatten(row) for row in table.to_pylist()])
 
 
@@ -174,7 +174,7 @@ def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
     try:
         for batch in pq.ParquetFile(stream).iter_batches(2**15):
             yield _from_arrow(pa.Table.from_batches([batch]))
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
 
 

@@ -149,6 +149,7 @@ def test_a_full_disk(trained, tmp_path):
 
 SHARED_GPUS = """
 import sys, time, ray
+from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.cluster_utils import Cluster
 from rayx.trainables import EvaluatorPool
 
@@ -165,6 +166,9 @@ cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 8, "num_gpus
 ray.init(cluster.address)
 with EvaluatorPool(whereabouts, gpus_per_evaluator=0.25) as pool:
     assert evaluators_on_each_gpu(pool, 4) == [4]
+    asked = get_cluster_status(cluster.address).resource_demands.ray_task_actor_demand
+    waiting = [entry.bundle for demand in asked for entry in demand.bundles_by_count]
+    assert {"CPU": 2, "GPU": 0.25} in waiting, waiting
     cluster.add_node(num_cpus=8, num_gpus=1)
     assert evaluators_on_each_gpu(pool, 8) == [4, 4]
 ray.shutdown()
