@@ -70,7 +70,7 @@ with tempfile.TemporaryDirectory() as scratch:
             )
         print(f"Two are {found[0].search_seconds / found[1].search_seconds:.2f}× faster")
     elif args.kind == "wide":
-        ray.init(num_cpus=32, include_dashboard=False, logging_level="ERROR")
+        ray.init(num_cpus=32, include_dashboard=False, logging_level="ERROR", log_to_driver=False)
         for evaluators in (16, 32):
             with EvaluatorPool(
                 sleeper, {"seconds": 0.1}, evaluators=evaluators, alike=True
@@ -88,7 +88,7 @@ with tempfile.TemporaryDirectory() as scratch:
                         f"efficient, {1e3 * gap:.0f} ms between rounds"
                     )
     else:
-        ray.init(num_cpus=2, include_dashboard=False, logging_level="ERROR")
+        ray.init(num_cpus=2, include_dashboard=False, logging_level="ERROR", log_to_driver=False)
         memory = {}
         with EvaluatorPool(sleeper, {"seconds": 0}, evaluators=2, alike=True) as pool:
             times = simulated(

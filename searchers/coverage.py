@@ -43,13 +43,6 @@ class CoverageSearcher(GenerationalSearcher):
             {"samples": samples, "dim": dim, "budget": budget, "islands": islands, "seed": seed}
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its settings, with the searcher. The feedback cannot go with them."""
-        return {**vars(self), "_feedback": None}
-
-    def __deepcopy__(self, _: Any) -> "CoverageSearcher":
-        return self
-
     def _settings(self) -> dict[str, Any]:
         return self._given
 

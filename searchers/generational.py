@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from itertools import filterfalse
 from typing import Any
 
 from ray.tune.result import DEFAULT_METRIC
@@ -52,16 +53,16 @@ class GenerationalSearcher(JsonSearcher):
         self._catch_up()
         if not self._configs:
             return Searcher.FINISHED
-        waiting = [index for index in range(len(self._configs)) if index not in self._costs]
-        free = [index for index in waiting if index not in self._live.values()]
+        taken = {*self._costs, *self._live.values()}
+        free = next(filterfalse(taken.__contains__, range(len(self._configs))), None)
         # A trial that was live in a checkpoint may never come back. When only such trials hold up
         # the generation, their candidates are handed out again, and the first result counts.
-        if not free and self._live.keys() <= self._unheard:
-            free = waiting
-        if not free:
+        if free is None and self._live.keys() <= self._unheard:
+            free = min(self._live.values(), default=None)
+        if free is None:
             return None
-        self._live[trial_id] = free[0]
-        return self._configs[free[0]]
+        self._live[trial_id] = free
+        return self._configs[free]
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._unheard.discard(trial_id)
@@ -76,9 +77,10 @@ class GenerationalSearcher(JsonSearcher):
         # A scheduler may stop a trial without a final result; its last report then counts.
         self.on_trial_result(trial_id, result or {})
         cost = self._latest.pop(trial_id, None)
-        index = self._live[trial_id]
+        index = self._live.pop(trial_id)
         self._costs[index] = None if error else cost
-        self._live = {trial: other for trial, other in self._live.items() if other != index}
+        if index in self._live.values():
+            self._live = {trial: other for trial, other in self._live.items() if other != index}
         self._catch_up()
         if len(self._costs) == len(self._configs or ()):
             self._history.append([self._costs.pop(index) for index in sorted(self._costs)])

@@ -94,13 +94,13 @@ class Dispatcher:
     async def call(self, method: str, each: Sequence[tuple[Any, ...]]) -> list[Any]:
         return await self._all([_Job(method, arguments) for arguments in each])
 
-    async def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> Any:
-        """The outcomes, as separate return values. They are copied to this node on the way."""
+    async def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
+        """The outcomes, which are copied to this node on the way."""
         self._counted_to = self._counted_to or time.monotonic()
         outcomes = await self._all([_Job(None, config) for config in configs])
         self._count(0)
         self._offered = self._offered_so_far
-        return outcomes if len(outcomes) > 1 else outcomes[0]
+        return outcomes
 
     async def usage(self) -> dict[str, Any]:
         return {

@@ -84,20 +84,21 @@ class EvaluatorPool:
         return _get(self._dispatcher.call.remote(method, each))
 
     def map(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
-        """Each config's outcome, in order."""
-        return ray.get(self.evaluate(configs))
+        """Each config's outcome, in order. The work of an evaluator that dies or hangs is done
+        again.
+        """
+        return self.result(self.submit(configs))
+
+    def submit(self, configs: Sequence[Mapping[str, Any]]) -> Any:
+        """Start `map`, and return the ObjectRef of its result."""
+        return self._dispatcher.evaluate.remote(configs)
+
+    def result(self, submitted: Any) -> list[Outcome]:
+        return _get(submitted)
 
     def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> list[Any]:
-        """The ObjectRefs of the outcomes, once all have reached this node.
-
-        The work of an evaluator that dies or hangs is done again.
-        """
-        if not configs:
-            return []
-        refs = self._dispatcher.evaluate.options(num_returns=len(configs)).remote(configs)
-        refs = refs if len(configs) > 1 else [refs]
-        _get(refs[0])
-        return refs
+        """The ObjectRefs of the outcomes, once all have reached this node."""
+        return [ray.put(outcome) for outcome in self.map(configs)]
 
     def usage(self) -> dict[str, Any]:
         """The most `evaluators` that ran at once, and their `utilisation`: the share of their time,

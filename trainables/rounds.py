@@ -18,6 +18,9 @@ class RoundTrainable(tune.Trainable):
     Its result has `scores`, a dict for each candidate, and for TensorBoard the round's `min/…`,
     `median/…` and `max/…` of the metric. Arrays never go into the result: with a channel, the
     ObjectRefs of the candidates' outcomes are sent under the number of the round.
+
+    rayx's own jobs leave the candidates out of the config, start them at once, and send the pending
+    result on the channel. Tune then logs only the statistics, and its own work costs no time.
     """
 
     @classmethod
@@ -50,6 +53,10 @@ class RoundTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._channel and "candidates" not in self.config:
+            (started,) = self._channel.receive(self.config["round"])
+            scores = [outcome.scores for outcome in self._pool.result(started)]
+            return {"done": True, **_statistics(scores, self.config["metric"])}
         outcomes = self._pool.evaluate(self.config["candidates"])
         if self._channel:
             self._channel.send(self.config["round"], outcomes)

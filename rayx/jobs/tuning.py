@@ -11,16 +11,17 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-import ray
 from pyarrow import fs
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
 
 from rayx.jobs.cluster import quiet_ray
 from rayx.jobs.supervision import DriverCallback, Supervisor
 from rayx.runs import layout
 from rayx.runs.location import Location
 from rayx.searchers import Rounds
+from rayx.searchers.state import JsonSearcher
 from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
 
 _ENVIRONMENT = {
@@ -116,35 +117,71 @@ def _local_copy(parent: Location, name: str) -> Iterator[str]:
                 )
 
 
+class _Starter(JsonSearcher):
+    """Starts each round on the pool as it is drawn. Tune copies and logs a config many times over,
+    which costs a millisecond for each candidate, so it is given only the round's number.
+    """
+
+    def __init__(self, rounds: Rounds, pool: EvaluatorPool, channel: Channel) -> None:
+        super().__init__(metric=rounds.metric, mode=rounds.mode)
+        self._rounds, self._pool, self._channel = rounds, pool, channel
+        self._pending: Any = None
+        self.finished: list[Candidate] = []
+
+    def suggest(self, trial_id: str) -> Any:
+        config = self._rounds.suggest(trial_id)
+        if isinstance(config, dict):
+            self._first, self._configs = config["first"], config.pop("candidates")
+            self._round, self._pending = config["round"], None
+            if self.finished:  # The first waits until Tune is up, which is no part of the search.
+                self.start()
+        return config
+
+    def start(self) -> None:
+        if self._pending is None:
+            self._pending = self._pool.submit(self._configs)
+            self._channel.send(self._round, [self._pending])
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        if result and not error:
+            pairs = zip(self._configs, self._pool.result(self._pending), strict=True)
+            self.finished = [
+                (n, given, got.scores, got.arrays)
+                for n, (given, got) in enumerate(pairs, self._first)
+            ]
+            self._rounds.on_trial_complete(
+                trial_id, {"scores": [each[2] for each in self.finished]}
+            )
+
+    def get_state(self) -> dict[str, Any]:
+        """A run resumes from its own record."""
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Searcher, ()
+
+    def __deepcopy__(self, _: Any) -> "_Starter":
+        return self
+
+
 class _Recorder(DriverCallback):
     """Passes on each round from a thread of its own, so that writing never delays the next."""
 
-    def __init__(self, channel: Channel, record: Receiver, arrived: Receiver | None) -> None:
-        self._channel, self._record, self._arrived = channel, record, arrived
+    def __init__(self, starter: _Starter, record: Receiver, arrived: Receiver | None) -> None:
+        self._starter, self._record, self._arrived = starter, record, arrived
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] | None = None
 
-    def on_trial_result(
-        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
-    ) -> None:
-        self.flush()
-        config = trial.config
-        outcomes = ray.get(self._channel.receive(config["round"]))
-        pairs = enumerate(zip(config["candidates"], outcomes, strict=True), config["first"])
-        candidates = [(number, given, got.scores, got.arrays) for number, (given, got) in pairs]
-        if self._arrived:
-            self._arrived(candidates)
-        self._last = self._thread.submit(self._record, candidates)
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._starter.start()
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
     ) -> None:
-        """Tune keeps every trial to the end. Its logs have these by now."""
-        trial.config.pop("candidates", None)
-        trial.evaluated_params.pop("candidates", None)
-        for key in ("scores", "config"):
-            trial.last_result.pop(key, None)
-        trial.invalidate_json_state()
+        self.flush()
+        if self._arrived:
+            self._arrived(self._starter.finished)
+        self._last = self._thread.submit(self._record, self._starter.finished)
 
     def flush(self) -> None:
         """Wait for the last round to be written, and raise what that raised."""
@@ -154,7 +191,6 @@ class _Recorder(DriverCallback):
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._channel.close()
 
 
 def run_rounds(
@@ -168,16 +204,18 @@ def run_rounds(
     """Search on `pool`, and give `record` each round in order. `arrived` gets it first, before the
     searcher is asked for the next.
     """
-    recorder = _Recorder(channel, record, arrived)
+    starter = _Starter(rounds, pool, channel)
+    recorder = _Recorder(starter, record, arrived)
     try:
         run_tuner(
             RoundTrainable.on(pool, channel),
             run_folder,
             recorder,
             fail_fast=True,
-            search_alg=rounds,
+            search_alg=starter,
             trial_dirname_creator=lambda trial: f"round-{trial.config['round']:06d}",
         )
         recorder.flush()
     finally:
         recorder.close()
+        channel.close()

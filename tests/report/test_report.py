@@ -65,7 +65,7 @@ def test_a_rashomon_report_is_self_contained_and_keeps_names_as_text(binary, tmp
     assert all(name in page.text for name in NAMES)
     assert "script" not in page.tags
     assert all(link.startswith(("data:image/", "#")) for link in page.links)
-    assert sum(link.startswith("data:image/svg") for link in page.links) == 9
+    assert sum(link.startswith("data:image/svg") for link in page.links) == 13
     assert "--group COLUMN --compare A B" in page.text
 
 
@@ -77,7 +77,10 @@ def test_recall_auroc_and_the_samples_equal_plain_computations(binary, tmp_path)
         np.array([m.log_probs() for m in (run.reference, *run.members)]),
     )
     areas = [roc_auc_score(labels, each[:, 1]) for each in outputs]
-    stated = re.match(r"AUROC runs from ([\d.]+) to ([\d.]+);", found.findings[-1]).groups()
+    stated = re.match(
+        r"AUROC runs from ([\d.]+) to ([\d.]+);",
+        next(f for f in found.findings if f.startswith("AUROC")),
+    ).groups()
     assert list(map(float, stated)) == pytest.approx([min(areas), max(areas)], abs=1e-4)
     recall = np.array([recall_score(labels, each.argmax(1), average=None) for each in outputs])
     table = next(section for section in found.sections if section.title == "By class").parts[-1]

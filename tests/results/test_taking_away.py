@@ -137,7 +137,7 @@ def test_foreign_samples_are_added_to_a_rashomon_set(searched, tmp_path):
 
 
 def test_an_hcm_model_is_trained_searched_and_exported(ray_session, tmp_path):
-    trained = rayx.train("cnn", "digits", tmp_path / "t", head="hcm", mixup=0.4, epochs=8, lr=0.01)
+    trained = rayx.train("cnn", "digits", tmp_path / "t", head="hcm", mixup=0.4, epochs=8)
     assert trained.test_accuracy > 0.93
     assert "energy" not in rayx.analyze(trained.out).uncertainty["scores"]
     found = rayx.rashomon(
