@@ -106,7 +106,17 @@ def main(data, folder):
     weights = rayx.train("mlp", data, folder / "trained").weights
     command = [sys.executable, "-m", "rayx", "rashomon", "--model", "mlp", "--data", data, "--json"]
     output, whole, peak = watch(
-        [*command, "--method", "diverse", "--weights", weights, "--out", folder / "run"]
+        [
+            *command,
+            "--no-post-hoc",
+            "--no-sensitivity",
+            "--method",
+            "diverse",
+            "--weights",
+            weights,
+            "--out",
+            folder / "run",
+        ]
     )
     summary = json.loads(output)
     ours = summary["search_seconds"]

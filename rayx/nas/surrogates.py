@@ -8,7 +8,6 @@ from itertools import islice
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.spatial.distance import squareform
 from scipy.stats import rankdata
 from torch import nn
 
@@ -24,7 +23,7 @@ with warnings.catch_warnings():
     from torch_geometric.utils import scatter, softmax
 
 EMBEDDING = 16
-_MARGIN, _ORDER_WEIGHT = 1.0, 5.0
+_MARGIN = 1.0
 _QUANTILE = 0.1
 _WIDTH, _HEADS, _LAYERS = 48, 4, 3
 _BATCH, _CHUNK = 96, 512
@@ -164,17 +163,10 @@ class DiversitySurrogate(_Surrogate):
         low, high = np.nanquantile(others, [_QUANTILE, 1 - _QUANTILE], axis=1, keepdims=True)
         positive, negative = torch.tensor(others >= high), torch.tensor(others <= low)
 
-        unlike = torch.tensor(squareform(rankdata(-squareform(similarity, checks=False)))).float()
-
         def loss(outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-            points, pairs = F.normalize(outputs), tuple(torch.triu_indices(len(rows), len(rows), 1))
-            triplets = triplet_loss(points, positive[rows][:, rows], negative[rows][:, rows])
-            # Triplets see only each cell's extremes. This term orders the pairs in between.
-            apart, wanted = (
-                values - values.mean()
-                for values in (-(points @ points.T)[pairs], unlike[rows][:, rows][pairs])
+            return triplet_loss(
+                F.normalize(outputs), positive[rows][:, rows], negative[rows][:, rows]
             )
-            return triplets - _ORDER_WEIGHT * F.cosine_similarity(apart, wanted, dim=0)
 
         # Few steps: most of a similarity is the luck of two seeds, which more would learn by heart.
         self._network = self._fit(EMBEDDING, min(300, 30 + len(graphs) // 8), loss)
