@@ -2,8 +2,9 @@
 
     python benchmarks/methods.py --model mlp --data fashion-mnist --out runs/methods
 
-Each baseline's setting is chosen by its validation ambiguity in a short pilot. Retraining and AWP
-have no seed to vary, and run once. Finished runs are kept in --out, so the script can be run again.
+At each ε, each baseline's setting is chosen by its validation ambiguity in a short pilot.
+Retraining and AWP run once. Finished runs are kept in --out, so the script can be run again, and
+also on other data: table.csv and ambiguity.png there cover all the sets.
 """
 
 import argparse
@@ -51,7 +52,8 @@ CHOICES = {
     "bernoulli-dropout": [{"dropout_on": "units"}, {"dropout_on": "weights"}],
 }
 EQUAL_COUNT, KEPT = 20, 100
-weights = args.weights or args.out / "reference"
+runs = args.out / Path(args.data).stem
+weights = args.weights or runs / "reference"
 if not args.weights and not Record.is_at(weights):
     rayx.train(args.model, args.data, weights, post_hoc=False, samples=False)
 
@@ -66,9 +68,9 @@ class Here:
         return [getattr(self.objective, method)(*arguments) for arguments in each]
 
 
-def search(name, **options):
-    """The run's record, and its seconds with the method's own preparations."""
-    folder = args.out / name
+def search(**options):
+    """The run's record. Its seconds include the method's own preparations."""
+    folder = runs / ",".join(f"{key}={value}" for key, value in sorted(options.items()))
     if not (folder / "summary.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         shared = {"post_hoc": False, "samples": False, "fitness_samples": 8000, **args.settings}
@@ -139,51 +141,53 @@ def measured(record, epsilon):
     }
 
 
-def report(rows):
-    table = pd.DataFrame(rows).groupby(["ε", "method"], sort=False).mean()
-    (args.out / "table.txt").write_text(table.round(3).to_string())
-    table.to_csv(args.out / "table.csv")
-    figure = Figure(figsize=(5, 3.4), layout="constrained")
-    ax = figure.add_subplot(xlabel="ε", ylabel="ambiguity, %", xticks=args.epsilons)
-    for method, part in table.reset_index().sort_values("ε").groupby("method"):
-        ax.plot(part["ε"], part["ambiguity %"], "o-", label=method)
-    ax.legend(fontsize=8)
-    figure.savefig(args.out / "ambiguity.png")
+def best_setting(method, epsilon):
+    choices = CHOICES[method]
+    if len(choices) == 1:
+        return choices[0]
+    pilot = {"method": method, "budget": args.pilot, "epsilon": epsilon, "seed": 0}
+    return max(choices, key=lambda own: on_validation(search(**pilot, **own)))
 
 
-best, rows = {}, []
-for method, choices in CHOICES.items():
-    pilot = {"method": method, "budget": args.pilot, "seed": 99, "epsilon": args.epsilons[0]}
-    piloted = len(choices) > 1 and args.pilot
-    scores = (
-        [
-            on_validation(search(f"pilot-{method}-{n}", **pilot, **own))
-            for n, own in enumerate(choices)
-        ]
-        if piloted
-        else [0]
-    )
-    best[method] = choices[np.argmax(scores)]
-    print(method, best[method], np.round(scores, 3), flush=True)
-for epsilon in args.epsilons:
-    for seed in range(args.seeds):
-        for method, own in best.items():
-            record = search(
-                f"{method}-{epsilon}-{seed}",
-                method=method,
-                budget=args.budget,
-                epsilon=epsilon,
-                seed=seed,
-                **own,
-            )
-            rows.append({"ε": epsilon, "method": method, **measured(record, epsilon)})
+def rows_at(epsilon):
+    for method in CHOICES:
+        own = best_setting(method, epsilon)
+        for seed in range(args.seeds):
+            record = search(method=method, budget=args.budget, epsilon=epsilon, seed=seed, **own)
+            yield method, own, record
     if args.awp:
-        record = search(f"awp-{epsilon}", method="awp", budget=args.awp, epsilon=epsilon)
-        rows.append({"ε": epsilon, "method": "awp", **measured(record, epsilon)})
+        yield "awp", {}, search(method="awp", budget=args.awp, epsilon=epsilon)
     if args.retrainings:
-        record = search(
-            "retrain", method="retrain", budget=args.retrainings, epsilon=max(args.epsilons)
-        )
-        rows.append({"ε": epsilon, "method": "retrain", **measured(record, epsilon)})
-    report(rows)
-print((args.out / "table.txt").read_text())
+        widest = max(args.epsilons)
+        yield "retrain", {}, search(method="retrain", budget=args.retrainings, epsilon=widest)
+
+
+def plot(table):
+    sets = table.groupby("data", sort=False)
+    figure = Figure(figsize=(2.7 * len(sets) + 1.6, 3), layout="constrained")
+    colours = {method: f"C{at}" for at, method in enumerate([*CHOICES, "awp", "retrain"])}
+    lines = {}
+    for ax, (data, rows) in zip(figure.subplots(1, len(sets), squeeze=False)[0], sets, strict=True):
+        for method, part in rows.sort_values("ε").groupby("method"):
+            style = {"color": colours[method], "markersize": 4}
+            (lines[method],) = ax.plot(part["ε"], part["ambiguity %"], "o-", **style)
+        ax.set(title=data, xlabel="ε", xticks=sorted(set(table["ε"])), ylim=(0, None))
+        ax.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("ambiguity on test data, %")
+    names = [method for method in colours if method in lines]
+    figure.legend([lines[name] for name in names], names, loc="outside right center", frameon=False)
+    figure.savefig(args.out / "ambiguity.png", dpi=110)
+
+
+rows = [
+    {"data": runs.name, "ε": epsilon, "method": method, "setting": json.dumps(own)}
+    | measured(record, epsilon)
+    for epsilon in args.epsilons
+    for method, own, record in rows_at(epsilon)
+]
+means = pd.DataFrame(rows).groupby(["data", "ε", "method", "setting"], sort=False).mean()
+means.to_csv(runs / "table.csv")
+print(means.round(3).to_string())
+table = pd.concat(map(pd.read_csv, sorted(args.out.glob("*/table.csv"))))
+table.to_csv(args.out / "table.csv", index=False)
+plot(table)

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ def _quiet() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+def import_cma() -> Any:
+    """On first use, since it brings in scipy.stats and pyplot."""
+    with _quiet():
+        return import_module("cma")
 
 
 def population_size(dim: int) -> int:
@@ -58,9 +65,7 @@ class Strategy:
         if least_std is not None:
             options["minstd"] = np.array(least_std)
         with _quiet():
-            import cma
-
-            self._cma = cma.CMAEvolutionStrategy(list(mean), sigma, options)
+            self._cma = import_cma().CMAEvolutionStrategy(list(mean), sigma, options)
 
     def ask(self) -> list[list[float]]:
         self._random = np.random.default_rng([*self._key, self.generation])

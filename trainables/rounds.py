@@ -6,9 +6,8 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.execution.class_cache import DEFAULT_ENV_VARS
 
-from rayx.trainables.channel import Channel, this_node
+from rayx.trainables.channel import Channel
 from rayx.trainables.pool import EvaluatorPool
 
 
@@ -35,15 +34,6 @@ class RoundTrainable(tune.Trainable):
         )
         return tune.with_resources(tune.with_parameters(cls, pool=pool, channel=channel), here)
 
-    @staticmethod
-    def prewarm() -> None:
-        """Have a worker on this node import Tune now. Ray reuses it for the first trial, which
-        hides a few seconds behind whatever the driver does in the meantime.
-        """
-        # Ray reuses a worker only for the same runtime environment.
-        task = ray.remote(num_cpus=0, runtime_env={"env_vars": dict(DEFAULT_ENV_VARS)})
-        task(_import_this_module).options(scheduling_strategy=this_node()).remote()
-
     def setup(  # type: ignore[override]
         self, config: dict[str, Any], pool: EvaluatorPool, channel: Channel | None
     ) -> None:
@@ -65,10 +55,6 @@ class RoundTrainable(tune.Trainable):
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """A round has no state. Tune calls this at its end unless `checkpoint_at_end` is off."""
-
-
-def _import_this_module() -> None:
-    RoundTrainable.default_resource_request({})
 
 
 def _statistics(scores: list[dict[str, Any]], metric: str) -> dict[str, float]:

@@ -18,6 +18,7 @@ import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.accelerators import NvidiaGPUAcceleratorManager
+from ray._private.node import Node
 from ray._private.utils import get_num_cpus
 
 from rayx.errors import InputError, describe
@@ -29,7 +30,6 @@ from rayx.trainables.resources import (
     Machine,
     allocate,
     allocate_on_cluster,
-    cluster_machines,
 )
 
 
@@ -54,14 +54,6 @@ def this_machine() -> Machine:
     gpus = NvidiaGPUAcceleratorManager.get_current_node_num_accelerators()
     visible = NvidiaGPUAcceleratorManager.get_current_process_visible_accelerator_ids()
     return Machine(cpus, gpus if visible is None else min(gpus, len(visible)))
-
-
-def machines_at_hand(settings: PoolSettings) -> list[Machine]:
-    """The machines that a job would run on. No cluster is started to find out."""
-    if not ray.is_initialized() and not _address(settings):
-        return [this_machine()]
-    with ray_session(settings):
-        return cluster_machines()
 
 
 @contextmanager
@@ -139,8 +131,13 @@ def _start(options: dict[str, Any]) -> None:
     if megabytes := _from_slurm("MEM_PER_NODE") or (per_cpu and per_cpu * here.cpus):
         options = {**options, "object_store_memory": max(2**27, int(0.3 * megabytes * 2**20))}
     size: dict[str, Any] = {"num_cpus": int(here.cpus), "num_gpus": int(here.gpus)}
-    # Without the dashboard's libraries, Ray starts light agents, which saves seconds.
-    with patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()):
+    # Without the dashboard's libraries, Ray starts light agents. Nor does a private Ray need the
+    # autoscaler, the API server or the forwarding of logs. Together that saves seconds.
+    unneeded = ("start_monitor", "start_api_server", "start_log_monitor")
+    with (
+        patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
+        patch.multiple(Node, create=True, **dict.fromkeys(unneeded, lambda *_, **__: None)),
+    ):
         ray.init("local", include_dashboard=False, **size, **options)
 
 

@@ -21,9 +21,10 @@ from rayx.jobs.tuning import run_rounds, search_seconds
 from rayx.models.inference import torch_threads
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.rashomon import RashomonSet, advice, doubt_of_validation
+from rayx.searchers.strategy import import_cma
 from rayx.settings import RashomonSettings, takes
 from rayx.summary import Summary
-from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
+from rayx.trainables import Channel, EvaluatorPool
 from rayx.trainables.resources import Allocation
 
 _KEPT_BYTES = 2**30
@@ -97,8 +98,8 @@ def rashomon(
             EvaluatorPool(method.objective, {"problem": problem}, **how) as pool,
         ):
             channel = Channel()
+            import_cma()  # It takes a second, in which the evaluators are starting anyway.
             (start,) = pool.call("reference")
-            RoundTrainable.prewarm()
             for message in start["notices"]:
                 notice(message)
             sites = [site.name for site in problem.projection.sites]
