@@ -52,10 +52,8 @@ def demo(out: str | Path | None = None, *, progress: bool = False) -> Summary:
             progress=progress,
         )
         swept = sweep(_OPTIMIZERS, folder / "sweep", progress=progress)
-    of_set, of_sweep = (
-        analyze(found.out, ensemble=False, uncertainty=False),
-        analyze(swept.out, uncertainty=False),
-    )
+    of_set = analyze(found.out, ensemble=False, uncertainty=False)
+    of_sweep = analyze(swept.out, uncertainty=False)
     of_nes = analyze(searched.out, ensemble=False)
     every = (*of_set.sections, *of_nes.sections, *of_sweep.sections)
     sections = [section for section in every if section.parts]

@@ -13,11 +13,11 @@ from rayx.nas.methods import Finding, run_method
 from rayx.nas.search import Search, Step, Trained
 from rayx.nas.space import Space
 from rayx.nas.training import Training
-from rayx.searchers.state import JsonSearcher
+from rayx.searchers.state import JsonSearcher, Uncopied
 from rayx.settings import MethodSettings
 
 
-class EnsembleSearcher(JsonSearcher):
+class EnsembleSearcher(Uncopied, JsonSearcher):
     """Suggests {'number', 'cell', 'repeat', 'final'} for `ArchitectureTrainable`.
 
     Surrogates are fitted in a thread while the last trainings of a round still run, so Tune's loop
@@ -115,13 +115,6 @@ class EnsembleSearcher(JsonSearcher):
         self._thinking: Future[Step | Finding] | None = None
         self.finding: Finding | None = None
         """The members' numbers and the surrogates' quality, once the search is over."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Tune pickles its settings, with the searcher. A running method cannot go with them."""
-        return Searcher, ()
-
-    def __deepcopy__(self, _: Any) -> "EnsembleSearcher":
-        return self
 
     def _finish(self, number: int, training: Training, failure: str | None) -> None:
         self._finished[number] = (training, failure)

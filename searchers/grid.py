@@ -34,10 +34,8 @@ class GridSearcher(GenerationalSearcher):
 
     def _ask(self, generation: int) -> list[dict[str, Any]]:
         self._asked = [search._ask(generation) for search in self._searches]
-        dim, islands = (
-            max(variant["dim"] for variant in self._variants),
-            self._variants[0]["islands"],
-        )
+        dim = max(variant["dim"] for variant in self._variants)
+        islands = self._variants[0]["islands"]
         return [
             {
                 **config,

@@ -10,7 +10,7 @@ from rayx.searchers.state import JsonSearcher
 
 
 class Rounds(JsonSearcher):
-    """Suggests {'round', 'first', 'metric', 'candidates'}, for `RoundTrainable` to evaluate.
+    """Suggests {'round', 'first', 'metric', 'mode', 'candidates'}, for `RoundTrainable`.
 
     Tune spends tens of milliseconds on a trial and keeps one idle actor, so with a trial for each
     cheap candidate it runs at the pace of one worker. A round holds all that `inner` will suggest
@@ -48,6 +48,7 @@ class Rounds(JsonSearcher):
             "round": self._rounds - 1,
             "first": first,
             "metric": self.metric,
+            "mode": self.mode,
             "candidates": candidates,
         }
 
@@ -69,10 +70,8 @@ class Rounds(JsonSearcher):
     def replay(self, scores: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """Go through the rounds that an earlier run finished, and return their candidates."""
         candidates: list[dict[str, Any]] = []
-        budget, self._budget = (
-            self._budget,
-            len(scores),
-        )  # Its last round may have been a short one.
+        # Its last round may have been a short one.
+        budget, self._budget = self._budget, len(scores)
         while (round_ := self.suggest("replay")) != Searcher.FINISHED:
             candidates += round_["candidates"]
             self.on_trial_complete("replay", {"scores": scores[round_["first"] : len(candidates)]})

@@ -2,10 +2,25 @@
 
 import json
 from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from ray.tune.search import Searcher
 
 from rayx.summary import strict_json
+
+
+class Uncopied:
+    """For what holds threads or files. Tune copies and pickles its settings, and gets the object
+    itself for a copy and an empty `STAND_IN` for a pickle.
+    """
+
+    STAND_IN: ClassVar[type] = Searcher
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.STAND_IN, ()
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self
 
 
 class JsonSearcher(Searcher):

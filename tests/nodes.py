@@ -77,10 +77,8 @@ class LocalCluster:
     def __init__(self, folder):
         (folder / "token").write_text(secrets.token_hex(32))
         ports = {"RAY_PORT": free_port(), "RAY_DASHBOARD_PORT": free_port()}
-        self.address, self.url = (
-            f"127.0.0.1:{ports['RAY_PORT']}",
-            f"http://127.0.0.1:{ports['RAY_DASHBOARD_PORT']}",
-        )
+        self.address = f"127.0.0.1:{ports['RAY_PORT']}"
+        self.url = f"http://127.0.0.1:{ports['RAY_DASHBOARD_PORT']}"
         self.env = {
             **os.environ,
             **{name: str(port) for name, port in ports.items()},

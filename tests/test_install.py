@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -26,40 +25,30 @@ def run(*command, cwd, path=Path(sys.executable).parent):
     return done
 
 
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """Of an empty environment. Both installs use it, since the dependencies take gigabytes."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder, cwd=folder)
+    yield folder / "bin" / "python"
+    shutil.rmtree(folder)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_demo_beside_a_users_trainables(source, tmp_path):
-    """The new environment borrows this one's dependencies, which take gigabytes, but not its
-    rayx.
-    """
-    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
-    python = tmp_path / "venv" / "bin" / "python"
-    wanted = f"git+{ROOT.as_uri()}"
+def test_an_install_runs_the_demo_beside_a_users_trainables(source, python, tmp_path):
+    pip, wanted = (python, "-m", "pip"), f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        shutil.copytree(
-            ROOT,
-            tmp_path / "source",
-            ignore=shutil.ignore_patterns(".*", "build", "runs-*", "tests"),
-        )
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./source", cwd=tmp_path)
+        run("git", "clone", ROOT, "source", cwd=tmp_path)
+        run(*pip, "wheel", "--no-deps", "./source", cwd=tmp_path)
         (wanted,) = tmp_path.glob("*.whl")
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-deps",
-        wanted,
-        cwd=tmp_path,
-    )
-    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run(*pip, "uninstall", "--yes", "rayx-search", cwd=tmp_path)
+    run(*pip, "install", wanted, cwd=tmp_path)
     (tmp_path / "trainables.py").write_text("raise SystemExit('the wrong trainables')")
     assert run(
         python, "-c", "import rayx; print(rayx.searchers.__file__)", cwd=tmp_path
-    ).stdout.startswith(str(packages))
+    ).stdout.startswith(str(python.parents[1]))
     done = run("rayx", "demo", cwd=tmp_path, path=python.parent)
+    assert "Traceback" not in done.stderr and "ray" not in done.stderr.replace("rayx", "")
     report = (tmp_path / done.stdout.splitlines()[-1].removeprefix("Report: ")).read_text()
     titles = (
         "Equally good models",
@@ -81,17 +70,19 @@ def test_each_example_ends_in_a_report_without_noise(user, tmp_path):
 
 
 NOTEBOOK = """
-import asyncio, ray, rayx, torch
+import asyncio, ray, rayx
+from torch import nn
 
-class Net(torch.nn.Sequential):
+class Net(nn.Sequential):
     pass
 
 async def cell():  # A notebook's code runs in __main__, inside an event loop.
     ray.init(num_cpus=2, include_dashboard=False)
-    model = Net(torch.nn.Flatten(), torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32,
-    10)) rayx.train(model, "digits", "trained", lr=0.02) assert rayx.rashomon(model, "digits",
-    "run", weights="trained", budget=20).members assert ray.is_initialized() assert
-    ray.get(ray.remote(num_cpus=2)(lambda: "free").remote(), timeout=60) == "free"
+    model = Net(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+    rayx.train(model, "digits", "trained", lr=0.02)
+    assert rayx.rashomon(model, "digits", "run", weights="trained", budget=20).members
+    assert ray.is_initialized()
+    assert ray.get(ray.remote(num_cpus=2)(lambda: "free").remote(), timeout=60) == "free"
 
 asyncio.run(cell())
 """

@@ -46,6 +46,4 @@ class ArchitectureTrainable(tune.Trainable):
         return {**product.scores, "done": True}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        """Weights go by the channel. Tune calls this at the end unless `checkpoint_at_end` is
-        off.
-        """
+        """Weights go by the channel. Tune calls this unless `checkpoint_at_end` is off."""

@@ -48,10 +48,9 @@ class Classifier:
     >>> tune.Tuner(task.trainable(), param_space={"lr": tune.loguniform(1e-4, 1e-1)}).fit()
 
     A config may set optimizer, lr, momentum, weight_decay, batch_size, epochs, seed, and the
-    settings of an HCM head: head, hcm_lambda, hcm_loss, hcm_power, mixup and mixup_target. Each
-        epoch
-    reports train_loss and the loss and accuracy on val and test, and the last logs predictions. A
-    run that diverges reports NaN and ends. `options` are those of `rayx.train`.
+    settings of an HCM head: head, hcm_lambda, hcm_loss, hcm_power, mixup and mixup_target.
+    Each epoch reports train_loss and the loss and accuracy on val and test, and the last logs
+    predictions. A run that diverges reports NaN and ends. `options` are those of `rayx.train`.
     """
 
     def __init__(

@@ -10,16 +10,14 @@ from statistics import median
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnavailableError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from rayx.errors import describe
+from rayx.trainables.crashes import CRASHES_TO_FAIL, blame, node_was_lost
 from rayx.trainables.evaluator import EvaluatorActor, Outcome
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
 
-# A candidate under which this many evaluators died is taken to be the cause. The loss of a whole
-# node counts for less, since spot machines go without any.
-_CRASHES_TO_FAIL, _NODE_LOSS = 3, 0.25
 _TIMEOUTS_TO_FAIL = 2
 _FAILED_STARTS = 3
 # Of the usual time, and then in seconds: when a second copy is started, and when one has hung.
@@ -47,29 +45,16 @@ class Broken(Exception):
     """No evaluator can work."""
 
 
-def node_was_lost(error: object) -> bool:
-    """Ray says so only in words."""
-    signs = ("node was terminated", "node has died", "node has been marked dead", "node died")
-    told = any(sign in str(error).lower() for sign in signs)
-    return (
-        told
-        or isinstance(error, ActorUnavailableError)
-        or getattr(error, "preempted", False) is True
-    )
-
-
 class Dispatcher:
     """A coroutine serves each evaluator. They share one event loop, and so need no locks."""
 
     def __init__(
         self, recipe: Shipment, allocation: Allocation, timeout: float | None, alike: bool
     ) -> None:
-        self._recipe, self._allocation, self._timeout, self._alike = (
-            recipe,
-            allocation,
-            timeout,
-            alike,
-        )
+        self._recipe = recipe
+        self._allocation = allocation
+        self._timeout = timeout
+        self._alike = alike
         self._queue: deque[_Job] = deque()
         self._running: dict[_Job, float] = {}
         self._idle: deque[asyncio.Future[_Job]] = deque()
@@ -237,12 +222,12 @@ class Dispatcher:
                 return False
         error = answer.exception()
         if error and not (job.method and isinstance(error, RayTaskError)):
-            job.crashes += _NODE_LOSS if node_was_lost(error) else 1
+            job.crashes += blame(error)
             cause = f": {describe(error.cause)}" if isinstance(error, RayTaskError) else ""
             self._lost(
                 job,
-                f"it crashed {_CRASHES_TO_FAIL} evaluators{cause}"
-                if job.crashes >= _CRASHES_TO_FAIL
+                f"it crashed {CRASHES_TO_FAIL} evaluators{cause}"
+                if job.crashes >= CRASHES_TO_FAIL
                 else None,
             )
             return False

@@ -21,9 +21,7 @@ _RESERVED = ("trial", "status", "failure", "evaluator", "eval_started", "eval_se
 @dataclass(frozen=True)
 class Outcome:
     scores: dict[str, Any]
-    """Numbers and text, with `evaluator`, `eval_started`, `eval_seconds`, and `failure` if it
-    failed.
-    """
+    """Numbers and text, with `evaluator`, `eval_started`, `eval_seconds` and any `failure`."""
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
 

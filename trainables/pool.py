@@ -84,9 +84,7 @@ class EvaluatorPool:
         return _get(self._dispatcher.call.remote(method, each))
 
     def map(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
-        """Each config's outcome, in order. The work of an evaluator that dies or hangs is done
-        again.
-        """
+        """Each config's outcome, in order. Work that an evaluator loses is done again."""
         return self.result(self.submit(configs))
 
     def submit(self, configs: Sequence[Mapping[str, Any]]) -> Any:

@@ -9,7 +9,7 @@ from pyarrow import fs
 from ray.tune import Trainable
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayx.analysis.outputs import arrays_to_log, classified
+from rayx.analysis.outputs import arrays_to_log
 from rayx.errors import InputError
 from rayx.feedback import notice
 from rayx.runs.location import Location
@@ -19,8 +19,7 @@ from rayx.runs.logged_predictions import SPLITS, write_logged
 def log_predictions(
     outputs: Any, labels: Any = None, split: str = "val", *, hcm: Any = None
 ) -> None:
-    """Log a trial's predictions, so that `rayx analyze` can combine the trials and judge their
-    doubt.
+    """Log a trial's predictions, for `rayx analyze` to combine the trials and judge their doubt.
 
     >>> def train(config):
     ...     ...
@@ -66,11 +65,6 @@ def log_arrays(arrays: dict[str, np.ndarray]) -> None:
         .options(num_cpus=0, scheduling_strategy=there)
         .remote(folder, arrays)
     )
-
-
-def as_log_probs(outputs: np.ndarray) -> np.ndarray:
-    """(samples, classes) in fp32, from any form that `log_predictions` takes."""
-    return classified(outputs)["log_probs"].astype(np.float32)
 
 
 def _trial_storage() -> Any:

@@ -14,9 +14,9 @@ from rayx.trainables.pool import EvaluatorPool
 class RoundTrainable(tune.Trainable):
     """Hands the candidates of a `rayx.searchers.Rounds` trial to a pool.
 
-    Its result has `scores`, a dict for each candidate, and for TensorBoard the round's `min/…`,
-    `median/…` and `max/…` of the metric. Arrays never go into the result: with a channel, the
-    ObjectRefs of the candidates' outcomes are sent under the number of the round.
+    Its result has `scores`, a dict for each candidate; the round's best value of the metric; and
+    for TensorBoard its `min/…`, `median/…` and `max/…`. Arrays never go into the result: with a
+    channel, the ObjectRefs of the candidates' outcomes are sent under the number of the round.
 
     rayx's own jobs leave the candidates out of the config, start them at once, and send the pending
     result on the channel. Tune then logs only the statistics, and its own work costs no time.
@@ -46,21 +46,23 @@ class RoundTrainable(tune.Trainable):
         if self._channel and "candidates" not in self.config:
             (started,) = self._channel.receive(self.config["round"])
             scores = [outcome.scores for outcome in self._pool.result(started)]
-            return {"done": True, **_statistics(scores, self.config["metric"])}
+            return {**_statistics(scores, self.config), "done": True}
         outcomes = self._pool.evaluate(self.config["candidates"])
         if self._channel:
             self._channel.send(self.config["round"], outcomes)
         scores = [outcome.scores for outcome in ray.get(outcomes)]
-        return {"done": True, "scores": scores, **_statistics(scores, self.config["metric"])}
+        return {**_statistics(scores, self.config), "done": True, "scores": scores}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """A round has no state. Tune calls this at its end unless `checkpoint_at_end` is off."""
 
 
-def _statistics(scores: list[dict[str, Any]], metric: str) -> dict[str, float]:
+def _statistics(scores: list[dict[str, Any]], config: dict[str, Any]) -> dict[str, float]:
+    metric, best = config["metric"], max if config.get("mode") == "max" else min
     values = [score.get(metric) for score in scores]
     finite = [value for value in values if isinstance(value, int | float) and math.isfinite(value)]
     return {
+        metric: best(finite, default=math.nan),
         f"min/{metric}": min(finite, default=math.nan),
         f"median/{metric}": median(finite or [math.nan]),
         f"max/{metric}": max(finite, default=math.nan),

@@ -19,9 +19,7 @@ DRAWS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """Two contenders' finite values. If `paired`, a[i] and b[i] share a seed and are drawn
-    together.
-    """
+    """Two contenders' finite values. If `paired`, a[i] and b[i] are always drawn together."""
 
     a: np.ndarray
     b: np.ndarray

@@ -27,9 +27,8 @@ class Labelled:
         labels = as_array(labels).reshape(-1)
         if len(outputs.shape) != 3 or 0 in outputs.shape or outputs.shape[1] != len(labels):
             raise InputError(
-                f"log_probs must be (members, {len(labels)} samples, classes) to go with "
-                "the labels, "
-                f"not {outputs.shape}."
+                f"log_probs must be (members, {len(labels)} samples, classes) to go with the "
+                f"labels, not {outputs.shape}."
             )
         if not np.isin(labels, np.arange(outputs.shape[2])).all():
             raise InputError(f"The labels must be whole numbers from 0 to {outputs.shape[2] - 1}.")

@@ -58,8 +58,7 @@ def _windows(values: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
 
 
 def best_edge(values: np.ndarray, scores: np.ndarray, margin: float = 0.1) -> str | None:
-    """'low' or 'high' if the best tenth of the trials (3 or more) centre within `margin` of that
-    end.
+    """'low' or 'high', if the best tenth of the trials centre within `margin` of that end.
 
     Positions are ranks among the distinct values, so a log scale needs no telling.
     """

@@ -44,6 +44,9 @@ Ood = Annotated[
 ResumeIfExists = Annotated[
     bool, typer.Option("--resume-if-exists", help="If --out holds this run, continue it.")
 ]
+Check = Annotated[
+    bool, typer.Option("--check", help="Load and check everything, estimate the cost, and stop.")
+]
 RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder.")]
 OwnModel = Annotated[
     str | None, typer.Option(help="file.py:function, if the run used your own model or space.")

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Data, Ood, Out, ResumeIfExists, Test, Val, command
+from rayx.cli.command import Check, Data, Ood, Out, ResumeIfExists, Test, Val, command
 from rayx.cli.printing import duration, say, say_usage, table
 from rayx.settings import NESSettings
 from rayx.summary import Summary
@@ -12,10 +12,9 @@ from rayx.summary import Summary
 def show(summary: Summary) -> None:
     if "estimated_seconds" in summary:
         say(
-            f"{summary.trainings:,} trainings on {summary.evaluators} evaluator(s) would "
-            "take about "
-            f"{duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} for a "
-            f"proxy and {duration(summary.seconds_per_member)} for a member."
+            f"{summary.trainings:,} trainings on {summary.evaluators} evaluator(s) would take "
+            f"about {duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} "
+            f"for a proxy and {duration(summary.seconds_per_member)} for a member."
         )
         return
     from rayx.report.architectures import findings
@@ -52,9 +51,7 @@ def nes(
     test: Test = None,
     ood: Ood = None,
     resume_if_exists: ResumeIfExists = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Load everything, estimate the time, and stop.")
-    ] = False,
+    check: Check = False,
     **options: Any,
 ) -> Summary:
     """Search for architectures that make a good ensemble, and train it.

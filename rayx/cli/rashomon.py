@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Data, Model, Ood, Out, ResumeIfExists, Test, Val, command
+from rayx.cli.command import Check, Data, Model, Ood, Out, ResumeIfExists, Test, Val, command
 from rayx.cli.printing import duration, say, say_usage, table
 from rayx.settings import RashomonSettings
 from rayx.summary import Summary
@@ -76,9 +76,7 @@ def rashomon(
     test: Test = None,
     ood: Ood = None,
     resume_if_exists: ResumeIfExists = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Load everything, estimate time and memory, and stop.")
-    ] = False,
+    check: Check = False,
     **options: Any,
 ) -> Summary:
     """Find equally good models that disagree with yours.

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import rayx
-from rayx.cli.command import Out, ResumeIfExists, command
+from rayx.cli.command import Check, Out, ResumeIfExists, command
 from rayx.cli.printing import say, say_usage, show_sections
 from rayx.settings import SweepSettings
 from rayx.summary import Summary
@@ -30,9 +30,7 @@ def sweep(
     ],
     out: Out,
     resume_if_exists: ResumeIfExists = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Validate, count the trials, and stop.")
-    ] = False,
+    check: Check = False,
     **options: Any,
 ) -> Summary:
     """Run seed-paired random searches for several contenders, and defend the comparison.

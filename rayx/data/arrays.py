@@ -48,9 +48,7 @@ def check_fits(size: int, what: object) -> None:
 
 
 def sort_keys(keys: Iterable[str], file: object) -> dict[str, dict[str, str]]:
-    """{'train': {'inputs': 'x_train', 'labels': 'y_train'}, …}. Keys that name no split are
-    `ALL`.
-    """
+    """{'train': {'inputs': 'x_train', 'labels': 'y_train'}, …}; `ALL` if a key has no split."""
     found: dict[str, dict[str, str]] = {}
     for key in keys:
         letters = re.sub(r"[\W_]", "", key.lower())

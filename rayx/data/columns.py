@@ -114,15 +114,11 @@ def matrix(
     for at, (name, own) in enumerate(zip(schema["columns"], found, strict=True)):
         if name in schema["categories"]:
             values[:, at] = codes(list(_words(table[own])), schema["categories"][name])
-            unseen |= (
-                {name}
-                if (values[:, at] < 0).any() and len(schema["categories"][name]) < _MOST_CATEGORIES
-                else set()
-            )
+            if (values[:, at] < 0).any() and len(schema["categories"][name]) < _MOST_CATEGORIES:
+                unseen.add(name)
         else:
-            values[:, at] = _numbers(table[own], file, encoded=schema["encoded"]) - schema[
-                "offsets"
-            ].get(name, 0)
+            numbers = _numbers(table[own], file, encoded=schema["encoded"])
+            values[:, at] = numbers - schema["offsets"].get(name, 0)
     return values, unseen
 
 

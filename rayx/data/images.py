@@ -56,9 +56,7 @@ def holds_images(source: Any) -> bool:
 
 
 def _split_folders(root: Path, *, by_class: bool = True) -> dict[str, Path]:
-    """Such as train, Testing or seg_val. One without folders in it is a class that has such a
-    name.
-    """
+    """Such as train, Testing or seg_val. One without folders in it is a class of that name."""
     named = [
         (SPLIT_WORDS[word], folder)
         for folder in sorted(root.iterdir())

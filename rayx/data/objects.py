@@ -15,10 +15,10 @@ from torch.utils.data import (
 )
 
 from rayx.analysis.predictions import as_array
+from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.split import Data, Inputs, Split, map_inputs, parts_of
 from rayx.errors import InputError, describe, nearest
 
-SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 LABEL_KEYS = ("label", "labels", "target", "y")
 _FORMS = (
     "Give {'train': …, 'val': …, 'test': …}, (train, val, test) or (train, test), where each "
@@ -33,9 +33,9 @@ def read_object(source: Any) -> Data:
     if isinstance(source, Mapping):
         named = {str(key).lower(): part for key, part in source.items() if part is not None}
         class_names = named.pop("class_names", None)
-        for key in named.keys() - SPLIT_NAMES.keys():
-            raise InputError(f"The data has a key {key!r}. {nearest(key, SPLIT_NAMES)} {_FORMS}")
-        parts = {SPLIT_NAMES[key]: part for key, part in named.items()}
+        for key in named.keys() - SPLIT_WORDS.keys():
+            raise InputError(f"The data has a key {key!r}. {nearest(key, SPLIT_WORDS)} {_FORMS}")
+        parts = {SPLIT_WORDS[key]: part for key, part in named.items()}
     elif isinstance(source, tuple | list) and len(source) in (2, 3) and _is_split(source[-1]):
         names = ("train", "test") if len(source) == 2 else ("train", "val", "test")
         parts = {name: part for name, part in zip(names, source, strict=True) if part is not None}
@@ -100,8 +100,8 @@ def _inputs_and_label(item: Any, name: str) -> tuple[Inputs, Any]:
         several = isinstance(inputs, list) and not np.isscalar(inputs[0])
         return tuple(inputs) if several else inputs, item[-1]
     raise InputError(
-        f"The samples of the {name} Dataset have no label. "
-        "Return (inputs, label), or a dict with a 'label'."
+        f"The samples of the {name} Dataset have no label. Return (inputs, label), or a dict with "
+        "a 'label'."
     )
 
 

@@ -1,14 +1,14 @@
 """From stored samples to the tensors that a model takes."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from rayx.data.split import Inputs, Split, map_inputs, parts_of
+from rayx.data.split import Inputs, Split, channels_first, map_inputs, parts_of
 from rayx.errors import InputError
 
 
@@ -36,6 +36,21 @@ class Preprocess:
     """For each column of a table: its `centre`, `scale`, whether it has `gaps`, and its `levels` if
     it holds categories.
     """
+    reorder: bool = False
+    """Floats are images whose channels come last, or are missing."""
+
+    def for_images(self, split: Split) -> "Preprocess":
+        """For a network that is known to take N × C × H × W."""
+        misplaced = any(channels_first(part) is not part for part in parts_of(split.inputs))
+        return replace(self, reorder=misplaced)
+
+    def images_in(self, split: Split) -> list[np.ndarray]:
+        parts = parts_of(split.inputs)
+        return [
+            part
+            for part in (map(channels_first, parts) if self.reorder else parts)
+            if part.ndim == 4
+        ]
 
     def __call__(self, inputs: Inputs) -> Inputs:
         return map_inputs(self._one, inputs)
@@ -48,6 +63,8 @@ class Preprocess:
             tensor = tensor.clone()
         if self.table:
             return _encoded(tensor, self.table)
+        if self.reorder:
+            tensor = channels_first(tensor).clone(memory_format=torch.contiguous_format)
         if tensor.ndim != 4 or not tensor.is_floating_point():
             return tensor
         if self.resize and tensor.shape[2:] != tuple(self.resize):
@@ -61,7 +78,7 @@ class Preprocess:
         return tensor
 
     def check(self, split: Split) -> None:
-        images = [part for part in parts_of(split.inputs) if part.ndim == 4]
+        images = self.images_in(split)
         if not images and (self.mean or self.std or self.resize):
             raise InputError(
                 "--mean, --std and --resize apply to N × C × H × W images, but a sample has shape "

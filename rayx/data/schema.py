@@ -1,6 +1,4 @@
-"""How a table or a folder of images becomes arrays. It is saved with the weights, and applied
-again.
-"""
+"""How a table or a folder of images becomes arrays. It is saved with the weights."""
 
 import unicodedata
 from collections import Counter

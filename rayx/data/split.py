@@ -33,6 +33,15 @@ def count_of(inputs: Inputs) -> int:
     return len(parts_of(inputs)[0])
 
 
+def channels_first(images: Any) -> Any:
+    """N × H × W or N × H × W × C as N × C × H × W. Anything else is returned as it is."""
+    if images.ndim == 3:
+        return images[:, None]
+    if images.ndim == 4 and images.shape[3] <= 4 < images.shape[1]:
+        return images.swapaxes(1, 3).swapaxes(2, 3)
+    return images
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """Inputs and labels. uint8 images are N × C × H × W and stay uint8 until they are batched."""
@@ -121,11 +130,9 @@ def _checked_inputs(values: Any, source: str) -> np.ndarray:
                 f"The {source} inputs hold NaN or infinite values in {len(bad)} of {len(array)} "
                 f"samples, first in sample {bad[0]}. Fill in or remove them."
             )
-    if array.dtype == np.uint8 and array.ndim == 3:
-        array = array[:, None]
-    elif array.dtype == np.uint8 and array.ndim == 4 and array.shape[3] <= 4 < array.shape[1]:
-        array = array.transpose(0, 3, 1, 2)
-    return np.ascontiguousarray(array)
+    array = channels_first(array) if array.dtype == np.uint8 else array
+    # Also the stride of a lone channel is reset: torch picks its kernels, and so last bits, by it.
+    return array.ravel().reshape(array.shape)
 
 
 def _checked_labels(values: Any, source: str) -> np.ndarray:

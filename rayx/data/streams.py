@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from rayx.data.arrays import ALL, ArrayStream, sort_keys
+from rayx.data.arrays import ALL, SPLIT_WORDS, ArrayStream, sort_keys
 from rayx.data.files import holds_idx, idx_files, open_idx
 from rayx.data.images import holds_images, stream_images
 from rayx.data.named import read_named
-from rayx.data.objects import LABEL_KEYS, SPLIT_NAMES, in_order, read_split
+from rayx.data.objects import LABEL_KEYS, in_order, read_split
 from rayx.data.schema import Schema
 from rayx.data.sources import resolve
 from rayx.data.split import Inputs, Split, count_of, map_inputs
@@ -40,8 +40,7 @@ def stream(
     source: Any, size: int, *, arity: int = 1, schema: Schema | None = None, labels: bool = True
 ) -> Iterator[Batch]:
     """`arity` is how many tensors make one input, which tells (a, b) from (inputs, labels).
-    `schema`
-    says how a table or image files are read. A sample without a label among others has −1.
+    `schema` says how a table or image files are read. A sample without a label among others has −1.
     """
     done = 0
     for name, part, labelled in _parts(resolve(source), size, arity, schema, labels):
@@ -142,7 +141,7 @@ def _from_object(source: Any, size: int, arity: int) -> Iterator[_Part]:
     name = ALL
     if isinstance(source, Mapping):
         named = {
-            SPLIT_NAMES.get(str(key).lower()): part
+            SPLIT_WORDS.get(str(key).lower()): part
             for key, part in source.items()
             if part is not None
         }

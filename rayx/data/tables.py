@@ -32,6 +32,12 @@ def is_table(source: Any) -> bool:
 def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data:
     file, table = _loaded(source)
     known, named = reading.known("table"), _named_columns(table, reading)
+    twins = table.attrs.pop("twins", {}).get(named["label"])
+    if twins and pd.api.types.is_numeric_dtype(table[named["label"]]):
+        raise InputError(
+            f"{named['label']} in {file} holds both {twins[0]} and {twins[1]}. If they are one "
+            "class, write them alike; if two, put a letter before every label."
+        )
     labels, labelled = table[named["label"]], _labelled(table[named["label"]])
     if not labelled.all():
         notice(

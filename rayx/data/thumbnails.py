@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from rayx.data.preprocess import to_tensors
-from rayx.data.split import Split, parts_of
+from rayx.data.split import Split, channels_first, parts_of
 
 _MOST_BYTES = 64 * 2**20
 _SIDES = (16, 64)
@@ -15,10 +15,8 @@ _SIDES = (16, 64)
 
 def thumbnails(split: Split) -> np.ndarray | None:
     """uint8 (samples, height, width, channels), or None when the inputs are not images."""
-    pictures = (
-        part for part in parts_of(split.inputs) if part.ndim == 4 and part.shape[1] in (1, 3)
-    )
-    images = next(pictures, None)
+    parts = (channels_first(part) for part in parts_of(split.inputs) if part.ndim == 4)
+    images = next((part for part in parts if part.shape[1] in (1, 3)), None)
     if images is None:
         return None
     count, channels, height, width = images.shape

@@ -1,6 +1,4 @@
-"""The candidates of the coverage search: each takes a direction of its own as far as the bound
-allows.
-"""
+"""The coverage search's candidates: each goes its own way, as far as the bound allows."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -18,9 +18,7 @@ _PROBES, _SAMPLES_IN_A_PROBE = 512, 4
 _BATCH = 32
 
 Weights = Callable[[torch.Tensor, np.ndarray], torch.Tensor]
-"""From the logits of a batch, and which of the rows asked for those are, to a weight for each
-logit.
-"""
+"""From a batch's logits, and its places among the rows asked for, to a weight for each logit."""
 
 
 class Gradients:
@@ -35,12 +33,10 @@ class Gradients:
         device: torch.device,
     ) -> None:
         self._model = Modulated(model, projection.sites).requires_grad_(False).to(device)
-        self._projection, self._train, self._preprocess, self._device = (
-            projection,
-            train,
-            preprocess,
-            device,
-        )
+        self._projection = projection
+        self._train = train
+        self._preprocess = preprocess
+        self._device = device
         self.available = True
         """False once the model has been seen to give no gradients."""
 

@@ -24,9 +24,7 @@ from rayx.settings import RashomonSettings
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """All that an evaluator needs. `splits` has train (as used for fitness), val, test and
-    perhaps ood.
-    """
+    """All that an evaluator needs. `splits` has train (for fitness), val, test and any ood."""
 
     model: nn.Module
     projection: Projection
@@ -157,9 +155,7 @@ class Objective:
 
 
 class RashomonObjective(Objective):
-    """Scores {'z': …} by the DIVERSE fitness on train, with the config's own ε and λ if it has
-    any.
-    """
+    """Scores {'z': …} by the DIVERSE fitness on train. A config may bring its own ε and λ."""
 
     def __init__(self, problem: Problem, device: str = "cpu") -> None:
         super().__init__(problem, device)
@@ -196,10 +192,8 @@ class RashomonObjective(Objective):
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
         z, settings = config["z"], self._settings
         train = self._train(self._evaluator.logits(z, "train"))
-        epsilon, lambda_ = (
-            config.get("epsilon", settings.epsilon),
-            config.get("lambda_", settings.lambda_),
-        )
+        epsilon = config.get("epsilon", settings.epsilon)
+        lambda_ = config.get("lambda_", settings.lambda_)
         return {
             "log_fitness": log_fitness(train, self._train.reference_loss, epsilon, lambda_),
             **self._verdict(

@@ -30,9 +30,7 @@ def sensitivity(
     latents: Sequence[Any],
     names: Sequence[str],
 ) -> list[dict[str, Any]]:
-    """For each site, the mean drops. `differences` takes pairs of a latent and the site that is
-    off.
-    """
+    """Each site's mean drops. `differences` takes pairs of a latent and the site that is off."""
     found = np.reshape(
         differences([(z, off) for z in latents for off in (None, *names)]), (len(latents), -1, 2)
     )
@@ -52,10 +50,8 @@ def most_sensitive(
     seed: int,
 ) -> list[Site]:
     """Before any search: by the drop in TVD under a few small random modulations."""
-    projection, few = (
-        Direct(sites),
-        split.take(np.unique(np.linspace(0, len(split) - 1, _PROBE_SAMPLES).astype(int))),
-    )
+    projection = Direct(sites)
+    few = split.take(np.unique(np.linspace(0, len(split) - 1, _PROBE_SAMPLES).astype(int)))
     outputs = MemberOutputs(
         Scorer(model), projection, {"few": few.inputs}, preprocess, device=default_device()
     )

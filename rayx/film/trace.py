@@ -210,10 +210,8 @@ def record(model: nn.Module, inputs: Inputs) -> Trace:
             logits = call_model(model, inputs)
     output = recorder.node_of(logits)
     if output is None or not output.varies:
-        output, recorder.unreplayable = (
-            None,
-            "part of its forward pass runs outside torch's Python API",
-        )
+        output = None
+        recorder.unreplayable = "part of its forward pass runs outside torch's Python API"
     return Trace(
         placeholders, recorder.nodes, output, dict(recorder.returns), recorder.unreplayable
     )

@@ -1,6 +1,4 @@
-"""The two heads, R̂ and d̂, and what is read from them. `rayx.analysis.uncertainty` has NumPy
-twins.
-"""
+"""The heads R̂ and d̂, and what is read from them. NumPy twins: `rayx.analysis.uncertainty`."""
 
 import math
 from dataclasses import dataclass

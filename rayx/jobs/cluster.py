@@ -133,10 +133,11 @@ def _start(options: dict[str, Any]) -> None:
     size: dict[str, Any] = {"num_cpus": int(here.cpus), "num_gpus": int(here.gpus)}
     # Without the dashboard's libraries, Ray starts light agents. Nor does a private Ray need the
     # autoscaler, the API server or the forwarding of logs. Together that saves seconds.
-    unneeded = ("start_monitor", "start_api_server", "start_log_monitor")
+    starts = ("start_monitor", "start_api_server", "start_log_monitor")
+    skipped: dict[str, Any] = dict.fromkeys(starts, lambda *_, **__: None)
     with (
         patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
-        patch.multiple(Node, create=True, **dict.fromkeys(unneeded, lambda *_, **__: None)),
+        patch.multiple(Node, create=True, **skipped),
     ):
         ray.init("local", include_dashboard=False, **size, **options)
 

@@ -13,8 +13,9 @@ from ray.tune.utils import flatten_dict
 from rayx.errors import InputError, nearest
 from rayx.feedback import collect_notices, progress_bar
 from rayx.jobs.cluster import allocated, ray_session
-from rayx.jobs.tuning import Candidate, run_rounds, search_seconds
+from rayx.jobs.rounds import Candidate, run_rounds
 from rayx.runs import Record, RunWriter, check_out
+from rayx.runs.usage import search_seconds
 from rayx.searchers import CMAESSearcher, Rounds
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.settings import OptimizeSettings, takes

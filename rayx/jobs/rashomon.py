@@ -16,11 +16,12 @@ from rayx.jobs.multiplicity.forecast import forecast
 from rayx.jobs.multiplicity.log import Log
 from rayx.jobs.multiplicity.methods import Method, method_of
 from rayx.jobs.multiplicity.problem import set_up
+from rayx.jobs.rounds import run_rounds
 from rayx.jobs.training import write_reference
-from rayx.jobs.tuning import run_rounds, search_seconds
 from rayx.models.inference import torch_threads
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.rashomon import RashomonSet, advice, doubt_of_validation
+from rayx.runs.usage import search_seconds
 from rayx.searchers.strategy import import_cma
 from rayx.settings import RashomonSettings, takes
 from rayx.summary import Summary
@@ -62,10 +63,8 @@ def rashomon(
         progress: Show progress bars.
     """
     settings = RashomonSettings.parse(**options)
-    method, inputs = (
-        method_of(settings),
-        {"weights": weights, "data": data, "val": val, "test": test, "ood": ood},
-    )
+    method = method_of(settings)
+    inputs = {"weights": weights, "data": data, "val": val, "test": test, "ood": ood}
     with (
         collect_notices() as notices,
         Attempt(out, "rashomon", resume=resume_if_exists) as attempt,
@@ -130,7 +129,7 @@ def rashomon(
             found, usage = RashomonSet(Record(writer.root)), pool.usage()
             by_site = (
                 _sensitivity(pool, found, problem)
-                if settings.sensitivity and method.modulates
+                if settings.sensitivity and settings.modulates
                 else None
             )
             measures = meanwhile.submit(found.measures)  # While Ray shuts down.

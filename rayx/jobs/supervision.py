@@ -12,33 +12,24 @@ from ray.tune.experiment import Trial
 from ray.tune.stopper import NoopStopper
 
 from rayx.runs.tune_trial import cause_of
+from rayx.searchers.state import Uncopied
 
 _TIMED_OUT = "_rayx_timed_out"
 
 
-class DriverCallback(tune.Callback):
-    """A callback that may hold threads and files: Tune's snapshots get an empty one."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()
-
-    def __deepcopy__(self, _: Any) -> "DriverCallback":
-        return self
+class DriverCallback(Uncopied, tune.Callback):
+    STAND_IN = tune.Callback
 
 
-class _Brake(NoopStopper):
+class _Brake(Uncopied, NoopStopper):
+    STAND_IN = NoopStopper
+
     def __init__(self) -> None:
         self.cause: BaseException | int | None = None
         """An error, or the number of a signal."""
 
     def stop_all(self) -> bool:
         return self.cause is not None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return NoopStopper, ()
-
-    def __deepcopy__(self, _: Any) -> Self:
-        return self
 
 
 def error_text(trial: Trial) -> str:

@@ -72,15 +72,12 @@ class Architecture:
 
     @classmethod
     def saved(cls, entry: dict[str, Any]) -> "Architecture":
-        """A manifest may be a stranger's, so it can name a network but never a file or a
-        download.
-        """
+        """A manifest may be a stranger's, so it can name a network, but no file or download."""
         family, name = entry["family"], entry["name"].removeprefix("timm/")
         if family == "user":
             raise InputError(
                 f"This run used your own model ({name}), and a run holds no code. Pass the "
-                "function "
-                "that builds it: load(build), or --model file.py:function."
+                "function that builds it: load(build), or --model file.py:function."
             )
         if family not in ("builtin", "torchvision", "timm") or ":" in name or "/" in name:
             raise InputError(f"Name this run's model yourself: load('{family}:{entry['name']}').")
@@ -91,6 +88,10 @@ class Architecture:
     @property
     def published(self) -> bool:
         return self.family in ("torchvision", "timm")
+
+    @property
+    def takes_images(self) -> bool:
+        return self.family != "user" and self.name != "mlp"
 
     @property
     def wants_colour(self) -> bool:
@@ -157,10 +158,10 @@ class Architecture:
                 f"{self} takes one input, but a sample has several, of shapes {shape}. "
                 "Pass your own model as file.py:function."
             )
-        if self.name != "mlp" and (len(shape) != 3 or shape[2] <= 4 < shape[0]):
+        if self.takes_images and len(shape) != 3:
             raise InputError(
                 f"{self} takes images of shape (channels, height, width), but a sample has shape "
-                f"{tuple(shape)}. Float arrays are passed unchanged: reshape them, or use mlp."
+                f"{tuple(shape)}. Reshape the data, or use mlp."
             )
         return tuple(shape)
 

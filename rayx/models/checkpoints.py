@@ -55,9 +55,8 @@ def read_checkpoint(weights: Any) -> Checkpoint:
     except Exception as error:
         raise InputError(
             f"{path} cannot be read as safetensors or as a checkpoint of plain tensors "
-            f"({describe(error)[:80]}). It may be damaged, or hold more than the safe "
-            "loader reads. "
-            "Save it with torch.save(model.state_dict(), path)."
+            f"({describe(error)[:80]}). It may be damaged, or hold more than the safe loader "
+            "reads. Save it with torch.save(model.state_dict(), path)."
         ) from None
     if not tensors:
         raise InputError(

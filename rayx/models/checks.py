@@ -9,6 +9,7 @@ from rayx.data import Preprocess, Split, Splits
 from rayx.data.split import map_inputs
 from rayx.data.splitting import stratified_order
 from rayx.errors import InputError, describe, listing
+from rayx.feedback import notice
 from rayx.models.inference import call_model, class_logits, log_probabilities
 
 
@@ -26,10 +27,9 @@ def count_outputs(model: nn.Module, splits: Splits, preprocess: Preprocess) -> i
         if columns := (splits.schema or {}).get("columns"):
             raise InputError(
                 f"The model does not accept {shape[0]} inputs, from the columns "
-                f"{listing(columns, 40)}: it "
-                f"raised {describe(error)}. A category takes an input for each of its "
-                "values. Name columns that it does not take with "
-                "--id-column or --drop."
+                f"{listing(columns, 40)}: it raised {describe(error)}. A category takes an input "
+                "for each of its values. Name columns that it does not take with --id-column or "
+                "--drop."
             ) from error
         raise InputError(
             f"The model does not accept this data: on inputs of shape {shape} for each sample it "
@@ -85,6 +85,9 @@ def check_class_numbering(splits: Splits) -> None:
             f"The labels are out of range: they reach {splits.classes - 1}, but train has only "
             f"{present} classes. Number the classes 0 to {present - 1}."
         )
+    if absent := np.setdiff1d(np.arange(splits.classes), splits.train.labels).tolist():
+        names = [splits.class_names[at] for at in absent] if splits.class_names else absent
+        notice(f"No training sample has the class {listing(names)}, so the model cannot learn it.")
 
 
 def accuracy_at_chance(model: nn.Module, split: Split, preprocess: Preprocess) -> float | None:

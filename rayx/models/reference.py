@@ -12,7 +12,7 @@ from rayx.analysis import balanced_weights
 from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits
 from rayx.data.columns import fit_encoding
 from rayx.data.schema import Reading
-from rayx.data.split import map_inputs, parts_of
+from rayx.data.split import map_inputs
 from rayx.errors import InputError
 from rayx.feedback import notice, progress_bar
 from rayx.models.architecture import Architecture, seeded
@@ -91,7 +91,9 @@ def prepare(
     splits = complete_splits(data, cut, settings.split_seed)
     if not trained:
         check_class_numbering(splits)
-    preprocess = _choose_preprocess(architecture, settings, origin, published=checkpoint is None)
+    preprocess = _choose_preprocess(
+        architecture, settings, origin, splits.train, published=checkpoint is None
+    )
     preprocess = preprocess if trained else with_encoding(preprocess, splits)
     preprocess.check(splits.train)
     shape = input_shape(splits.train, preprocess)
@@ -174,7 +176,7 @@ def describe_inputs(splits: Splits, preprocess: Preprocess) -> dict[str, Any]:
     return {
         "input_shape": input_shape(train, preprocess),
         "input_type": map_inputs(lambda part: str(part.dtype).removeprefix("torch."), example),
-        "grey": any(part.ndim == 4 and part.shape[1] == 1 for part in parts_of(train.inputs)),
+        "grey": any(images.shape[1] == 1 for images in preprocess.images_in(train)),
         "preprocess": asdict(preprocess),
         "schema": splits.schema,
     }
@@ -186,7 +188,7 @@ def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn
     architecture.check_name()
     split = next(iter(data.splits.values()))
     splits = Splits(split, split, split, data.class_names, schema=data.schema)
-    preprocess = _choose_preprocess(architecture, settings, {}, published=True)
+    preprocess = _choose_preprocess(architecture, settings, {}, split, published=True)
     preprocess = preprocess if architecture.family == "user" else with_encoding(preprocess, splits)
     preprocess.check(split)
     network = architecture.build(input_shape(split, preprocess), splits.classes)
@@ -199,6 +201,7 @@ def _choose_preprocess(
     architecture: Architecture,
     settings: InputSettings,
     origin: Mapping[str, Any],
+    train: Split,
     *,
     published: bool,
 ) -> Preprocess:
@@ -218,12 +221,12 @@ def _choose_preprocess(
         and not (settings.mean or settings.std)
     ):
         notice(
-            "Images reach the model unnormalised. If it was trained with ImageNet's "
-            "normalisation, give "
-            "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
+            "Images reach the model unnormalised. If it was trained with ImageNet's normalisation, "
+            "give --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
         )
     colour = architecture.wants_colour or known.get("colour", False)
-    return Preprocess(**{**given, **taken}, colour=colour, table=known.get("table"))
+    preprocess = Preprocess(**{**given, **taken}, colour=colour, table=known.get("table"))
+    return preprocess.for_images(train) if architecture.takes_images else preprocess
 
 
 def _refuse_chance(

@@ -28,9 +28,7 @@ def drop_weights(model: nn.Module, method: str, rate: float, seed: int, draw: in
 
 
 def reinitialise(model: nn.Module) -> nn.Module:
-    """In place, as each layer initialises itself. Parameters that no layer resets stay as they
-    are.
-    """
+    """In place, as each layer initialises itself. Other parameters stay as they are."""
     for module in model.modules():
         reset = getattr(module, "reset_parameters", None) or getattr(
             module, "_reset_parameters", None

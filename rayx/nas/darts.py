@@ -1,6 +1,4 @@
-"""The DARTS space (Liu et al. 2019): a normal and a reduction cell of four nodes, seven
-operations.
-"""
+"""The DARTS space (Liu et al. 2019): normal and reduction cells, four nodes, seven operations."""
 
 import re
 from collections.abc import Mapping

@@ -1,6 +1,4 @@
-"""The methods of ensemble search. Each returns its members: cells to train, or finished
-trainings.
-"""
+"""The methods of ensemble search. Each returns members: cells to train, or finished trainings."""
 
 import math
 from collections.abc import Callable, Sequence

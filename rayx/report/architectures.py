@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.report.section import Chart, Section, Table
+from rayx.report.section import Chart, Section, Table, side_by_side
 from rayx.runs.ensemble import FoundEnsemble
 
 _TITLE = "The ensemble search"
@@ -29,8 +29,7 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"On {quality['held_out']} held-out cells, predicted accuracy has Kendall's τ = "
             f"{quality['kendall_tau'] or 0:.2f} with the measured, and embedding distance "
-            "Spearman's "
-            f"ρ = {quality['spearman'] or 0:.2f} with similarity (−1 is best)."
+            f"Spearman's ρ = {quality['spearman'] or 0:.2f} with similarity (−1 is best)."
         )
     return lines
 
@@ -40,21 +39,10 @@ def architectures_section(
 ) -> Section | None:
     if len(runs) < 2:
         return _of_one(runs[0], measures[0]) if runs else None
-    columns = [
-        "method",
-        "trainings",
-        "test_accuracy",
-        "test_nll",
-        "test_ece",
-        "oracle_nll",
-        "disagreement",
-    ]
-    rows = [
-        (run.record.root.name, *(m[c] for c in columns))
-        for run, m in zip(runs, measures, strict=True)
-    ]
-    caption = "The ensembles side by side. Analyze one alone to see its cells."
-    return Section(_TITLE, parts=[Table(caption, ["run", *columns], rows, in_terminal=True)])
+    columns = ("method", "trainings", "test_accuracy", "test_nll", "test_ece", "oracle_nll")
+    names = (run.record.root.name for run in runs)
+    table = side_by_side(names, measures, (*columns, "disagreement"), "its cells")
+    return Section(_TITLE, parts=[table])
 
 
 def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
@@ -83,9 +71,8 @@ def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
             parts.append(Chart(caption, partial(_cell, *piece)))
     parts.append(
         Table(
-            "The members, on test data. Two of them differ on "
-            f"{measures['disagreement']:.1%} of the "
-            "samples; the best one for each sample would give an NLL of "
+            f"The members, on test data. Two of them differ on {measures['disagreement']:.1%} of "
+            "the samples; the best one for each sample would give an NLL of "
             f"{measures['oracle_nll']:.4f}.",
             ["trial", "accuracy", "NLL", "parameters", "cell"],
             [

@@ -109,9 +109,8 @@ def _sites(sites: Sequence[Mapping[str, Any]]) -> Section:
         "Where the members differ",
         parts=[
             Chart(
-                "The drop in TVD from the reference, on validation data, when one site is "
-                "switched off. "
-                "--top-sites searches only the most sensitive.",
+                "The drop in TVD from the reference, on validation data, when one site is switched "
+                "off. --top-sites searches only the most sensitive.",
                 lambda ax: _bars(ax, names, [site["tvd"] for site in top], "drop in TVD"),
             ),
             Chart(

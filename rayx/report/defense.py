@@ -74,10 +74,9 @@ def _evidence(found: Mapping[str, Any]) -> str:
     a, split, (low, high) = found["a"], found["split"], found["interval"]
     return (
         f"By the {found['rule']} rule, {a} wins {found['share']:.1%} of subsamples of κ = "
-        f"{found['kappa']} "
-        f"({'exact; ' * found['exact']}95% interval {low:.1%} to {high:.1%}); a verdict needs "
-        f"{1 - found['delta']:.0%} either way (δ = {found['delta']:g}). It wins {split['wins']} of "
-        f"R = {split['r']} groups of K = {split['k']}."
+        f"{found['kappa']} ({'exact; ' * found['exact']}95% interval {low:.1%} to {high:.1%}); a "
+        f"verdict needs {1 - found['delta']:.0%} either way (δ = {found['delta']:g}). It wins "
+        f"{split['wins']} of R = {split['r']} groups of K = {split['k']}."
     )
 
 

@@ -54,9 +54,8 @@ def ensemble_section(found: Summary | None) -> Section:
                 lambda ax: _calibration(ax, found),
             ),
             Table(
-                "On test data; r, the best member and the selection were chosen on "
-                "validation data. "
-                f"Selected, in order: {listing(found.selection, 20)}.",
+                "On test data; r, the best member and the selection were chosen on validation "
+                f"data. Selected, in order: {listing(found.selection, 20)}.",
                 ["models", "NLL", "accuracy", "Brier", "ECE"],
                 [
                     (

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rayx.analysis.predictions import of_true_class
 from rayx.analysis.quality import auroc
-from rayx.report.section import Card, Chart, Gallery, Section, Table
+from rayx.report.section import Card, Chart, Gallery, Section, Table, side_by_side
 from rayx.runs.rashomon import RashomonSet, advice, doubt_of_validation
 
 _TITLE = "Equally good models that disagree"
@@ -38,21 +38,10 @@ def multiplicity_sections(sets: list[RashomonSet], measures: list[dict[str, Any]
         return [Section(_TITLE, needs="This needs the folder of `rayx rashomon`.")]
     if len(sets) == 1:
         return _of_one(sets[0], measures[0])
-    columns = [
-        "evaluations",
-        "members",
-        "holds_on_test",
-        "ambiguity",
-        "discrepancy",
-        "vpr",
-        "capacity",
-    ]
-    rows = [
-        (found.record.root.name, *(m[c] for c in columns))
-        for found, m in zip(sets, measures, strict=True)
-    ]
-    caption = "The runs side by side. Analyze one alone to see its samples and classes."
-    return [Section(_TITLE, parts=[Table(caption, ["run", *columns], rows, in_terminal=True)])]
+    columns = ("evaluations", "members", "holds_on_test", "ambiguity", "discrepancy", "vpr")
+    names = (found.record.root.name for found in sets)
+    table = side_by_side(names, measures, (*columns, "capacity"), "its samples and classes")
+    return [Section(_TITLE, parts=[table])]
 
 
 def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
@@ -76,13 +65,11 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
         return [overview]
     overview.warnings += filter(None, [doubt_of_validation(found)])
     overview.findings += [
-        f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as "
-        "the reference "
-        f"on validation data (loss at most {measures['val_loss_limit']:.4g}), and "
+        f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as the "
+        f"reference on validation data (loss at most {measures['val_loss_limit']:.4g}), and "
         f"{measures['holds_on_test']:.1%} of those hold the bound on test data too.",
-        f"They change the label of at least {measures['ambiguity']:.1%} of test samples, "
-        "and one of "
-        f"them alone changes {measures['discrepancy']:.1%}.",
+        f"They change the label of at least {measures['ambiguity']:.1%} of test samples, and one "
+        f"of them alone changes {measures['discrepancy']:.1%}.",
     ]
     overview.parts += [
         Chart(
@@ -215,9 +202,8 @@ def _classes(found: RashomonSet) -> Section:
     section = Section("By class")
     if top["ambiguity"]:
         section.findings.append(
-            f"Class {top['class']} is the most contested ({top['ambiguity']:.1%} of its "
-            "samples): its "
-            f"recall is anywhere from {top['lowest']:.1%} to {top['highest']:.1%}."
+            f"Class {top['class']} is the most contested ({top['ambiguity']:.1%} of its samples): "
+            f"its recall is anywhere from {top['lowest']:.1%} to {top['highest']:.1%}."
         )
     if len(found.class_names) == 2 and len(table) == 2:
         areas = _aurocs(found)

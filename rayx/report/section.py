@@ -1,7 +1,7 @@
 """What a part of the report is made of. All of it is plain text, which the page escapes."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,15 @@ class Section:
     parts: list[Chart | Table | Gallery] = field(default_factory=list)
     needs: str | None = None
     """What to log, if the logs cannot support this section."""
+
+
+def side_by_side(
+    names: Iterable[str], measures: Iterable[Mapping[str, Any]], columns: Sequence[str], alone: str
+) -> Table:
+    """A row for each run. `alone` is what only the report of a single run shows."""
+    rows = [(name, *(own[c] for c in columns)) for name, own in zip(names, measures, strict=True)]
+    caption = f"The runs side by side. Analyze one alone to see {alone}."
+    return Table(caption, ["run", *columns], rows, in_terminal=True)
 
 
 def cell(value: Any) -> str:

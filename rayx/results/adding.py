@@ -45,9 +45,8 @@ def uncertainty(
     record = opened.record
     if record.kind not in ("train", "rashomon", "nes"):
         raise InputError(
-            f"A run of `{record.kind}` keeps no weights to fit a head on. The built-in "
-            "trainable logs "
-            "u as it goes; your own can, with rayx.log_predictions(…, hcm=…)."
+            f"A run of `{record.kind}` keeps no weights to fit a head on. The built-in trainable "
+            "logs u as it goes; your own can, with rayx.log_predictions(…, hcm=…)."
         )
     if record.summary is None:
         raise InputError(f"{run} has not finished.")
@@ -125,10 +124,8 @@ def _splits_of(record: Record, data: Data) -> dict[str, Split]:
     """The run's held-out samples, found by their ids, and as train whatever else comes first."""
     splits, rest = {}, dict(data.splits)
     for name in ("val", "test"):
-        samples, fingerprint = (
-            record.samples(name),
-            record.manifest["data"]["splits"][name]["fingerprint"],
-        )
+        samples = record.samples(name)
+        fingerprint = record.manifest["data"]["splits"][name]["fingerprint"]
         for source, whole in rest.items():
             held = (
                 np.isin(whole.rows, samples["row"])

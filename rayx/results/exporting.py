@@ -103,10 +103,8 @@ def _plain(run: Run, member: Member, build: Any) -> nn.Module:
     model = member.load(build)
     if member.z is not None:
         projection, example = load_projection(run.record), _example(run)
-        modulated, model = (
-            model,
-            bake(run.reference.load(build), projection.sites, projection.film(member.z)),
-        )
+        modulated = model
+        model = bake(run.reference.load(build), projection.sites, projection.film(member.z))
         with torch.no_grad():
             ours, theirs = (
                 class_logits(call_model(each, example)).softmax(1) for each in (model, modulated)
@@ -159,9 +157,8 @@ def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
         parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
         schema = run.manifest["model"]["schema"]
         notice(
-            f"The program takes the columns {schema['columns']}, less {schema['offsets']}, "
-            "with NaN for a gap and "
-            f"categories as their positions in {schema['categories']}."
+            f"The program takes the columns {schema['columns']}, less {schema['offsets']}, with "
+            f"NaN for a gap and categories as their positions in {schema['categories']}."
         )
     free = {0: torch.export.Dim.DYNAMIC}
     if run.preprocess.colour and run.manifest["model"].get("grey"):

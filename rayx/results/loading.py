@@ -58,9 +58,8 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
     search, saved = record.manifest["search"], record.manifest["model"]
     if space is None and search["space"] not in BUILT_IN:
         raise InputError(
-            f"This run searched your own space ({search['space'].removeprefix('user:')}), "
-            "and a run "
-            "holds no code. Pass it again: load(space), or --model file.py:function."
+            f"This run searched your own space ({search['space'].removeprefix('user:')}), and a "
+            "run holds no code. Pass it again: load(space), or --model file.py:function."
         )
     cells = find_space(search["space"] if space is None else space)[1]
     size = Size(*(search["final"][key] for key in ("width", "depth", "stride")))

@@ -156,10 +156,8 @@ class _Predictor:
             raise InputError(
                 f"The model gives NaN for sample {sample}. Check the scale of its inputs."
             )
-        mean, threshold = (
-            combine(log_probs, self.r, member_weights(None, len(outputs))),
-            self._run.record.threshold,
-        )
+        mean = combine(log_probs, self.r, member_weights(None, len(outputs)))
+        threshold = self._run.record.threshold
         prediction = decide(mean, threshold)
         columns: dict[str, Any] = {"sample": batch.ids}
         if batch.labels is not None:

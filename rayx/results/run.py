@@ -12,6 +12,7 @@ from rayx.errors import InputError
 from rayx.runs import Record
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.rashomon import RashomonSet, reference_metrics
+from rayx.settings import SearchSettings
 from rayx.summary import Summary
 
 if TYPE_CHECKING:
@@ -121,14 +122,11 @@ class Run:
         rows = RashomonSet(self.record).members.to_dict("records")
         return [Member(self, row["trial"], row) for row in rows]
 
-    @property
+    @cached_property
     def modulated(self) -> bool:
         """Whether its members are FiLM latents on the reference."""
-        settings = self.manifest["settings"]
-        by_weights = settings.get("method") in ("awp", "retrain") or (
-            "rates" in self.manifest.get("search", {}) and settings["dropout_on"] == "weights"
-        )
-        return self.record.kind == "rashomon" and not by_weights
+        settings = SearchSettings.model_construct(**self.manifest["settings"])
+        return self.record.kind == "rashomon" and settings.modulates
 
     @cached_property
     def r(self) -> float:

@@ -32,12 +32,7 @@ class Panel:
         ]
 
     def head_owner(self, member: Member) -> int | None:
-        """Members that started from the reference share its head."""
-        shares = (
-            self.run.record.kind == "rashomon"
-            and self.run.manifest["settings"]["method"] != "retrain"
-        )
-        return None if shares else member.trial
+        return None if self.run.record.shares_head else member.trial
 
     def give_head(self, at: int, head: PostHocHead) -> None:
         self.scorers[at] = Scorer(self.scorers[at].model, head)

@@ -146,8 +146,8 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
         if edge:
             yield (
                 f"{side.name}'s best trials sit at the {edge} edge of {name} "
-                f"({np.nanmin(values):.3g} "
-                f"to {np.nanmax(values):.3g}). Widen that range before you trust the verdict."
+                f"({np.nanmin(values):.3g} to {np.nanmax(values):.3g}). Widen that range before "
+                "you trust the verdict."
             )
 
 

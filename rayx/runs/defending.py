@@ -162,9 +162,8 @@ def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -
     k, r = _groups(pair, contest.size, settings)
     if contest.size < _AMPLE * kappa:
         warnings.append(
-            f"The log is small beside κ = {kappa}: with {contest.size} trials the vote can "
-            f"declare a winner by luck. Aim for {_AMPLE * kappa} of each contender, or lower "
-            "--kappa."
+            f"The log is small beside κ = {kappa}: with {contest.size} trials the vote can declare "
+            f"a winner by luck. Aim for {_AMPLE * kappa} of each contender, or lower --kappa."
         )
     share = defense.share(contest, rule, kappa, seed)
     low, high = defense.share_interval(contest, rule, kappa, seed)

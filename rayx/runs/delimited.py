@@ -35,6 +35,7 @@ def read_delimited(
     """The table, indexed by line number, and counts of the lines that are not part of it.
 
     In a table of `samples`, a nearly empty row is still a sample, and 'none' may be a category.
+    Its `attrs["twins"]` has, by column, two spellings that became one number.
     """
     declared = re.match(r'"?sep=(.)"?\n', text)
     separator = declared[1] if declared else _separator(text)
@@ -83,7 +84,17 @@ def read_delimited(
         else typed_column(key, cells, decimal or _decimal_mark(cells, ","))
         for key, cells in columns.items()
     }
-    return pd.DataFrame(typed, index=pd.Index(list(kept), name="line")), +skipped
+    table = pd.DataFrame(typed, index=pd.Index(list(kept), name="line"))
+    if samples:
+        table.attrs["twins"] = {key: _twins(cells) for key, cells in columns.items()}
+    return table, +skipped
+
+
+def _twins(cells: tuple[str, ...]) -> tuple[str, str] | None:
+    """Such as 1.1 and 1.10: one number, but two codes."""
+    values = set(cells)
+    longer = (cell for cell in values if cell.endswith("0") and re.search(r"[.,]\d*[1-9]0+$", cell))
+    return min(((c.rstrip("0"), c) for c in longer if c.rstrip("0") in values), default=None)
 
 
 def _has_worded_categories(cells: tuple[str, ...]) -> bool:
@@ -96,9 +107,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _separator(text: str) -> str:
-    """The one that gives the most lines of one width above 1. A comma loses ties, being also a
-    decimal mark.
-    """
+    """The one that gives most lines of one width. A comma, also a decimal mark, loses ties."""
 
     def support(separator: str) -> tuple[int, bool]:
         try:
@@ -142,9 +151,8 @@ def _header_position(rows: list[tuple[int, list[str]]]) -> int | None:
         return None
     cells = [cell for cell in rows[wide[0]][1] if cell]
     numbers = sum(bool(_PLAIN.fullmatch(cell) or _COMMA.fullmatch(cell)) for cell in cells)
-    counted = [cell for cell in cells if cell.isdecimal()] == list(
-        map(str, range(numbers))
-    )  # As pandas names columns.
+    # pandas names columns 0, 1, 2, … if nobody else does.
+    counted = [cell for cell in cells if cell.isdecimal()] == list(map(str, range(numbers)))
     return None if numbers >= len(cells) / 2 and not (counted and numbers > 2) else wide[0]
 
 

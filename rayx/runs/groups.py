@@ -54,9 +54,8 @@ def _groups(samples: pd.DataFrame, source: Any) -> np.ndarray:
     if len(values) != len(samples):
         if len(values) <= rows.max():
             raise InputError(
-                f"--by has {len(values):,} values. It needs one for each of the "
-                f"{len(samples):,} test "
-                "samples, or for each row of the data that they came from (at least "
+                f"--by has {len(values):,} values. It needs one for each of the {len(samples):,} "
+                "test samples, or for each row of the data that they came from (at least "
                 f"{rows.max() + 1:,})."
             )
         values = values.iloc[rows.to_numpy()]

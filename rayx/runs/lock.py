@@ -59,8 +59,7 @@ class FileLock:
 
 
 class Lease:
-    """A file that its holder keeps rewriting. If it stands still for some beats, the holder is
-    dead.
+    """A file that its holder keeps rewriting. If it stands still, the holder is dead.
 
     No clocks are compared. A holder that was only stalled finds the lease taken, and stops.
     """

@@ -64,9 +64,8 @@ def gather_predictions(trials: Mapping[Any, Location]) -> dict[str, Predictions]
         ((common, count),) = Counter(key for _, key, _ in logged.values()).most_common(1)
         if count < len(logged):
             notice(
-                f"{len(logged) - count} trial(s) logged {split} predictions for other "
-                "samples, or in "
-                "another order, than the rest. They are left out of the ensemble."
+                f"{len(logged) - count} trial(s) logged {split} predictions for other samples, or "
+                "in another order, than the rest. They are left out of the ensemble."
             )
         alike = {trial: entry for trial, entry in logged.items() if entry[1] == common}
         stack = Stack(list(alike), [(file, 0) for file, _, _ in alike.values()])

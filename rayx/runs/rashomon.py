@@ -167,16 +167,13 @@ def doubt_of_validation(found: RashomonSet) -> str | None:
     if found.members.empty or "val_excess_error" not in found.members:
         return None
     error = float(found.members["val_excess_error"].median())
-    allowance, samples = (
-        found.limit("val") - found.reference["val_loss"],
-        len(found.record.labels("val")),
-    )
+    allowance = found.limit("val") - found.reference["val_loss"]
+    samples = len(found.record.labels("val"))
     if not 2 * error > allowance:
         return None
     return (
-        "The validation set is small for this ε: a member's extra loss is known to "
-        f"±{error:.2g}, and "
-        f"the bound allows {allowance:.2g}. About "
-        f"{samples * (2 * error / allowance) ** 2:,.0f} samples "
-        f"instead of {samples:,}, or a larger --epsilon, would make membership reliable."
+        f"The validation set is small for this ε: a member's extra loss is known to ±{error:.2g}, "
+        f"and the bound allows {allowance:.2g}. About "
+        f"{samples * (2 * error / allowance) ** 2:,.0f} samples instead of {samples:,}, or a "
+        "larger --epsilon, would make membership reliable."
     )

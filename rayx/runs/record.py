@@ -90,10 +90,8 @@ class Record:
 
     def reference_stack(self, name: str) -> Stack:
         """The reference's array `name` as trial 0, if it has one."""
-        file, added = (
-            self.root / layout.REFERENCE / f"{name}.npy",
-            self._rows(name).get(layout.REFERENCE_TRIAL),
-        )
+        file = self.root / layout.REFERENCE / f"{name}.npy"
+        added = self._rows(name).get(layout.REFERENCE_TRIAL)
         return (
             Stack([0], [added or (ArrayFile(file), 0)])
             if added or file.is_file()
@@ -117,9 +115,8 @@ class Record:
     @cached_property
     def ood(self) -> str | None:
         """The fingerprint of the latest out-of-distribution set."""
-        return [self._first_ood, *(marker["ood"] for _, marker in self._shards if "ood" in marker)][
-            -1
-        ]
+        added = [marker["ood"] for _, marker in self._shards if "ood" in marker]
+        return added[-1] if added else self._first_ood
 
     @property
     def hcm(self) -> str | None:
@@ -128,12 +125,14 @@ class Record:
             return "each trial's own"
         if self.manifest.get("model", {}).get("head") == "hcm":
             return "trained with the model"
-        shared = "fitted on the reference, and is shared by all members"
-        return (
-            shared
-            if self.kind == "rashomon" and self.manifest["settings"]["method"] != "retrain"
-            else "fitted afterwards, on frozen features"
-        )
+        if self.shares_head:
+            return "fitted on the reference, and is shared by all members"
+        return "fitted afterwards, on frozen features"
+
+    @property
+    def shares_head(self) -> bool:
+        """Members that started from the reference use its HCM head."""
+        return self.kind == "rashomon" and self.manifest["settings"].get("method") != "retrain"
 
     def weights_file(self, trial: int) -> Location:
         """Of a trial that has weights of its own, which lie beside its outputs."""

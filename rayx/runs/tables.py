@@ -36,10 +36,8 @@ def from_frame(table: pd.DataFrame, name: str, skipped: Counter[str] | None = No
     def first(*names: str) -> pd.Series | None:
         return next((table[by_name[name]] for name in names if name in by_name), None)
 
-    ids, states = (
-        first("trial", "trialid", "trialname", "runid", "id", "number", "name"),
-        first("status", "state"),
-    )
+    ids = first("trial", "trialid", "trialname", "runid", "id", "number", "name")
+    states = first("status", "state")
     if (
         "status" in table
         and not table["status"].isin(["finished", "failed", "running", "pruned"]).all()

@@ -39,9 +39,7 @@ class _Found:
 
 
 def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None) -> TrialLog:
-    """A row for each trial: its latest values, or with `best_of` = (metric, mode), those at its
-    best.
-    """
+    """A row for each trial: its latest values, or those at its `best_of` (metric, mode)."""
     found = _explore(root)
     states = _read_states(found)
     by_folder = {state.get("relative_logdir"): state for state in states.values()}

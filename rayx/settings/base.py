@@ -65,7 +65,13 @@ def option(default: Any, help: str, **limits: Any) -> Any:
 class Settings(BaseModel):
     """Frozen, validated settings."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
 
     @classmethod
     def spelling(cls, name: str) -> str:

@@ -139,12 +139,17 @@ class SearchSettings(Settings):
             raise ValueError("--rate needs --method gaussian-dropout or bernoulli-dropout.")
         return self
 
+    @property
+    def modulates(self) -> bool:
+        """Whether the members are FiLM latents on the reference, and not weights of their own."""
+        if self.method.endswith("dropout"):
+            return self.dropout_on == "units"
+        return self.method not in ("awp", "retrain")
+
     def variants(self) -> list["SearchSettings"]:
         """Each combination of the grid, with an equal share of the budget."""
-        axes, own = (
-            _axes(self.grid),
-            self.model_dump(include=set(SearchSettings.model_fields) - {"grid"}),
-        )
+        axes = _axes(self.grid)
+        own = self.model_dump(include=set(SearchSettings.model_fields) - {"grid"})
         combinations = list(itertools.product(*axes.values()))
         own["budget"] = self.budget and math.ceil(self.budget / len(combinations))
         return [

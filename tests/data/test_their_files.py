@@ -18,6 +18,7 @@ from rayx.data.schema import Reading
 from rayx.models.reference import prepare, reading_for
 from rayx.runs import frames
 from rayx.settings import InputSettings, TrainSettings
+from support import blobs
 
 
 def loans(count=400):
@@ -332,3 +333,31 @@ def test_split_folders_of_other_names_and_faint_or_transparent_images(tmp_path):
     data = read_data(tmp_path)
     assert (list(data.splits), data.class_names) == (["train", "test"], ("a", "test"))
     assert list(data.splits["test"].inputs[:, 0, 0, 0]) == [128, 255]
+
+
+@pytest.mark.parametrize("layout", [lambda x: x.transpose(0, 2, 3, 1), lambda x: x[:, 0]])
+def test_float_images_reach_a_built_in_network_channels_first(layout, tmp_path):
+    found = read_data("digits").splits
+
+    def predictions(name, change):
+        arrays = {f"x_{key}": change(split.inputs) for key, split in found.items()}
+        np.savez(tmp_path / name, **arrays, **{f"y_{key}": s.labels for key, s in found.items()})
+        data, out = tmp_path / f"{name}.npz", tmp_path / f"{name}.csv"
+        rayx.predict(rayx.train("cnn", data, tmp_path / name, epochs=1, mean=0.3).out, data, out)
+        return pd.read_csv(out)
+
+    pd.testing.assert_frame_equal(predictions("theirs", layout), predictions("clean", np.copy))
+
+
+def test_labels_that_are_one_number_but_two_codes_are_not_merged(tmp_path):
+    rows = [f"{n},{n % 7}.50,{('1.1', '1.10', '2')[n % 3]}" for n in range(30)]
+    (tmp_path / "t.csv").write_text("\n".join(["a,b,code", *rows]))
+    with pytest.raises(InputError, match=r"both 1\.1 and 1\.10"):
+        read_data(tmp_path / "t.csv", reading=Reading(InputSettings(label="code")))
+
+
+def test_columns_that_pandas_numbered_and_classes_that_start_at_one(tmp_path):
+    x, y = blobs(90, classes=2)
+    assert rayx.train("mlp", pd.DataFrame(np.c_[x, y]), tmp_path / "a", label=6, epochs=1)
+    notices = rayx.train("mlp", (x, y + 1), tmp_path / "b", epochs=1).notices
+    assert "No training sample has the class 0, so the model cannot learn it." in notices

@@ -75,10 +75,8 @@ def test_surrogates_of_pure_noise_are_called_chance():
 
 def test_the_accuracy_surrogate_beats_the_published_figure(outside_data):
     table = pd.read_csv(outside_data / "nas" / "nb201_cifar10.csv").sample(1156, random_state=0)
-    graphs, accuracy = (
-        [SPACE.graph(cell) for cell in table["arch"]],
-        table["cifar10_val"].to_numpy(),
-    )
+    graphs = [SPACE.graph(cell) for cell in table["arch"]]
+    accuracy = table["cifar10_val"].to_numpy()
     predicted = AccuracySurrogate(graphs[:156], accuracy[:156]).predict(graphs[156:])
     assert kendalltau(predicted, accuracy[156:]).statistic > 0.76
 

@@ -72,10 +72,8 @@ def test_a_rashomon_report_is_self_contained_and_keeps_names_as_text(binary, tmp
 def test_recall_auroc_and_the_samples_equal_plain_computations(binary, tmp_path):
     found = rayx.analyze(binary.out, export_samples=tmp_path / "s.parquet", ensemble=False)
     run = rayx.open_run(binary.out)
-    labels, outputs = (
-        run.record.labels("test"),
-        np.array([m.log_probs() for m in (run.reference, *run.members)]),
-    )
+    labels = run.record.labels("test")
+    outputs = np.array([m.log_probs() for m in (run.reference, *run.members)])
     areas = [roc_auc_score(labels, each[:, 1]) for each in outputs]
     stated = re.match(
         r"AUROC runs from ([\d.]+) to ([\d.]+);",

@@ -27,10 +27,8 @@ def build():
     {"train": 1, "rashomon": 6, "coverage": 12, "nes": 3, "sweep": 4, "optimize": 6}.items(),
 )
 def test_it_is_analyzed_to_what_it_recorded(kind, trials, tmp_path):
-    found, summary = (
-        rayx.analyze(RUNS / kind, report=tmp_path / "r.html"),
-        rayx.open_run(RUNS / kind).summary,
-    )
+    found = rayx.analyze(RUNS / kind, report=tmp_path / "r.html")
+    summary = rayx.open_run(RUNS / kind).summary
     assert found.trials == trials
     again = found.rashomon or found.nes or {}
     assert all(

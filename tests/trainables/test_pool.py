@@ -3,12 +3,14 @@ import time
 
 import numpy as np
 import pytest
+import ray
 from ray import tune
 
 import rayx
 from rayx import InputError
+from rayx.searchers import CMAESSearcher, Rounds
 from rayx.settings import PoolSettings
-from rayx.trainables import EvaluatorPool
+from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
 from rayx.trainables.resources import Allocation, Machine, allocate
 
 LAPTOP, GPU_NODES = [Machine(8, 0)], [Machine(2, 0), Machine(8, 1), Machine(8, 1)]
@@ -119,3 +121,25 @@ def test_a_users_objective_is_optimised_on_the_pool(ray_session, tmp_path):
 def test_a_misspelt_metric_stops_the_search(ray_session, tmp_path):
     with pytest.raises(InputError, match="Did you mean loss"):
         rayx.optimize(lambda c: {"loss": c["x"]}, {"x": tune.uniform(0, 1)}, tmp_path, metric="los")
+
+
+def test_the_parts_work_in_a_users_own_tuner(ray_session, tmp_path):
+    def objective(config):
+        return {"loss": config["x"] ** 2, "twice": np.full(2, config["x"])}
+
+    searcher, channel = CMAESSearcher({"x": tune.uniform(-1, 1)}, "loss", "min", seed=0), Channel()
+    with EvaluatorPool(objective, evaluators=1) as pool:
+        results = tune.Tuner(
+            RoundTrainable.on(pool, channel),
+            tune_config=tune.TuneConfig(
+                search_alg=Rounds(searcher, budget=12), num_samples=-1, reuse_actors=True
+            ),
+            run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+        ).fit()
+        assert len(results) == 2
+        for result in results:
+            xs = [candidate["x"] for candidate in result.config["candidates"]]
+            assert [score["loss"] for score in result.metrics["scores"]] == [x**2 for x in xs]
+            assert result.metrics["loss"] == min(x**2 for x in xs)
+            outcomes = ray.get(channel.receive(result.config["round"]))
+            assert [outcome.arrays["twice"][0] for outcome in outcomes] == xs

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 
 import rayx
 from rayx import InputError
-from rayx.trainables.predictions import as_log_probs
+from rayx.analysis.outputs import classified
 from rayx.trainables.shipping import user_code_by_value
 
 LABELS = np.arange(60) % 3
@@ -59,7 +59,7 @@ def test_a_users_trials_become_an_ensemble(ray_session, tmp_path, trainable):
 
 
 def test_forms_of_outputs():
-    assert np.exp(as_log_probs(np.log([3.0, 0.25]))) == pytest.approx(
+    assert np.exp(classified(np.log([3.0, 0.25]))["log_probs"]) == pytest.approx(
         np.array([[0.25, 0.75], [0.8, 0.2]])
     )
     for outputs, message in (
@@ -67,7 +67,7 @@ def test_forms_of_outputs():
         (np.array([0, 1]), "not the predicted labels"),
     ):
         with pytest.raises(InputError, match=message):
-            as_log_probs(outputs)
+            classified(outputs)
     with pytest.raises(InputError, match="inside a Tune trial"):
         rayx.log_predictions(LOGITS[0, 0], LABELS)
 

@@ -20,16 +20,17 @@ from rayx.jobs.ensembles.forecast import forecast
 from rayx.jobs.ensembles.ledger import Ledger
 from rayx.jobs.ensembles.pool import Pool
 from rayx.jobs.training import write_data
-from rayx.jobs.tuning import run_tuner, usage_of
+from rayx.jobs.tuning import run_tuner
 from rayx.models.architecture import seeded
 from rayx.models.checks import check_class_numbering, count_outputs
 from rayx.models.reference import describe_inputs, input_shape, with_encoding
 from rayx.nas.methods import Finding
 from rayx.nas.recipes import VAL_SAMPLES, recipes
-from rayx.nas.space import find_space
+from rayx.nas.space import BUILT_IN, find_space
 from rayx.nas.training import Task, Training
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.ensemble import FoundEnsemble
+from rayx.runs.usage import usage_of
 from rayx.searchers import EnsembleSearcher
 from rayx.settings import MethodSettings, NESSettings, takes
 from rayx.summary import Summary, strict_json
@@ -175,6 +176,7 @@ def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: 
     if len(splits.val) > most:
         splits = replace(splits, val=cut(splits.val, most, settings.split_seed)[0])
     preprocess = with_encoding(Preprocess(settings.mean, settings.std, settings.resize), splits)
+    preprocess = preprocess.for_images(splits.train) if name in BUILT_IN else preprocess
     preprocess.check(splits.train)
     proxy, final = recipes(settings, name, input_shape(splits.train, preprocess), len(splits.train))
     task = Task(

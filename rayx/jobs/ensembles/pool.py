@@ -4,12 +4,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from rayx.data import Preprocess
 from rayx.errors import InputError
 from rayx.feedback import notice
 from rayx.nas.recipes import Recipe
 from rayx.nas.training import Product, Task, Training
 from rayx.runs import Record, layout
 from rayx.settings import InputSettings, RecipeSettings, flag
+from rayx.summary import strict_json
 
 _SCORES = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy", "parameters")
 _INHERITED = {*RecipeSettings.model_fields, *InputSettings.model_fields, "final"} - {"samples"}
@@ -47,10 +49,9 @@ class Pool:
                     f"{self._name} used other {name} data. Give the same --data, --val, --test, "
                     "--split-seed and --val-samples."
                 )
-        for key, value in asdict(task.preprocess).items():
-            if (list(value) if isinstance(value, tuple) else value) != manifest["model"][
-                "preprocess"
-            ].get(key):
+        earlier = asdict(Preprocess(**manifest["model"]["preprocess"]))
+        for key, value in strict_json(asdict(task.preprocess)).items():
+            if value != earlier[key]:
                 raise InputError(f"{self._name} used another {flag(key)}. Leave it out.")
         for key, value in asdict(task.proxy).items():
             if self.search["proxy"][key] != value:

@@ -9,7 +9,7 @@ from rayx.analysis import decide
 from rayx.analysis.predictions import of_true_class
 from rayx.feedback import notice
 from rayx.film.objective import Problem
-from rayx.jobs.tuning import Candidate
+from rayx.jobs.rounds import Candidate
 from rayx.runs import Record, RunWriter
 from rayx.searchers import Rounds
 

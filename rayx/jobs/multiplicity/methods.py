@@ -26,8 +26,6 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 class Method:
     objective: type[Objective]
-    modulates = True
-    """Whether its members are latents, and not weights."""
     fitness_samples: int | None = None
     """Its default for --fitness-samples."""
     example: dict[str, Any]
@@ -138,7 +136,6 @@ class Diverse(Method):
 class _Listed(Method):
     """Its candidates are numbered draws, which learn nothing from each other."""
 
-    modulates = False
     example = {"draw": 0, "rate": 0.01}  # noqa: RUF012
     in_a_round: int
 
@@ -165,8 +162,7 @@ class Dropout(_Listed):
 
     def __init__(self, settings: RashomonSettings) -> None:
         super().__init__(settings)
-        self.modulates = settings.dropout_on == "units"
-        self.objective = UnitDropout if self.modulates else WeightDropout
+        self.objective = UnitDropout if settings.modulates else WeightDropout
 
     def evaluations(self, classes: int) -> int:
         return self.settings.budget or evaluations(self.settings)

@@ -55,17 +55,13 @@ def set_up(
     example = example_inputs(splits["train"], reference.preprocess)
     sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
     reference = fit(reference, settings, progress=progress)
-    retrains, wanted = (
-        settings.method == "retrain",
-        settings.fitness_samples or method.fitness_samples,
-    )
+    retrains = settings.method == "retrain"
+    wanted = settings.fitness_samples or method.fitness_samples
     if wanted and wanted < len(splits["train"]) and not retrains:
         splits["train"], _ = cut(replace(splits["train"], groups=None), wanted, settings.seed)
     if earlier:
-        projection, file = (
-            Projection.from_bytes((earlier.root / layout.FILM).read()),
-            earlier.root / layout.head_file(None),
-        )
+        projection = Projection.from_bytes((earlier.root / layout.FILM).read())
+        file = earlier.root / layout.head_file(None)
         head = PostHocHead.from_bytes(file.read()) if file.is_file() else None
     else:
         if settings.top_sites:

@@ -61,9 +61,8 @@ class Connection:
                     "RAY_AUTH_MODE=token."
                 ) from None
             raise InputError(
-                f"The Ray Jobs API at {self.address} failed ({describe(error)}). Check that "
-                "this is "
-                "the dashboard's address, usually port 8265, and any tunnel to it."
+                f"The Ray Jobs API at {self.address} failed ({describe(error)}). Check that this "
+                "is the dashboard's address, usually port 8265, and any tunnel to it."
             ) from None
         finally:
             os.environ.update(saved)
@@ -124,9 +123,7 @@ class Connection:
         )
 
     def download(self, node: str, name: str) -> Iterator[bytes]:
-        """A file from a node's log folder. Ray's own function for that needs more than the
-        dashboard.
-        """
+        """A file from a node's log folder. Ray's own function needs more than the dashboard."""
         wanted = {"node_id": node, "filename": name, "lines": -1, "timeout": 3600}
         with (
             self.errors_named(),

@@ -31,9 +31,7 @@ _SMALL_FILE, _SMALL_FILES = 2**20, (".json", ".yaml", ".yml", ".toml", ".txt", "
 
 
 def copy_rayx(parent: Path) -> Path:
-    """As one folder. In an editable install, the searchers and trainables lie outside the
-    package.
-    """
+    """As one folder: an editable install has the searchers and trainables elsewhere."""
     target, ignore = parent / "rayx", shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(rayx.__file__).parent, target, ignore=ignore)
     for name in ("searchers", "trainables"):

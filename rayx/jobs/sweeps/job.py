@@ -19,10 +19,10 @@ from rayx.jobs.cluster import allocated, ray_session
 from rayx.jobs.sweeps.ranges import Choice, Range, Space, config_at, described, draw
 from rayx.jobs.sweeps.spec import Coarse, Spec, read_spec
 from rayx.jobs.sweeps.trials import TrialRunner
-from rayx.jobs.tuning import usage_of
 from rayx.runs import RunWriter
 from rayx.runs.defending import defend_logs, load_rule
 from rayx.runs.trials import read_run
+from rayx.runs.usage import usage_of
 from rayx.settings import DefendSettings, SweepSettings, takes
 from rayx.summary import Summary, strict_json
 from rayx.trainables.shipping import user_code_by_value

@@ -20,11 +20,10 @@ from rayx.runs.logged_predictions import SPLITS, read_logged
 from rayx.runs.names import BOOKKEEPING, CONFIG, find_column
 from rayx.searchers.listed import ListSearcher
 from rayx.summary import strict_json
-from rayx.trainables.dispatcher import node_was_lost
+from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
 
 # When this many trials fail before any succeeds, the trainable is taken to be broken.
 _HOPELESS = 12
-_CRASHES_TO_FAIL, _NODE_LOSS = 3, 0.25
 _WORKER_DIED = (
     "The actor died",
     "ActorDiedError",
@@ -40,12 +39,10 @@ class TrialRunner:
     def __init__(
         self, trainable: Any, writer: RunWriter, at_once: int, timeout: float | None
     ) -> None:
-        self._trainable, self._writer, self._at_once, self._timeout = (
-            trainable,
-            writer,
-            at_once,
-            timeout,
-        )
+        self._trainable = trainable
+        self._writer = writer
+        self._at_once = at_once
+        self._timeout = timeout
         record = Record(writer.root)
         self._labels = {
             split: record.labels(split) for split in SPLITS if record.has_samples(split)
@@ -168,10 +165,10 @@ class _Wave(DriverCallback):
             and "timed out after" not in failure
             and any(sign in error_text(trial) for sign in _WORKER_DIED)
         ):
-            self._crashes[number] += _NODE_LOSS if node_was_lost(error_text(trial)) else 1
-            if self._crashes[number] < _CRASHES_TO_FAIL:
+            self._crashes[number] += blame(error_text(trial))
+            if self._crashes[number] < CRASHES_TO_FAIL:
                 return
-            failure = f"it crashed {_CRASHES_TO_FAIL} workers"
+            failure = f"it crashed {CRASHES_TO_FAIL} workers"
         row = {"trial": number, "stage": self._stage, "contender": config.pop("contender")}
         row |= flatten(strict_json(config), CONFIG) | {
             k: v for k, v in results.items() if k not in row
