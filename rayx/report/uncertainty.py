@@ -22,6 +22,11 @@ def _shown(name: str) -> str:
     return "HCM's u" if name == HCM else name
 
 
+def _quantity(name: str) -> str:
+    """What a score's values are. All rise with doubt."""
+    return "1 − confidence" if name == "max-softmax" else _shown(name)
+
+
 def _rounded(value: float | None) -> str:
     return "–" if value is None or np.isnan(value) else f"{value:.3f}"
 
@@ -46,7 +51,7 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         )
     shown = HCM if HCM in scores else best or "max-softmax"
     section.parts.append(
-        Chart(f"How {_shown(shown)} is distributed.", partial(_spread, found, shown))
+        Chart(f"How {_quantity(shown)} is distributed.", partial(_spread, found, shown))
     )
     columns = {"val_auroc": "errors: val AUROC", "test_auroc": "test AUROC", "test_aurc": "AURC"}
     if "ood" in found.splits:
@@ -105,7 +110,7 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
     for name, flags in measures["flags"].items():
         if np.isfinite(flags["errors_caught"]):
             lines.append(
-                f"Flagging {_shown(name)} above {flags['threshold']:.3g} ({flags['rule']}) marks "
+                f"Flagging {_quantity(name)} above {flags['threshold']:.3g} ({flags['rule']}) marks "
                 f"{flags['flagged']:.1%} of test samples and {flags['errors_caught']:.1%} "
                 "of the errors."
             )
@@ -145,7 +150,7 @@ def _spread(found: Uncertainty, name: str, ax: Any) -> None:
         if len(part):
             shares = np.histogram(part.clip(max=edges[-1]), edges)[0] / len(part)
             ax.stairs(shares, edges, fill=True, alpha=0.5, label=f"{label} ({len(part):,})")
-    ax.set(xlabel=_shown(name), ylabel="share of the group")
+    ax.set(xlabel=_quantity(name), ylabel="share of the group")
     ax.yaxis.set_major_formatter("{x:.0%}")
     ax.legend()
 
@@ -160,7 +165,7 @@ def _most_doubtful(found: Uncertainty, name: str, record: Record) -> Gallery:
             [
                 f"True class: {names[found.labels['test'][at]]}",
                 f"Predicted: {names[test.predicted[at]]}",
-                f"{_shown(name)}: {test.scores[name][at]:.3g}",
+                f"{_quantity(name)}: {test.scores[name][at]:.3g}",
             ],
         )
         for at in np.argsort(-test.scores[name], kind="stable")[:_MOST_SAMPLES]
