@@ -1,6 +1,7 @@
 """A table's columns as numbers: which are inputs, and what their cells mean."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -12,15 +13,16 @@ import pandas as pd
 from rayx.data.schema import OPTIONS, codes, distinct, text_of
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
-from rayx.runs.delimited import MISSING, WORDS, parse_number
+from rayx.runs.delimited import MISSING, WORDS, parse_number, unit_of
 from rayx.runs.names import plain_name
 
 _MOST_CATEGORIES, _FEW = 100, 12
-_NUMBER_LIKE = re.compile(r"[-+−]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?%?", re.I)
+_NUMBER_LIKE = re.compile(r"[-+−$€£¥]{0,2}[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?[%$€£¥]?", re.I)
 _ID_NAME = re.compile(
     r"(.*[_ .-])?(id|index|key)|(?-i:.*[a-z]I[dD])|column \d+|unnamed.*|row|nr|no\.?", re.I
 )
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_OTHER_DATE = re.compile(r"\d\d?([./-])\d\d?\1(\d\d){1,2}( .*)?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -43,23 +45,39 @@ def _number(word: str) -> float | None:
     return np.nan if word.lower() in MISSING else _TRUTH.get(word.lower(), parse_number(word))
 
 
-def choose_columns(table: pd.DataFrame, *, trains: bool) -> dict[str, Any]:
+def choose_columns(
+    table: pd.DataFrame, *, trains: bool, categorical: Sequence[str] = ()
+) -> dict[str, Any]:
     """The schema's `columns` and `categories`. For outside weights, every column is a number."""
-    columns, left_out = [], []
+    columns = []
     categories: dict[Any, list[str]] = {}
+    left_out: dict[str, list[Any]] = defaultdict(list)
     for name, cells in table.items():
-        names = _categories(cells) if trains else None
-        if trains and (_identifies(str(name), cells, names) or cells.isna().all()):
-            left_out.append(name)
-            continue
+        names = None
+        if name in categorical:
+            names = distinct(_words(cells))
+        elif trains:
+            names = _categories(cells)
+            if reason := _useless(str(name), cells, names):
+                left_out[reason].append(name)
+                continue
         columns.append(name)
         categories |= {name: names[:_MOST_CATEGORIES]} if names else {}
-    if left_out:
-        notice(f"Left out as ids, free text or empty: {listing(left_out)}.")
+        if names and len(names) > _MOST_CATEGORIES:
+            notice(
+                f"{name} is taken as categories, such as {listing(names[:2])}, and only the "
+                f"{_MOST_CATEGORIES} commonest of its {len(names):,} are told apart."
+            )
+    for reason, names in left_out.items():
+        notice(f"Left out as {reason}: {listing(names)}.")
     if not columns:
         raise InputError("The table has no column to learn from.")
     # float32 could not tell one second from the next in a timestamp, so such columns are shifted.
-    numeric = table[columns].select_dtypes("number") if trains else pd.DataFrame()
+    numeric = (
+        table[[c for c in columns if c not in categories]].select_dtypes("number")
+        if trains
+        else pd.DataFrame()
+    )
     offsets = {name: float(c.min()) for name, c in numeric.items() if 1e6 < abs(c.min()) < 1e30}
     return {"columns": columns, "categories": categories, "offsets": offsets}
 
@@ -83,10 +101,22 @@ def _categories(cells: pd.Series) -> list[str] | None:
     return distinct(_words(cells))
 
 
-def _identifies(name: str, cells: pd.Series, categories: Sequence[str] | None) -> bool:
+def _useless(name: str, cells: pd.Series, categories: Sequence[str] | None) -> str | None:
+    """Why a column is no input, if it is none."""
+    words = set() if pd.api.types.is_numeric_dtype(cells) else set(_words(cells.drop_duplicates()))
+    present = {word for word in words if word.lower() not in MISSING}
+    if len(present) > _FEW and all(map(_OTHER_DATE.fullmatch, present)):
+        return "dates that are not written as 2020-01-28"
     if categories is not None:
-        return len(categories) > max(_FEW, len(cells) / 2)
-    return bool(_ID_NAME.fullmatch(name)) and cells.is_unique
+        identifies = len(categories) > max(_FEW, len(cells) / 2)
+    else:
+        many = cells.is_unique or (
+            name.lower().endswith("id") and cells.nunique() > _MOST_CATEGORIES
+        )
+        fractions = cells.dtype.kind == "f" and (cells % 1).any()
+        identifies = bool(_ID_NAME.fullmatch(name)) and many and not fractions
+    empty = cells.isna().all() or (words and not present and categories is None)
+    return "ids, free text or empty" if identifies or empty else None
 
 
 def match_columns(table: pd.DataFrame, schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,19 +168,21 @@ def _numbers(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
     else:
         words = _words(cells)
         parsed = {word: _number(word) for word in words.unique()}
-        if None in parsed.values():
-            at = next(at for at, word in enumerate(words) if parsed[word] is None)
+        odd = {
+            w for w, value in parsed.items() if value is None or (_DATE.match(w) and not encoded)
+        }
+        if odd:
+            at = int(words.isin(odd).argmax())
             raise refuse(
                 at,
                 f"is {text_of(words.iloc[at])!r}, not a plain number",
-                "Write it as 1234.5, or leave the column out with --drop.",
+                "Write numbers as 1234.5 and dates as 2020-01-28, or name the column in "
+                "--categorical or --drop.",
             )
-        if len({word.endswith("%") for word, value in parsed.items() if value == value}) > 1:
-            raise refuse(
-                int(words.str.endswith("%").argmax()),
-                "has a % that other cells lack",
-                "Write all of them alike.",
-            )
+        units = {unit_of(word) for word, value in parsed.items() if value == value}
+        if len(units) > 1:
+            at = int((words.map(unit_of) == max(units)).argmax())
+            raise refuse(at, f"has a {max(units)} that other cells lack", "Write them all alike.")
         values = words.map(parsed).to_numpy(float)
     if (huge := np.abs(values) > 1e30).any():
         raise refuse(

@@ -10,7 +10,8 @@ import numpy as np
 
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
-from rayx.runs.delimited import parse_number
+from rayx.runs.delimited import parse_number, unit_of
+from rayx.runs.names import plain_name
 from rayx.settings import InputSettings
 
 Schema = dict[str, Any]
@@ -38,7 +39,21 @@ class Reading:
             raise InputError(
                 "The model was trained on a table, so it needs a table with the same columns."
             )
-        return self.schema if self.schema and self.schema["kind"] == kind else None
+        if not self.schema or self.schema["kind"] != kind:
+            return None
+        given, saved = self.settings, self.schema
+        conflicts = {
+            "--classes": given.classes and list(given.classes) != saved["classes"],
+            "--drop": _plain(given.drop) & _plain(saved.get("columns")),
+            "--categorical": _plain(given.categorical)
+            & (_plain(saved.get("columns")) - _plain(saved.get("categories"))),
+        }
+        for name in filter(conflicts.get, conflicts):
+            raise InputError(
+                f"The weights remember their classes and columns, and {name} says otherwise. Leave "
+                "it out, or give it to `rayx train`."
+            )
+        return saved
 
     def classes(self, labels: Iterable[Any]) -> list[str]:
         """In the order of the model's outputs."""
@@ -60,6 +75,10 @@ class Reading:
         return names
 
 
+def _plain(names: Iterable[str] | None) -> set[str]:
+    return set(map(plain_name, names or ()))
+
+
 def image_schema(shape: Any, classes: Sequence[str]) -> Schema | None:
     """For image files, where a model's own data were arrays of `shape`."""
     if not (isinstance(shape, tuple | list) and len(shape) == 3 and shape[0] in (1, 3)):
@@ -75,7 +94,7 @@ def image_schema(shape: Any, classes: Sequence[str]) -> Schema | None:
 def text_of(value: Any) -> str:
     """One spelling for 3, 3.0 and '03', and single spaces in text."""
     text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
-    number = parse_number(text) if len(text) < 16 and not text.endswith("%") else None
+    number = parse_number(text) if len(text) < 16 and not unit_of(text) else None
     return text if number is None else f"{number:.15g}"
 
 

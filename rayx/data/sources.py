@@ -28,7 +28,9 @@ def read_data(
     found = _read(data, reading)
     if found.schema is None:
         for name in (
-            name for name in (*OPTIONS, "drop", "classes") if getattr(reading.settings, name)
+            name
+            for name in (*OPTIONS, "drop", "categorical", "classes")
+            if getattr(reading.settings, name)
         ):
             raise InputError(
                 f"{flag(name)} is for a table or a folder of images, and --data is neither."

@@ -65,12 +65,12 @@ def _parts(
 ) -> Iterator[_Part]:
     kind = schema and schema["kind"]
     if is_table(source) != (kind == "table"):
-        wanted = (
-            "a table with the columns that it was made on"
+        raise InputError(
+            "This run's model takes a table with the columns that it was made on."
             if kind == "table"
-            else "arrays or images, not a table"
+            else "This run's model takes arrays or images, not a table. Prepare the new rows as "
+            "its own were, in --data file.py:function."
         )
-        raise InputError(f"This run's model takes {wanted}.")
     if schema and (kind == "table" or (holds_images(source) and not holds_idx(source))):
         read = stream_table if kind == "table" else stream_images
         yield from ((ALL, *part) for part in read(source, schema, size, labels=labels))

@@ -159,17 +159,31 @@ def _schema(
             f"{named['label']} in {file} has {count:,} different value(s) in {len(labels):,} rows, "
             "so it is no column of classes. rayx needs a classifier's labels."
         )
-    dropped = [
-        find_column(name, list(table.columns), "--drop column")
-        for name in reading.settings.drop or ()
-    ]
+    dropped, categorical = (_listed(table, reading, key) for key in ("drop", "categorical"))
+    if categorical and not reading.trains:
+        raise InputError(
+            "rayx invents no encoding for weights that it did not train. Leave out --categorical, "
+            "or prepare the inputs in --data file.py:function."
+        )
     inputs = table.drop(columns=list({*named.values(), *dropped}))
     return {
         "kind": "table",
         "encoded": reading.trains,
         "classes": reading.classes(labels),
-        **choose_columns(inputs, trains=reading.trains),
+        **choose_columns(inputs, trains=reading.trains, categorical=categorical),
     }
+
+
+def _listed(table: pd.DataFrame, reading: Reading, key: str) -> list[str]:
+    """The columns that a flag lists. It was split at commas, which a name may hold too."""
+    words, columns, found = list(getattr(reading.settings, key) or ()), list(table.columns), []
+    spelt = set(map(plain_name, columns))
+    while words:
+        joined = (n for n in range(len(words), 1, -1) if plain_name(",".join(words[:n])) in spelt)
+        count = next(joined, 1)
+        found.append(find_column(",".join(words[:count]), columns, f"{flag(key)} column"))
+        del words[:count]
+    return found
 
 
 def _id_text(value: Any) -> str:

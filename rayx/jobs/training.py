@@ -29,6 +29,8 @@ from rayx.runs.rashomon import reference_metrics
 from rayx.settings import SiteListSettings, TrainSettings, takes
 from rayx.summary import Summary
 
+_SPLITS = ("train", "val", "test")
+
 
 @takes(TrainSettings)
 def train(
@@ -158,8 +160,12 @@ def write_data(
             if splits.ood
             else {}
         ),
-        "splits": {
-            name: {"samples": len(splits[name]), "fingerprint": splits[name].fingerprint}
-            for name in ("train", "val", "test")
-        },
+        "splits": {name: _described(splits, name) for name in _SPLITS},
     }
+
+
+def _described(splits: Splits, name: str) -> dict[str, Any]:
+    split = splits[name]
+    kin = (splits[other] for other in _SPLITS if splits[other].source == split.source)
+    rows = 1 + max(int(each.rows.max()) for each in kin)
+    return {"samples": len(split), "fingerprint": split.fingerprint, "source_rows": rows}

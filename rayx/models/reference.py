@@ -234,14 +234,18 @@ def _refuse_chance(
 ) -> None:
     accuracy = accuracy_at_chance(model, val, preprocess)
     if accuracy is not None:
-        cure = (
-            "Check that --weights belong to this data, and --mean, --std and --resize to them"
-            if has_weights
-            else "Pass its --weights and check its preprocessing"
-        )
+        causes = [
+            "that --weights belong to this data" if has_weights else "that it has its --weights"
+        ]
+        causes += ["the order of the --classes"]
+        causes += [
+            "--mean, --std and --resize"
+            if preprocess.images_in(val)
+            else "the order and scale of the inputs"
+        ]
         raise InputError(
-            f"The model is at chance level on the validation data ({accuracy:.1%} correct). "
-            f"{cure}, and the order of the --classes; or train it with `rayx train`."
+            f"The model is at chance level or below on the validation data ({accuracy:.1%} "
+            f"correct). Check {'; '.join(causes)}. Or train it with `rayx train`."
         )
 
 

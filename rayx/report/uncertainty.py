@@ -110,7 +110,8 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
     for name, flags in measures["flags"].items():
         if np.isfinite(flags["errors_caught"]):
             lines.append(
-                f"Flagging {_quantity(name)} above {flags['threshold']:.3g} ({flags['rule']}) marks "
+                f"Flagging {_quantity(name)} above {flags['threshold']:.3g} "
+                f"({flags['rule']}) marks "
                 f"{flags['flagged']:.1%} of test samples and {flags['errors_caught']:.1%} "
                 "of the errors."
             )

@@ -1,6 +1,7 @@
 """`rayx predict`: a run's models on new data."""
 
 import math
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,23 @@ from rayx.analysis.blocks import map_blocks
 from rayx.analysis.means import combine, member_weights
 from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.predictions import decide, of_true_class
+from rayx.analysis.quality import auroc
 from rayx.analysis.uncertainty import flag_threshold, least_confidence
 from rayx.data.schema import image_schema
+from rayx.data.split import map_inputs
 from rayx.data.streams import Batch, stream
-from rayx.errors import InputError
+from rayx.errors import InputError, describe, listing
 from rayx.feedback import collect_notices, notice, progress_bar
-from rayx.results.run import Member, Run, open_run
+from rayx.results.run import Run, open_run
 from rayx.results.scoring import Panel
+from rayx.runs.arrays import Stack
 from rayx.runs.exports import TABLE_SUFFIXES, TableWriter, check_target
 from rayx.runs.uncertainty import mean_over_members, u_of
 from rayx.settings import PredictSettings, takes
 from rayx.summary import Summary
 
 _NUMBERS_AT_ONCE = 2**23
+_CLEARLY_BETTER = 0.05
 
 
 @takes(PredictSettings)
@@ -106,38 +111,55 @@ class _Predictor:
         self.names = np.array(run.manifest["data"]["class_names"], dtype=object)
         self._named = list(self.names) != list(map(str, range(len(self.names))))
         self._by_name = self._named and bool(run.manifest["model"].get("schema"))
-        self.score = "u" if all(scorer.has_hcm for scorer in panel.scorers) else "max-softmax"
-        if self.score != "u":
-            if settings.tolerance is not None:
-                raise InputError(
-                    "--tolerance is a limit on u, and this run has no HCM head. Add one "
-                    "with `rayx uncertainty`."
-                )
+        self._has_u = all(scorer.has_hcm for scorer in panel.scorers)
+        self.score, on_val = self._choose_score(settings)
+        self.limit = flag_threshold(on_val, settings.tolerance, settings.quantile)
+
+    def _choose_score(self, settings: PredictSettings) -> tuple[str, np.ndarray]:
+        """The score that flags, and its values on validation data."""
+        wanted = "u" if settings.tolerance is not None else settings.score
+        if settings.score not in (None, wanted):
+            raise InputError("--tolerance is a limit on u. Leave it out, or give --score u.")
+        if wanted == "u" and not self._has_u:
+            raise InputError(
+                "--tolerance and --score u need u, and this run has no HCM head. Add one with "
+                "`rayx uncertainty`."
+            )
+        record, stack = self._run.record, self._on_val("val_log_probs")
+        weights = member_weights(None, len(stack))
+        mean = np.concatenate(
+            [*map_blocks(lambda _, block: combine(block, self.r, weights), stack)]
+        )
+        scores = {"max-softmax": least_confidence(mean)}
+        if self._has_u:
+            scores["u"] = mean_over_members(self._on_val("val_hcm"), u_of)
+        if wanted:
+            return wanted, scores[wanted]
+        if not self._has_u:
             notice(
                 "This run has no HCM head, so there is no u, and flags go by max-softmax. "
                 "`rayx uncertainty` adds one."
             )
-        self.limit = flag_threshold(
-            self._on_val(panel.members) if settings.tolerance is None else np.empty(0),
-            settings.tolerance,
-            settings.quantile,
-        )
+            return "max-softmax", scores["max-softmax"]
+        wrong = decide(mean, record.threshold) != record.labels("val")
+        plain, of_u = (auroc(values, wrong) for values in scores.values())
+        chosen = "max-softmax" if of_u < min(0.5, plain) else "u"
+        if chosen != "u" or plain - of_u > _CLEARLY_BETTER:
+            notice(
+                f"On validation data max-softmax finds errors better than u (AUROC {plain:.2f} "
+                f"against {of_u:.2f}). The flags go by {chosen}; --score chooses."
+            )
+        return chosen, scores[chosen]
 
-    def _on_val(self, members: list[Member] | Any) -> np.ndarray:
-        """The score on validation data, over those members whose outputs were kept."""
-        record, name = self._run.record, "val_hcm" if self.score == "u" else "val_log_probs"
+    def _on_val(self, name: str) -> Stack:
+        """Of those members whose outputs were kept."""
+        record = self._run.record
         stack = record.stack(name).of(
             member.trial or 0
-            for member in members
+            for member in self._panel.members
             if member.trial is not None or record.kind == "train"
         )
-        stack = stack if len(stack) else record.reference_stack(name)
-        if self.score == "u":
-            return mean_over_members(stack, u_of)
-        weights = member_weights(None, len(stack))
-        return np.concatenate(
-            [*map_blocks(lambda _, block: least_confidence(combine(block, self.r, weights)), stack)]
-        )
+        return stack if len(stack) else record.reference_stack(name)
 
     def _as_given(self, classes: np.ndarray) -> pd.Series:
         """As the data had its labels: the words of a table or a folder, or else numbers."""
@@ -148,8 +170,23 @@ class _Predictor:
         )
         return values.mask(classes < 0)
 
+    def _outputs(self, batch: Batch) -> list[dict[str, np.ndarray]]:
+        try:
+            return list(self._panel.outputs({"new": batch.inputs}))
+        except InputError:
+            raise
+        except Exception as error:
+            if len(batch.ids) > 1:  # One of the halves raises again, and names the sample.
+                for half in (slice(len(batch.ids) // 2), slice(len(batch.ids) // 2, None)):
+                    inputs = map_inputs(itemgetter(half), batch.inputs)
+                    self._outputs(Batch(batch.ids[half], inputs, None))
+            raise InputError(
+                f"On {listing(batch.ids, 3)} the model raised {describe(error)}. Check that it "
+                "knows such values."
+            ) from error
+
     def rows(self, batch: Batch) -> pd.DataFrame:
-        outputs = list(self._panel.outputs({"new": batch.inputs}))
+        outputs = self._outputs(batch)
         log_probs = np.stack([each["new_log_probs"] for each in outputs])
         if np.isnan(log_probs).any():
             sample = batch.ids[int(np.isnan(log_probs).any((0, 2)).argmax())]
@@ -175,7 +212,7 @@ class _Predictor:
             "disagreeing": (decide(log_probs, threshold) != prediction).sum(0),
             "viable_range": viable_range(np.exp(of_true_class(log_probs, prediction))),
         }
-        if self.score == "u":
+        if self._has_u:
             columns["u"] = np.mean([u_of(each["new_hcm"]) for each in outputs], 0)
         columns["flag"] = (
             columns["u"] if self.score == "u" else least_confidence(mean)

@@ -26,6 +26,7 @@ _PLAIN = re.compile(rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|inf|infinity)", re
 _POINT = re.compile(rf"[-+]?(?:\d{{1,3}}(?:,\d{{3}})+(?:\.\d*)?|\d*\.\d+{_EXPONENT})", re.A)
 _COMMA = re.compile(rf"[-+]?(?:\d{{1,3}}(?:\.\d{{3}})+(?:,\d*)?|\d*,\d+{_EXPONENT})", re.A)
 _GROUPING = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
+_UNIT = re.compile(r"%$|[$€£¥]")
 _SUMS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
@@ -77,6 +78,8 @@ def read_delimited(
             kept[line] = (cells + [""] * len(header))[: len(header)]
     columns = _named(header, list(zip(*kept.values(), strict=True)), name)
     decimal = _decimal_mark([cell for cells in columns.values() for cell in cells], separator)
+    if separator == ";" and decimal is None:
+        _refuse_unclear_points(columns, name)
     # Where the file has both marks, each column may still be clear by itself.
     typed = {
         key: np.array([cell or None for cell in cells], dtype=object)
@@ -97,9 +100,21 @@ def _twins(cells: tuple[str, ...]) -> tuple[str, str] | None:
     return min(((c.rstrip("0"), c) for c in longer if c.rstrip("0") in values), default=None)
 
 
+def _refuse_unclear_points(columns: dict[str, tuple[str, ...]], name: object) -> None:
+    """Semicolons mostly go with decimal commas, so there a point may mark thousands."""
+    marked = {_bare(cell) for cells in columns.values() for cell in cells if "." in cell}
+    numbers = sorted(filter(_POINT.fullmatch, marked))
+    if numbers and all(_COMMA.fullmatch(n) and n.lstrip("+-")[0] != "0" for n in numbers):
+        raise InputError(
+            f"In {name}, {numbers[0]} could be {numbers[0].replace('.', '')} or a decimal "
+            "fraction. Leave out the marks for thousands, or save it with commas between the cells."
+        )
+
+
 def _has_worded_categories(cells: tuple[str, ...]) -> bool:
-    values = set(cells)
-    return len(values) <= 12 and any(cell.lower() in WORDS for cell in values)
+    """Also a column of nothing but NA or ?, which a model may know as categories."""
+    values = {cell.lower() for cell in cells}
+    return len(values) <= 12 and bool(values & WORDS or (values <= MISSING and any(values)))
 
 
 def _filled(cells: list[str]) -> int:
@@ -170,8 +185,13 @@ def _named(
     }
 
 
+def unit_of(cell: str) -> str:
+    """'%', a sign of money, or nothing."""
+    return "".join(_UNIT.findall(cell))
+
+
 def _bare(cell: str) -> str:
-    return _GROUPING.sub("", cell.replace("−", "-").removesuffix("%").strip().lstrip("'"))
+    return _GROUPING.sub("", _UNIT.sub("", cell.replace("−", "-")).strip().lstrip("'"))
 
 
 def _decimal_mark(cells: Sequence[str], separator: str) -> str | None:
@@ -195,7 +215,7 @@ def typed_column(name: str, cells: tuple[str, ...], decimal: str | None) -> np.n
     """Numbers if every cell is one or is missing, else text."""
     present = {cell for cell in cells if cell.lower() not in MISSING}
     numbers = {cell: parse_number(cell, decimal) for cell in present}
-    mixed_units = len({cell.endswith("%") for cell in present}) > 1
+    mixed_units = len(set(map(unit_of, present))) > 1
     words_only = not present and any(cell.lower() in ("none", "failed", "error") for cell in cells)
     # An id such as 12e45678 is no number.
     is_id = re.fullmatch(r"trial|(.*[_ ])?id", name.lower()) and not all(map(str.isdecimal, cells))

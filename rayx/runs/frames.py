@@ -7,6 +7,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -120,14 +121,20 @@ def _parquet(content: bytes, name: str) -> pd.DataFrame:
                 f"{name} has {file.metadata.num_rows:,} rows, more than 1 GiB of numbers, "
                 "the limit for a table."
             )
-        return _from_arrow(file.read())
+        return _from_arrow(file.read(), file.schema_arrow)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
 
 
-def _from_arrow(table: Any) -> pd.DataFrame:
+def _from_arrow(table: Any, schema: Any, first: int = 0) -> pd.DataFrame:
+    """`table` is the rows from `first` on of a file with that `schema`."""
     import pyarrow as pa
 
+    with suppress(LookupError, TypeError, ValueError):
+        (index,) = schema.pandas_metadata["index_columns"]
+        if index["name"]:  # pandas stores consecutive ids only as their range.
+            ids = index["start"] + index["step"] * (first + np.arange(len(table)))
+            table = table.add_column(0, index["name"], pa.array(ids))
     table = table.drop_columns(
         [name for name in table.column_names if name.startswith("__index_level_")]
     )
@@ -172,8 +179,10 @@ def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
     import pyarrow.parquet as pq
 
     try:
-        for batch in pq.ParquetFile(stream).iter_batches(2**15):
-            yield _from_arrow(pa.Table.from_batches([batch]))
+        file, done = pq.ParquetFile(stream), 0
+        for batch in file.iter_batches(2**15):
+            yield _from_arrow(pa.Table.from_batches([batch]), file.schema_arrow, done)
+            done += len(batch)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rayx.errors import InputError
 from rayx.runs.arrays import Stack
-from rayx.runs.delimited import MISSING, parse_number
+from rayx.runs.delimited import MISSING, parse_number, unit_of
 from rayx.runs.names import BOOKKEEPING, find_column, looks_like_parameter, short_name
 from rayx.runs.record import Record
 
@@ -55,9 +55,10 @@ class TrialLog:
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(dtype=float, na_value=np.nan)
         numbers = [_number(cell) for cell in cells]
-        percent = {str(c).endswith("%") for c, n in zip(cells, numbers, strict=True) if n == n}
-        if None in numbers or len(percent) > 1:
-            at = numbers.index(None) if None in numbers else [str(c)[-1:] for c in cells].index("%")
+        known = (str(cell) for cell, n in zip(cells, numbers, strict=True) if n == n)
+        if None in numbers or len(set(map(unit_of, known))) > 1:
+            marked = [bool(unit_of(str(cell))) for cell in cells]
+            at = numbers.index(None) if None in numbers else marked.index(True)
             place = (
                 f"line {cells.index[at]}"
                 if cells.index.name == "line"

@@ -94,4 +94,8 @@ class MemberSettings(Settings):
 
 
 class PredictSettings(UncertaintySettings, MemberSettings):
-    """Everything that `rayx predict` takes."""
+    """Which score flags."""
+
+    score: Literal["u", "max-softmax"] | None = option(
+        None, "Default: u, unless there is none or it does worse than chance on validation data."
+    )

@@ -16,6 +16,9 @@ class DataSettings(Settings):
         "Keep a group, such as a patient, in one split: a column, or a regex on an image's path.",
     )
     drop: Annotated[tuple[str, ...] | None, Names] = option(None, "Columns that are no inputs.")
+    categorical: Annotated[tuple[str, ...] | None, Names] = option(
+        None, "Columns whose numbers are codes, and not amounts."
+    )
     classes: Annotated[tuple[str, ...] | None, Names] = option(
         None, "The classes in the order of the model's outputs. Default: sorted."
     )

@@ -148,6 +148,11 @@ def test_an_auditor_searches_by_group(lender, ray_session):
     assert {group["group"]: group["samples"] for group in groups} == tested[
         "City"
     ].value_counts().to_dict()
+    loans().sort_values("Age").to_csv(lender / "sorted.csv", index=False)
+    assert rayx.analyze(found.out, by=f"{lender}/sorted.csv:city").rashomon["groups"] == groups
+    loans().sort_values("Age").drop(columns="Case").to_csv(lender / "sorted.csv", index=False)
+    with pytest.raises(InputError, match="their Outcome differs"):
+        rayx.analyze(found.out, by=f"{lender}/sorted.csv:city")
 
 
 def test_outside_weights_get_their_columns_unchanged():
@@ -361,3 +366,48 @@ def test_columns_that_pandas_numbered_and_classes_that_start_at_one(tmp_path):
     assert rayx.train("mlp", pd.DataFrame(np.c_[x, y]), tmp_path / "a", label=6, epochs=1)
     notices = rayx.train("mlp", (x, y + 1), tmp_path / "b", epochs=1).notices
     assert "No training sample has the class 0, so the model cannot learn it." in notices
+
+
+def test_money_codes_dates_and_repeated_ids():
+    count = np.arange(600)
+    table = pd.DataFrame(
+        {
+            "fee": [f"${n}" for n in count],
+            "zip": 10115 + count % 3,
+            "seen": [f"{1 + n % 12:02d}/{1 + n % 28:02d}/2022" for n in count],
+            "patient_id": count // 2,
+            "net, monthly": 1.5,
+            "y": count % 2,
+        }
+    )
+    settings = InputSettings(label="y", categorical="zip", drop="net, monthly")
+    found = read_data(table, reading=Reading(settings))
+    assert found.schema["columns"] == ["fee", "zip"]
+    assert found.schema["categories"] == {"zip": ["10115", "10116", "10117"]}
+    assert found.splits["train"].inputs.T.tolist() == [count.tolist(), (count % 3).tolist()]
+    for options in ({"drop": "fee"}, {"classes": "1,0"}, {"categorical": "fee"}):
+        with pytest.raises(InputError, match="weights remember"):
+            read_data(table, reading=Reading(InputSettings(**options), found.schema))
+    with pytest.raises(InputError, match="has a € that other cells lack"):
+        read_data(table.replace("$7", "7 €"), reading=Reading(settings))
+
+
+def test_a_few_new_rows_are_read_as_the_many_were(tmp_path):
+    table = loans().assign(City=lambda t: t["City"].replace("<b>", "NA"), Case=np.arange(400))
+    table.to_csv(tmp_path / "all.csv", index=False)
+    run = rayx.train("mlp", tmp_path / "all.csv", tmp_path / "run", epochs=2, **OPTIONS).out
+
+    def predicted(name):
+        rayx.predict(run, tmp_path / name, tmp_path / "out.csv")
+        return pd.read_csv(tmp_path / "out.csv", index_col="sample")["p_repaid"]
+
+    table[table["City"] == "NA"].to_csv(tmp_path / "few.csv", index=False)
+    table.drop(columns="Case").set_axis(pd.RangeIndex(400, name="Case"))[5:9].to_parquet(
+        tmp_path / "few.parquet"
+    )
+    whole = predicted("all.csv")
+    for few in map(predicted, ("few.csv", "few.parquet")):
+        assert few.tolist() == pytest.approx(whole[few.index].tolist(), abs=1e-5)
+    (tmp_path / "one.csv").write_text("Income (€);Age;City\n1.261;30;NA\n")
+    with pytest.raises(InputError, match="could be 1261"):
+        predicted("one.csv")

@@ -150,8 +150,9 @@ def test_groups_by_array_or_by_column(covered, tmp_path):
         rayx.analyze(covered.out, by=f"{tmp_path}/all.csv:kind", ensemble=False).rashomon["groups"]
         == groups
     )
-    with pytest.raises(rayx.InputError, match="--by has 3 values"):
-        rayx.analyze(covered.out, by=[1, 2, 3])
+    for count in (3, 2000):
+        with pytest.raises(rayx.InputError, match=f"--by has {count:,} values"):
+            rayx.analyze(covered.out, by=np.arange(count) % 2)
 
 
 def test_intervals_and_witnesses_on_known_cases():

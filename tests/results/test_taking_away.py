@@ -242,3 +242,30 @@ def test_a_trained_model_is_exported_as_a_program(model, tmp_path):
     rayx.export(run, tmp_path / "m.pt2")
     logits = torch.export.load(tmp_path / "m.pt2").module()(torch.tensor(TEST.inputs))
     assert np.allclose(logits.log_softmax(1), rayx.open_run(run).reference.log_probs(), atol=1e-4)
+
+
+def test_flags_go_by_the_score_that_is_asked_for_or_that_beats_chance(trained, tmp_path):
+    def flagged(run, **options):
+        score = rayx.predict(run, "digits", tmp_path / "p.csv", **options).score
+        table = pd.read_csv(tmp_path / "p.csv")
+        values = table["u"] if score == "u" else -table["confidence"]
+        assert values[table["flag"]].min() >= values[~table["flag"]].max()
+        return score
+
+    assert flagged(trained) == "u"
+    assert flagged(trained, score="max-softmax") == "max-softmax"
+    spoilt = shutil.copytree(trained, tmp_path / "run") / "reference"
+    confidence = np.exp(np.load(spoilt / "val_log_probs.npy").max(2))
+    np.save(spoilt / "val_hcm.npy", np.stack([confidence, np.full_like(confidence, 1.1)], 2))
+    assert flagged(tmp_path / "run") == "max-softmax"
+
+
+def test_a_sample_that_the_model_cannot_take_is_named(tmp_path):
+    def build():
+        return nn.Sequential(nn.Embedding(4, 8), nn.Flatten(), nn.Linear(8, 2))
+
+    codes = np.arange(200)[:, None] % 4
+    rayx.train(build, (codes, codes % 2), tmp_path / "run", epochs=2)
+    codes[37] = 9
+    with pytest.raises(rayx.InputError, match="On 37 the model raised IndexError"):
+        rayx.predict(tmp_path / "run", codes, tmp_path / "p.csv", model=build)

@@ -1,0 +1,130 @@
+"""`--by`: the group of each test sample, from a table or an array that is seen to line up."""
+
+import io
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.errors import InputError, describe, listing, nearest
+from rayx.runs.frames import read_frame
+from rayx.runs.location import Location
+from rayx.runs.names import find_column, plain_name
+from rayx.runs.record import Record
+
+_MOST_GROUPS = 200
+
+
+def groups_of_samples(record: Record, source: Any) -> np.ndarray:
+    """(test samples,) of text. Spellings that differ only in letter case are one group."""
+    if isinstance(source, str | Path):
+        table, column = _read(*_file_and_name(record, str(source)))
+    else:
+        table, column = pd.DataFrame({0: np.ravel(source)}), 0
+    rows = _by_id(record, table)
+    rows = _by_position(record, table) if rows is None else rows
+    texts = [_text(value) or "(missing)" for value in table[column].iloc[rows]]
+    spelling = {text.casefold(): text for text, _ in Counter(texts).most_common()[::-1]}
+    if len(spelling) > _MOST_GROUPS:
+        raise InputError(
+            f"--by has {len(spelling):,} different values. Put them into at most {_MOST_GROUPS} "
+            "groups."
+        )
+    return np.array([spelling[text.casefold()] for text in texts])
+
+
+def _text(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.15g}" if isinstance(value, float) else " ".join(str(value).split())
+
+
+def _schema(record: Record) -> dict[str, Any]:
+    return record.manifest["model"].get("schema") or {}
+
+
+def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
+    return next((table[c] for c in table if name and plain_name(c) == plain_name(name)), None)
+
+
+def _by_id(record: Record, table: pd.DataFrame) -> np.ndarray | None:
+    """By the run's id column; or for images, by any column of their paths or file names."""
+    schema, ids = _schema(record), [_text(name) for name in record.samples("test")["id"]]
+    if schema.get("kind") == "images":
+        paths = [table[column].map(_text).str.replace("\\", "/") for column in table]
+        offered = [
+            (cells.map(lambda path, n=n: _tail(path, n)), [_tail(name, n) for name in ids])
+            for n in range(max(name.count("/") for name in ids) + 1, 0, -1)
+            for cells in paths
+        ]
+    else:
+        own = _column(table, schema.get("id_column"))
+        offered = [] if own is None else [(own.map(_text), ids)]
+    for keys, wanted in offered:
+        if keys.is_unique and (rows := pd.Index(keys).get_indexer(wanted)).min() >= 0:
+            return rows
+    return None
+
+
+def _tail(path: str, parts: int) -> str:
+    return "/".join(path.split("/")[-parts:])
+
+
+def _by_position(record: Record, table: pd.DataFrame) -> np.ndarray:
+    samples = record.samples("test")
+    rows = samples["row"] if "row" in samples else samples["id"].str.rpartition("/")[2].astype(int)
+    whole = record.manifest["data"]["splits"]["test"].get("source_rows")
+    labels = _column(table, _schema(record).get("label"))
+    if len(table) == len(samples):
+        rows = np.arange(len(samples))
+    # A table's own labels vouch for it, though it may end in rows that were left out.
+    elif len(table) <= rows.max() or (labels is None and whole not in (None, len(table))):
+        raise InputError(
+            f"--by has {len(table):,} values. It needs one for each of the {len(samples):,} test "
+            f"samples, or for each of the {whole or rows.max() + 1:,} rows of the data that they "
+            "were cut from."
+        )
+    if labels is not None:
+        theirs = [_text(label).casefold() for label in labels.iloc[rows]]
+        if samples["label"].groupby(np.array(theirs)).nunique().max() > 1:
+            raise InputError(
+                f"The rows of --by are not those that the run read: their {labels.name} differs. "
+                "Give the table in its first order, or search with --id-column."
+            )
+    return np.asarray(rows)
+
+
+def _file_and_name(record: Record, source: str) -> tuple[str, str]:
+    """From FILE, FILE:NAME, or the NAME of a column or an array in the run's own data."""
+    sources = record.manifest.get("sources", {})
+    file, _, name = source.rpartition(":")
+    for pair in ((source, ""), (file, name), (sources.get("test", sources.get("data")), source)):
+        if isinstance(pair[0], str) and pair[0] and Location.of(pair[0]).is_file():
+            return pair
+    raise InputError(f"--by {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")
+
+
+def _read(file: str, name: str) -> tuple[pd.DataFrame, Any]:
+    if not file.lower().endswith((".npy", ".npz")):
+        table = read_frame(Location.of(file), file, samples=True)[0]
+        if not name and table.shape[1] > 1:
+            raise InputError(
+                f"Say which column holds the groups: --by {file}:COLUMN. It has "
+                f"{listing(table.columns)}."
+            )
+        return table, find_column(name, list(table.columns)) if name else table.columns[0]
+    try:
+        loaded = np.load(io.BytesIO(Location.of(file).read()), allow_pickle=False)
+        if not isinstance(loaded, np.ndarray) and name not in loaded:
+            raise InputError(f"{file} has no array {name!r}. {nearest(name, loaded.files)}")
+        return pd.DataFrame(
+            {0: (loaded if isinstance(loaded, np.ndarray) else loaded[name]).ravel()}
+        ), 0
+    except InputError:
+        raise
+    except (ValueError, OSError, EOFError) as error:
+        raise InputError(
+            f"{file} cannot be read ({describe(error)}). Save text as a string array."
+        ) from None
