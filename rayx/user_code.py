@@ -5,9 +5,17 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from rayx.errors import InputError, describe, nearest
+
+_PREFIX = "_rayx_user_"
+
+
+def is_user_file(module: ModuleType) -> bool:
+    """Whether `load_function` ran it. It then has no name by which to import it."""
+    return module.__name__.startswith(_PREFIX)
 
 
 def names_a_function(spec: object) -> bool:
@@ -24,7 +32,7 @@ def load_function(spec: str | Path) -> Callable[..., Any]:
         raise InputError(f"There is no file {file}.py.")
     # The name is private, so that a user's models.py or trainables.py shadows nothing.
     digest = hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
-    module_name = f"_rayx_user_{digest}"
+    module_name = _PREFIX + digest
     if module_name not in sys.modules:
         module_spec = importlib.util.spec_from_file_location(module_name, path)
         assert module_spec and module_spec.loader

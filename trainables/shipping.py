@@ -3,7 +3,7 @@
 import io
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +13,7 @@ import ray
 from ray import cloudpickle
 
 from rayx.errors import InputError, describe
+from rayx.user_code import is_user_file
 
 _ON_EVERY_NODE = ("rayx", "ray", "torch", "numpy", "__main__", "__mp_main__")
 
@@ -34,10 +35,10 @@ def _user_modules() -> Iterator[ModuleType]:
 
 
 @contextmanager
-def user_code_by_value() -> Iterator[None]:
+def user_code_by_value(only: Callable[[ModuleType], bool] | None = None) -> Iterator[None]:
     """In this block, Ray sends the code of classes and functions that are not installed."""
     already = cloudpickle.cloudpickle.list_registry_pickle_by_value()
-    modules = [module for module in _user_modules() if module.__name__ not in already]
+    modules = [module for module in filter(only, _user_modules()) if module.__name__ not in already]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -56,21 +57,30 @@ class _Pickler(cloudpickle.CloudPickler):
         return super().reducer_override(value)
 
 
+def _pickled(value: Any) -> tuple[bytes, list[Any]]:
+    stream, buffers = io.BytesIO(), list[Any]()
+    _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(value)
+    return stream.getvalue(), buffers
+
+
 class Shipment:
     """An object in the object store. Its arrays cross to a node once, and are shared there."""
 
     def __init__(self, value: Any) -> None:
-        stream, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
         try:
-            with user_code_by_value():
-                _Pickler(stream, protocol=5, buffer_callback=buffers.append).dump(value)
+            try:
+                with user_code_by_value():
+                    pickled = _pickled(value)
+            except Exception:  # It may be of a library that is installed in an unusual place.
+                with user_code_by_value(only=is_user_file):
+                    pickled = _pickled(value)
         except Exception as error:
             raise InputError(
                 f"The model or objective cannot be sent to the evaluators ({describe(error)}). "
                 "Remove open files, locks and the like from it and from the globals that it uses."
             ) from error
         self._import_path = [str(Path(entry).absolute()) for entry in sys.path]
-        self._ref = ray.put((stream.getvalue(), buffers))
+        self._ref = ray.put(pickled)
 
     def open(self) -> Any:
         # Some things, such as a cached function, travel only by name. On the sender's machine they

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from rayx.data.arrays import SPLIT_WORDS, check_fits
+from rayx.data.pixels import Facts, facts_of, read_pixels, with_white
 from rayx.data.schema import Reading, class_numbers, codes
 from rayx.data.split import Data, Split
 from rayx.errors import InputError, listing
@@ -32,7 +32,6 @@ _SUFFIXES = (
 )
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _LARGEST_SIDE = 224
-_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -71,14 +70,18 @@ def _split_folders(root: Path, *, by_class: bool = True) -> dict[str, Path]:
     return dict(named)
 
 
+def _other_folders(root: Path, splits: Mapping[str, Path]) -> list[str]:
+    return [f.name for f in sorted(root.glob("[!._]*/")) if f not in splits.values()]
+
+
+def _notice_other_folders(root: Path, splits: Mapping[str, Path]) -> None:
+    if root not in splits.values() and (others := _other_folders(root, splits)):
+        notice(f"Left out, as neither train, val nor test: {listing(others)}.")
+
+
 def read_images(root: Path, reading: Reading) -> Data:
     folders = (_split_folders(root) if root.is_dir() else {}) or {"train": root}
-    if others := [
-        f.name
-        for f in sorted(root.glob("[!._]*/"))
-        if root not in folders.values() and f not in folders.values()
-    ]:
-        notice(f"Left out, as neither train, val nor test: {listing(others)}.")
+    _notice_other_folders(root, folders)
     found = {name: list(_walk(folder)) for name, folder in folders.items()}
     with ThreadPoolExecutor() as threads:
         wanted = [
@@ -89,7 +92,7 @@ def read_images(root: Path, reading: Reading) -> Data:
         ]
         about = {
             file: facts
-            for file, facts in zip(wanted, threads.map(_about, wanted), strict=True)
+            for file, facts in zip(wanted, threads.map(facts_of, wanted), strict=True)
             if facts
         }
         if not about:
@@ -102,15 +105,14 @@ def read_images(root: Path, reading: Reading) -> Data:
             for f in every
             if f in about
         }
-        schema = dict(
-            reading.known("images") or _schema(list(about.values()), list(labels.values()), reading)
-        )
-        schema |= {
+        facts = list(about.values())
+        known = reading.known("images") or _schema(facts, list(labels.values()), reading)
+        schema: dict[str, Any] = with_white(known, facts) | {
             "split_by": reading.option("split_by"),
-            "size": reading.settings.resize or schema["size"],
+            "size": reading.settings.resize or known["size"],
         }
         check_fits(len(about) * schema["channels"] * int(np.prod(schema["size"])), root)
-        pixels = dict(zip(about, threads.map(partial(_pixels, schema), about), strict=True))
+        pixels = dict(zip(about, threads.map(partial(read_pixels, schema), about), strict=True))
     _notice_strays(
         [
             file.relative_to(root)
@@ -136,24 +138,39 @@ def read_images(root: Path, reading: Reading) -> Data:
     return Data(splits, tuple(schema["classes"]), schema, unsplit=root in folders.values())
 
 
+def _newest_split(root: Path, classes: Sequence[str]) -> Path:
+    """A folder such as stress_test, among others of any name, is no split."""
+    named = _split_folders(root, by_class=False)
+    of_classes = any(folder.name in classes for folder in named.values())
+    if of_classes or ("train" not in named and _other_folders(root, named)):
+        return root
+    folder = named.get("test", named.get("val", root))
+    if folder != root:
+        _notice_other_folders(root, named)
+    return folder
+
+
 def stream_images(
     root: Path, schema: Mapping[str, Any], size: int, *, labels: bool
 ) -> Iterator[tuple[Split, bool]]:
     """They count as labelled if the folders at the top are named for the model's classes."""
-    named = _split_folders(root, by_class=False) if root.is_dir() else {"test": root.parent}
-    named = (
-        {}
-        if any(folder.name in schema["classes"] for folder in named.values()) and root.is_dir()
-        else named
-    )
-    folder = named.get("test", named.get("val", root))
+    folder = _newest_split(root, schema["classes"]) if root.is_dir() else root.parent
     root, files = (root, list(_walk(folder))) if root.is_dir() else (folder, [root])
     strays, files = [f for f in files if not _is_image(f)], list(filter(_is_image, files))
-    numbers = codes([file.relative_to(folder).parts[0] for file in files], schema["classes"])
+    tops = np.array([file.relative_to(folder).parts[0] for file in files], object)
+    numbers = codes(list(tops), schema["classes"])
+    if labels and (numbers >= 0).any() and (numbers < 0).any():
+        notice(
+            f"{(numbers < 0).sum():,} image(s) have no label, being in no folder of a class: "
+            f"{listing(dict.fromkeys(tops[numbers < 0]), 4)}."
+        )
     with ThreadPoolExecutor() as threads:
+        schema = with_white(schema, [facts for facts in threads.map(facts_of, files) if facts])
         for start in range(0, len(files), size):
             read = list(
-                enumerate(threads.map(partial(_pixels, schema), files[start : start + size]), start)
+                enumerate(
+                    threads.map(partial(read_pixels, schema), files[start : start + size]), start
+                )
             )
             strays += [files[at] for at, pixels in read if pixels is None]
             if rows := [at for at, pixels in read if pixels is not None]:
@@ -174,21 +191,7 @@ def _notice_strays(files: Sequence[Path]) -> None:
         )
 
 
-def _about(file: Path) -> tuple[int, int, bool, int] | None:
-    """Its height, its width, whether it has colour, and if it has 16 bits its largest value."""
-    try:
-        with Image.open(file) as image:
-            turned = image.format != "PNG" and image.getexif().get(0x0112, 1) > 4
-            height, width = image.size if turned else image.size[::-1]
-            largest = int(np.asarray(image).max()) if image.mode.startswith("I") else 0
-            return height, width, not image.mode.startswith(("L", "I", "F", "1")), largest
-    except _UNREADABLE:
-        return None
-
-
-def _schema(
-    about: list[tuple[int, int, bool, int]], labels: list[str], reading: Reading
-) -> dict[str, Any]:
+def _schema(about: list[Facts], labels: list[str], reading: Reading) -> dict[str, Any]:
     sizes, size = np.array([each[:2] for each in about]), reading.settings.resize
     if size is None:
         usual = np.median(sizes, 0)
@@ -205,35 +208,8 @@ def _schema(
         "kind": "images",
         "classes": list(classes),
         "size": size,
-        "white": 2 ** max(8, max(each[3] for each in about).bit_length() or 16) - 1,
         "channels": 3 if any(each[2] for each in about) else 1,
     }
-
-
-def _pixels(schema: Mapping[str, Any], file: Path) -> np.ndarray | None:
-    """uint8 (channels, height, width), upright."""
-    try:
-        with Image.open(file) as opened:
-            image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
-                scaled = np.asarray(image) * (255 / schema.get("white", 65535))
-                image = Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
-            elif image.mode == "F":
-                values = np.asarray(image)
-                image = Image.fromarray(
-                    (values * (255 if values.max() <= 1 else 1)).clip(0, 255).astype(np.uint8)
-                )
-            if image.has_transparency_data:
-                image = Image.alpha_composite(
-                    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-                )
-            image = image.convert("RGB" if schema["channels"] == 3 else "L")
-            pixels = np.asarray(
-                image.resize(tuple(schema["size"][::-1]), Image.Resampling.BILINEAR)
-            )
-    except _UNREADABLE:
-        return None
-    return pixels[None] if pixels.ndim == 2 else np.ascontiguousarray(pixels.transpose(2, 0, 1))
 
 
 def _groups(ids: list[str], pattern: str | None) -> np.ndarray | None:

@@ -1,7 +1,7 @@
 """From stored samples to the tensors that a model takes."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import torch.nn.functional as F
 
 from rayx.data.split import Inputs, Split, channels_first, map_inputs, parts_of
 from rayx.errors import InputError
+
+_LUMINANCE = (0.299, 0.587, 0.114)
 
 
 def to_tensors(inputs: Inputs, device: torch.device | str = "cpu") -> Inputs:
@@ -37,12 +39,9 @@ class Preprocess:
     it holds categories.
     """
     reorder: bool = False
-    """Floats are images whose channels come last, or are missing."""
-
-    def for_images(self, split: Split) -> "Preprocess":
-        """For a network that is known to take N × C × H × W."""
-        misplaced = any(channels_first(part) is not part for part in parts_of(split.inputs))
-        return replace(self, reorder=misplaced)
+    """Put the channels of float images first, for networks that are known to take them so."""
+    grey: bool = False
+    """Reduce three channels to their luminance."""
 
     def images_in(self, split: Split) -> list[np.ndarray]:
         parts = parts_of(split.inputs)
@@ -63,12 +62,17 @@ class Preprocess:
             tensor = tensor.clone()
         if self.table:
             return _encoded(tensor, self.table)
-        if self.reorder:
-            tensor = channels_first(tensor).clone(memory_format=torch.contiguous_format)
+        if self.reorder and (moved := channels_first(tensor)) is not tensor:
+            tensor = moved.clone(memory_format=torch.contiguous_format)
         if tensor.ndim != 4 or not tensor.is_floating_point():
             return tensor
-        if self.resize and tensor.shape[2:] != tuple(self.resize):
+        # An exported program must hold for every size, so it cannot ask which this is.
+        if self.resize and (
+            torch.compiler.is_exporting() or tensor.shape[2:] != tuple(self.resize)
+        ):
             tensor = F.interpolate(tensor, self.resize, mode="bilinear", antialias=True)
+        if self.grey and tensor.shape[1] == 3:
+            tensor = (tensor * tensor.new_tensor(_LUMINANCE)[:, None, None]).sum(1, keepdim=True)
         if self.colour and tensor.shape[1] == 1:
             tensor = tensor.repeat(1, 3, 1, 1)
         if self.mean:
@@ -86,6 +90,7 @@ class Preprocess:
             )
         for image in images:
             channels = 3 if self.colour and image.shape[1] == 1 else image.shape[1]
+            channels = 1 if self.grey else channels
             for name, values in (("--mean", self.mean), ("--std", self.std)):
                 if values and len(values) not in (1, channels):
                     raise InputError(

@@ -37,7 +37,7 @@ def channels_first(images: Any) -> Any:
     """N × H × W or N × H × W × C as N × C × H × W. Anything else is returned as it is."""
     if images.ndim == 3:
         return images[:, None]
-    if images.ndim == 4 and images.shape[3] <= 4 < images.shape[1]:
+    if images.ndim == 4 and images.shape[1] > 4 >= images.shape[3]:
         return images.swapaxes(1, 3).swapaxes(2, 3)
     return images
 

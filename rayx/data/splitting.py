@@ -84,12 +84,14 @@ def cut(split: Split, count: int, seed: int) -> tuple[Split, Split]:
 
 def _by_whole_groups(split: Split, count: int, seed: int) -> tuple[np.ndarray, int]:
     """An order that keeps groups together, and the end of a group that is nearest to `count`."""
+    assert split.groups is not None
     _, first, group, sizes = np.unique(
         np.array(split.groups, str), return_index=True, return_inverse=True, return_counts=True
     )
     if len(sizes) < 2:
         raise InputError(
-            "--split-by leaves too few groups for train, val and test. Name another column."
+            f"--split-by leaves too few groups for train, val and test: {split.groups[0]} "
+            "is the last. Name a finer one; in a regular expression, parentheses pick the group."
         )
     order = stratified_order(split.labels[first], seed)
     ends = sizes[order].cumsum()[:-1]

@@ -43,7 +43,9 @@ def read_checkpoint(weights: Any) -> Checkpoint:
     if isinstance(weights, Mapping):
         return Checkpoint("the state dict", _tensors_in(weights))
     path = Path(weights).expanduser()
-    path = path / WEIGHTS if path.is_dir() else path
+    if path.is_dir():
+        usual = (path / name for name in (WEIGHTS, "model.safetensors", "pytorch_model.bin"))
+        path = next(filter(Path.is_file, usual), path / WEIGHTS)
     if not path.is_file():
         raise InputError(f"There is no weights file {path}.")
     with path.open("rb") as file:

@@ -91,9 +91,7 @@ def prepare(
     splits = complete_splits(data, cut, settings.split_seed)
     if not trained:
         check_class_numbering(splits)
-    preprocess = _choose_preprocess(
-        architecture, settings, origin, splits.train, published=checkpoint is None
-    )
+    preprocess = _choose_preprocess(architecture, settings, origin, published=checkpoint is None)
     preprocess = preprocess if trained else with_encoding(preprocess, splits)
     preprocess.check(splits.train)
     shape = input_shape(splits.train, preprocess)
@@ -102,7 +100,7 @@ def prepare(
             network = rebuild(architecture, shape, splits.classes, checkpoint)
         else:
             network = architecture.build(shape, splits.classes, pretrained=pretrained)
-        preprocess = _in_colour_if_needed(network, splits, preprocess)
+        preprocess = _with_channels_of(network, splits, preprocess)
         outputs = count_outputs(network, splits, preprocess)
         if trained and settings.head == "hcm" and not isinstance(network, EndToEnd):
             raise InputError(
@@ -142,14 +140,12 @@ def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:
     return replace(preprocess, table=fit_encoding(splits.train.inputs, splits.schema))
 
 
-def _in_colour_if_needed(model: nn.Module, splits: Splits, preprocess: Preprocess) -> Preprocess:
-    """Most models were fed grey image files as RGB, since torchvision's ImageFolder does that."""
+def _with_channels_of(model: nn.Module, splits: Splits, preprocess: Preprocess) -> Preprocess:
+    """Whether image files are saved as grey or as RGB says little of how the model was fed them."""
     first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
-    grey_files = splits.schema is not None and splits.schema.get("channels") == 1
-    return (
-        replace(preprocess, colour=True)
-        if grey_files and first and first.in_channels == 3
-        else preprocess
+    channels = (splits.schema or {}).get("channels"), first and first.in_channels
+    return replace(
+        preprocess, colour=preprocess.colour or channels == (1, 3), grey=channels == (3, 1)
     )
 
 
@@ -188,11 +184,11 @@ def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn
     architecture.check_name()
     split = next(iter(data.splits.values()))
     splits = Splits(split, split, split, data.class_names, schema=data.schema)
-    preprocess = _choose_preprocess(architecture, settings, {}, split, published=True)
+    preprocess = _choose_preprocess(architecture, settings, {}, published=True)
     preprocess = preprocess if architecture.family == "user" else with_encoding(preprocess, splits)
     preprocess.check(split)
     network = architecture.build(input_shape(split, preprocess), splits.classes)
-    preprocess = _in_colour_if_needed(network, splits, preprocess)
+    preprocess = _with_channels_of(network, splits, preprocess)
     count_outputs(network, splits, preprocess)
     return network, example_inputs(split, preprocess)
 
@@ -201,7 +197,6 @@ def _choose_preprocess(
     architecture: Architecture,
     settings: InputSettings,
     origin: Mapping[str, Any],
-    train: Split,
     *,
     published: bool,
 ) -> Preprocess:
@@ -225,8 +220,8 @@ def _choose_preprocess(
             "give --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
         )
     colour = architecture.wants_colour or known.get("colour", False)
-    preprocess = Preprocess(**{**given, **taken}, colour=colour, table=known.get("table"))
-    return preprocess.for_images(train) if architecture.takes_images else preprocess
+    layout: dict[str, Any] = {"colour": colour, "reorder": architecture.takes_images}
+    return Preprocess(**{**given, **taken}, **layout, table=known.get("table"))
 
 
 def _refuse_chance(

@@ -84,6 +84,7 @@ def _match_keys(model: nn.Module, checkpoint: Checkpoint) -> dict[str, str]:
         raise InputError(
             f"The weights in {checkpoint.name} do not fit the model: {len(missing)} of its "
             f"{len(own)} tensors are missing ({listing(missing, 3)}). The file has "
-            f"{listing(checkpoint.tensors, 3)}. Check that --model is the one that was saved."
+            f"{listing(checkpoint.tensors, 3)}. Check that --model is the one that was "
+            "saved. If a library renames keys as it saves, load them in --model file.py:function."
         )
     return keys

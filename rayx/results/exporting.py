@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,7 @@ def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
     models = [_plain(run, member, build) for member in members]
     if run.record.kind == "nes":
         notice("These weights belong to rayx's own networks. A .pt2 program runs without them.")
-    if run.preprocess != Preprocess():
+    if replace(run.preprocess, reorder=False) != Preprocess():
         notice(
             "The inputs must be prepared as the file's metadata says. A .pt2 program does "
             "that itself."
@@ -153,6 +153,8 @@ def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
         model, run.preprocess, list(example) if isinstance(example, dict) else None
     )
     parts = tuple(parts_of(example))
+    if isinstance(example, dict):
+        notice(f"The program takes its inputs by position: {', '.join(example)}.")
     if run.preprocess.table:
         parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
         schema = run.manifest["model"]["schema"]

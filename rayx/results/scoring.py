@@ -77,7 +77,8 @@ class Panel:
             first = inputs
         shape = plain(map_inputs(lambda part: tuple(part.shape[1:]), first))
         if shape != wanted:
+            shape = plain(map_inputs(lambda part: tuple(part.shape[1:]), inputs))
             raise InputError(
                 f"A sample has shape {shape}, but the run's models take {wanted}. uint8 images may "
-                "have their channels first or last; float arrays are passed as they are."
+                "have their channels first or last; your own model gets float arrays as they are."
             )

@@ -411,3 +411,36 @@ def test_a_few_new_rows_are_read_as_the_many_were(tmp_path):
     (tmp_path / "one.csv").write_text("Income (€);Age;City\n1.261;30;NA\n")
     with pytest.raises(InputError, match="could be 1261"):
         predicted("one.csv")
+
+
+def test_new_images_in_any_folder_and_of_any_depth(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 8, 8), np.uint8)
+
+    def save(folder, images, suffix="png"):
+        (tmp_path / folder).mkdir(parents=True)
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / folder / f"{number:02d}.{suffix}")
+
+    def predicted(folder):
+        notices = rayx.predict(
+            tmp_path / "run", tmp_path / folder, tmp_path / "p.csv", model=build
+        ).notices
+        return pd.read_csv(tmp_path / "p.csv")["p_a"].to_numpy(), " ".join(notices)
+
+    def build():
+        return nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(72, 2))
+
+    save("scans/a", np.stack([pixels[:20]] * 3, 3))
+    save("scans/b", pixels[20:] // 2)
+    rayx.train(build, tmp_path / "scans", tmp_path / "run", epochs=3)
+    save("plain", pixels)
+    expected, _ = predicted("plain")
+    deep = (pixels * (4095 / 255)).round().astype(np.uint16)
+    deep[39, 0, 0] = 9000
+    save("inbox/clinic", deep[:20])
+    save("inbox/stress_test", deep[20:].astype(np.float32), "tif")
+    found, notices = predicted("inbox")
+    assert len(found) == 40 and found[:39] == pytest.approx(expected[:39], abs=1e-5)
+    assert "4,095 is white" in notices
+    (tmp_path / "scans" / "b").rename(tmp_path / "scans" / "bee")
+    assert "20 image(s) have no label" in predicted("scans")[1]

@@ -199,10 +199,10 @@ def test_a_site_that_cannot_be_folded_is_named_and_the_program_prepares_its_inpu
     with pytest.raises(rayx.InputError, match=r"layer1.0.skip \(a skip has no weights\).*\.pt2"):
         rayx.export(found.out, tmp_path / "m.safetensors", member=0)
     rayx.export(found.out, tmp_path / "m.pt2", member=0)
-    logits = torch.export.load(tmp_path / "m.pt2").module()(torch.tensor(TEST.inputs))
-    assert np.allclose(
-        logits.softmax(1), np.exp(rayx.open_run(found.out).members[0].log_probs()), atol=1e-3
-    )
+    program, images = torch.export.load(tmp_path / "m.pt2").module(), torch.tensor(TEST.inputs)
+    logged = np.exp(rayx.open_run(found.out).members[0].log_probs())
+    for batch in (images, nn.functional.interpolate(images, 6, mode="bilinear", antialias=True)):
+        assert np.allclose(program(batch).softmax(1), logged, atol=1e-3)
 
 
 def regress(config):

@@ -1,3 +1,4 @@
+import importlib
 import os
 import time
 
@@ -143,3 +144,13 @@ def test_the_parts_work_in_a_users_own_tuner(ray_session, tmp_path):
             assert result.metrics["loss"] == min(x**2 for x in xs)
             outcomes = ray.get(channel.receive(result.config["round"]))
             assert [outcome.arrays["twice"][0] for outcome in outcomes] == xs
+
+
+def test_a_library_in_an_unusual_place_travels_by_name(ray_session, tmp_path, monkeypatch):
+    (tmp_path / "locked_library.py").write_text(
+        "import threading\nLOCK = threading.Lock()\ndef square(config):\n"
+        "    with LOCK:\n        return config['x'] ** 2\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with EvaluatorPool(importlib.import_module("locked_library").square, evaluators=1) as pool:
+        assert pool.map([{"x": 3}])[0].scores["value"] == 9

@@ -176,7 +176,7 @@ def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: 
     if len(splits.val) > most:
         splits = replace(splits, val=cut(splits.val, most, settings.split_seed)[0])
     preprocess = with_encoding(Preprocess(settings.mean, settings.std, settings.resize), splits)
-    preprocess = preprocess.for_images(splits.train) if name in BUILT_IN else preprocess
+    preprocess = replace(preprocess, reorder=name in BUILT_IN)
     preprocess.check(splits.train)
     proxy, final = recipes(settings, name, input_shape(splits.train, preprocess), len(splits.train))
     task = Task(

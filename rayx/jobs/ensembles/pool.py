@@ -51,7 +51,7 @@ class Pool:
                 )
         earlier = asdict(Preprocess(**manifest["model"]["preprocess"]))
         for key, value in strict_json(asdict(task.preprocess)).items():
-            if value != earlier[key]:
+            if key != "reorder" and value != earlier[key]:
                 raise InputError(f"{self._name} used another {flag(key)}. Leave it out.")
         for key, value in asdict(task.proxy).items():
             if self.search["proxy"][key] != value:
