@@ -13,7 +13,7 @@ import pandas as pd
 from rayx.data.schema import OPTIONS, codes, distinct, text_of
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
-from rayx.runs.delimited import MISSING, WORDS, parse_number, unit_of
+from rayx.runs.delimited import MISSING, WORDS, culprit, parse_number, unit_of
 from rayx.runs.names import plain_name
 
 _MOST_CATEGORIES, _FEW = 100, 12
@@ -172,7 +172,8 @@ def _numbers(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
             w for w, value in parsed.items() if value is None or (_DATE.match(w) and not encoded)
         }
         if odd:
-            at = int(words.isin(odd).argmax())
+            places = np.flatnonzero(words.isin(odd))
+            at = int(places[culprit(list(words.iloc[places]))])
             raise refuse(
                 at,
                 f"is {text_of(words.iloc[at])!r}, not a plain number",

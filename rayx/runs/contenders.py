@@ -122,6 +122,17 @@ def worst_value(pair: Pair, mode: str) -> float:
     return float(np.nanmin(seen) if mode == "max" else np.nanmax(seen))
 
 
+def other_units(pair: Pair) -> Iterator[str]:
+    known = [side.values[~np.isnan(side.values)] for side in pair]
+    for shares, percent, side in ((*known, pair[1]), (*known[::-1], pair[0])):
+        fits = [
+            len(v) and low <= v.min() <= v.max() <= high
+            for v, low, high in ((shares, 0, 1), (percent, 1.5, 100))
+        ]
+        if all(fits) and np.median(percent) > 20 * np.median(shares):
+            yield f"{side.name}'s {side.metric} may be in percent, while the other's is at most 1."
+
+
 def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
     """What a reader of the verdict should know about one contender's trials."""
     table, failed = side.log.table, int(np.isnan(side.values).sum())
@@ -153,10 +164,9 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
 
 def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
     table = side.log.table
-    lengths = table[(table["status"] != "running") & ~np.isnan(side.values)].get(
-        "training_iteration"
-    )
-    budgeted = any("epoch" in name or "step" in name for name in side.parameters)
+    ended = table[(table["status"] != "running") & ~np.isnan(side.values)]
+    lengths = ended.get("last_iteration", ended.get("training_iteration"))
+    budgeted = any(re.search("epoch|steps|iter(s|ation|$)", name) for name in side.parameters)
     if lengths is not None and lengths.nunique() > 1 and not budgeted:
         yield "they ran for different numbers of iterations, as under an early-stopping scheduler"
     if table["trial"].duplicated().any():

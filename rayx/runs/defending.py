@@ -18,6 +18,7 @@ from rayx.runs.contenders import (
     contest_of,
     doubts,
     groups_of,
+    other_units,
     paired_by,
     worst_value,
 )
@@ -136,6 +137,8 @@ def _pairs(
         sides = [(log.name, groups_of(log, settings.group, names)) for log in logs]
     elif not settings.group and len(logs) == 2:
         names = (compare[0], compare[1]) if compare else (logs[0].name, logs[1].name)
+        if any(str(name) == log.name for name, log in zip(names, logs[::-1], strict=True)):
+            logs = logs[::-1]  # The names are the logs' own, in the other order.
         sides = [(f"{logs[0].name} and {logs[1].name}", list(logs))]
     else:
         raise InputError(
@@ -153,6 +156,7 @@ def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -
     whole = (whole[0].started(), whole[1].started())
     worst = worst_value(whole, mode)
     warnings = [doubt for side in whole for doubt in doubts(side, mode, worst)]
+    warnings += other_units(whole)
     matched = _matched(whole, rule, settings.pair_by)
     paired = bool(settings.pair_by) or rule == "paired"
     pair = matched if paired and matched else whole

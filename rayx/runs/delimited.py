@@ -15,6 +15,8 @@ from rayx.errors import InputError, listing
 MISSING = {
     *("", "-", "–", "—", "?", "na", "n/a", "n.a.", "nan", "none", "null", "\\n", "<na>", "#n/a"),
     *("#num!", "#div/0!", "#value!", "failed", "diverged", "error", "crashed"),
+    *("#ref!", "#name?", "#null!", "#nv", "#n/v", "#n/d", "#n/b", "#zahl!", "#wert!", "#bezug!"),
+    *("#nombre!", "#valeur!", "#¡num!", "#¡valor!", "#¡div/0!"),
 }
 """Cells of a numeric column that mean "no value"."""
 WORDS = {"none", "failed", "diverged", "error", "crashed"}
@@ -27,7 +29,10 @@ _POINT = re.compile(rf"[-+]?(?:\d{{1,3}}(?:,\d{{3}})+(?:\.\d*)?|\d*\.\d+{_EXPONE
 _COMMA = re.compile(rf"[-+]?(?:\d{{1,3}}(?:\.\d{{3}})+(?:,\d*)?|\d*,\d+{_EXPONENT})", re.A)
 _GROUPING = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
 _UNIT = re.compile(r"%$|[$€£¥]")
-_SUMS = {"total", "totals", "grand total", "sum", "mean", "average"}
+_SUMS = {
+    *("total", "totals", "grand total", "sum", "mean", "average"),
+    *("summe", "gesamt", "mittelwert", "somme", "moyenne", "promedio"),
+}
 
 
 def read_delimited(
@@ -56,9 +61,9 @@ def read_delimited(
     for line, cells in body:
         if cells == header:
             skipped["repeated headers"] += 1
-        elif cells[0].startswith("#") and _filled(cells) < _filled(header) / 2 + 1:
+        elif re.match(r"#(?!\d+$)", cells[0]) and _filled(cells) < _filled(header) / 2 + 1:
             skipped["comment lines"] += 1
-        elif line == body[-1][0] and cells[0].lower().rstrip(":") in _SUMS and len(body) > 2:
+        elif line == body[-1][0] and _ends_in_totals(body):
             skipped["rows of totals"] += 1
         elif any(cells[len(header) :]):
             raise InputError(
@@ -98,6 +103,12 @@ def _twins(cells: tuple[str, ...]) -> tuple[str, str] | None:
     values = set(cells)
     longer = (cell for cell in values if cell.endswith("0") and re.search(r"[.,]\d*[1-9]0+$", cell))
     return min(((c.rstrip("0"), c) for c in longer if c.rstrip("0") in values), default=None)
+
+
+def _ends_in_totals(body: list[tuple[int, list[str]]]) -> bool:
+    """Not if the word is one of its column's values, as 'mean' is of a pooling."""
+    *others, last = (cells[0].lower().rstrip(":") for _, cells in body)
+    return last in _SUMS and len(others) > 1 and not _SUMS & set(others)
 
 
 def _refuse_unclear_points(columns: dict[str, tuple[str, ...]], name: object) -> None:
@@ -235,6 +246,11 @@ def parse_number(cell: str, decimal: str | None = None) -> float | None:
     elif decimal == "." and _POINT.fullmatch(cell):
         cell = cell.replace(",", "")
     return float(cell) if _PLAIN.fullmatch(cell) else None
+
+
+def culprit(cells: Sequence[str]) -> int:
+    """Of cells that are no plain numbers, the first that no decimal comma would explain."""
+    return next((at for at, cell in enumerate(cells) if parse_number(cell, ",") is None), 0)
 
 
 def _unescaped(cell: str) -> str:

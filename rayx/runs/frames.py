@@ -17,6 +17,7 @@ from rayx.errors import InputError, describe
 from rayx.feedback import notice
 from rayx.runs.delimited import read_delimited
 from rayx.runs.location import Location
+from rayx.runs.names import CONFIG
 from rayx.runs.text import decode
 from rayx.runs.workbook import workbook_text
 
@@ -34,9 +35,8 @@ def flatten(row: Mapping[str, Any], prefix: str = "", depth: int = 0) -> dict[st
         if kind is dict and depth < _DEEPEST:
             flat.update(flatten(value, f"{prefix}{key}/", depth + 1))
         elif kind is list or kind is dict:
-            flat[f"{prefix}{key}"] = (
-                json.dumps(value) if len(value) <= 64 else f"[{len(value)} items]"
-            )
+            whole = len(value) <= 64 or prefix.startswith(CONFIG)
+            flat[f"{prefix}{key}"] = json.dumps(value) if whole else f"[{len(value)} items]"
         elif kind is int and abs(value) >= 2**63:
             flat[f"{prefix}{key}"] = str(value)
         else:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rayx.errors import InputError
 from rayx.runs.arrays import Stack
-from rayx.runs.delimited import MISSING, parse_number, unit_of
+from rayx.runs.delimited import MISSING, culprit, parse_number, unit_of
 from rayx.runs.names import BOOKKEEPING, find_column, looks_like_parameter, short_name
 from rayx.runs.record import Record
 
@@ -58,7 +58,8 @@ class TrialLog:
         known = (str(cell) for cell, n in zip(cells, numbers, strict=True) if n == n)
         if None in numbers or len(set(map(unit_of, known))) > 1:
             marked = [bool(unit_of(str(cell))) for cell in cells]
-            at = numbers.index(None) if None in numbers else marked.index(True)
+            odd = [at for at, number in enumerate(numbers) if number is None]
+            at = odd[culprit([str(cells.iloc[n]) for n in odd])] if odd else marked.index(True)
             place = (
                 f"line {cells.index[at]}"
                 if cells.index.name == "line"

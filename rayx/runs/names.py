@@ -7,29 +7,11 @@ from rayx.errors import InputError, listing, nearest
 
 CONFIG = "config/"
 BOOKKEEPING = {
-    *(
-        "trial",
-        "source",
-        "status",
-        "failure",
-        "trial_id",
-        "experiment_id",
-        "experiment_tag",
-        "done",
-    ),
+    *("trial", "source", "status", "failure", "trial_id", "experiment_id", "experiment_tag"),
     *("timestamp", "date", "pid", "hostname", "node_ip", "time_this_iter_s", "time_since_restore"),
     *("iterations_since_restore", "timesteps_since_restore", "warmup_time", "checkpoint_dir_name"),
-    *(
-        "should_checkpoint",
-        "evaluator",
-        "started",
-        "eval_started",
-        "attempt",
-        "logdir",
-        "experiment",
-        "stage",
-        "reported_status",
-    ),
+    *("should_checkpoint", "evaluator", "started", "eval_started", "attempt", "logdir", "done"),
+    *("experiment", "stage", "reported_status", "last_iteration"),
 }
 _PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
 _RESULT_WORDS = {
@@ -41,30 +23,14 @@ _RECORD_WORDS = {
     *("time", "runtime", "date", "datetime", "seconds", "duration", "iteration", "step"),
 }
 _LOWER = {
-    "loss",
-    "err",
-    "error",
-    "nll",
-    "mse",
-    "rmse",
-    "mae",
-    "perplexity",
-    "brier",
-    "ece",
-    "latency",
+    *("loss", "err", "error", "nll", "mse", "rmse", "mae"),
+    *("perplexity", "brier", "ece", "latency"),
 }
 _HIGHER = {
-    "acc",
-    "accuracy",
-    "auc",
-    "auroc",
-    "reward",
-    "f1",
-    "precision",
-    "recall",
-    "bleu",
-    "fitness",
+    *("acc", "accuracy", "auc", "auroc", "reward", "f1"),
+    *("precision", "recall", "bleu", "fitness"),
 }
+_TURNING = {"neg", "negative", "minus", "rank", "std", "drop", "gap", "diff", "delta", "time", "to"}
 
 
 def _words(name: str) -> set[str]:
@@ -76,9 +42,7 @@ def _words(name: str) -> set[str]:
 def implied_mode(metric: str) -> str | None:
     """'min' for a loss and 'max' for an accuracy; None unless the name leaves no doubt."""
     words = _words(metric.rpartition("/")[2])
-    if words & {"neg", "negative", "minus", "rank", "std"} or bool(words & _LOWER) == bool(
-        words & _HIGHER
-    ):
+    if words & _TURNING or bool(words & _LOWER) == bool(words & _HIGHER):
         return None
     return "min" if words & _LOWER else "max"
 
@@ -97,8 +61,7 @@ def short_name(column: str) -> str:
 def find_column(name: str, columns: list[str], what: str = "column") -> str:
     """The column that a user means: by its name, loosely spelt, or without its prefix.
 
-    Where a hyperparameter and a result share a name, a 'metric' is the result, and any other
-    column the hyperparameter.
+    A 'metric' is a result, unless it is named in full. Any other column is a hyperparameter first.
     """
     as_parameter: list[Callable[[str], bool]] = [
         lambda column: short_name(column) == name != column,
@@ -113,13 +76,17 @@ def find_column(name: str, columns: list[str], what: str = "column") -> str:
     as_result: list[Callable[[str], bool]] = [
         lambda column: column.endswith((f"/{name}", f".{name}")) and short_name(column) == column
     ]
+
+    def nested(column: str) -> bool:
+        return column.endswith(f"/{name}")
+
     if what == "metric":
-        tests = [*as_written, *as_result, *as_parameter]
+        tests = [*as_written, *as_result]
     elif name in BOOKKEEPING:
-        tests = [*as_written, *as_parameter]
+        tests = [*as_written, *as_parameter, nested]
     else:
-        tests = [*as_parameter, *as_written, *as_result]
-    for test in [*tests, lambda column: column.endswith(f"/{name}")]:
+        tests = [*as_parameter, *as_written, *as_result, nested]
+    for test in tests:
         matches = list(filter(test, columns))
         if len(matches) == 1:
             return matches[0]

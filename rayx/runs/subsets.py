@@ -24,6 +24,8 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 def matches(cells: pd.Series, wanted: Any) -> np.ndarray:
     """Where `cells` equal a value that a user typed. Spaces and letter case do not count."""
+    if str(wanted).strip().lower() in ("none", "null", "nan") and cells.isna().any():
+        return (cells.isna() | cells.astype(str).str.lower().isin(["none", "null"])).to_numpy()
     number = parse_number(str(wanted))
     if number is not None and pd.api.types.is_numeric_dtype(cells):
         return np.isclose(cells.to_numpy(dtype=float, na_value=np.nan), number, rtol=1e-12, atol=0)
@@ -31,7 +33,7 @@ def matches(cells: pd.Series, wanted: Any) -> np.ndarray:
 
 
 def _spelling(value: Any) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold().replace(", ", ",")
 
 
 def filtered(log: TrialLog, condition: str) -> TrialLog:
@@ -47,13 +49,18 @@ def filtered(log: TrialLog, condition: str) -> TrialLog:
         keep = _ORDERINGS[sign](log.numbers(column), number)
     else:
         keep = np.any([matches(log.table[column], v) for v in {value, *value.split(",")}], axis=0)
+        if sign == "!=" and not keep.any():
+            notice(f"--where {condition!r} leaves out nothing: {_known(log, column)}.")
         keep = ~keep if sign == "!=" else keep
     if not keep.any():
-        known = listing(log.table[column].dropna().unique(), 8)
         raise InputError(
-            f"No trial of {log.name} meets --where {condition!r}; {column} has {known}."
+            f"No trial of {log.name} meets --where {condition!r}; {_known(log, column)}."
         )
     return replace(log, table=log.table[keep])
+
+
+def _known(log: TrialLog, column: str) -> str:
+    return f"{column} has {listing(log.table[column].dropna().unique(), 8)}"
 
 
 def averaged(log: TrialLog, over: str, settings: ReadSettings) -> TrialLog:

@@ -13,7 +13,7 @@ from rayx.runs.log import TrialLog
 from rayx.runs.names import plain_name
 
 _FAILED = {"error", "errored", "fail", "failed", "failure", "crashed", "killed", "diverged"}
-_RUNNING = {"running", "pending", "paused", "waiting", "scheduled"}
+_RUNNING = {"running", "pending", "paused", "waiting", "scheduled", "unfinished"}
 
 
 def read_table(file: Location, name: str) -> TrialLog:

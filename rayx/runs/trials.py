@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from rayx.errors import InputError, describe
+from rayx.errors import InputError, describe, listing
 from rayx.feedback import notice
 from rayx.runs import layout
 from rayx.runs.ensemble import FoundEnsemble
@@ -80,8 +80,10 @@ def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, st
     metric = settings.metric or recorded.get("metric")
     if metric is None:
         return None
-    for log in logs:
-        log.column(metric, "metric")
+    columns = [log.column(metric, "metric") for log in logs]
+    if len(set(map(plain_name, columns))) > 1:
+        meant = (f"{column} in {log.name}" for column, log in zip(columns, logs, strict=True))
+        notice(f"--metric {metric} is {listing(meant)}. Check that those are one measure.")
     mode = settings.mode or (recorded.get("mode") if metric == recorded.get("metric") else None)
     if mode is None:
         mode = _mode_from_name(metric)

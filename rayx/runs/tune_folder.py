@@ -80,7 +80,9 @@ def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None)
     if best_of:
         metric = find_column(best_of[0], list(table.columns), "metric")
         best = (trial.row(trial.best_report(metric, best_of[1])) for trial in trials)
+        last = table.get("training_iteration")
         table = _table([(row, own) for row, (_, own) in zip(best, rows, strict=True)])
+        table = table if last is None else table.assign(last_iteration=last)
     logged = {
         identity: trial.folder
         for identity, trial in zip(table["trial"], trials, strict=True)

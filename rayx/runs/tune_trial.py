@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from rayx.runs.delimited import parse_number
 from rayx.runs.frames import flatten, json_rows
 from rayx.runs.location import Location
 from rayx.runs.names import CONFIG
@@ -39,10 +40,12 @@ class TuneTrial:
     def best_report(self, metric: str, mode: str) -> int | None:
         """How many reports lead up to the best value of `metric`."""
         sign = 1 if mode == "min" else -1
+        given = (report.get(metric) for report in self.reports)
+        numbers = (parse_number(value) if isinstance(value, str) else value for value in given)
         values = [
             (sign * value, count)
-            for count, report in enumerate(self.reports, 1)
-            if isinstance(value := report.get(metric), int | float) and not math.isnan(value)
+            for count, value in enumerate(numbers, 1)
+            if isinstance(value, int | float) and not math.isnan(value)
         ]
         return min(values)[1] if values else None
 

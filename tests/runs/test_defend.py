@@ -207,3 +207,25 @@ def test_warnings(table, warning):
 def test_mistakes(options, message):
     with pytest.raises(InputError, match=message):
         rayx.defend(log(), **{**ON, **options})
+
+
+def test_two_logs_are_told_apart_by_their_names_columns_and_units(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.01, 20)
+    old, new = tmp_path / "old.csv", tmp_path / "new.csv"
+    pd.DataFrame({"lr": noise, "train/acc": 0.5 + noise}).to_csv(old, index=False)
+    pd.DataFrame({"lr": noise, "val/acc": 90 + noise}).to_csv(new, index=False)
+    found = rayx.defend(old, new, compare=("new.csv", "old.csv"), metric="acc", mode="max")
+    assert (found.a, found.verdict) == ("new.csv", "better")
+    assert "train/acc in old.csv, val/acc in new.csv" in found.notices[0]
+    assert any("new.csv's acc may be in percent" in warning for warning in found.warnings)
+
+
+def test_none_can_be_a_contender_and_a_hyperparameter_is_no_metric():
+    table = pd.DataFrame(
+        {"config/schedule": [None, "cos"] * 15, "config/loss": 1, "val_loss": [1, 2] * 15}
+    )
+    options = {"group": "schedule", "compare": ("None", "cos"), "mode": "min"}
+    assert rayx.defend(table, metric="val_loss", **options).means == [1, 2]
+    assert len(rayx.read_trials(table, where="schedule!=None")) == 15
+    with pytest.raises(rayx.InputError, match=r"no metric 'loss'.*val_loss"):
+        rayx.defend(table, metric="loss", **options)

@@ -1,5 +1,6 @@
 import gzip
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -183,3 +184,16 @@ def test_averaging_never_merges_configs_that_it_cannot_tell_apart():
     with pytest.raises(InputError, match="--params"):
         rayx.read_trials(table, average_over="seed")
     assert rayx.read_trials(table, average_over="seed", params="loss")["acc"].tolist() == [1.5, 3.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("pooling,lr,acc\nmax,0.1,1\nmean,0.1,2\nmean,0.2,3\n", [1, 2, 3]),
+        ("run,state,a,b,acc\n#1,ok,1,1,1\n#2,crashed,,,\n#3,ok,1,1,3\n", [1, np.nan, 3]),
+        ("run;lr;acc\na;0,1;1,5 %\nb;0,1;#NV\nMittelwert;0,1;1,5 %\n", [1.5, np.nan]),
+    ],
+)
+def test_trials_are_told_from_totals_and_comments(text, expected, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    np.testing.assert_equal(rayx.read_trials(tmp_path / "t.csv")["acc"].to_numpy(), expected)

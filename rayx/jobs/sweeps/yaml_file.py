@@ -24,6 +24,8 @@ class _Loader(yaml.SafeLoader):
                         problem=f"{key.value} is given twice", problem_mark=key.start_mark
                     )
                 seen.add(key.value)
+                if key.tag.endswith(":bool"):  # Contenders may be called on and off.
+                    key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
 
