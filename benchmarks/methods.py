@@ -2,7 +2,7 @@
 
     python benchmarks/methods.py --model mlp --data fashion-mnist --out runs/methods
 
-At each ε, each baseline's setting is chosen by its validation ambiguity in a short pilot.
+At each ε, each baseline's setting is the one with most validation ambiguity under the first seed.
 Retraining and AWP run once. Finished runs are kept in --out, so the script can be run again, and
 also on other data: table.csv and ambiguity.png there cover all the sets.
 """
@@ -35,7 +35,6 @@ parser.add_argument("--data", required=True)
 parser.add_argument("--out", required=True, type=Path)
 parser.add_argument("--weights")
 parser.add_argument("--budget", type=int, default=640)
-parser.add_argument("--pilot", type=int, default=80)
 parser.add_argument("--epsilons", type=float, nargs="+", default=[0.05, 0.03, 0.01])
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--retrainings", type=int, default=20)
@@ -92,31 +91,24 @@ def search(**options):
             )
             log = Log(writer, problem, KEPT, lambda *_: None)
             rounds = method.rounds(measured, problem, reference.classes, log.feedback)
+            predicted = outputs["val_log_probs"].argmax(1)
+            contested = np.zeros(len(predicted), bool)
             while (round_ := rounds.suggest("trial")) != Searcher.FINISHED:
                 done = []
                 for number, config in enumerate(round_["candidates"], round_["first"]):
                     result = objective(config)
                     arrays = {k: v for k, v in result.items() if isinstance(v, np.ndarray)}
-                    done.append(
-                        (
-                            number,
-                            config,
-                            {k: v for k, v in result.items() if k not in arrays},
-                            arrays,
-                        )
-                    )
+                    if result["member"]:
+                        contested |= arrays["val_log_probs"].argmax(1) != predicted
+                    scores = {k: v for k, v in result.items() if k not in arrays}
+                    done.append((number, config, scores, arrays))
                 log.arrived(done)
                 log.add(done)
                 rounds.on_trial_complete("trial", {"scores": [each[2] for each in done]})
-            writer.finish({"seconds": time.process_time() - start})
+            writer.finish(
+                {"seconds": time.process_time() - start, "val_ambiguity": contested.mean()}
+            )
     return Record(folder)
-
-
-def on_validation(record):
-    kept = record.stack("val_log_probs")
-    return (
-        np.mean((kept[:].argmax(2) != record.reference("val").argmax(1)).any(0)) if len(kept) else 0
-    )
 
 
 def measured(record, epsilon):
@@ -142,11 +134,8 @@ def measured(record, epsilon):
 
 
 def best_setting(method, epsilon):
-    choices = CHOICES[method]
-    if len(choices) == 1:
-        return choices[0]
-    pilot = {"method": method, "budget": args.pilot, "epsilon": epsilon, "seed": 0}
-    return max(choices, key=lambda own: on_validation(search(**pilot, **own)))
+    first = {"method": method, "budget": args.budget, "epsilon": epsilon, "seed": 0}
+    return max(CHOICES[method], key=lambda own: search(**first, **own).summary["val_ambiguity"])
 
 
 def rows_at(epsilon):

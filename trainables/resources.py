@@ -1,6 +1,7 @@
 """How many evaluators to start, and what each one gets."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from rayx.feedback import notice
 from rayx.settings import PoolSettings
 
 _MOST_NODES = 1000
+_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,20 @@ def allocate_on_cluster(settings: PoolSettings, useful: int) -> Allocation:
     """On the Ray that is running. Unless this process started it, nodes may join."""
     if getattr(ray._private.worker._global_node, "head", False):
         return allocate(settings, cluster_machines(), useful)
-    machines = max(
-        cluster_machines(),
-        _possible_machines(),
-        key=lambda all_: sum(m.cpus + m.gpus for m in all_),
-    )
-    return allocate(settings, machines, useful, may_grow=True)
+    if not _size(_machines_in_sight()):
+        notice("The cluster has no worker yet. Waiting a minute for one to join.")
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not _size(_machines_in_sight()) and time.monotonic() < deadline:
+            time.sleep(0.5)
+    return allocate(settings, _machines_in_sight(), useful, may_grow=True)
+
+
+def _size(machines: Sequence[Machine]) -> float:
+    return sum(machine.cpus + machine.gpus for machine in machines)
+
+
+def _machines_in_sight() -> list[Machine]:
+    return max(cluster_machines(), _possible_machines(), key=_size)
 
 
 def allocate(

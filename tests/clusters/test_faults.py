@@ -45,7 +45,6 @@ def test_twenty_kills_change_no_member(trained, tmp_path):
     victims = chance.sample(["evaluator"] * 10 + ["node"] * 4 + ["driver"] * 6, 20)
     with local_cluster(tmp_path, workers=0) as cluster:
         nodes = [cluster.add_node(), cluster.add_node()]
-        until(lambda: all(titled(family(node), "raylet") for node in nodes))
         joined = ["--address", cluster.address]
         command = [*search(trained, out, budget), *joined, "--resume-if-exists"]
         running = driver(*command, env=cluster.env)
