@@ -104,6 +104,8 @@ class LocalCluster:
                 command, env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             )
         )
+        # Two nodes that start at once on a machine pick the same names for their sockets.
+        until(lambda: titled(family(self.nodes[-1]), "raylet"))
         return self.nodes[-1]
 
 
