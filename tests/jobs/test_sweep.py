@@ -183,3 +183,12 @@ def test_the_example_runs(ray_session, tmp_path):
         (*pair, [110, 110]) for pair in (("SGD", "HB"), ("SGD", "Adam"), ("HB", "Adam"))
     ]
     assert min(mean for found in summary.defenses for mean in found.means) > 0.4
+
+
+def test_contenders_may_be_called_on_and_off(tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "{model: mlp, data: digits, metric: val_loss, mode: min, coarse: yes,\n"
+        " contenders: {on: {weight_decay: 1e-3}, off: {weight_decay: 0}}}"
+    )
+    spec = read_spec(tmp_path / "s.yaml", None)
+    assert spec.pairs == [("on", "off")] and spec.coarse

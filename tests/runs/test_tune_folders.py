@@ -281,3 +281,20 @@ def test_a_trial_that_failed_in_setup_gets_its_config_from_the_state(tmp_path):
         "failed",
         "RuntimeError: CUDA error",
     )
+
+
+def test_the_best_report_of_text_values_says_nothing_of_early_stopping(tmp_path):
+    for number in range(24):
+        (folder := tmp_path / f"trial-{number}").mkdir()
+        config = {"optimizer": "ab"[number % 2], "step_size": number}
+        reports = (
+            {"acc": "0.9" if n == number % 3 else "0.1", "training_iteration": n, "config": config}
+            for n in range(3)
+        )
+        (folder / "result.json").write_text("".join(f"{json.dumps(r)}\n" for r in reports))
+    options = {"group": "optimizer", "compare": ("a", "b"), "metric": "acc", "scope": "best"}
+    found = rayx.defend(tmp_path, **options)
+    assert found.means == pytest.approx([0.9, 0.9])
+    assert "early-stopping" not in " ".join(found.warnings)
+    (folder / "result.json").write_text((folder / "result.json").read_text().splitlines()[0])
+    assert "early-stopping" in " ".join(rayx.defend(tmp_path, **options).warnings)
