@@ -48,11 +48,10 @@ def plain_with(batch_size):
 
 
 assert abs(fast() - plain_with(256)()) < 1e-4
-times = race(
-    {"rayx": fast, **{f"plain, batches of {n}": plain_with(n) for n in args.batches}}, args.repeats
-)
 square = torch.rand(1024, 1024)
-peak = 2 * 1024**3 / race({"product": lambda: square @ square}, args.repeats)["product"]
+plains = {f"plain, batches of {n}": plain_with(n) for n in args.batches}
+times = race({"rayx": fast, **plains, "product": lambda: square @ square}, args.repeats)
+peak = 2 * 1024**3 / times.pop("product")
 with FlopCounterMode(display=False) as counter, torch.no_grad():
     problem.model(problem.preprocess(train.inputs[:2]))
 by_layer = [

@@ -73,7 +73,7 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
     ]
     overview.parts += [
         Chart(
-            "The measures that a tighter ε would give, from the same candidates.",
+            "Among the members that meet a tighter ε. A search at that ε would find more.",
             lambda ax: _over_epsilon(ax, found),
         ),
         Chart(
