@@ -108,7 +108,8 @@ def _twins(cells: tuple[str, ...]) -> tuple[str, str] | None:
 def _ends_in_totals(body: list[tuple[int, list[str]]]) -> bool:
     """Not if the word is one of its column's values, as 'mean' is of a pooling."""
     *others, last = (cells[0].lower().rstrip(":") for _, cells in body)
-    return last in _SUMS and len(others) > 1 and not _SUMS & set(others)
+    is_value = last in others or bool(_SUMS & set(others[:-1]))
+    return last in _SUMS and len(others) > 1 and not is_value
 
 
 def _refuse_unclear_points(columns: dict[str, tuple[str, ...]], name: object) -> None:
