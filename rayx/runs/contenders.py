@@ -123,13 +123,10 @@ def worst_value(pair: Pair, mode: str) -> float:
 
 
 def other_units(pair: Pair) -> Iterator[str]:
-    known = [side.values[~np.isnan(side.values)] for side in pair]
-    for shares, percent, side in ((*known, pair[1]), (*known[::-1], pair[0])):
-        fits = [
-            len(v) and low <= v.min() <= v.max() <= high
-            for v, low, high in ((shares, 0, 1), (percent, 1.5, 100))
-        ]
-        if all(fits) and np.median(percent) > 20 * np.median(shares):
+    for side, other in (pair, pair[::-1]):
+        percent, shares = (pd.Series(each.values).dropna() for each in (side, other))
+        in_range = percent.between(1.5, 100).all() and shares.between(0, 1).all()
+        if in_range and percent.median() > 20 * shares.median():
             yield f"{side.name}'s {side.metric} may be in percent, while the other's is at most 1."
 
 
