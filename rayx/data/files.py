@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rayx.data.arrays import ALL, ArrayStream, check_fits, sort_keys
-from rayx.data.split import Data, Split
+from rayx.data.split import SPLIT_NAMES, Data, Split
 from rayx.errors import InputError, describe, listing
 
 _CLASS_KEYS = ("class_names", "classes", "target_names", "label_names")
@@ -48,7 +48,7 @@ def read_npz(path: Path) -> Data:
             "rayx does not unpickle objects."
         ) from None
     splits: dict[str, Split] = {}
-    for name in (name for name in ("train", "val", "test") if name in arrays):
+    for name in (name for name in SPLIT_NAMES if name in arrays):
         for role in {"inputs", "labels"} - arrays[name].keys():
             key = f"{name}_{'images' if role == 'inputs' else role}"
             raise InputError(f"{path} has no array {key!r}. It has {listing(keys)}.")
@@ -92,7 +92,7 @@ def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
 
 def read_idx_folder(folder: Path) -> Data:
     files, splits = idx_files(folder), {}
-    for name in sorted({split for split, _ in files}, key=["train", "val", "test"].index):
+    for name in sorted({split for split, _ in files}, key=SPLIT_NAMES.index):
         for part in ("images", "labels"):
             if (name, part) not in files:
                 raise InputError(f"{folder} lacks the idx file of the {name} {part}.")

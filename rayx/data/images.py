@@ -13,7 +13,7 @@ import numpy as np
 from rayx.data.arrays import SPLIT_WORDS, check_fits
 from rayx.data.pixels import Facts, facts_of, read_pixels, with_white
 from rayx.data.schema import Reading, class_numbers, codes
-from rayx.data.split import Data, Split
+from rayx.data.split import SPLIT_NAMES, Data, Split
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 
@@ -122,7 +122,7 @@ def read_images(root: Path, reading: Reading) -> Data:
         ]
     )
     splits: dict[str, Split] = {}
-    for name in (name for name in ("train", "val", "test") if name in found):
+    for name in (name for name in SPLIT_NAMES if name in found):
         if files := [file for file in found[name] if pixels.get(file) is not None]:
             ids = [file.relative_to(root).as_posix() for file in files]
             splits[name] = Split(

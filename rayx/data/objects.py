@@ -16,7 +16,7 @@ from torch.utils.data import (
 
 from rayx.analysis.predictions import as_array
 from rayx.data.arrays import SPLIT_WORDS
-from rayx.data.split import Data, Inputs, Split, map_inputs, parts_of
+from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, map_inputs, parts_of
 from rayx.errors import InputError, describe, nearest
 
 LABEL_KEYS = ("label", "labels", "target", "y")
@@ -37,7 +37,7 @@ def read_object(source: Any) -> Data:
             raise InputError(f"The data has a key {key!r}. {nearest(key, SPLIT_WORDS)} {_FORMS}")
         parts = {SPLIT_WORDS[key]: part for key, part in named.items()}
     elif isinstance(source, tuple | list) and len(source) in (2, 3) and _is_split(source[-1]):
-        names = ("train", "test") if len(source) == 2 else ("train", "val", "test")
+        names = ("train", "test") if len(source) == 2 else SPLIT_NAMES
         parts = {name: part for name, part in zip(names, source, strict=True) if part is not None}
     else:
         parts = {"train": source}

@@ -11,6 +11,8 @@ import numpy as np
 from rayx.analysis.predictions import as_array
 from rayx.errors import InputError
 
+SPLIT_NAMES = ("train", "val", "test")
+
 Inputs = Any
 """An array, or a tuple or dict of arrays, with samples along the first axis."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.data.split import Data, Inputs, Split, parts_of
+from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, parts_of
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 
@@ -55,7 +55,7 @@ class Splits:
 
     @property
     def classes(self) -> int:
-        labels = max(int(self[name].labels.max()) + 1 for name in ("train", "val", "test"))
+        labels = max(int(self[name].labels.max()) + 1 for name in SPLIT_NAMES)
         return max(labels, len(self.class_names or ()))
 
 
@@ -118,7 +118,7 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
     elif data.unsplit and splits.keys() == {"train"}:
         splits = {"test": splits["train"]}
         notice("The data has no splits, so all of it is taken to be data that the model never saw.")
-    missing = [name for name in ("train", "val", "test") if name not in splits]
+    missing = [name for name in SPLIT_NAMES if name not in splits]
     donor = next((name for name in ("test", "val") if name in splits), None)
     if donor is None:
         raise InputError(

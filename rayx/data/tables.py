@@ -10,7 +10,7 @@ import pandas as pd
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, place_of
 from rayx.data.schema import OPTIONS, Reading, class_numbers, distinct, text_of
-from rayx.data.split import Data, Split
+from rayx.data.split import SPLIT_NAMES, Data, Split
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 from rayx.runs.frames import frames_in, noting_skipped, read_frame
@@ -63,7 +63,7 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data:
     if "split_column" not in named:
         return Data({"train": whole}, tuple(schema["classes"]), schema, unsplit=True)
     parts = _parts(table[labelled][named["split_column"]], file)
-    splits = {name: whole.take(parts == name) for name in ("train", "val", "test") if name in parts}
+    splits = {name: whole.take(parts == name) for name in SPLIT_NAMES if name in parts}
     return Data(splits, tuple(schema["classes"]), schema)
 
 

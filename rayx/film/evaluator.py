@@ -92,7 +92,7 @@ class Evaluator:
                     raise
             self._path, self._staged = None, {}
             self.batch_size = max(2, self.batch_size // 2)
-            self._cache_bytes = self._cache_bytes // 2
+            self._cache_bytes //= 2
             if self.device.type == "cuda":
                 torch.cuda.empty_cache()
 

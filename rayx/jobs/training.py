@@ -10,6 +10,7 @@ import numpy as np
 from rayx.data import Split, Splits, read_data
 from rayx.data.foreign import add_foreign
 from rayx.data.schema import Reading
+from rayx.data.split import SPLIT_NAMES
 from rayx.data.thumbnails import thumbnails
 from rayx.feedback import collect_notices, notice
 from rayx.film import find_sites
@@ -28,8 +29,6 @@ from rayx.runs import Record, RunWriter, check_out, layout
 from rayx.runs.rashomon import reference_metrics
 from rayx.settings import SiteListSettings, TrainSettings, takes
 from rayx.summary import Summary
-
-_SPLITS = ("train", "val", "test")
 
 
 @takes(TrainSettings)
@@ -160,12 +159,12 @@ def write_data(
             if splits.ood
             else {}
         ),
-        "splits": {name: _described(splits, name) for name in _SPLITS},
+        "splits": {name: _described(splits, name) for name in SPLIT_NAMES},
     }
 
 
 def _described(splits: Splits, name: str) -> dict[str, Any]:
     split = splits[name]
-    kin = (splits[other] for other in _SPLITS if splits[other].source == split.source)
+    kin = (splits[other] for other in SPLIT_NAMES if splits[other].source == split.source)
     rows = 1 + max(int(each.rows.max()) for each in kin)
     return {"samples": len(split), "fingerprint": split.fingerprint, "source_rows": rows}

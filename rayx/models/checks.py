@@ -6,7 +6,7 @@ from torch import nn
 
 from rayx.analysis import cross_entropy, decide
 from rayx.data import Preprocess, Split, Splits
-from rayx.data.split import map_inputs
+from rayx.data.split import SPLIT_NAMES, map_inputs
 from rayx.data.splitting import stratified_order
 from rayx.errors import InputError, describe, listing
 from rayx.feedback import notice
@@ -55,7 +55,7 @@ def count_outputs(model: nn.Module, splits: Splits, preprocess: Preprocess) -> i
     ):
         raise InputError("The model returns probabilities. Return the logits: drop its softmax.")
     classes = class_logits(output).shape[1]
-    for name in ("train", "val", "test"):
+    for name in SPLIT_NAMES:
         if splits[name].labels.max() >= classes:
             raise InputError(
                 f"The {name} labels are out of range: they reach {splits[name].labels.max()}, but "

@@ -125,31 +125,34 @@ class _Predictor:
                 "--tolerance and --score u need u, and this run has no HCM head. Add one with "
                 "`rayx uncertainty`."
             )
+        if wanted == "u":
+            return "u", self._u_on_val()
         record, stack = self._run.record, self._on_val("val_log_probs")
         weights = member_weights(None, len(stack))
         mean = np.concatenate(
             [*map_blocks(lambda _, block: combine(block, self.r, weights), stack)]
         )
-        scores = {"max-softmax": least_confidence(mean)}
-        if self._has_u:
-            scores["u"] = mean_over_members(self._on_val("val_hcm"), u_of)
+        doubt = least_confidence(mean)
         if wanted:
-            return wanted, scores[wanted]
+            return wanted, doubt
         if not self._has_u:
             notice(
                 "This run has no HCM head, so there is no u, and flags go by max-softmax. "
                 "`rayx uncertainty` adds one."
             )
-            return "max-softmax", scores["max-softmax"]
-        wrong = decide(mean, record.threshold) != record.labels("val")
-        plain, of_u = (auroc(values, wrong) for values in scores.values())
+            return "max-softmax", doubt
+        u, wrong = self._u_on_val(), decide(mean, record.threshold) != record.labels("val")
+        plain, of_u = auroc(doubt, wrong), auroc(u, wrong)
         chosen = "max-softmax" if of_u < min(0.5, plain) else "u"
         if chosen != "u" or plain - of_u > _CLEARLY_BETTER:
             notice(
                 f"On validation data max-softmax finds errors better than u (AUROC {plain:.2f} "
                 f"against {of_u:.2f}). The flags go by {chosen}; --score chooses."
             )
-        return chosen, scores[chosen]
+        return chosen, u if chosen == "u" else doubt
+
+    def _u_on_val(self) -> np.ndarray:
+        return mean_over_members(self._on_val("val_hcm"), u_of)
 
     def _on_val(self, name: str) -> Stack:
         """Of those members whose outputs were kept."""

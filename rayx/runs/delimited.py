@@ -94,7 +94,9 @@ def read_delimited(
     }
     table = pd.DataFrame(typed, index=pd.Index(list(kept), name="line"))
     if samples:
-        table.attrs["twins"] = {key: _twins(cells) for key, cells in columns.items()}
+        table.attrs["twins"] = {
+            key: pair for key, cells in columns.items() if (pair := _twins(cells))
+        }
     return table, +skipped
 
 

@@ -23,8 +23,11 @@ def groups_of_samples(record: Record, source: Any) -> np.ndarray:
         table, column = _read(*_file_and_name(record, str(source)))
     else:
         table, column = pd.DataFrame({0: np.ravel(source)}), 0
-    rows = _by_id(record, table)
-    rows = _by_position(record, table) if rows is None else rows
+    samples, schema = record.samples("test"), record.manifest["model"].get("schema") or {}
+    rows = _by_id(table, samples, schema)
+    if rows is None:
+        whole = record.manifest["data"]["splits"]["test"].get("source_rows")
+        rows = _by_position(table, samples, _column(table, schema.get("label")), whole)
     texts = [_text(value) or "(missing)" for value in table[column].iloc[rows]]
     spelling = {text.casefold(): text for text, _ in Counter(texts).most_common()[::-1]}
     if len(spelling) > _MOST_GROUPS:
@@ -41,17 +44,13 @@ def _text(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, float) else " ".join(str(value).split())
 
 
-def _schema(record: Record) -> dict[str, Any]:
-    return record.manifest["model"].get("schema") or {}
-
-
 def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
     return next((table[c] for c in table if name and plain_name(c) == plain_name(name)), None)
 
 
-def _by_id(record: Record, table: pd.DataFrame) -> np.ndarray | None:
+def _by_id(table: pd.DataFrame, samples: pd.DataFrame, schema: dict[str, Any]) -> np.ndarray | None:
     """By the run's id column; or for images, by any column of their paths or file names."""
-    schema, ids = _schema(record), [_text(name) for name in record.samples("test")["id"]]
+    ids = [_text(name) for name in samples["id"]]
     if schema.get("kind") == "images":
         paths = [table[column].map(_text).str.replace("\\", "/") for column in table]
         offered = [
@@ -72,11 +71,11 @@ def _tail(path: str, parts: int) -> str:
     return "/".join(path.split("/")[-parts:])
 
 
-def _by_position(record: Record, table: pd.DataFrame) -> np.ndarray:
-    samples = record.samples("test")
+def _by_position(
+    table: pd.DataFrame, samples: pd.DataFrame, labels: pd.Series | None, whole: int | None
+) -> np.ndarray:
+    """`labels` are the table's own, and `whole` is how many rows the samples were cut from."""
     rows = samples["row"] if "row" in samples else samples["id"].str.rpartition("/")[2].astype(int)
-    whole = record.manifest["data"]["splits"]["test"].get("source_rows")
-    labels = _column(table, _schema(record).get("label"))
     if len(table) == len(samples):
         rows = np.arange(len(samples))
     # A table's own labels vouch for it, though it may end in rows that were left out.

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rayx.data import read_data
+from rayx.data.split import SPLIT_NAMES
 from rayx.data.splitting import cut
 from rayx.errors import InputError
 from rayx.film import Projection, find_sites
@@ -50,7 +51,7 @@ def set_up(
     attempt.same_data(reference.splits)
     if stored:
         _same_weights(reference, stored)
-    splits = {name: reference.splits[name] for name in ("train", "val", "test")}
+    splits = {name: reference.splits[name] for name in SPLIT_NAMES}
     splits |= {"ood": reference.splits.ood} if reference.splits.ood else {}
     example = example_inputs(splits["train"], reference.preprocess)
     sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
