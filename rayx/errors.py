@@ -1,6 +1,7 @@
 """The error for a user's mistake, and the phrases that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -32,3 +33,14 @@ def describe(error: BaseException) -> str:
     """Somebody else's exception as one line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+@contextmanager
+def blaming(problem: str, cure: str = "") -> Iterator[None]:
+    """Whatever a user's file or code makes this block raise becomes 'problem (cause). cure'."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{problem} ({describe(error)}). {cure}".rstrip()) from error

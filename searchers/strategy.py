@@ -2,24 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
-
-
 def import_cma() -> Any:
     """On first use, since it brings in scipy.stats and pyplot."""
-    with _quiet():
+    with warnings.catch_warnings(action="ignore"):
         return import_module("cma")
 
 
@@ -64,12 +56,12 @@ class Strategy:
             options["bounds"] = [0, 1]
         if least_std is not None:
             options["minstd"] = np.array(least_std)
-        with _quiet():
+        with warnings.catch_warnings(action="ignore"):
             self._cma = import_cma().CMAEvolutionStrategy(list(mean), sigma, options)
 
     def ask(self) -> list[list[float]]:
         self._random = np.random.default_rng([*self._key, self.generation])
-        with _quiet():
+        with warnings.catch_warnings(action="ignore"):
             self._asked = self._cma.ask()
         return [point.tolist() for point in self._asked]
 
@@ -77,6 +69,6 @@ class Strategy:
         """None and NaN rank last; pycma would give them the median."""
         values = np.array(costs, dtype=float)
         order = np.lexsort((np.arange(len(values)), values, np.isnan(values)))
-        with _quiet():
+        with warnings.catch_warnings(action="ignore"):
             self._cma.tell(self._asked, np.argsort(order).astype(float).tolist())
         self.generation += 1

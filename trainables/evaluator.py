@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from flatten_dict import flatten
 
 from rayx.analysis.predictions import as_array
 from rayx.errors import describe
@@ -71,7 +72,10 @@ def _of_the_machine(error: Exception) -> bool:
 
 def _sorted_out(result: Any) -> Outcome:
     outcome = Outcome({})
-    for name, value in _flat(result if isinstance(result, Mapping) else {"value": result}).items():
+    for path, value in flatten(
+        result if isinstance(result, Mapping) else {"value": result}
+    ).items():
+        name = "/".join(map(str, path))
         if name in _RESERVED:
             raise ValueError(f"the name {name!r} is rayx's own; call that result something else")
         if value is None or isinstance(value, str):
@@ -87,11 +91,3 @@ def _sorted_out(result: Any) -> Outcome:
         else:
             outcome.scores[name] = array.item()
     return outcome
-
-
-def _flat(result: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in result.items():
-        name = f"{prefix}{key}"
-        flat |= _flat(value, f"{name}/") if isinstance(value, Mapping) else {name: value}
-    return flat

@@ -1,17 +1,13 @@
 """Multiplicity within groups of samples, and the few members that show most of it."""
 
 import numpy as np
-
-_Z = 1.959964
+import scipy  # Its subpackages are imported on first use.
 
 
 def wilson_interval(count: int, total: int) -> tuple[float, float]:
     """The 95% interval of a share."""
-    centre = count + _Z**2 / 2
-    half = _Z * np.sqrt(count * (total - count) / total + _Z**2 / 4)
-    return float(max(0, (centre - half) / (total + _Z**2))), float(
-        min(1, (centre + half) / (total + _Z**2))
-    )
+    low, high = scipy.stats.binomtest(count, total).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def witnesses(changed: np.ndarray, share: float, most: int) -> tuple[list[int], list[float]]:

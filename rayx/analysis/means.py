@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import log_softmax
 
 from rayx.analysis.predictions import as_array
 from rayx.errors import InputError
@@ -97,8 +98,6 @@ def log_power_mean(values: np.ndarray, r: float, weights: np.ndarray) -> np.ndar
         return np.where(np.isneginf(extreme), extreme, extreme + log_total / r)
 
 
+@np.errstate(all="ignore")
 def log_normalise(values: np.ndarray) -> np.ndarray:
-    """log_softmax over the last axis."""
-    with np.errstate(all="ignore"):
-        shifted = values - values.max(-1, keepdims=True)
-        return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return log_softmax(values, axis=-1)

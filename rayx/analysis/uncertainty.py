@@ -1,6 +1,9 @@
 """Scores of doubt, and how well they find errors and foreign samples. Higher is more doubtful."""
 
+import warnings
+
 import numpy as np
+import scipy  # Its subpackages are imported on first use.
 
 from rayx.analysis.quality import auroc
 
@@ -48,12 +51,11 @@ def ood_auroc(familiar: np.ndarray, foreign: np.ndarray) -> float:
 
 
 def correlations(scores: np.ndarray, errors: np.ndarray) -> dict[str, float]:
-    from scipy.stats import rankdata  # Slow to import, and only regression needs it.
-
-    with np.errstate(all="ignore"):
+    """NaN if either is constant."""
+    with warnings.catch_warnings(action="ignore"):
         return {
             "pearson": float(np.corrcoef(scores, errors)[0, 1]),
-            "spearman": float(np.corrcoef(rankdata(scores), rankdata(errors))[0, 1]),
+            "spearman": float(scipy.stats.spearmanr(scores, errors).statistic),
         }
 
 

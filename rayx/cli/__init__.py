@@ -1,26 +1,11 @@
-"""The command line: a file for each command, which parses, calls and prints."""
+"""The command line: it parses, calls and prints."""
 
 import gc
-from collections.abc import Callable
 
 import typer
 
 import rayx
-from rayx.cli import (
-    analyze,
-    defend,
-    demo,
-    export,
-    nes,
-    predict,
-    rashomon,
-    resume,
-    sites,
-    submit,
-    sweep,
-    train,
-    uncertainty,
-)
+from rayx.cli.commands import PANELS
 
 app = typer.Typer(
     help="Find equally good models that disagree, and check which conclusions of a search hold up."
@@ -31,28 +16,9 @@ app = typer.Typer(
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Search": (
-        demo.demo,
-        train.train,
-        rashomon.rashomon,
-        nes.nes,
-        sweep.sweep,
-        resume.resume,
-        sites.sites,
-    ),
-    "Use the results": (
-        analyze.analyze,
-        defend.defend,
-        uncertainty.uncertainty,
-        predict.predict,
-        export.export,
-    ),
-    "On a cluster": (submit.submit, submit.status, submit.logs, submit.stop, submit.fetch),
-}
-for _panel, _commands in _PANELS.items():
+for _panel, _commands in PANELS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(_command.name, rich_help_panel=_panel)(_command.function())
 
 
 def _print_version(asked: bool) -> None:

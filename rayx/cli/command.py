@@ -6,118 +6,94 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from functools import wraps
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
 
+import rayx
 from rayx import feedback
+from rayx.cli import shows
 from rayx.cli.printing import plain
 from rayx.errors import InputError
 from rayx.settings import Settings, flag
 from rayx.summary import Summary, strict_json
 
-Model = Annotated[
-    str,
-    typer.Option(
-        help="mlp, cnn, resnet20, vgg16, resnet50, torchvision:NAME, timm:NAME or file.py:function."
-    ),
-]
-Data = Annotated[
-    str,
-    typer.Option(
-        help="A table, a folder of images, an .npz, file.py:function, or a name: digits, mnist, "
-        "fashion-mnist, cifar10, cifar100 or a MedMNIST set."
-    ),
-]
-Out = Annotated[
-    str, typer.Option(metavar="DIR", help="A new run folder, or an s3:// or gs:// URI.")
-]
-Val = Annotated[str | None, typer.Option(help="Validation data that the model never saw.")]
-Test = Annotated[str | None, typer.Option(help="Test data that the model never saw.")]
-Ood = Annotated[
-    str | None, typer.Option(help="Samples of another kind, to judge the scores of doubt against.")
-]
-ResumeIfExists = Annotated[
-    bool, typer.Option("--resume-if-exists", help="If --out holds this run, continue it.")
-]
-Check = Annotated[
-    bool, typer.Option("--check", help="Load and check everything, estimate the cost, and stop.")
-]
-RunFolder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder.")]
-OwnModel = Annotated[
-    str | None, typer.Option(help="file.py:function, if the run used your own model or space.")
-]
-Sources = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="DIR|TABLE...",
-        help="rayx runs, Tune folders, or CSV, Parquet or JSON Lines tables.",
-    ),
-]
-Compare = Annotated[
-    tuple[str, str] | None, typer.Option(metavar="A B", help='The contenders in "A beats B".')
-]
-_Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
-Action = Callable[..., Summary]
+class Argument(NamedTuple):
+    """What a command takes besides its settings."""
+
+    name: str
+    help: str
+    metavar: str | None = None
+    kind: Any = str
+    required: bool = False
+    positional: bool = False
+
+    def parameter(self) -> inspect.Parameter:
+        about: Any = {"help": self.help, "metavar": self.metavar}
+        spelling = "--json" if self.name == "as_json" else flag(self.name)
+        marker = typer.Argument(**about) if self.positional else typer.Option(spelling, **about)
+        return _keyword(self.name, Annotated[self.kind | None, marker], required=self.required)
 
 
-def command(
-    show: Callable[[Summary], None], settings: type[Settings] = Settings
-) -> Callable[[Action], Callable[..., None]]:
-    """Make a command of a function whose `**options` are those of `settings` that were given."""
+class Command(NamedTuple):
+    name: str
+    help: str
+    example: str
+    arguments: Sequence[Argument]
+    settings: type[Settings] = Settings
 
-    def decorate(action: Action) -> Callable[..., None]:
-        @wraps(action)
+    def function(self) -> Callable[..., None]:
+        """For typer, which reads the flags from its signature."""
+
         def run(as_json: bool, **arguments: Any) -> None:
-            given = {
-                k: v
-                for k, v in arguments.items()
-                if v is not None or k not in settings.model_fields
-            }
-            try:
-                with _stdout_reserved(), _notices_shown(), _termination_interrupts():
-                    summary = action(**given)
-            except InputError as error:
-                _fail(plain(error), 2)
-            except KeyboardInterrupt as interrupt:
-                code = 128 + (
-                    signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT
-                )
-                _fail(
-                    "Interrupted. What a search has written can be analyzed, and `rayx "
-                    "resume` continues it.",
-                    code,
-                )
-            if as_json or "--json" in given.get("command", ()):
+            summary = self._call({k: v for k, v in arguments.items() if v is not None})
+            if as_json or "--json" in arguments.get("command", ()):
                 print(json.dumps(strict_json(summary)))
             else:
-                show(summary)
+                getattr(shows, self.name)(summary)
 
-        own = [p for p in inspect.signature(action).parameters.values() if p.kind != p.VAR_KEYWORD]
-        keyword = inspect.Parameter.KEYWORD_ONLY
         parameters = [
-            *own,
+            *(argument.parameter() for argument in self.arguments),
             *(
-                inspect.Parameter(
-                    name, keyword, default=None, annotation=_flag(settings, name, field)
-                )
-                for name, field in settings.model_fields.items()
+                _keyword(name, _flag(self.settings, name, field))
+                for name, field in self.settings.model_fields.items()
             ),
-            inspect.Parameter("as_json", keyword, default=False, annotation=_Json),
+            Argument("as_json", "Print one JSON object on stdout.", kind=bool).parameter(),
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__doc__ = f"{self.help}\n\nExample: rayx {self.name} {self.example}"
         return run
 
-    return decorate
+    def _call(self, given: dict[str, Any]) -> Summary:
+        try:
+            with _stdout_reserved(), _notices_shown(), _termination_interrupts():
+                function = getattr(rayx, self.name)
+                if "progress" in inspect.signature(function).parameters:
+                    given["progress"] = True
+                return function(*given.pop("sources", ()), **given)
+        except InputError as error:
+            _fail(plain(error), 2)
+        except KeyboardInterrupt as interrupt:
+            _fail(
+                "Interrupted. What a search has written can be analyzed, and `rayx resume` "
+                "continues it.",
+                128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT),
+            )
 
 
-def _fail(message: str, code: int) -> None:
+def _keyword(name: str, annotation: Any, *, required: bool = False) -> inspect.Parameter:
+    default = inspect.Parameter.empty if required else None
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _fail(message: str, code: int) -> NoReturn:
     feedback.console.print(f"Error: {message}" if code == 2 else message, style="red")
     raise typer.Exit(code)
 

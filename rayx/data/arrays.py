@@ -1,7 +1,6 @@
 """Finding inputs and labels among the arrays of an .npz, and reading an array in parts."""
 
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import psutil
 
 from rayx.errors import InputError
 
@@ -34,9 +34,7 @@ ALL = "all"
 
 def check_fits(size: int, what: object) -> None:
     """Refuse data that would take more than half the memory, since splitting it makes a copy."""
-    memory = math.inf
-    with suppress(AttributeError, OSError, ValueError):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = psutil.virtual_memory().total
     with suppress(OSError, ValueError):
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     if size > memory / 2:

@@ -4,16 +4,17 @@ import gzip
 import io
 import json
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import IO, Any
 
+import flatten_dict
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from rayx.errors import InputError, describe
+from rayx.errors import InputError, blaming
 from rayx.feedback import notice
 from rayx.runs.delimited import read_delimited
 from rayx.runs.location import Location
@@ -27,22 +28,24 @@ _DEEPEST = 30
 _JSON_START = re.compile(r"(?:[ \t]*(?:(?:#|//|```).*)?\n){0,20}\s*(?:\[\s*)?\{")
 
 
-def flatten(row: Mapping[str, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
+def flatten(row: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested keys joined with '/', as Tune does. Lists become text."""
-    flat: dict[str, Any] = {}
-    for key, value in row.items():
-        kind = type(value)
-        if kind is dict and depth < _DEEPEST:
-            flat.update(flatten(value, f"{prefix}{key}/", depth + 1))
-        elif kind is list or kind is dict:
-            whole = len(value) <= 64 or prefix.startswith(CONFIG)
-            flat[f"{prefix}{key}"] = json.dumps(value) if whole else f"[{len(value)} items]"
-        elif kind is int and abs(value) >= 2**63:
-            flat[f"{prefix}{key}"] = str(value)
-        else:
-            # Tune writes a float32 NaN as the string "null".
-            flat[f"{prefix}{key}"] = np.nan if value == "null" else value
-    return flat
+    flat = flatten_dict.flatten(row, max_flatten_depth=_DEEPEST)
+    named = {prefix + "/".join(map(str, path)): value for path, value in flat.items()}
+    return {path: _cell(value, path) for path, value in named.items()}
+
+
+def _cell(value: Any, path: str) -> Any:
+    if type(value) in (list, dict):
+        return (
+            json.dumps(value)
+            if len(value) <= 64 or path.startswith(CONFIG)
+            else f"[{len(value)} items]"
+        )
+    if type(value) is int and abs(value) >= 2**63:
+        return str(value)
+    # Tune writes a float32 NaN as the string "null".
+    return np.nan if type(value) is str and value == "null" else value
 
 
 def json_rows(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
@@ -88,13 +91,10 @@ def read_frame(
 
 
 def _content(file: Location, name: str) -> bytes:
-    try:
-        with file.open() as stream:
-            content = stream.read(MOST_BYTES + 1) if file.filesystem is None else stream.read()
+    with blaming(f"{name} cannot be read"), file.open() as stream:
+        content = stream.read(MOST_BYTES + 1) if file.filesystem is None else stream.read()
         if content[:2] == b"\x1f\x8b":
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name} cannot be read ({describe(error)}).") from None
     if len(content) > MOST_BYTES:
         raise InputError(f"{name} holds more than 1 GiB, the limit for a table.")
     return content
@@ -111,43 +111,20 @@ def _json_table(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
 
 
 def _parquet(content: bytes, name: str) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content))
-        if file.metadata.num_rows * file.metadata.num_columns > MOST_BYTES / 4:
-            raise InputError(
-                f"{name} has {file.metadata.num_rows:,} rows, more than 1 GiB of numbers, "
-                "the limit for a table."
-            )
-        return _from_arrow(file.read(), file.schema_arrow)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
+    with blaming(f"{name} is a damaged Parquet file"):
+        about = pq.read_metadata(io.BytesIO(content))
+        if about.num_rows * about.num_columns > MOST_BYTES / 4:
+            raise InputError(f"{name} holds more than 1 GiB of numbers, the limit for a table.")
+        return _plain(pd.read_parquet(io.BytesIO(content)))
 
 
-def _from_arrow(table: Any, schema: Any, first: int = 0) -> pd.DataFrame:
-    """`table` is the rows from `first` on of a file with that `schema`."""
-    import pyarrow as pa
-
-    with suppress(LookupError, TypeError, ValueError):
-        (index,) = schema.pandas_metadata["index_columns"]
-        if index["name"]:  # pandas stores consecutive ids only as their range.
-            ids = index["start"] + index["step"] * (first + np.arange(len(table)))
-            table = table.add_column(0, index["name"], pa.array(ids))
-    table = table.drop_columns(
-        [name for name in table.column_names if name.startswith("__index_level_")]
-    )
-    plain = (
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_boolean,
-        pa.types.is_string,
-        pa.types.is_large_string,
-    )
-    if all(any(is_kind(column.type) for is_kind in plain) for column in table.schema):
-        return table.replace_schema_metadata().to_pandas()
-    return pd.DataFrame([flatten(row) for row in table.to_pylist()])
+def _plain(table: pd.DataFrame) -> pd.DataFrame:
+    """With a named index as a column, and only numbers and text in its cells."""
+    table = table.reset_index(drop=not any(table.index.names))
+    if table.select_dtypes(exclude=["number", "bool", "string"]).empty:
+        return table
+    rows = pa.Table.from_pandas(table, preserve_index=False).to_pylist()
+    return pd.DataFrame(map(flatten, rows))
 
 
 def noting_skipped(table: pd.DataFrame, skipped: Mapping[str, int], name: str) -> pd.DataFrame:
@@ -175,16 +152,16 @@ def frames_in(file: Location, name: str) -> Iterator[pd.DataFrame]:
 
 
 def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
+    with blaming(f"{name} is a damaged Parquet file"):
         file, done = pq.ParquetFile(stream), 0
         for batch in file.iter_batches(2**15):
-            yield _from_arrow(pa.Table.from_batches([batch]), file.schema_arrow, done)
-            done += len(batch)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"{name} is a damaged Parquet file ({describe(error)}).") from None
+            part = batch.to_pandas()
+            for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
+                if isinstance(index, dict):  # pandas stores consecutive ids only as their range.
+                    ids = index["start"] + index["step"] * (done + np.arange(len(part)))
+                    part.index = pd.Index(ids, name=index["name"])
+            yield _plain(part)
+            done += len(part)
 
 
 def _text_parts(part: bytes, stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:

@@ -1,6 +1,5 @@
 """One live writer for a run. A dead one's claim never blocks."""
 
-import errno
 import json
 import os
 import secrets
@@ -8,8 +7,9 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
+
+import filelock
 
 from rayx.errors import InputError, describe
 from rayx.runs import layout
@@ -27,7 +27,7 @@ def _busy(root: Location) -> InputError:
 
 def claim(root: Location) -> "FileLock | Lease":
     if root.filesystem is None:
-        with suppress(NotImplementedError):
+        with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
             return FileLock(root)
     return Lease(root)
 
@@ -36,26 +36,20 @@ class FileLock:
     """The kernel's lock, which ends with its process."""
 
     def __init__(self, root: Location) -> None:
+        self._lock = filelock.FileLock(
+            (root / layout.LOCK).path,
+            thread_local=False,
+            fallback_to_soft=False,
+            preserve_lock_file=True,
+        )
         try:
-            import fcntl
-        except ImportError:
-            raise NotImplementedError from None
-        Path(root.path).mkdir(parents=True, exist_ok=True)
-        self._file = Path(root.path, layout.LOCK).open("ab")  # noqa: SIM115
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            self._file.close()
-            # Some network file systems have no locks.
-            raise (
-                _busy(root) if error.errno in (errno.EAGAIN, errno.EACCES) else NotImplementedError
-            ) from None
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise _busy(root) from None
+        self.release = self._lock.release
 
     def check(self) -> None:
         """It cannot be lost."""
-
-    def release(self) -> None:
-        self._file.close()
 
 
 class Lease:

@@ -20,7 +20,7 @@ ANSWER = "rayx-answer: "
 _LEAST = {"Python": (3, 11), "Ray": (2, 61)}
 _NEEDED = (
     *("cma", "numpy", "pandas", "pyarrow", "pydantic", "rich", "safetensors", "scipy", "sklearn"),
-    *("tensorboardX", "torch", "typer", "yaml"),
+    *("tensorboardX", "torch", "typer", "ruamel", "charset_normalizer", "filelock", "flatten_dict"),
 )
 
 
@@ -58,10 +58,9 @@ def shards_in(folder: Path) -> int:
 
 def remove_if_idle(folder: Path) -> None:
     """Not while a job holds the run's lock."""
-    import fcntl  # The head has it, but the machine that submits may not.
+    from filelock import FileLock, Timeout
 
-    with suppress(FileNotFoundError, BlockingIOError), (folder / ".rayx-lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with suppress(Timeout), FileLock(folder / ".rayx-lock", timeout=0):
         shutil.rmtree(folder)
 
 

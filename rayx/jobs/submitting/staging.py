@@ -1,5 +1,6 @@
 """Gathering what a command needs on the cluster: rayx, the user's code, and their files."""
 
+import json
 import os
 import shutil
 import sys
@@ -7,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 import rayx
 from rayx.data_names import canonical_name
@@ -131,7 +130,7 @@ class Parcel:
                 for key in ("val", "test", "ood")
                 if key in train
             }
-        (self.code / "rayx_spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False), "utf-8")
+        (self.code / "rayx_spec.yaml").write_text(json.dumps(spec, ensure_ascii=False), "utf-8")
         return "rayx_spec.yaml"
 
     def _code(self, file: Path) -> str:

@@ -1,0 +1,204 @@
+"""How each command's summary reads in the terminal. The report's code is imported when needed."""
+
+from rayx.cli.printing import duration, say, say_usage, show_sections, table
+from rayx.summary import Summary
+
+
+def train(summary: Summary) -> None:
+    say(
+        f"Trained {summary.parameters:,} parameters: {summary.val_accuracy:.1%} correct on "
+        f"validation data and {summary.test_accuracy:.1%} on test data.",
+        "bold",
+    )
+    say(f"Weights: {summary.weights}")
+
+
+def sites(summary: Summary) -> None:
+    table((site.values() for site in summary.sites), ["site", "kind", "channels"])
+
+
+def rashomon(summary: Summary) -> None:
+    reference = summary.reference
+    say(
+        f"Reference: {reference['test_accuracy']:.1%} correct on test data, "
+        f"validation loss {reference['val_loss']:.4f}."
+    )
+    if "estimated_seconds" in summary:
+        say(
+            f"{summary.evaluations:,} evaluations of {duration(summary.seconds_per_evaluation)} at "
+            f"{summary.sites} sites, on {summary.evaluators} evaluator(s), would take about "
+            f"{duration(summary.estimated_seconds)}, {summary.estimated_memory_bytes / 1e9:.1f} GB "
+            f"of memory and up to {summary.estimated_disk_bytes / 1e9:.2f} GB of disk."
+        )
+        return
+    say(
+        f"{summary.members:,} of {summary.evaluations:,} candidates are equally good (validation "
+        f"loss at most {summary.val_loss_limit:.4f}), found in {duration(summary.search_seconds)}.",
+        "bold",
+    )
+    if summary.members:
+        say(f"On test data {summary.holds_on_test:.1%} of them hold the bound too, and at least:")
+        kept = f", over {summary.kept} members" if summary.kept < summary.members else ""
+        table(
+            [
+                (
+                    "ambiguity",
+                    f"{summary.ambiguity:.1%}",
+                    "of samples get another label from some member",
+                ),
+                (
+                    "discrepancy",
+                    f"{summary.discrepancy:.1%}",
+                    "of labels are changed by one member",
+                ),
+                (
+                    "viable range",
+                    f"{summary.vpr:.3f}",
+                    "mean spread of the true class's probability",
+                ),
+                ("capacity", f"{summary.capacity:.3f}", f"mean number of classes in play{kept}"),
+            ]
+        )
+    if summary.failed:
+        say(f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow")
+    if summary.advice:
+        say(summary.advice, "yellow")
+    say_usage(summary)
+    say(f"Run folder: {summary.out}")
+
+
+def nes(summary: Summary) -> None:
+    if "estimated_seconds" in summary:
+        say(
+            f"{summary.trainings:,} trainings on {summary.evaluators} evaluator(s) would take "
+            f"about {duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} "
+            f"for a proxy and {duration(summary.seconds_per_member)} for a member."
+        )
+        return
+    from rayx.report.architectures import findings
+
+    first, *rest = findings(summary)
+    say(first, "bold")
+    for finding in rest:
+        say(finding)
+    table(
+        (
+            (m["trial"], f"{m['test_accuracy']:.2%}", f"{m['test_loss']:.4f}", m["cell"])
+            for m in summary.members
+        ),
+        ["trial", "accuracy", "NLL", "cell"],
+    )
+    if summary.failed:
+        say(f"{summary.failed} trainings failed; the run's trials have their errors.", "yellow")
+    say_usage(summary)
+    say(f"Run folder: {summary.out}")
+
+
+def sweep(summary: Summary) -> None:
+    if "defenses" not in summary:
+        say(
+            f"The sweep is valid: {summary.trials:,} trials after at most "
+            f"{summary.most_coarse_trials:,} coarse ones, {summary.evaluators} at a time."
+        )
+        return
+    from rayx.report.defense import defense_section
+
+    show_sections([defense_section(found) for found in summary.defenses], brief=True)
+    say_usage(summary)
+    say(f"Run folder: {summary.out}")
+
+
+def resume(summary: Summary) -> None:
+    (rashomon if "ambiguity" in summary else sweep if "defenses" in summary else nes)(summary)
+
+
+def demo(summary: Summary) -> None:
+    from rayx.report.ensemble import ensemble_section
+    from rayx.report.uncertainty import findings
+
+    say("\nA model to audit (rayx train)", "bold underline")
+    train(summary.train)
+    say("\nWhich equally good models disagree with it? (rayx rashomon)", "bold underline")
+    rashomon(summary.rashomon)
+    say("\nWhich ensemble should I train? (rayx nes)", "bold underline")
+    nes(summary.nes)
+    say(
+        "\nWhich of its predictions should I distrust? (rayx analyze, rayx predict)",
+        "bold underline",
+    )
+    for finding in findings(summary.uncertainty):
+        say(finding)
+    say("\nDoes Adam beat SGD? (rayx sweep, rayx defend)", "bold underline")
+    sweep(summary.sweep)
+    say("\nHow are the sweep's models best combined? (rayx analyze)", "bold underline")
+    show_sections([ensemble_section(summary.ensemble)], brief=True)
+    say(f"\nReport: {summary.report}", "bold")
+
+
+def analyze(summary: Summary) -> None:
+    show_sections(summary.sections, brief=True)
+    for key in ("export_trials", "export_samples", "report"):
+        if key in summary:
+            say(f"{key.removeprefix('export_').capitalize()}: {summary[key]}")
+
+
+def defend(summary: Summary) -> None:
+    from rayx.report.defense import defense_section
+
+    show_sections([defense_section(summary)])
+
+
+def uncertainty(summary: Summary) -> None:
+    foreign = f", also on {summary.ood_samples:,} foreign samples" if summary.ood_samples else ""
+    say(
+        f"Fitted {summary.heads} head(s), and scored {summary.members:,} model(s){foreign}.", "bold"
+    )
+    say(f"See the result with: rayx analyze {summary.out}")
+
+
+def predict(summary: Summary) -> None:
+    right = "" if summary.accuracy is None else f", {summary.accuracy:.1%} of them correctly"
+    say(f"{summary.members:,} model(s) predicted {summary.samples:,} samples{right}.", "bold")
+    differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
+    score = "u" if summary.score == "u" else "1 − confidence"
+    say(f"{summary.flagged:,} are flagged, for {score} above {summary.threshold:.3g}.{differ}")
+    say(f"Predictions: {summary.out}")
+
+
+def export(summary: Summary) -> None:
+    what = (
+        "One model"
+        if summary.members == 1
+        else f"{summary.members} models, to be combined with r = {summary.r:g}"
+    )
+    say(f"{what}: {summary.out}")
+
+
+def submit(summary: Summary) -> None:
+    if summary.status == "pending":
+        say(
+            f"Submitted {summary.job}. See: rayx logs {summary.job} --follow --address "
+            f"{summary.address}"
+        )
+    elif summary.get("finished") or "://" in summary.out:
+        say(f"The job has succeeded. Run folder: {summary.out}", "bold")
+
+
+def status(summary: Summary) -> None:
+    if summary.jobs:
+        table((job.values() for job in summary.jobs), list(summary.jobs[0]))
+    else:
+        say("The cluster has no job of rayx's.")
+
+
+def logs(summary: Summary) -> None:
+    _, error, message = summary.log.rpartition("Error: ")
+    say((error + message) * bool(error) if summary.followed else summary.log)
+
+
+def stop(summary: Summary) -> None:
+    say(f"{summary.job}: {summary.status}")
+
+
+def fetch(summary: Summary) -> None:
+    say(f"Run folder{'' if summary.finished else ', so far'}: {summary.out}")
