@@ -12,8 +12,8 @@ from harness import make_problem, race
 from plain import PlainObjective
 from torch.utils.flop_counter import FlopCounterMode
 
+from rayx.analysis.tasks.comparison import Comparison
 from rayx.film.evaluator import Evaluator
-from rayx.film.fitness import Comparison
 
 parser = argparse.ArgumentParser(description=__doc__)
 for name in ("--model", "--data", "--weights", "--mean", "--std"):
@@ -28,10 +28,15 @@ train = problem.splits["train"].take(slice(args.samples))
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)
 evaluator = Evaluator(
-    problem.model, problem.projection, {"train": train.inputs}, problem.preprocess
+    problem.predictor.model,
+    problem.projection,
+    {"train": train.inputs},
+    problem.predictor.preprocess,
 )
 compare = Comparison(evaluator.logits(np.zeros(8), "train"), torch.tensor(train.labels))
-plain = PlainObjective(replace(problem, splits={"train": train}), args.batches[0])
+plain = PlainObjective(
+    replace(problem, splits=replace(problem.splits, train=train)), args.batches[0]
+)
 z = np.random.default_rng(0).normal(0, 0.02, 8)
 
 
@@ -53,7 +58,7 @@ plains = {f"plain, batches of {n}": plain_with(n) for n in args.batches}
 times = race({"rayx": fast, **plains, "product": lambda: square @ square}, args.repeats)
 peak = 2 * 1024**3 / times.pop("product")
 with FlopCounterMode(display=False) as counter, torch.no_grad():
-    problem.model(problem.preprocess(train.inputs[:2]))
+    problem.predictor.model(problem.predictor.preprocess(train.inputs[:2]))
 by_layer = [
     sum(counts.values()) for name, counts in counter.get_flop_counts().items() if "." in name
 ]

@@ -18,10 +18,11 @@ def make_problem(model, data, weights, **options):
     reference = fit(
         prepare(model, read_data(data), settings, weights=weights), settings, progress=False
     )
-    splits = {name: reference.splits[name] for name in ("train", "val", "test")}
-    sites = find_sites(reference.model, example_inputs(splits["train"], reference.preprocess))
+    sites = find_sites(
+        reference.model, example_inputs(reference.splits.train, reference.preprocess)
+    )
     projection = Projection.draw(sites, settings.dim, settings.seed)
-    return Problem(reference.model, projection, splits, reference.preprocess, None, settings)
+    return Problem(reference.predictor, projection, reference.splits, settings)
 
 
 def race(contenders, repeats):

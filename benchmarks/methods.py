@@ -83,14 +83,13 @@ def search(**options):
             outputs = objective.reference()["outputs"]
             writer = attempt.begin(
                 lambda w: (
-                    write_reference(w, reference, None, outputs, method.settings)
-                    | {"search": measured}
+                    write_reference(w, reference, outputs, method.settings) | {"search": measured}
                 ),
                 {},
                 {},
             )
             log = Log(writer, problem, KEPT, lambda *_: None)
-            rounds = method.rounds(measured, problem, reference.classes, log.feedback)
+            rounds = method.rounds(measured, problem, log.feedback)
             predicted = outputs["val_log_probs"].argmax(1)
             contested = np.zeros(len(predicted), bool)
             while (round_ := rounds.suggest("trial")) != Searcher.FINISHED:
@@ -114,7 +113,7 @@ def search(**options):
 def measured(record, epsilon):
     limit = RashomonSet(record).limit("val", epsilon)
     found = RashomonSet(record, record.trials["trial"][record.trials["val_loss"] <= limit])
-    measures, changed = found.measures(), found.predicted != found.reference_predicted
+    measures, changed = found.measures(), found.changed
     holds = (
         (found.members["test_loss"] <= found.limit("test", epsilon)).to_numpy()
         if len(changed)

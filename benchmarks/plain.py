@@ -12,11 +12,12 @@ class PlainObjective:
     """The same work as rayx does for a candidate. Its inputs are floats already, held in memory."""
 
     def __init__(self, problem, batch_size):
-        self.model, self.batch_size = copy.deepcopy(problem.model), batch_size
+        self.model, self.batch_size = copy.deepcopy(problem.predictor.model), batch_size
         self.projection, self.film = problem.projection, {}
         self.data = {
-            name: (problem.preprocess(split.inputs), torch.tensor(split.labels))
-            for name, split in problem.splits.items()
+            name: (problem.predictor.preprocess(split.inputs), torch.tensor(split.labels))
+            for name in ("train", "val", "test")
+            for split in [problem.splits[name]]
         }
         for site in problem.projection.sites:
             self.model.get_submodule(site.name).register_forward_hook(self.hook(site.name))

@@ -29,3 +29,8 @@ def strict_json(value: Any) -> Any:
     if value is None or isinstance(value, str | numbers.Real):
         return value
     return str(value)
+
+
+def amount(value: float) -> str:
+    """With four digits, or all that stand before the point: 0.01234, 52,310."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -51,10 +51,10 @@ def load_function(spec: str | Path) -> Callable[..., Any]:
     return found[name]
 
 
-def call(function: Callable[..., Any], **arguments: Any) -> Any:
+def call(function: Callable[..., Any], *given: Any, **arguments: Any) -> Any:
     """Call a user's function; its failure is a mistake to report, not a crash of rayx."""
     try:
-        return function(**arguments)
+        return function(*given, **arguments)
     except InputError:
         raise
     except Exception as error:

@@ -36,9 +36,12 @@ class CoverageSearcher(GenerationalSearcher):
         budget: int | None = None,
         islands: int = 1,
         seed: int = 0,
+        metric: str = "train_disagreement",
     ) -> None:
-        super().__init__("train_disagreement", "max")
+        super().__init__(metric, "max")
         self._feedback = feedback
+        self._learnt: list[dict[str, list[Any]]] = []
+        """From each generation: the samples that it was first to flip, and its steps."""
         self._adopt(
             {"samples": samples, "dim": dim, "budget": budget, "islands": islands, "seed": seed}
         )
@@ -73,7 +76,8 @@ class CoverageSearcher(GenerationalSearcher):
         size, population = round_size(self._search), population_size(self._search.dim)
         if generation * size >= evaluations(self._search):
             return []
-        self._learn(range(max(0, generation - 1) * size, generation * size))
+        for learnt in self._learnt[generation - 1 : generation] if generation else ():
+            self._learn(learnt)
         self._broad = generation % _BROAD_EVERY == 0
         random = np.random.default_rng([self._seed, 2, generation])
         own = (
@@ -87,13 +91,28 @@ class CoverageSearcher(GenerationalSearcher):
             for at, config in enumerate(own)
         ]
 
-    def _learn(self, numbers: range) -> None:
-        found = [each for each in map(self._feedback, numbers) if each]
-        for flips, _ in found:
-            self._flipped |= np.unpackbits(flips, count=len(self._flipped)).astype(bool)
-        if found:
-            typical = np.sqrt(self._steps[self._broad] * np.median([step for _, step in found]))
+    def _finished(self, index: int) -> None:
+        generation = len(self._history)
+        if len(self._learnt) == generation:
+            self._learnt.append({"flips": [], "steps": []})
+        if found := self._feedback(generation * round_size(self._search) + index):
+            flips = np.unpackbits(found[0], count=len(self._flipped)) > self._flipped
+            learnt = self._learnt[generation]
+            learnt["flips"] = sorted({*learnt["flips"], *np.flatnonzero(flips).tolist()})
+            learnt["steps"] = sorted([*learnt["steps"], found[1]])
+
+    def _learn(self, learnt: dict[str, list[Any]]) -> None:
+        self._flipped[learnt["flips"]] = True
+        if learnt["steps"]:
+            typical = np.sqrt(self._steps[self._broad] * np.median(learnt["steps"]))
             self._steps[self._broad] = float(f"{typical:.2g}")
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"learnt": [dict(each) for each in self._learnt]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._learnt = [dict(each) for each in state.get("learnt", [])]
 
     def _aims(self, count: int, random: np.random.Generator) -> list[dict[str, Any]]:
         """A sample that is aimed at again gets its next likeliest class for a rival."""

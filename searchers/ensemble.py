@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from ray.tune.search import Searcher
 
+from rayx.core.task import Task
 from rayx.models.inference import torch_threads
 from rayx.nas.methods import Finding, run_method
 from rayx.nas.search import Search, Step, Trained
@@ -31,6 +32,7 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         earlier: The budgets that the search had before it was extended.
         recall: Is offered each training before it is suggested. If it has been done before, it
             returns that result, such as {} or {'failure': …}, and `outputs` must then know it.
+        task: What `outputs` and `labels` are of. Default: classification.
         options: `method`, `budget`, `ensemble_size`, `seed` and so on, as for `rayx.nes`.
     """
 
@@ -43,10 +45,12 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         pool: Sequence[str] = (),
         earlier: Sequence[int] = (),
         recall: Callable[[int, Training], dict[str, Any] | None] | None = None,
+        task: Task | None = None,
         **options: Any,
     ) -> None:
         super().__init__(metric="val_loss", mode="min")
         self._space, self._labels, self._outputs, self._recall = space, labels, outputs, recall
+        self._task = task
         settings = MethodSettings.parse(**options).model_dump()
         self.set_state(
             {"settings": settings, "pool": pool, "earlier": earlier, "finished": [], "live": {}}
@@ -157,4 +161,4 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         training, failure = self._finished[number]
         if failure:
             return Trained(number, training, failure)
-        return Trained.of(number, training, self._outputs(number), self._labels)
+        return Trained.of(number, training, self._outputs(number), self._labels, self._task)

@@ -49,6 +49,9 @@ class GenerationalSearcher(JsonSearcher):
     def _adopt(self, settings: dict[str, Any]) -> None:
         """Take over what `_settings` saved."""
 
+    def _finished(self, index: int) -> None:
+        """That candidate of the current generation has ended."""
+
     def suggest(self, trial_id: str) -> Any:
         self._catch_up()
         if not self._configs:
@@ -82,13 +85,14 @@ class GenerationalSearcher(JsonSearcher):
         if index in self._live.values():
             self._live = {trial: other for trial, other in self._live.items() if other != index}
         self._catch_up()
+        self._finished(index)
         if len(self._costs) == len(self._configs or ()):
             self._history.append([self._costs.pop(index) for index in sorted(self._costs)])
             self._tell(self._history[-1])
             self._told = True
 
     def _catch_up(self) -> None:
-        """A generation is drawn only when it is wanted: by then the last one's arrays have come."""
+        """A generation is drawn only when it is wanted."""
         if self._configs is None:
             self._replay()
         elif self._told:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ray import tune
 
-from rayx.nas.training import Task, Training
+from rayx.nas.training import Trainer, Training
 from rayx.trainables.channel import Channel
 from rayx.trainables.limits import keep_within
 from rayx.trainables.shipping import Shipment
@@ -19,21 +19,23 @@ class ArchitectureTrainable(tune.Trainable):
     """
 
     @classmethod
-    def on(cls, task: Task, channel: Channel, *, cpus: float = 1, gpus: float = 0) -> Any:
+    def on(cls, task: Trainer, channel: Channel, *, cpus: float = 1, gpus: float = 0) -> Any:
         """The trainable for a Tuner, which should set `reuse_actors=True`."""
         trainable = tune.with_parameters(cls, task=Shipment(task), channel=channel)
         return tune.with_resources(trainable, {"cpu": cpus, "gpu": gpus})
 
     def setup(self, config: dict[str, Any], task: Shipment, channel: Channel) -> None:  # type: ignore[override]
-        self._task: Task = task.open()
+        self._task: Trainer = task.open()
         self._channel = channel
         resources = self.trial_resources.required_resources if self.trial_resources else {}
         self._device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        training = Training(*(new_config[key] for key in ("cell", "repeat", "final")))
-        self._epochs, self._started = self._task.train(training, self._device), time.time()
+        self._epochs, self._started = (
+            self._task.train(Training.of(new_config), self._device),
+            time.time(),
+        )
         return True
 
     def step(self) -> dict[str, Any]:

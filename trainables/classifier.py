@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from ray import tune
 
-from rayx.analysis.predictions import judge
-from rayx.data import read_data
-from rayx.data.foreign import add_foreign
-from rayx.data.schema import Reading
+from rayx.data import Split
+from rayx.data.split import SPLIT_NAMES
 from rayx.errors import InputError, nearest
 from rayx.models.architecture import seeded
-from rayx.models.heads import Scorer, fit_post_hoc, loss_for, with_head
-from rayx.models.inference import log_probabilities
-from rayx.models.reference import Reference, example_inputs, input_shape, prepare
-from rayx.models.training import epochs_for, train_epochs
+from rayx.models.frozen import with_post_hoc
+from rayx.models.predictor import Predictor
+from rayx.models.reference import (
+    Reference,
+    afresh,
+    load_reference,
+)
+from rayx.models.training import train_epochs
 from rayx.settings import TrainSettings
 from rayx.trainables.limits import keep_within
 from rayx.trainables.predictions import log_arrays
@@ -38,7 +38,6 @@ SEARCHABLE = (
     "mixup",
     "mixup_target",
 )
-METRICS = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy")
 
 
 class Classifier:
@@ -64,13 +63,14 @@ class Classifier:
         **options: Any,
     ) -> None:
         self.settings = TrainSettings.parse(**options)
-        reference = prepare(
-            model,
-            read_data(data, val=val, test=test, reading=Reading(self.settings)),
-            self.settings,
-            retrain=True,
-        )
-        self.reference = replace(reference, splits=add_foreign(reference.splits, ood))
+        sources = {"data": data, "val": val, "test": test, "ood": ood}
+        self.reference = load_reference(model, sources, self.settings, retrain=True)
+
+    @property
+    def metrics(self) -> list[str]:
+        """What each epoch reports."""
+        few = self.reference.splits.val.take(slice(2))
+        return ["train_loss", *_judged(self.reference.predictor, few, few)]
 
     def trainable(self) -> Callable[[dict[str, Any]], None]:
         """Ray must be running. The data is put in its object store, once."""
@@ -86,6 +86,14 @@ def settings_for(base: TrainSettings, config: Mapping[str, Any]) -> TrainSetting
     return TrainSettings.parse(**{**base.model_dump(), **own})
 
 
+def _judged(predictor: Predictor, val: Split, test: Split) -> dict[str, float]:
+    task, (on_val, on_test) = (
+        predictor.task,
+        (predictor.outputs(s.inputs, 512) for s in (val, test)),
+    )
+    return task.judge(on_val, val.labels, "val") | task.judge(on_test, test.labels, "test")
+
+
 def _train(config: dict[str, Any], task: Shipment) -> None:
     reference: Reference
     reference, base = task.open()
@@ -93,44 +101,20 @@ def _train(config: dict[str, Any], task: Shipment) -> None:
     resources = tune.get_context().get_trial_resources().required_resources
     device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
     with seeded(settings.seed):
-        shape = input_shape(splits.train, reference.preprocess)
-        pretrained = reference.architecture.published and settings.pretrained
-        model = reference.architecture.build(shape, reference.outputs, pretrained=pretrained)
-        model = with_head(model, settings, example_inputs(splits.train, reference.preprocess, 2))
-        model.to(device)
-        epochs = train_epochs(
-            model,
-            splits.train,
-            reference.preprocess,
-            reference.class_weights,
-            settings,
-            loss_for(model, settings),
-        )
-        for epoch, loss in enumerate(epochs, 1):
-            outputs = {
-                name: log_probabilities(model, splits[name], reference.preprocess, batch_size=512)
-                for name in ("val", "test")
-            }
-            if not (math.isfinite(loss) and all(np.isfinite(o).all() for o in outputs.values())):
-                tune.report(dict.fromkeys(METRICS, math.nan))
+        untrained = afresh(reference, settings)
+        untrained.model.to(device)
+        for epoch in train_epochs(untrained, splits.train, settings):
+            predictor = untrained.calibrated(splits.val)
+            metrics = {"train_loss": epoch.loss, **_judged(predictor, splits.val, splits.test)}
+            if not all(math.isfinite(metrics[f"{name}_loss"]) for name in SPLIT_NAMES):
+                tune.report(dict.fromkeys(metrics, math.nan))
                 return
-            metrics = {"train_loss": loss}
-            for name, log_probs in outputs.items():
-                metrics |= judge(
-                    log_probs,
-                    splits[name].labels,
-                    reference.class_weights,
-                    settings.threshold,
-                    name,
-                )
-            if epoch == epochs_for(settings, len(splits.train)):
-                head = (
-                    fit_post_hoc(model, splits.train, reference.preprocess, settings.seed)
+            if epoch.last:
+                predictor = (
+                    with_post_hoc(predictor, splits.train, settings.seed)
                     if settings.post_hoc
-                    else None
+                    else predictor
                 )
-                labels = {f"{name}_labels": splits[name].labels for name in outputs}
-                log_arrays(
-                    Scorer(model, head).logged(splits.held_out, reference.preprocess) | labels
-                )
+                labels = {f"{name}_labels": splits[name].labels for name in ("val", "test")}
+                log_arrays(predictor.logged(splits.held_out) | labels)
             tune.report(metrics)

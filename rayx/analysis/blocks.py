@@ -1,5 +1,6 @@
 """Many models' outputs are analysed a block of samples at a time, in bounded memory."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ _MOST_THREADS = 8
 
 
 class Outputs(Protocol):
-    """(models, samples, classes): an array, or anything on disk that slices like one."""
+    """(models, samples, ...): an array, or anything on disk that slices like one."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -29,8 +30,8 @@ def map_blocks(
     function: Callable[[slice, np.ndarray], Result], outputs: Outputs
 ) -> Iterator[Result]:
     """`function(samples, outputs[:, samples])` for consecutive blocks of samples, on threads."""
-    models, samples, classes = outputs.shape
-    per_sample = max(1, models * classes)
+    models, samples, *rest = outputs.shape
+    per_sample = max(1, models * math.prod(rest))
     step, read = max(1, _BLOCK // per_sample), max(1, _READ // per_sample)
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
         for start in range(0, samples, read):

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rayx.analysis.labelled import Labelled
-from rayx.analysis.means import combine, log_power_mean, member_weights
-from rayx.analysis.predictions import of_true_class
-from rayx.analysis.quality import Tally
+from rayx.analysis.means import log_power_mean, member_weights
 from rayx.analysis.selection import select
+from rayx.analysis.tasks import task_named
+from rayx.core.task import Tally, Task
 from rayx.errors import InputError
 from rayx.feedback import collect_notices, notice
 from rayx.summary import Summary
@@ -22,20 +21,13 @@ R_GRID = (-math.inf, -8, -4, -2, -1, -0.5, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, 
 _ROUNDING = 1e-5
 
 
-@dataclass(frozen=True)
-class _Pass:
+class _Pass(NamedTuple):
     """What one reading of a split yields."""
 
     means: Tally
     members: Tally
     guaranteed: np.ndarray
-
-    def __add__(self, other: "_Pass") -> "_Pass":
-        return _Pass(
-            self.means + other.means,
-            self.members + other.members,
-            self.guaranteed + other.guaranteed,
-        )
+    """For each mean, on how many targets it is as good as the average member, and of how many."""
 
 
 def analyze_ensemble(
@@ -47,6 +39,7 @@ def analyze_ensemble(
     size: int = 10,
     threshold: float | None = None,
     names: Sequence[Any] | None = None,
+    task: Task | str = "classification",
 ) -> Summary:
     """The NLL curve over r, the best r, and a greedy selection, beside the members themselves.
 
@@ -62,11 +55,13 @@ def analyze_ensemble(
         size: The most members in the greedy selection.
         threshold: For two classes, the probability above which class 1 is predicted.
         names: What to call the members. Default: their positions.
+        task: For another task, `log_probs` are the outputs that its runs store.
     """
     with collect_notices() as notices:
-        choosing, judging = _two_splits(val, test)
+        task = task_named(task)(threshold=threshold) if isinstance(task, str) else task
+        choosing, judging = _two_splits(val, test, task)
         weights = member_weights(weights, choosing.members)
-        on_val = _read(choosing, R_GRID, weights, threshold)
+        on_val = _read(choosing, R_GRID, weights)
         best = _best_r(choosing, on_val, weights) if r is None else float(r)
         if not 0 <= best <= 1:
             notice(
@@ -77,9 +72,9 @@ def analyze_ensemble(
     names = list(range(choosing.members)) if names is None else list(names)
     if len(names) != choosing.members:
         raise InputError(f"There are {len(names)} names for {choosing.members} members.")
-    on_test = _read(judging, (*R_GRID, best), weights, threshold, chosen)
+    on_test = _read(judging, (*R_GRID, best), weights, chosen)
     means, members = on_test.means.measures(), on_test.members.measures()
-    guaranteed = on_test.guaranteed / on_test.means.samples
+    guaranteed = np.divide(*on_test.guaranteed)
     leader = chosen[0]
     rows = {"ensemble": len(R_GRID), "mixture": R_GRID.index(1), "selection": -1}
     counted = weights > 0
@@ -108,8 +103,8 @@ def analyze_ensemble(
     )
 
 
-def _two_splits(val: Any, test: Any) -> tuple[Labelled, Labelled]:
-    given = [Labelled.checked(*pair) for pair in (val, test) if pair is not None]
+def _two_splits(val: Any, test: Any, task: Task) -> tuple[Labelled, Labelled]:
+    given = [Labelled.checked(pair[0], pair[1], task) for pair in (val, test) if pair is not None]
     if not given or (len(given) == 1 and len(given[0].labels) < 2):
         raise InputError("Give val=(log_probs, labels), test=(log_probs, labels), or both.")
     if len(given) == 1:
@@ -122,35 +117,34 @@ def _two_splits(val: Any, test: Any) -> tuple[Labelled, Labelled]:
 
 
 def _read(
-    data: Labelled,
-    orders: Sequence[float],
-    weights: np.ndarray,
-    threshold: float | None,
-    chosen: Sequence[int] = (),
+    data: Labelled, orders: Sequence[float], weights: np.ndarray, chosen: Sequence[int] = ()
 ) -> _Pass:
     """Tally the mean of each order, then the mixture of `chosen`, and every member."""
+    task = data.task
 
     def of_block(block: np.ndarray, labels: np.ndarray) -> _Pass:
-        means = [combine(block, r, weights) for r in orders]
+        found = [task.combined(block, orders, weights, labels)]
         if chosen:
-            means.append(combine(block[list(chosen)], 1, member_weights(None, len(chosen))))
-        stacked = np.stack(means)
-        average = log_power_mean(of_true_class(block, labels), 0, weights)
-        holds = of_true_class(stacked, labels) >= average * (1 + _ROUNDING) - _ROUNDING
-        return _Pass(
-            Tally.of(stacked, labels, threshold), Tally.of(block, labels, threshold), holds.sum(1)
-        )
+            found += [
+                task.combined(block[list(chosen)], [1], member_weights(None, len(chosen)), labels)
+            ]
+        means, likelihood = map(np.concatenate, zip(*found, strict=True))
+        own = task.log_likelihood(block, labels)
+        average = log_power_mean(own, 0, weights)
+        holds = (likelihood >= average - _ROUNDING * (1 + np.abs(average))).reshape(len(means), -1)
+        counts = np.stack([holds.sum(1), np.full(len(means), average.size)])
+        return _Pass(task.tally(means, likelihood, labels), task.tally(block, own, labels), counts)
 
-    return reduce(add, data.map(of_block))
+    return reduce(lambda total, more: _Pass(*map(add, total, more)), data.map(of_block))
 
 
 def _best_r(data: Labelled, coarse: _Pass, weights: np.ndarray) -> float:
     """The r of least NLL, on the grid and then between the grid's best and its neighbours."""
-    losses = dict(zip(R_GRID, coarse.means.log_loss, strict=True))
+    losses = dict(zip(R_GRID, coarse.means.measures()["nll"], strict=True))
 
     def least() -> float:
         # Of values that only rounding separates, the one nearest the plain mixture is taken.
-        limit = min(losses.values()) * (1 + 1e-6)
+        limit = min(losses.values()) + 1e-6 * abs(min(losses.values()))
         return min(
             (r for r, loss in losses.items() if loss <= limit), key=lambda r: abs(r - 1), default=1
         )
@@ -160,7 +154,7 @@ def _best_r(data: Labelled, coarse: _Pass, weights: np.ndarray) -> float:
         finer = sorted(
             set(np.linspace(R_GRID[at - 1], R_GRID[at + 1], 11).round(2).tolist()) - set(R_GRID)
         )
-        losses |= zip(finer, _read(data, finer, weights, None).means.log_loss, strict=True)
+        losses |= zip(finer, _read(data, finer, weights).means.measures()["nll"], strict=True)
     return float(least())
 
 

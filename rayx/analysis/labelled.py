@@ -1,38 +1,44 @@
 """Many members' outputs on one split, with its labels."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from rayx.analysis.blocks import Outputs, Result, map_blocks
-from rayx.analysis.means import check_log_probs
 from rayx.analysis.predictions import as_array
+from rayx.analysis.tasks import Classification
+from rayx.core.task import Task
 from rayx.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
     outputs: Outputs
-    """Log-probabilities, (members, samples, classes)."""
+    """(members, samples, ...)."""
     labels: np.ndarray
+    task: Task = field(default_factory=Classification)
     used: np.ndarray | None = None
     """A mask of the samples that count, if not all do."""
 
     @classmethod
-    def checked(cls, log_probs: Any, labels: Any) -> Self:
+    def checked(cls, log_probs: Any, labels: Any, task: Task | None = None) -> Self:
         on_disk = hasattr(log_probs, "ids") or isinstance(log_probs, np.ndarray)
-        outputs = log_probs if on_disk else as_array(log_probs)
-        labels = as_array(labels).reshape(-1)
-        if len(outputs.shape) != 3 or 0 in outputs.shape or outputs.shape[1] != len(labels):
+        outputs, task = log_probs if on_disk else as_array(log_probs), task or Classification()
+        labels = (
+            as_array(labels).reshape(-1)
+            if task.has_classes
+            else task.targets(as_array(labels), "given")
+        )
+        if 0 in outputs.shape or outputs.shape[1:-1] != labels.shape:
             raise InputError(
-                f"log_probs must be (members, {len(labels)} samples, classes) to go with the "
-                f"labels, not {outputs.shape}."
+                f"The outputs must be (members, {', '.join(map(str, labels.shape))}, …) to go with "
+                f"the labels, not {outputs.shape}."
             )
-        if not np.isin(labels, np.arange(outputs.shape[2])).all():
+        if task.has_classes and not np.isin(labels, np.arange(outputs.shape[2])).all():
             raise InputError(f"The labels must be whole numbers from 0 to {outputs.shape[2] - 1}.")
-        return cls(outputs, labels.astype(np.int64))
+        return cls(outputs, task.targets(labels, "given"), task)
 
     @property
     def members(self) -> int:
@@ -47,9 +53,7 @@ class Labelled:
 
         def on_block(samples: slice, block: np.ndarray) -> Result:
             block = block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
-            check_log_probs(block)
-            if np.abs(np.exp(block[:, :1]).sum(2) - 1).max() > 0.02:
-                raise InputError("The probabilities do not sum to 1. Take their log_softmax.")
+            self.task.check_outputs(block)
             if self.used is None:
                 return function(block, self.labels[samples])
             return function(block[:, self.used[samples]], self.labels[samples][self.used[samples]])

@@ -1,6 +1,7 @@
 """Generalized means of members' probabilities (arXiv 2603.04204), computed in logs."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,9 @@ from scipy.special import log_softmax
 
 from rayx.analysis.predictions import as_array
 from rayx.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Below this |r|, exp(r·x) is too near 1 to keep the digits of x.
 _SMALL_R = 0.2
@@ -101,3 +105,13 @@ def log_power_mean(values: np.ndarray, r: float, weights: np.ndarray) -> np.ndar
 @np.errstate(all="ignore")
 def log_normalise(values: np.ndarray) -> np.ndarray:
     return log_softmax(values, axis=-1)
+
+
+def combine_tensors(values: "Tensor", r: float) -> "Tensor":
+    """`log_power_mean` for an exported program: equal weights, and finite values."""
+    if abs(r) < 1e-30:
+        return values.mean(0)
+    extreme = values.amax(0) if r > 0 else values.amin(0)
+    return (
+        extreme + (r * (values - extreme)).expm1().mean(0).log1p() / r if abs(r) < 1e30 else extreme
+    )

@@ -12,9 +12,20 @@ def loss_limit(reference_loss: float, epsilon: float, bound: str = "relative") -
     return reference_loss * (1 + epsilon) if bound == "relative" else reference_loss + epsilon
 
 
-def _changed(reference: ArrayLike, members: ArrayLike) -> np.ndarray:
-    reference = np.asarray(reference)
-    return np.asarray(members).reshape(-1, len(reference)) != reference
+def growth(changed: np.ndarray) -> dict[str, np.ndarray]:
+    """The ambiguity and discrepancy of the first 0, 1, 2, … members.
+
+    Whether each member changes each decision, (members, samples) -> (members + 1,) each
+    """
+    return {
+        "ambiguity": np.append(0, np.logical_or.accumulate(changed).mean(1)),
+        "discrepancy": np.append(0, np.maximum.accumulate(changed.mean(1))),
+    }
+
+
+def multiplicity(changed: np.ndarray) -> dict[str, float]:
+    """Those of all the members."""
+    return {name: float(values[-1]) for name, values in growth(changed).items()}
 
 
 def ambiguity(reference: ArrayLike, members: ArrayLike) -> float:
@@ -22,15 +33,16 @@ def ambiguity(reference: ArrayLike, members: ArrayLike) -> float:
 
     (samples,), (members, samples) -> scalar
     """
-    return float(_changed(reference, members).any(0).mean())
+    return multiplicity(np.reshape(members, (-1, np.size(reference))) != np.asarray(reference))[
+        "ambiguity"
+    ]
 
 
 def discrepancy(reference: ArrayLike, members: ArrayLike) -> float:
-    """The largest share of labels that one member changes.
-
-    (samples,), (members, samples) -> scalar
-    """
-    return float(_changed(reference, members).mean(1).max(initial=0))
+    """The largest share of labels that one member changes. Shapes as for `ambiguity`."""
+    return multiplicity(np.reshape(members, (-1, np.size(reference))) != np.asarray(reference))[
+        "discrepancy"
+    ]
 
 
 def viable_range(true_class_probs: ArrayLike) -> np.ndarray:

@@ -32,7 +32,7 @@ def decide(log_probs: np.ndarray, threshold: float | None = None) -> np.ndarray:
 
 def of_true_class(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """(..., samples, classes), (samples,) -> (..., samples)."""
-    return values[..., np.arange(len(labels)), labels]
+    return values[..., *np.indices(labels.shape, sparse=True), labels]
 
 
 def cross_entropy(
@@ -48,17 +48,3 @@ def balanced_weights(labels: np.ndarray, classes: int) -> np.ndarray:
     counts = np.bincount(labels, minlength=classes)
     present = counts > 0
     return np.where(present, len(labels) / (present.sum() * np.maximum(counts, 1)), 1.0)
-
-
-def judge(
-    log_probs: np.ndarray,
-    labels: np.ndarray,
-    class_weights: np.ndarray | None,
-    threshold: float | None,
-    split: str,
-) -> dict[str, float]:
-    """One model's loss and accuracy, named for `split`: val_loss, val_accuracy."""
-    return {
-        f"{split}_loss": cross_entropy(log_probs, labels, class_weights),
-        f"{split}_accuracy": float(np.mean(decide(log_probs, threshold) == labels)),
-    }

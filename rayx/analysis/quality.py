@@ -1,6 +1,8 @@
 """NLL, accuracy, Brier score and calibration, as sums that add up over blocks of samples."""
 
 from dataclasses import dataclass
+from operator import add
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +13,13 @@ BINS = 15
 
 
 @dataclass(frozen=True)
-class Tally:
+class Sums:
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Tally(Sums):
     """Sums over samples, for each of several predictors."""
 
     log_loss: np.ndarray
@@ -36,13 +44,6 @@ class Tally:
         ]
         squares = np.einsum("psc,psc->ps", probs, probs) - 2 * np.exp(true) + 1
         return cls(-true.sum(1), squares.sum(1), np.stack(bins, 1))
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.log_loss + other.log_loss,
-            self.squared_error + other.squared_error,
-            self.bins + other.bins,
-        )
 
     @property
     def samples(self) -> int:

@@ -22,11 +22,30 @@ def forward_selection(
     return select(Labelled.checked(log_probs, labels), size, r=r, replace=replace)
 
 
-def select(
-    data: Labelled,
+def select(data: Labelled, size: int, *, r: float = 1, **options: Any) -> list[int]:
+    if r != 1:
+        return _greedily(_losses(data, r), data.members, size, **options)
+    # A mixture needs no normalising, so the outputs are read once, for their likelihoods alone.
+    return select_mixture(list(data.map(data.task.log_likelihood)), size, **options)
+
+
+def select_mixture(log_likelihoods: list[np.ndarray], size: int, **options: Any) -> list[int]:
+    """From blocks of (members, samples, ...)."""
+    blocks = [np.exp(block.reshape(len(block), -1), dtype=float) for block in log_likelihoods]
+
+    @np.errstate(divide="ignore")
+    def losses(chosen: list[int]) -> np.ndarray:
+        mixtures = ((true[chosen].sum(0) + true) / (len(chosen) + 1) for true in blocks)
+        return -np.sum([np.log(mixture).sum(1) for mixture in mixtures], axis=0)
+
+    return _greedily(losses, len(blocks[0]), size, **options)
+
+
+def _greedily(
+    loss_with_each: Callable[[list[int]], np.ndarray],
+    members: int,
     size: int,
     *,
-    r: float = 1,
     replace: bool = False,
     barred: Sequence[int] = (),
     exact: bool = False,
@@ -34,30 +53,17 @@ def select(
     """With `exact`, it goes on to `size` members even when none helps."""
     if size < 1:
         raise InputError(f"size must be at least 1, not {size}.")
-    loss_with_each = _mixture_losses(data) if r == 1 else _losses(data, r)
     chosen: list[int] = []
     least = np.inf
-    while len(chosen) < (size if replace else min(size, data.members - len(barred))):
+    while len(chosen) < (size if replace else min(size, members - len(barred))):
         losses = loss_with_each(chosen)
-        allowed = np.setdiff1d(np.arange(data.members), [*barred, *([] if replace else chosen)])
+        allowed = np.setdiff1d(np.arange(members), [*barred, *([] if replace else chosen)])
         best = int(allowed[losses[allowed].argmin()])
-        if not exact and np.isfinite(least) and not losses[best] < least * (1 - 1e-7):
+        if not exact and np.isfinite(least) and not losses[best] < least - 1e-7 * abs(least):
             break
         chosen.append(best)
         least = losses[best]
     return chosen
-
-
-def _mixture_losses(data: Labelled) -> Callable[[list[int]], np.ndarray]:
-    """A mixture needs no normalising, so the outputs are read once, for the true class alone."""
-    blocks = list(data.map(lambda block, labels: np.exp(of_true_class(block, labels), dtype=float)))
-
-    def losses(chosen: list[int]) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            mixtures = ((true[chosen].sum(0) + true) / (len(chosen) + 1) for true in blocks)
-            return -np.sum([np.log(mixture).sum(1) for mixture in mixtures], axis=0)
-
-    return losses
 
 
 def _losses(data: Labelled, r: float) -> Callable[[list[int]], np.ndarray]:

@@ -1,16 +1,25 @@
 """How each command's summary reads in the terminal. The report's code is imported when needed."""
 
+from typing import Any
+
 from rayx.cli.printing import duration, say, say_usage, show_sections, table
 from rayx.summary import Summary
 
 
 def train(summary: Summary) -> None:
+    val, test = (_verdict(summary, summary, split) for split in ("val_", "test_"))
     say(
-        f"Trained {summary.parameters:,} parameters: {summary.val_accuracy:.1%} correct on "
-        f"validation data and {summary.test_accuracy:.1%} on test data.",
+        f"Trained {summary.parameters:,} parameters: {val} on validation data, and {test} on test "
+        "data.",
         "bold",
     )
     say(f"Weights: {summary.weights}")
+
+
+def _verdict(summary: Summary, metrics: Any, prefix: str = "") -> str:
+    from rayx.analysis.tasks import task_named
+
+    return task_named(summary.get("task", "classification")).verdict(metrics, prefix)
 
 
 def sites(summary: Summary) -> None:
@@ -20,7 +29,7 @@ def sites(summary: Summary) -> None:
 def rashomon(summary: Summary) -> None:
     reference = summary.reference
     say(
-        f"Reference: {reference['test_accuracy']:.1%} correct on test data, "
+        f"Reference: {_verdict(summary, reference, 'test_')} on test data, "
         f"validation loss {reference['val_loss']:.4f}."
     )
     if "estimated_seconds" in summary:
@@ -31,34 +40,21 @@ def rashomon(summary: Summary) -> None:
             f"of memory and up to {summary.estimated_disk_bytes / 1e9:.2f} GB of disk."
         )
         return
+    from rayx.report.multiplicity import measure_rows
+    from rayx.runs import Record
+
+    within = summary.get("within") or f"loss at most {summary.val_loss_limit:.4f}"
     say(
         f"{summary.members:,} of {summary.evaluations:,} candidates are equally good (validation "
-        f"loss at most {summary.val_loss_limit:.4f}), found in {duration(summary.search_seconds)}.",
+        f"{within}), found in {duration(summary.search_seconds)}.",
         "bold",
     )
     if summary.members:
+        task = Record(summary.out).task
         say(f"On test data {summary.holds_on_test:.1%} of them hold the bound too, and at least:")
-        kept = f", over {summary.kept} members" if summary.kept < summary.members else ""
-        table(
-            [
-                (
-                    "ambiguity",
-                    f"{summary.ambiguity:.1%}",
-                    "of samples get another label from some member",
-                ),
-                (
-                    "discrepancy",
-                    f"{summary.discrepancy:.1%}",
-                    "of labels are changed by one member",
-                ),
-                (
-                    "viable range",
-                    f"{summary.vpr:.3f}",
-                    "mean spread of the true class's probability",
-                ),
-                ("capacity", f"{summary.capacity:.3f}", f"mean number of classes in play{kept}"),
-            ]
-        )
+        table(measure_rows(task, summary))
+        if task.change_meaning:
+            say(task.change_meaning)
     if summary.failed:
         say(f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow")
     if summary.advice:
@@ -75,19 +71,13 @@ def nes(summary: Summary) -> None:
             f"for a proxy and {duration(summary.seconds_per_member)} for a member."
         )
         return
-    from rayx.report.architectures import findings
+    from rayx.report.architectures import findings, member_rows
 
     first, *rest = findings(summary)
     say(first, "bold")
     for finding in rest:
         say(finding)
-    table(
-        (
-            (m["trial"], f"{m['test_accuracy']:.2%}", f"{m['test_loss']:.4f}", m["cell"])
-            for m in summary.members
-        ),
-        ["trial", "accuracy", "NLL", "cell"],
-    )
+    table(*member_rows(summary)[::-1])
     if summary.failed:
         say(f"{summary.failed} trainings failed; the run's trials have their errors.", "yellow")
     say_usage(summary)
@@ -149,18 +139,18 @@ def defend(summary: Summary) -> None:
 
 
 def uncertainty(summary: Summary) -> None:
-    foreign = f", also on {summary.ood_samples:,} foreign samples" if summary.ood_samples else ""
-    say(
-        f"Fitted {summary.heads} head(s), and scored {summary.members:,} model(s){foreign}.", "bold"
+    others = (
+        f", also on {summary.ood_samples:,} samples of another kind" if summary.ood_samples else ""
     )
+    say(f"Fitted {summary.heads} head(s), and scored {summary.members:,} model(s){others}.", "bold")
     say(f"See the result with: rayx analyze {summary.out}")
 
 
 def predict(summary: Summary) -> None:
-    right = "" if summary.accuracy is None else f", {summary.accuracy:.1%} of them correctly"
+    right = f": {_verdict(summary, summary)}" if "nll" in summary else ""
     say(f"{summary.members:,} model(s) predicted {summary.samples:,} samples{right}.", "bold")
     differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
-    score = "u" if summary.score == "u" else "1 − confidence"
+    score = "1 − confidence" if summary.score == "max-softmax" else summary.score
     say(f"{summary.flagged:,} are flagged, for {score} above {summary.threshold:.3g}.{differ}")
     say(f"Predictions: {summary.out}")
 

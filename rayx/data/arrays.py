@@ -29,7 +29,6 @@ _ROLES = {
     ),
     **dict.fromkeys(("labels", "label", "y", "targets", "target", "arr1"), "labels"),
 }
-ALL = "all"
 
 
 def check_fits(size: int, what: object) -> None:
@@ -45,12 +44,12 @@ def check_fits(size: int, what: object) -> None:
         )
 
 
-def sort_keys(keys: Iterable[str], file: object) -> dict[str, dict[str, str]]:
-    """{'train': {'inputs': 'x_train', 'labels': 'y_train'}, …}; `ALL` if a key has no split."""
+def sort_keys(keys: Iterable[str], file: object, unnamed: str) -> dict[str, dict[str, str]]:
+    """{'train': {'inputs': 'x_train', 'labels': 'y_train'}, …}; `unnamed` if a key has no split."""
     found: dict[str, dict[str, str]] = {}
     for key in keys:
         letters = re.sub(r"[\W_]", "", key.lower())
-        places = [(ALL, letters)]
+        places = [("", letters)]
         places += [
             (split, rest)
             for word, split in SPLIT_WORDS.items()
@@ -63,7 +62,7 @@ def sort_keys(keys: Iterable[str], file: object) -> dict[str, dict[str, str]]:
                 raise InputError(
                     f"In {file}, both {other} and {key} could be the {role}. Keep one."
                 )
-    return found
+    return ({unnamed: found.pop("")} if "" in found else {}) | found
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class ArrayStream:
         read = np.lib.format.read_array_header_2_0 if newer else np.lib.format.read_array_header_1_0
         shape, by_column, dtype = read(file)
         if dtype.hasobject or not shape:
-            raise ValueError("it is not an array of numbers")
+            raise ValueError("it is not an array of numbers, and rayx does not unpickle objects")
         return cls(file, shape, dtype, by_column)
 
     @property
@@ -93,9 +92,7 @@ class ArrayStream:
         whole = self.read(self.shape[::-1]).T if self.by_column else None
         for start in range(0, self.shape[0], size):
             rows = min(size, self.shape[0] - start)
-            yield (
-                self.read((rows, *self.shape[1:])) if whole is None else whole[start : start + size]
-            )
+            yield self.read((rows, *self.shape[1:])) if whole is None else whole[start:][:rows]
 
     def read(self, shape: tuple[int, ...]) -> np.ndarray:
         wanted = math.prod(shape) * self.dtype.itemsize

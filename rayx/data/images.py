@@ -4,31 +4,23 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rayx.data.arrays import SPLIT_WORDS, check_fits
+from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.pixels import Facts, facts_of, read_pixels, with_white
 from rayx.data.schema import Reading, class_numbers, codes
-from rayx.data.split import SPLIT_NAMES, Data, Split
+from rayx.data.split import NEW, Data, Split, Streamed
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 
 _SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-    ".jfif",
+    *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".ppm", ".pgm"),
 )
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _LARGEST_SIDE = 224
@@ -79,63 +71,83 @@ def _notice_other_folders(root: Path, splits: Mapping[str, Path]) -> None:
         notice(f"Left out, as neither train, val nor test: {listing(others)}.")
 
 
-def read_images(root: Path, reading: Reading) -> Data:
-    folders = (_split_folders(root) if root.is_dir() else {}) or {"train": root}
-    _notice_other_folders(root, folders)
-    found = {name: list(_walk(folder)) for name, folder in folders.items()}
+def read_images(root: Path, reading: Reading) -> Data[Streamed]:
+    """New images may lie in any folders, and have labels where those are named for classes."""
+    known = reading.known("images")
+    if reading.arity and known:
+        folders = {NEW: _newest_split(root, known["classes"]) if root.is_dir() else root.parent}
+    else:
+        folders = (_split_folders(root) if root.is_dir() else {}) or {"train": root}
+        _notice_other_folders(root, folders)
+    top = root if root.is_dir() else root.parent
+    found = {
+        name: list(_walk(folder)) if root.is_dir() else [root] for name, folder in folders.items()
+    }
+    labels = {
+        file: file.relative_to(folders[name]).parts[0]
+        for name, files in found.items()
+        for file in files
+        if _is_image(file) and (reading.arity or folders[name] in file.parent.parents)
+    }
     with ThreadPoolExecutor() as threads:
-        wanted = [
-            f
-            for name, every in found.items()
-            for f in every
-            if _is_image(f) and f.parent != folders[name]
-        ]
         about = {
-            file: facts
-            for file, facts in zip(wanted, threads.map(facts_of, wanted), strict=True)
+            f: facts
+            for f, facts in zip(labels, threads.map(facts_of, labels), strict=True)
             if facts
         }
-        if not about:
-            raise InputError(
-                f"{root} has no images in folders by class, such as {root.name}/healthy/1.png."
-            )
-        labels = {
-            f: f.relative_to(folders[name]).parts[0]
-            for name, every in found.items()
-            for f in every
-            if f in about
-        }
-        facts = list(about.values())
-        known = reading.known("images") or _schema(facts, list(labels.values()), reading)
-        schema: dict[str, Any] = with_white(known, facts) | {
-            "split_by": reading.option("split_by"),
-            "size": reading.settings.resize or known["size"],
-        }
-        check_fits(len(about) * schema["channels"] * int(np.prod(schema["size"])), root)
-        pixels = dict(zip(about, threads.map(partial(read_pixels, schema), about), strict=True))
+    if not about:
+        raise InputError(
+            f"{root} has no images in folders by class, such as {root.name}/healthy/1.png."
+        )
+    facts = list(about.values())
+    known = known or _schema(facts, [labels[file] for file in about], reading)
+    schema: dict[str, Any] = with_white(known, facts) | {
+        "split_by": None if reading.arity else reading.option("split_by"),
+        "size": reading.settings.resize or known["size"],
+    }
     _notice_strays(
-        [
-            file.relative_to(root)
-            for every in found.values()
-            for file in every
-            if pixels.get(file) is None
-        ]
+        [f.relative_to(top) for files in found.values() for f in files if f not in about]
     )
-    splits: dict[str, Split] = {}
-    for name in (name for name in SPLIT_NAMES if name in found):
-        if files := [file for file in found[name] if pixels.get(file) is not None]:
-            ids = [file.relative_to(root).as_posix() for file in files]
-            splits[name] = Split(
-                np.stack([pixels.pop(file) for file in files]),  # type: ignore[misc]
-                class_numbers([labels[file] for file in files], schema["classes"], folders[name]),
-                name,
-                np.arange(len(files)),
-                np.array(ids, object),
-                _groups(ids, schema["split_by"]),
+    splits = {}
+    for name, every in found.items():
+        if files := [file for file in every if file in about]:
+            ids = [file.relative_to(top).as_posix() for file in files]
+            numbers = _classes([labels[file] for file in files], schema, folders[name], reading)
+            groups = _groups(ids, schema["split_by"])
+            paths = Split(
+                np.array(files), numbers, name, np.arange(len(files)), np.array(ids, object), groups
             )
-    if not splits:
-        raise InputError(f"No image in {root} can be read.")
+            paths = replace(paths, labelled=not np.isnan(numbers).all())
+            size = len(files) * schema["channels"] * int(np.prod(schema["size"]))
+            splits[name] = Streamed(partial(_decoded, paths, schema), size)
     return Data(splits, tuple(schema["classes"]), schema, unsplit=root in folders.values())
+
+
+def _classes(
+    labels: list[str], schema: Mapping[str, Any], folder: Path, reading: Reading
+) -> np.ndarray:
+    if not reading.arity:
+        return class_numbers(labels, schema["classes"], folder)
+    numbers = codes(labels, schema["classes"])
+    if reading.labels and (numbers >= 0).any() and (numbers < 0).any():
+        notice(
+            f"{(numbers < 0).sum():,} image(s) have no label, being in no folder of a class: "
+            f"{listing(dict.fromkeys(np.array(labels)[numbers < 0]), 4)}."
+        )
+    return np.where(numbers < 0, np.nan, numbers)
+
+
+def _decoded(paths: Split, schema: Mapping[str, Any], size: int) -> Iterator[Split]:
+    """From samples whose inputs are files."""
+    with ThreadPoolExecutor() as threads:
+        for part in paths.batches(size):
+            read = list(threads.map(partial(read_pixels, schema), part.inputs))
+            sound = np.array([pixels is not None for pixels in read])
+            _notice_strays(part.take(~sound).ids)
+            if sound.any():
+                kept = part.take(sound)
+                images = np.stack([pixels for pixels in read if pixels is not None])
+                yield replace(kept, inputs=images, rows=part.rows[: len(kept)])
 
 
 def _newest_split(root: Path, classes: Sequence[str]) -> Path:
@@ -150,40 +162,7 @@ def _newest_split(root: Path, classes: Sequence[str]) -> Path:
     return folder
 
 
-def stream_images(
-    root: Path, schema: Mapping[str, Any], size: int, *, labels: bool
-) -> Iterator[tuple[Split, bool]]:
-    """They count as labelled if the folders at the top are named for the model's classes."""
-    folder = _newest_split(root, schema["classes"]) if root.is_dir() else root.parent
-    root, files = (root, list(_walk(folder))) if root.is_dir() else (folder, [root])
-    strays, files = [f for f in files if not _is_image(f)], list(filter(_is_image, files))
-    tops = np.array([file.relative_to(folder).parts[0] for file in files], object)
-    numbers = codes(list(tops), schema["classes"])
-    if labels and (numbers >= 0).any() and (numbers < 0).any():
-        notice(
-            f"{(numbers < 0).sum():,} image(s) have no label, being in no folder of a class: "
-            f"{listing(dict.fromkeys(tops[numbers < 0]), 4)}."
-        )
-    with ThreadPoolExecutor() as threads:
-        schema = with_white(schema, [facts for facts in threads.map(facts_of, files) if facts])
-        for start in range(0, len(files), size):
-            read = list(
-                enumerate(
-                    threads.map(partial(read_pixels, schema), files[start : start + size]), start
-                )
-            )
-            strays += [files[at] for at, pixels in read if pixels is None]
-            if rows := [at for at, pixels in read if pixels is not None]:
-                ids = np.array([files[at].relative_to(root).as_posix() for at in rows], object)
-                images = np.stack([pixels for _, pixels in read if pixels is not None])
-                yield (
-                    Split(images, numbers[rows], "images", np.array(rows), ids),
-                    labels and bool((numbers >= 0).any()),
-                )
-    _notice_strays([file.relative_to(root) for file in strays])
-
-
-def _notice_strays(files: Sequence[Path]) -> None:
+def _notice_strays(files: Sequence[object]) -> None:
     if files:
         notice(
             f"Left out {len(files):,} file(s) that are no images, are damaged, or lie in no "

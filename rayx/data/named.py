@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rayx.data.files import read_idx_folder, read_npz
+from rayx.core.samples import Samples
+from rayx.data.files import read_arrays
+from rayx.data.schema import Reading
 from rayx.data.split import Data, Split
 from rayx.data.splitting import cut
 from rayx.data_names import TORCHVISION
@@ -21,13 +23,13 @@ _FASHION_CLASSES = (
 )
 
 
-def read_named(name: str) -> Data:
+def read_named(name: str) -> Data[Samples]:
     if name == "digits":
         return _digits()
     if name == "chestmnist":
         raise InputError("chestmnist is multi-label, and rayx needs one class for each sample.")
     if name == "fashion-mnist" and _PACKAGED_FASHION_MNIST.is_dir():
-        return Data(read_idx_folder(_PACKAGED_FASHION_MNIST).splits, _FASHION_CLASSES)
+        return Data(read_arrays(_PACKAGED_FASHION_MNIST, Reading()).splits, _FASHION_CLASSES)
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rayx"
     cache = Path(os.environ.get("RAYX_CACHE") or default).expanduser()
     try:
@@ -69,4 +71,4 @@ def _medmnist(name: str, cache: Path) -> Data:
     if not path.exists():
         cache.mkdir(parents=True, exist_ok=True)
         getattr(medmnist, info["python_class"])(split="test", root=str(cache), download=True)
-    return Data(read_npz(path).splits, tuple(info["label"].values()))
+    return Data(read_arrays(path, Reading()).splits, tuple(info["label"].values()))

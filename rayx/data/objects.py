@@ -1,6 +1,10 @@
 """Data as Python objects: arrays, torch Datasets and DataLoaders."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,37 +19,50 @@ from torch.utils.data import (
 )
 
 from rayx.analysis.predictions import as_array
+from rayx.core.samples import Samples
 from rayx.data.arrays import SPLIT_WORDS
-from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, map_inputs, parts_of
-from rayx.errors import InputError, describe, nearest
+from rayx.data.schema import Reading
+from rayx.data.split import (
+    SPLIT_NAMES,
+    Data,
+    Inputs,
+    Split,
+    Streamed,
+    check_counts,
+    count_of,
+    join_inputs,
+    map_inputs,
+)
+from rayx.errors import InputError, blaming, nearest
 
-LABEL_KEYS = ("label", "labels", "target", "y")
+_LABEL_KEYS = ("label", "labels", "target", "y")
+_LOADER_BATCH = 256
 _FORMS = (
     "Give {'train': …, 'val': …, 'test': …}, (train, val, test) or (train, test), where each "
     "split is a pair (inputs, labels), a torch Dataset or a DataLoader."
 )
 
 
-def read_object(source: Any) -> Data:
+def read_object(source: Any, reading: Reading) -> Data[Samples]:
     if isinstance(source, Data):
         return source
-    class_names = None
+    class_names, parts = None, {reading.unnamed: source}
     if isinstance(source, Mapping):
         named = {str(key).lower(): part for key, part in source.items() if part is not None}
         class_names = named.pop("class_names", None)
-        for key in named.keys() - SPLIT_WORDS.keys():
-            raise InputError(f"The data has a key {key!r}. {nearest(key, SPLIT_WORDS)} {_FORMS}")
-        parts = {SPLIT_WORDS[key]: part for key, part in named.items()}
+        if not reading.arity and (unknown := sorted(named.keys() - SPLIT_WORDS.keys())):
+            raise InputError(
+                f"The data has a key {unknown[0]!r}. {nearest(unknown[0], SPLIT_WORDS)} {_FORMS}"
+            )
+        parts = {
+            SPLIT_WORDS[key]: part for key, part in named.items() if key in SPLIT_WORDS
+        } or parts
     elif isinstance(source, tuple | list) and len(source) in (2, 3) and _is_split(source[-1]):
         names = ("train", "test") if len(source) == 2 else SPLIT_NAMES
         parts = {name: part for name, part in zip(names, source, strict=True) if part is not None}
-    else:
-        parts = {"train": source}
-    if not parts:
-        raise InputError(f"The data has no splits. {_FORMS}")
     if class_names is None:
         class_names = getattr(next(iter(parts.values())), "classes", None)
-    splits = {name: _from_part(part, name) for name, part in parts.items()}
+    splits = {name: _samples(part, name, reading.arity) for name, part in parts.items()}
     return Data(splits, None if class_names is None else tuple(map(str, class_names)))
 
 
@@ -55,21 +72,80 @@ def _is_split(part: Any) -> bool:
     return isinstance(part, Dataset | DataLoader)
 
 
-def _from_part(part: Any, name: str) -> Split:
-    if not _is_split(part):
-        raise InputError(f"The {name} data is a {type(part).__name__}. {_FORMS}")
-    if isinstance(part, DataLoader):
-        return read_split(in_order(part, 256), name, batched=True)
+def _samples(part: Any, name: str, arity: int | None) -> Streamed:
     if isinstance(part, TensorDataset):
-        return Split.checked(*_inputs_and_label(part.tensors, name), name)
-    if isinstance(part, IterableDataset):
-        return read_split(part, name)
-    if isinstance(part, Dataset):
-        return read_split((part[row] for row in range(len(part))), name)  # type: ignore[arg-type]
-    return Split.checked(part[0], part[1], name)
+        return Streamed(partial(_slices, *_inputs_and_label(part.tensors, name, arity), name))
+    if isinstance(part, Dataset | DataLoader):
+        return Streamed(partial(_collated, part, name, arity))
+    if not (hasattr(part, "__len__") if arity else _is_split(part)):
+        raise InputError(f"The {name} data is a {type(part).__name__}. {_FORMS}")
+    if arity:
+        part = _inputs_and_label(part, name, arity) if isinstance(part, tuple) else (part, None)
+    return Streamed(partial(_slices, part[0], part[1], name))
 
 
-def in_order(loader: DataLoader, size: int) -> DataLoader:
+def _slices(inputs: Inputs, labels: Any, name: str, size: int) -> Iterator[Split]:
+    if size == sys.maxsize:
+        yield Split.of(inputs, labels, name)
+        return
+    check_counts(count_of(inputs), count_of(inputs) if labels is None else len(labels), name)
+    for first in range(0, count_of(inputs), size):
+        take = itemgetter(slice(first, first + size))
+        yield Split.of(
+            map_inputs(take, inputs), None if labels is None else take(labels), name, first
+        )
+
+
+def _collated(source: Any, name: str, arity: int | None, size: int) -> Iterator[Split]:
+    """Samples or batches as arrays. Random transforms are drawn from a fixed seed."""
+    batched = isinstance(source, DataLoader)
+
+    def items() -> Iterator[Any]:
+        if batched or isinstance(source, IterableDataset):
+            yield from _in_order(source, min(size, _LOADER_BATCH)) if batched else source
+        else:
+            yield from (source[row] for row in range(len(source)))
+
+    left, first, join = items(), 0, np.concatenate if batched else np.stack
+    while True:
+        with blaming(f"Reading the {name} Dataset failed"), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            some = islice(left, max(1, size // _LOADER_BATCH) if batched else size)
+            pairs = [_inputs_and_label(item, name, arity) for item in some]
+        if not pairs:
+            return
+        try:
+            inputs = join_inputs([map_inputs(as_array, each) for each, _ in pairs], join)
+            labels = None if pairs[0][1] is None else join([as_array(label) for _, label in pairs])
+        except ValueError:
+            raise InputError(
+                f"The samples of the {name} Dataset differ in shape. Resize or pad them to one."
+            ) from None
+        yield Split.of(inputs, labels, name, first)
+        first += count_of(inputs)
+
+
+def _inputs_and_label(item: Any, name: str, arity: int | None) -> tuple[Inputs, Any]:
+    label = None
+    if isinstance(item, Mapping):
+        key = next((key for key in _LABEL_KEYS if key in item), None)
+        rest = {other: value for other, value in item.items() if other != key}
+        item, label = next(iter(rest.values())) if len(rest) == 1 else rest, item.get(key)
+    elif isinstance(item, tuple | list):
+        nested = len(item) == 2 and isinstance(item[0], tuple | list | Mapping)
+        if nested or len(item) > (arity or 1):
+            item, label = item[:-1], item[-1]
+        item = item[0] if len(item) == 1 else tuple(item)
+    if label is None and not arity:
+        raise InputError(
+            f"The samples of the {name} Dataset have no label. Return (inputs, label), or a dict "
+            "with a 'label'."
+        )
+    several = isinstance(item, list) and not np.isscalar(item[0]) and (arity or 2) > 1
+    return tuple(item) if several else item, label
+
+
+def _in_order(loader: DataLoader, size: int) -> DataLoader:
     """A loader may shuffle, drop or repeat samples, so only its data and collation are used."""
     if loader.batch_sampler is None:
         return loader
@@ -87,43 +163,3 @@ def _sampled_rows(loader: DataLoader) -> list[int] | None:
         return None
     batches = loader.batch_sampler if sampler is None else [sampler]
     return sorted({int(row) for batch in batches or () for row in batch})
-
-
-def _inputs_and_label(item: Any, name: str) -> tuple[Inputs, Any]:
-    if isinstance(item, Mapping):
-        for key in LABEL_KEYS:
-            if key in item:
-                rest = {other: value for other, value in item.items() if other != key}
-                return next(iter(rest.values())) if len(rest) == 1 else rest, item[key]
-    elif isinstance(item, tuple | list) and len(item) >= 2:
-        inputs = item[0] if len(item) == 2 else item[:-1]
-        several = isinstance(inputs, list) and not np.isscalar(inputs[0])
-        return tuple(inputs) if several else inputs, item[-1]
-    raise InputError(
-        f"The samples of the {name} Dataset have no label. Return (inputs, label), or a dict with "
-        "a 'label'."
-    )
-
-
-def read_split(items: Iterable[Any], name: str, *, batched: bool = False) -> Split:
-    """Read samples or batches into arrays. Random transforms are drawn once, from a fixed seed."""
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            pairs = [_inputs_and_label(item, name) for item in items]
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Reading the {name} Dataset raised {describe(error)}") from error
-    if not pairs:
-        raise InputError(f"The {name} data has no samples.")
-    join: Any = np.concatenate if batched else np.stack
-    columns = zip(*(parts_of(inputs) for inputs, _ in pairs), strict=True)
-    try:
-        inputs = map_inputs(lambda _: join([as_array(x) for x in next(columns)]), pairs[0][0])
-        labels = join([as_array(label) for _, label in pairs])
-    except ValueError:
-        raise InputError(
-            f"The samples of the {name} Dataset differ in shape. Resize or pad them to one."
-        ) from None
-    return Split.checked(inputs, labels, name)

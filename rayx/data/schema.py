@@ -3,11 +3,14 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from rayx.analysis.tasks import infer_task, task_named
+from rayx.core.task import Task
+from rayx.data.split import NEW
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 from rayx.runs.delimited import parse_number, unit_of
@@ -23,13 +26,35 @@ OPTIONS = ("label", "id_column", "split_column", "split_by")
 
 @dataclass(frozen=True)
 class Reading:
-    """What a reader of tables or image folders needs to know."""
+    """What a reader needs to know."""
 
     settings: InputSettings = field(default_factory=InputSettings)
     schema: Mapping[str, Any] | None = None
     """That of the weights, if rayx saved one."""
     trains: bool = True
     """Whether rayx will train the model, and so may choose an encoding."""
+    task: Task | None = None
+    """That of the weights, if rayx saved one."""
+    arity: int | None = None
+    """Set for new samples, which need no labels: how many tensors make one input. That tells
+    (a, b) from (inputs, labels).
+    """
+    labels: bool = True
+    """Whether the labels of new samples are of interest."""
+
+    @property
+    def unnamed(self) -> str:
+        """What to call samples that belong to no split."""
+        return NEW if self.arity else "train"
+
+    def task_for(self, values: np.ndarray, names: Sequence[str] | None) -> Task:
+        """As the weights remember it, as the user says, or as the labels show."""
+        given = self.settings.task and task_named(self.settings.task)
+        if self.task and given and given.name != self.task.name:
+            raise InputError(f"The weights were trained for {self.task.name}. Leave out --task.")
+        if self.task:
+            return replace(self.task, names=tuple(names or self.task.names))
+        return (given or infer_task(values, trains=self.trains))(tuple(names or ()))
 
     def option(self, name: str) -> Any:
         return getattr(self.settings, name) or (self.schema or {}).get(name)

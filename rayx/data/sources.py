@@ -1,15 +1,21 @@
 """What `--data`, `--val` and `--test` may name."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rayx.data.files import holds_idx, read_idx_folder, read_npz
+import numpy as np
+
+from rayx.core.samples import Samples
+from rayx.data.arrays import check_fits
+from rayx.data.files import holds_idx, read_arrays
 from rayx.data.images import holds_images, read_images
 from rayx.data.named import read_named
 from rayx.data.objects import read_object
 from rayx.data.schema import OPTIONS, Reading
-from rayx.data.split import Data
+from rayx.data.split import NEW, SPLIT_NAMES, Data, Split
 from rayx.data.tables import is_table, read_table
 from rayx.data_names import NAMES, canonical_name
 from rayx.errors import InputError, listing, nearest
@@ -19,37 +25,63 @@ from rayx.user_code import call, load_function, names_a_function
 
 def read_data(
     data: Any, *, val: Any = None, test: Any = None, reading: Reading | None = None
-) -> Data:
+) -> Data[Split]:
     """The splits of `data`, with `val` and `test` in place of its own where they are given.
 
     Each is a name, a path, `file.py:function`, a function, arrays or torch Datasets.
     """
     reading = reading or Reading()
-    found = _read(data, reading)
-    if found.schema is None:
-        for name in (
-            name
-            for name in (*OPTIONS, "drop", "categorical", "classes")
-            if getattr(reading.settings, name)
-        ):
-            raise InputError(
-                f"{flag(name)} is for a table or a folder of images, and --data is neither."
-            )
-    splits = dict(found.splits)
+    found = _open(data, reading)
+    given = [
+        n for n in (*OPTIONS, "drop", "categorical", "classes") if getattr(reading.settings, n)
+    ]
+    if given and found.schema is None:
+        raise InputError(
+            f"{flag(given[0])} is for a table or a folder of images, and --data is neither."
+        )
+    samples = dict(found.splits)
     for name, source in (("val", val), ("test", test)):
         if source is None:
             continue
-        offered = _read(source, replace(reading, schema=found.schema)).splits
+        offered = _open(
+            source, replace(reading, schema=found.schema, task=found.task or reading.task)
+        ).splits
         if name not in offered and len(offered) > 1:
             raise InputError(
                 f"--{name} names data with the splits {listing(offered)} and none called {name}. "
                 "Name data with that split, or with only one."
             )
-        splits[name] = replace(offered.get(name) or next(iter(offered.values())), source=name)
-    return replace(found, splits=splits, unsplit=found.unsplit and len(splits) == 1)
+        samples[name] = offered.get(name) or next(iter(offered.values()))
+    check_fits(sum(getattr(each, "nbytes", 0) for each in samples.values()), "The data")
+    splits = {name: samples[name].loaded() for name in SPLIT_NAMES if name in samples}
+    splits |= {
+        n: replace(splits[n], source=n) for n, s in (("val", val), ("test", test)) if s is not None
+    }
+    labels = [split.labels.reshape(len(split), -1) for split in splits.values()]
+    alike = [each for each in labels if each.shape[1] == labels[0].shape[1]]
+    task = found.task or reading.task_for(np.concatenate(alike), found.class_names)
+    splits = {name: replace(s, labels=task.targets(s.labels, name)) for name, s in splits.items()}
+    return Data(splits, found.class_names, found.schema, found.unsplit and len(splits) == 1, task)
 
 
-def resolve(source: Any) -> Any:
+def new_samples(source: Any, reading: Reading, size: int) -> Iterator[Split]:
+    """Batches, labelled or not, for a model that has been trained. Of splits, the test split."""
+    source, table = _resolve(source), (reading.schema or {}).get("kind") == "table"
+    if is_table(source) != table:
+        raise InputError(
+            "This run's model takes a table with the columns that it was made on."
+            if table
+            else "This run's model takes arrays or images, not a table. Prepare the new rows as "
+            "its own were, in --data file.py:function."
+        )
+    splits = _open(source, reading).splits
+    batches = splits[min(splits, key=["test", NEW, "val", "train"].index)].batches(size)
+    if (first := next(batches, None)) is None:
+        raise InputError("The data has no samples, or none in its test split.")
+    yield from chain([first], batches)
+
+
+def _resolve(source: Any) -> Any:
     """A name in `NAMES`, a `Path` that exists, or the objects that a function returns."""
     if names_a_function(source):
         source = load_function(source)
@@ -66,8 +98,9 @@ def resolve(source: Any) -> Any:
     raise InputError(f"There is no data set or file {str(source)!r}. {nearest(str(source), NAMES)}")
 
 
-def _read(source: Any, reading: Reading) -> Data:
-    source = resolve(source)
+def _open(source: Any, reading: Reading) -> Data[Samples]:
+    """One reader for each kind of source."""
+    source = _resolve(source)
     if is_table(source):
         return read_table(source, reading)
     if not isinstance(source, Data):
@@ -75,5 +108,5 @@ def _read(source: Any, reading: Reading) -> Data:
     if holds_images(source) and not holds_idx(source):
         return read_images(source, reading)
     if isinstance(source, Path):
-        return read_idx_folder(source) if source.is_dir() else read_npz(source)
-    return read_named(source) if isinstance(source, str) else read_object(source)
+        return read_arrays(source, reading)
+    return read_named(source) if isinstance(source, str) else read_object(source, reading)

@@ -1,18 +1,25 @@
-"""Labelled samples in memory, checked once and then trusted."""
+"""Samples in memory or in a file, checked once and then trusted."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from rayx.analysis.predictions import as_array
+from rayx.analysis.tasks import Classification
+from rayx.core.samples import Samples
+from rayx.core.task import Task
 from rayx.errors import InputError
 
 SPLIT_NAMES = ("train", "val", "test")
+NEW = "new"
+"""The source of samples to be predicted that belong to no split."""
 
+Held = TypeVar("Held", bound=Samples, covariant=True)
 Inputs = Any
 """An array, or a tuple or dict of arrays, with samples along the first axis."""
 
@@ -29,6 +36,11 @@ def parts_of(inputs: Inputs) -> list[Any]:
     if isinstance(inputs, Mapping):
         return list(inputs.values())
     return list(inputs) if isinstance(inputs, tuple) else [inputs]
+
+
+def join_inputs(each: Sequence[Inputs], join: Callable[..., np.ndarray] = np.concatenate) -> Inputs:
+    columns = zip(*map(parts_of, each), strict=True)
+    return map_inputs(lambda _: join(next(columns)), each[0])
 
 
 def count_of(inputs: Inputs) -> int:
@@ -50,6 +62,7 @@ class Split:
 
     inputs: Inputs
     labels: np.ndarray
+    """The targets. Among new samples, NaN stands for a label that is not known."""
     source: str
     """The split of the user's data that these samples come from."""
     rows: np.ndarray
@@ -58,18 +71,30 @@ class Split:
     """What the user calls them, if anything."""
     groups: np.ndarray | None = None
     """Samples of one group, such as a patient, stay in one split."""
+    labelled: bool = True
+    """False for new samples whose source has no labels at all."""
 
     @classmethod
     def checked(cls, inputs: Inputs, labels: Any, source: str) -> Self:
+        """With classes for labels."""
+        split = cls.of(inputs, labels, source)
+        return replace(split, labels=Classification().targets(split.labels, source))
+
+    @classmethod
+    def of(cls, inputs: Inputs, labels: Any, source: str, first: int = 0) -> Self:
+        """With the labels as they came, if any did. `first` is the row of the first sample."""
         inputs = map_inputs(lambda part: _checked_inputs(part, source), inputs)
-        labels = _checked_labels(labels, source)
+        labelled = labels is not None
+        labels = _checked_labels(labels, source) if labelled else np.full(count_of(inputs), np.nan)
         for part in parts_of(inputs):
-            if len(part) != len(labels):
-                raise InputError(
-                    f"The {source} data has {len(part)} inputs but {len(labels)} labels. "
-                    "Give one label for each sample."
-                )
-        return cls(inputs, labels, source, np.arange(len(labels)))
+            check_counts(len(part), len(labels), source)
+        return cls(inputs, labels, source, first + np.arange(len(labels)), labelled=labelled)
+
+    def batches(self, size: int) -> Iterator["Split"]:
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def loaded(self) -> "Split":
+        return self
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -77,7 +102,9 @@ class Split:
     def take(self, index: np.ndarray | slice) -> "Split":
         inputs = map_inputs(lambda part: part[index], self.inputs)
         names, groups = (None if own is None else own[index] for own in (self.names, self.groups))
-        return Split(inputs, self.labels[index], self.source, self.rows[index], names, groups)
+        return Split(
+            inputs, self.labels[index], self.source, self.rows[index], names, groups, self.labelled
+        )
 
     @property
     def sample_shape(self) -> Any:
@@ -87,7 +114,7 @@ class Split:
     def ids(self) -> list[str]:
         if self.names is not None:
             return list(self.names)
-        return [f"{self.source}/{row}" for row in self.rows]
+        return [str(row) if self.source == NEW else f"{self.source}/{row}" for row in self.rows]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -99,15 +126,30 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Data:
+class Streamed:
+    """Samples that stay in their file or Dataset until they are asked for."""
+
+    batches: Callable[[int], Iterator[Split]]
+    nbytes: int = 0
+    """What they take once read, if that is known."""
+
+    def loaded(self) -> Split:
+        for whole in self.batches(sys.maxsize):
+            return whole
+        raise InputError("The data, or one of its splits, has no samples.")
+
+
+@dataclass(frozen=True)
+class Data(Generic[Held]):
     """The splits that a source has, under the names train, val and test."""
 
-    splits: Mapping[str, Split]
+    splits: Mapping[str, Held]
     class_names: tuple[str, ...] | None = None
     schema: dict[str, Any] | None = None
     """Of a table or of image files: see `rayx.data.schema`."""
     unsplit: bool = False
     """Whether its one split is called train only for want of a name."""
+    task: Task | None = None
 
 
 def _array(values: Any, what: str) -> np.ndarray:
@@ -148,23 +190,12 @@ def _checked_labels(values: Any, source: str) -> np.ndarray:
         raise InputError(f"The {source} data has no samples.")
     if not np.isfinite(labels).all():
         raise InputError(f"The {source} labels hold NaN or infinite values. Remove those samples.")
-    labels = labels.reshape(len(labels), -1)
-    if labels.shape[1] > 1:
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
-            raise InputError(
-                f"The {source} data is multi-label: it has {labels.shape[1]} labels for each "
-                "sample. rayx needs one class for each sample; choose one column."
-            )
-        return labels.argmax(1)
-    labels = labels[:, 0]
-    if labels.dtype.kind == "f" and (labels % 1).any():
+    return labels
+
+
+def check_counts(inputs: int, labels: int, source: str) -> None:
+    if inputs != labels:
         raise InputError(
-            f"The {source} labels are not whole numbers ({labels[labels % 1 != 0][0]:g} is one). "
-            "rayx needs classes numbered 0, 1, 2, …"
+            f"The {source} data has {inputs} inputs but {labels} labels. "
+            "Give one label for each sample."
         )
-    if labels.min() < 0:
-        raise InputError(
-            f"The {source} labels are out of range: {labels.min():g} is negative. "
-            "Number the classes from 0, and remove unlabelled samples."
-        )
-    return labels.astype(np.int64)

@@ -1,10 +1,12 @@
 """Cutting the splits that a source lacks, so that no model is judged on what it was trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from rayx.analysis.tasks import Classification
+from rayx.core.task import Task
 from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, parts_of
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
@@ -43,6 +45,11 @@ class Splits:
     ood: Split | None = None
     """Samples of another kind."""
     schema: dict[str, Any] | None = None
+    task: Task = field(default_factory=Classification)
+
+    @property
+    def targets(self) -> dict[str, np.ndarray]:
+        return {name: self[name].labels for name in SPLIT_NAMES}
 
     @property
     def held_out(self) -> dict[str, Inputs]:
@@ -60,8 +67,10 @@ class Splits:
 
 
 def stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
-    """A random order in which every prefix holds the classes in proportion."""
+    """A random order in which every prefix holds the classes in proportion, if there are any."""
     order = np.random.default_rng(seed).permutation(len(labels))
+    if labels.ndim > 1:
+        return order
     position = np.empty(len(labels))
     for label in np.unique(labels):
         members = np.flatnonzero(labels[order] == label)
@@ -136,8 +145,14 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
         notice(
             f"There is no {name} split: {len(splits[name])} samples were cut from {donor}{reason}."
         )
+    task = data.task or Classification(data.class_names or ())
     return Splits(
-        splits["train"], splits["val"], splits["test"], data.class_names, schema=data.schema
+        splits["train"],
+        splits["val"],
+        splits["test"],
+        data.class_names,
+        schema=data.schema,
+        task=task,
     )
 
 
@@ -181,8 +196,3 @@ def _check_alike(data: Data) -> None:
                     f"{group} is in both {owners[group]} and {name}, which --split-by "
                     "forbids. Move it, or let rayx cut the splits."
                 )
-        if data.class_names and split.labels.max() >= len(data.class_names):
-            raise InputError(
-                f"The {name} labels are out of range: they reach {split.labels.max()}, but there "
-                f"are {len(data.class_names)} class names. Number the classes from 0."
-            )

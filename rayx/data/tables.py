@@ -1,16 +1,18 @@
 """Data as a table: a row for each sample, and a column of labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rayx.core.samples import Samples
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, place_of
 from rayx.data.schema import OPTIONS, Reading, class_numbers, distinct, text_of
-from rayx.data.split import SPLIT_NAMES, Data, Split
+from rayx.data.split import NEW, SPLIT_NAMES, Data, Split, Streamed
 from rayx.errors import InputError, listing
 from rayx.feedback import notice
 from rayx.runs.frames import frames_in, noting_skipped, read_frame
@@ -29,7 +31,9 @@ def is_table(source: Any) -> bool:
     return isinstance(source, pd.DataFrame)
 
 
-def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data:
+def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
+    if reading.arity:
+        return Data({NEW: Streamed(partial(_new_rows, source, reading))})
     file, table = _loaded(source)
     known, named = reading.known("table"), _named_columns(table, reading)
     twins = table.attrs.pop("twins", {}).get(named["label"])
@@ -44,62 +48,55 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data:
             f"{(~labelled).sum():,} row(s) of {file} have no {named['label']} and are left "
             f"out, the first at {place_of(labels, int(labelled.argmin()))}."
         )
-    schema = dict(known or _schema(table[labelled], named, reading, file)) | named
-    values, unseen = matrix(table[labelled], schema, file)
-    notice_unseen(unseen)
+    table = table[labelled]
+    schema = dict(known or _schema(table, named, reading, file)) | named
+    values, unseen = matrix(table, schema, file)
+    _notice_unseen(unseen)
     numbers = class_numbers(list(labels[labelled]), schema["classes"], file)
     if not known and (
         rare := [schema["classes"][c] for c in np.flatnonzero(np.bincount(numbers) == 1)]
     ):
         notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
-    whole = Split(
-        values,
-        numbers,
-        "row",
-        np.flatnonzero(labelled),
-        _texts(table[labelled], named.get("id_column"), unique=True),
-        _texts(table[labelled], named.get("split_by")),
+    ids, groups = (
+        _texts(table, named.get("id_column"), unique=True),
+        _texts(table, named.get("split_by")),
     )
+    whole = Split(values, numbers, "row", np.flatnonzero(labelled), ids, groups)
     if "split_column" not in named:
         return Data({"train": whole}, tuple(schema["classes"]), schema, unsplit=True)
-    parts = _parts(table[labelled][named["split_column"]], file)
+    parts = _parts(table[named["split_column"]], file)
     splits = {name: whole.take(parts == name) for name in SPLIT_NAMES if name in parts}
     return Data(splits, tuple(schema["classes"]), schema)
 
 
-def stream_table(
-    source: Path | pd.DataFrame, schema: Mapping[str, Any], size: int, *, labels: bool
-) -> Iterator[tuple[Split, bool]]:
-    """New rows, and whether they have labels. A row without one gets −1."""
-    file, done = source.name if isinstance(source, Path) else "the table", 0
-    unseen: set[str] = set()
+def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Iterator[Split]:
+    """Of a table with a column of splits, the test rows."""
+    schema, done, unseen = reading.schema or {}, 0, set[str]()
+    file = source.name if isinstance(source, Path) else "the table"
     for table in (
         frames_in(Location.of(source), file) if isinstance(source, Path) else [_loaded(source)[1]]
     ):
         matched = match_columns(table, schema)
-        named = {key: matched[schema[key]] for key in OPTIONS if schema.get(key) in matched}
+        named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
         values, strange = matrix(table, schema, file)
-        numbers, unseen = np.full(len(table), -1), unseen | strange
-        if labels and "label" in named:
-            labelled = _labelled(table[named["label"]])
-            numbers[labelled] = class_numbers(
-                list(table[named["label"]][labelled]), schema["classes"], file
+        labels, unseen = np.full(len(table), np.nan), unseen | strange
+        if reading.labels and "label" in named:
+            labelled = _labelled(named["label"])
+            labels[labelled] = class_numbers(
+                list(named["label"][labelled]), schema["classes"], file
             )
-        ids = (
-            table[named["id_column"]].map(_id_text).to_numpy(object)
-            if "id_column" in named
-            else None
+        ids = named["id_column"].map(_id_text).to_numpy(object) if "id_column" in named else None
+        rows = Split(
+            values, labels, "row", done + np.arange(len(table)), ids, labelled="label" in named
         )
-        rows = Split(values, numbers, "row", done + np.arange(len(table)), ids)
-        if "split_column" in named and table[named["split_column"]].notna().all():
-            rows = rows.take(_parts(table[named["split_column"]], file) == "test")
-        for start in range(0, len(rows), size):
-            yield rows.take(slice(start, start + size)), labels and "label" in named
+        if "split_column" in named and named["split_column"].notna().all():
+            rows = rows.take(_parts(named["split_column"], file) == "test")
+        yield from rows.batches(size)
         done += len(table)
-    notice_unseen(unseen)
+    _notice_unseen(unseen)
 
 
-def notice_unseen(columns: set[str]) -> None:
+def _notice_unseen(columns: set[str]) -> None:
     if columns:
         notice(
             f"{listing(sorted(columns))}: some categories are new to the model, and count "

@@ -3,18 +3,17 @@
 import math
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
-from rayx.data.preprocess import to_tensors
 from rayx.data.splitting import stratified_order
-from rayx.film.objective import Objective, Problem
+from rayx.film.objective import Arrays, Objective
 from rayx.models.architecture import private_copy, seeded
-from rayx.models.heads import Scorer, loss_for
-from rayx.models.inference import call_model, class_logits
+from rayx.models.predictor import Predictor
 from rayx.models.training import train_epochs
 from rayx.models.variation import drop_weights, dropout_mask, flat_state, reinitialise
 
@@ -26,93 +25,79 @@ class UnitDropout(Objective):
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
         z = self._mask(config)
-        return {
-            **self._verdict(self._arrays(z, ["val"]), lambda splits: self._arrays(z, splits)),
-            "z": z,
-        }
+        return {**self._verdict(partial(self._arrays, z)), "z": z}
 
     def reach(self, config: Mapping[str, Any]) -> float:
         return self._share_of_bound(self._arrays(self._mask(config), ["val"]))
 
     def _mask(self, config: Mapping[str, Any]) -> np.ndarray:
         random = np.random.default_rng([self._settings.seed, 4, config["draw"]])
-        return (
-            dropout_mask(
-                self._settings.method, config["rate"], self._problem.projection.dim, random
-            )
-            - 1
-        )
+        size = self._problem.projection.dim
+        return dropout_mask(self._settings.method, config["rate"], size, random) - 1
 
 
 class _OfWeights(Objective):
     """For candidates that are whole models, which run the plain way."""
 
-    def _copy(self) -> nn.Module:
-        return private_copy(self._problem.model).to(self.device)
+    def _copy(self) -> Predictor:
+        predictor = self._problem.predictor
+        return replace(predictor, model=private_copy(predictor.model).to(self.device))
 
-    def _of_model(self, model: nn.Module, splits: list[str]) -> dict[str, np.ndarray]:
-        inputs = {name: self._problem.splits[name].inputs for name in splits}
-        return Scorer(model, self._problem.head).logged(
-            inputs, self._problem.preprocess, self._outputs.evaluator.batch_size
-        )
+    def _logged(self, candidate: Predictor, splits: list[str]) -> Arrays:
+        inputs = {name: self._problem.splits.held_out[name] for name in splits}
+        return candidate.logged(inputs, self._evaluator.batch_size)
 
-    def _scored(self, model: nn.Module, *, keep_weights: bool) -> dict[str, Any]:
-        result = self._verdict(
-            self._of_model(model, ["val"]), lambda splits: self._of_model(model, splits)
-        )
-        return result | (
-            {"weights": flat_state(model)} if keep_weights and result["member"] else {}
-        )
+    def _with_weights(self, candidate: Predictor) -> dict[str, Any]:
+        result = self._verdict(partial(self._logged, candidate))
+        return result | ({"weights": flat_state(candidate.model)} if result["member"] else {})
 
 
 class WeightDropout(_OfWeights):
     """Scores {'rate': r, 'draw': n}: one fixed mask on every weight."""
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        return self._scored(self._dropped(config), keep_weights=False)
+        return self._verdict(partial(self._logged, self._dropped(config)))
 
     def reach(self, config: Mapping[str, Any]) -> float:
-        return self._share_of_bound(self._of_model(self._dropped(config), ["val"]))
+        return self._share_of_bound(self._logged(self._dropped(config), ["val"]))
 
-    def _dropped(self, config: Mapping[str, Any]) -> nn.Module:
-        return drop_weights(
-            self._copy(), self._settings.method, config["rate"], self._settings.seed, config["draw"]
+    def _dropped(self, config: Mapping[str, Any]) -> Predictor:
+        candidate, settings = self._copy(), self._settings
+        drop_weights(
+            candidate.model, settings.method, config["rate"], settings.seed, config["draw"]
         )
+        return candidate
 
 
 class WeightAttack(_OfWeights):
-    """Scores {'draw': n}, a pair of a test sample and a class other than its prediction.
+    """Scores {'draw': n}, a pair of a test sample and a decision other than the reference's.
 
-    It raises that logit by gradient steps that grow until the bound breaks, and then by shorter
-    ones.
+    It raises that decision's score by gradient steps that grow until the bound breaks, and then by
+    shorter ones.
     """
 
-    def __init__(self, problem: Problem, device: str = "cpu") -> None:
-        super().__init__(problem, device)
-        self._order = stratified_order(problem.splits["test"].labels, seed=0)
-
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        classes = self._reference["test_log_probs"].shape[1]
-        turn, other = divmod(config["draw"], classes - 1)
-        row = int(self._order[turn % len(self._order)])
-        target = int(self._predicted["test"][row] + 1 + other) % classes
-        inputs = to_tensors(
-            self._problem.splits["test"].take(np.array([row, row])).inputs, self.device
-        )
-        model = self._copy().requires_grad_(True)
-        parameters: list[torch.Tensor] = list(model.parameters())
+        test, candidate = self._problem.splits.test, self._copy()
+        turn, other = divmod(config["draw"], self._task.rivals)
+        row = int(stratified_order(test.labels, seed=0)[turn % len(test)])
+        inputs = test.take(np.array([row, row])).inputs
+        parameters: list[torch.Tensor] = list(candidate.model.requires_grad_(True).parameters())
+        reference = candidate.raw(candidate.prepared(inputs)).detach()
+        own = self._task.options(reference, reference)[0]
+        possible = own.isfinite().nonzero()[:, 0]
+        target = int(possible[(own[possible].argmax() + 1 + other) % len(possible)])
         step, retreats = _FIRST_STEP * _norm(parameters), 0
         for _ in range(_MOST_STEPS):
-            logits = class_logits(call_model(model, self._problem.preprocess(inputs)))[0]
+            scores = self._task.options(candidate.raw(candidate.prepared(inputs)), reference)[0]
             gradients = torch.autograd.grad(
-                logits[target] - logits.mean(), parameters, materialize_grads=True
+                scores[target] - scores[possible].mean(), parameters, materialize_grads=True
             )
             before = [parameter.detach().clone() for parameter in parameters]
             with torch.no_grad():
                 torch._foreach_add_(
                     parameters, gradients, alpha=step / max(_norm(gradients), 1e-12)
                 )
-                if self._share_of_bound(self._of_model(model, ["val"])) <= 1:
+                if self._share_of_bound(self._logged(candidate, ["val"])) <= 1:
                     step *= 0.5 if retreats else _GROWTH
                     retreats += bool(retreats)
                 else:
@@ -120,7 +105,7 @@ class WeightAttack(_OfWeights):
                     step, retreats = step / 2, retreats + 1
             if retreats > _RETREATS:
                 break
-        return {**self._scored(model, keep_weights=True), "sample": row, "class": target}
+        return {**self._with_weights(candidate), "sample": row, "class": target}
 
 
 def _norm(tensors: Any) -> float:
@@ -131,11 +116,9 @@ class Retraining(_OfWeights):
     """Scores {'draw': n}: the model trained afresh, under another seed."""
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        problem = self._problem
         seed = int(np.random.default_rng([self._settings.seed, 5, config["draw"]]).integers(2**31))
-        settings = self._settings.model_copy(update={"seed": seed})
+        candidate, settings = self._copy(), self._settings.model_copy(update={"seed": seed})
         with seeded(seed):
-            model = reinitialise(self._copy())
-            task = (problem.splits["train"], problem.preprocess, problem.class_weights)
-            deque(train_epochs(model, *task, settings, loss_for(model, settings)), maxlen=0)
-        return self._scored(model, keep_weights=True)
+            reinitialise(candidate.model)
+            deque(train_epochs(candidate, self._problem.splits.train, settings), maxlen=0)
+        return self._with_weights(candidate)

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from rayx.analysis.tasks import Classification
+from rayx.core.task import Task
 from rayx.data import Inputs, Preprocess
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs, parts_of
@@ -17,10 +19,10 @@ from rayx.film.modulation import Film, Projection
 from rayx.film.program import FastPath, Path, PlainPath, Unreplayable
 from rayx.film.trace import leaves, record
 from rayx.models.architecture import private_copy
-from rayx.models.inference import class_logits, equal_batches, true_fp32
+from rayx.models.inference import equal_batches, true_fp32
 
 AGREEMENT = 1e-4
-"""The fast path is used if its probabilities are this close to the plain path's."""
+"""The fast path is used if its outputs, for classes as probabilities, are this close."""
 
 # The most that one evaluator keeps of what comes before the first site.
 CACHE_BYTES = 2**30
@@ -50,9 +52,10 @@ class Evaluator:
         device: torch.device | str = "cpu",
         fast: bool = True,
         bf16: tuple[str, ...] = (),
+        task: Task | None = None,
     ) -> None:
         """`bf16` names the splits that are run in bfloat16."""
-        self.device = torch.device(device)
+        self.device, self._task = torch.device(device), task or Classification()
         self._projection = projection
         self._counts = {name: len(parts_of(split)[0]) for name, split in inputs.items()}
         self._dtypes = {name: torch.bfloat16 if name in bf16 else torch.float32 for name in inputs}
@@ -110,7 +113,7 @@ class Evaluator:
     @torch.no_grad()
     @true_fp32()
     def logits(self, z: ArrayLike, split: str, off: str | None = None) -> torch.Tensor:
-        """(classes, samples), in fp32, on the device. The site `off` is left unmodulated."""
+        """Raw outputs, (width, samples), in fp32 on the device. The site `off` is not modulated."""
         film = dict(self._projection.film(z, self.device))
         if off is not None:
             film[off] = (torch.ones_like(film[off][0]), torch.zeros_like(film[off][1]))
@@ -122,7 +125,7 @@ class Evaluator:
             batches = equal_batches(self._inputs[split], self.batch_size)
             self._staged[split] = [path.stage(batch, dtype) for batch in batches]
         outputs = path.run(film, self._staged[split], dtype)
-        logits = torch.cat([class_logits(output).T for output in outputs], 1)
+        logits = torch.cat([self._task.raw(output).T for output in outputs], 1)
         return logits[:, : self._counts[split]].float()
 
     def _batch(self, size: int, split: str | None = None) -> Inputs:
@@ -157,12 +160,11 @@ class Evaluator:
             film = self._projection.film(
                 random.normal(0, self._projection.small_step, dim), self.device
             )
-            gap = (_probs(path, film, staged) - _probs(self._plain, film, other)).abs().max()
+            (ours,), (theirs,) = (
+                path.run(film, [staged], torch.float32),
+                self._plain.run(film, [other], torch.float32),
+            )
+            gap = self._task.gap(self._task.raw(ours), self._task.raw(theirs))
             if not gap <= AGREEMENT:
-                raise Unreplayable(f"its replay differs from it by {float(gap):.1e} in probability")
+                raise Unreplayable(f"its replay differs from it by {gap:.1e}")
         return path
-
-
-def _probs(path: Path, film: Film, staged: Any) -> torch.Tensor:
-    (output,) = path.run(film, [staged], torch.float32)
-    return class_logits(output).softmax(1)

@@ -2,63 +2,47 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import nn
 
-from rayx.data import Preprocess, Split
-from rayx.data.preprocess import to_tensors
+from rayx.data import Split
 from rayx.film.modulation import Direct, Modulated
-from rayx.models.inference import call_model, class_logits, true_fp32
+from rayx.models.inference import true_fp32
+from rayx.models.predictor import Predictor
 
-TEMPERATURE = 2
-"""Large steps reach samples that are too confident to count in the plain curvature."""
 _PROBES, _SAMPLES_IN_A_PROBE = 512, 4
 _BATCH = 32
 
-Weights = Callable[[torch.Tensor, np.ndarray], torch.Tensor]
-"""From a batch's logits, and its places among the rows asked for, to a weight for each logit."""
+Gain = Callable[[torch.Tensor, np.ndarray], torch.Tensor]
+"""From a batch's raw outputs, and its places among the rows asked for, to terms of a sum."""
 
 
 class Gradients:
-    """Of weighted sums of logits on train, with respect to a `Direct` latent."""
+    """Of sums over samples of train, with respect to a `Direct` latent."""
 
     def __init__(
-        self,
-        model: nn.Module,
-        projection: Direct,
-        train: Split,
-        preprocess: Preprocess,
-        device: torch.device,
+        self, predictor: Predictor, projection: Direct, train: Split, device: torch.device
     ) -> None:
-        self._model = Modulated(model, projection.sites).requires_grad_(False).to(device)
-        self._projection = projection
-        self._train = train
-        self._preprocess = preprocess
-        self._device = device
+        self._model = Modulated(predictor.model, projection.sites).requires_grad_(False).to(device)
+        self.predictor = replace(predictor, model=self._model)
+        self._projection, self._train = projection, train
         self.available = True
         """False once the model has been seen to give no gradients."""
 
     @true_fp32()
-    def __call__(self, rows: np.ndarray, weights: Weights, at: torch.Tensor) -> torch.Tensor:
-        z, total = at.detach().to(self._device).requires_grad_(), torch.zeros_like(at)
-        for places in (
-            np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BATCH))
-            if self.available
-            else ()
-        ):
+    @torch.enable_grad()
+    def __call__(self, rows: np.ndarray, gain: Gain, at: torch.Tensor) -> torch.Tensor:
+        z, total = at.detach().to(self.predictor.device).requires_grad_(), torch.zeros_like(at)
+        batches = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BATCH))
+        for places in batches if self.available else ():
             # Never one sample alone: many models end in squeeze().
             taken = rows[places] if len(places) > 1 else rows[places].repeat(2)
-            inputs = self._preprocess(to_tensors(self._train.take(taken).inputs, self._device))
             try:
-                with torch.enable_grad():
-                    logits = class_logits(
-                        call_model(self._model.follow(self._projection.film_of(z)), inputs)
-                    )[: len(places)]
-                    total += torch.autograd.grad(
-                        (logits * weights(logits.detach(), places)).sum(), z
-                    )[0].cpu()
+                self._model.follow(self._projection.film_of(z))
+                raw = self.predictor.raw(self.predictor.prepared(self._train.take(taken).inputs))
+                total += torch.autograd.grad(gain(raw[: len(places)], places).sum(), z)[0].cpu()
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError:
@@ -70,18 +54,16 @@ class Gradients:
 class Curvature:
     """H, the Gauss–Newton matrix of the loss, as its leading directions.
 
-    A probe is the gradient of random logits with the covariance diag(p) − ppᵀ, so its outer product
-    has the mean H. That needs no gradients of single samples, and so works for any layout of a
-    batch.
+    A probe is the gradient of a random sum of the outputs, drawn so that its outer product has the
+    mean H. That needs no gradients of single samples, and so works for any layout of a batch.
     """
 
     def __init__(self, gradients: Gradients, samples: int, dim: int, seed: int) -> None:
         random = np.random.default_rng([seed, 3])
 
-        def noise(logits: torch.Tensor, _: np.ndarray) -> torch.Tensor:
-            probs = (logits / TEMPERATURE).softmax(1)
-            drawn = logits.new_tensor(random.standard_normal(tuple(logits.shape))) * probs.sqrt()
-            return drawn - probs * drawn.sum(1, keepdim=True)
+        def noise(raw: torch.Tensor, _: np.ndarray) -> torch.Tensor:
+            normal = raw.new_tensor(random.standard_normal(tuple(raw.shape)))
+            return raw * gradients.predictor.task.probe(raw.detach(), normal)
 
         groups = np.resize(random.permutation(samples), (_PROBES, _SAMPLES_IN_A_PROBE))
         probes = torch.stack(

@@ -18,6 +18,7 @@ from rayx.film.sites import Site
 from rayx.film.trace import is_addition
 from rayx.models.architecture import private_copy
 from rayx.models.checkpoints import metadata_of
+from rayx.models.inference import Wrapper
 
 Film = Mapping[str, tuple[torch.Tensor, torch.Tensor]]
 """(γ, β) by the name of the site."""
@@ -173,7 +174,7 @@ class _SkipWatcher(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-class Modulated(nn.Module):
+class Modulated(Wrapper):
     """A copy of `model` with FiLM at `sites`, called as `model` is. It starts as the reference.
 
     >>> modulated = Modulated(model, projection.sites)
@@ -181,8 +182,7 @@ class Modulated(nn.Module):
     """
 
     def __init__(self, model: nn.Module, sites: Sequence[Site]) -> None:
-        super().__init__()
-        self.model = private_copy(model)
+        super().__init__(private_copy(model))
         self._films = [_FiLM(site) for site in sites]
         self.films = nn.ModuleList(self._films)
         modules = dict(self.model.named_modules())
@@ -200,10 +200,6 @@ class Modulated(nn.Module):
             if isinstance(module, nn.TransformerEncoder):
                 module.use_nested_tensor = False  # Nested tensors cannot be modulated.
         self.eval()
-
-    @property
-    def inner_forward(self) -> Any:
-        return getattr(self.model, "inner_forward", self.model.forward)
 
     def set(self, film: Film) -> Self:
         for layer in self._films:

@@ -1,32 +1,44 @@
 """All that is logged of a member, from the fast evaluator."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rayx.data import Inputs, Preprocess
+from rayx.data import Inputs
 from rayx.film.evaluator import Evaluator
 from rayx.film.modulation import Projection
-from rayx.models.heads import Scorer
+from rayx.models.predictor import Predictor
 
 
 class MemberOutputs:
-    """`outputs(z, split)` is what `scorer.outputs` would give for the model modulated by z."""
+    """What `predictor.logged` would give for the model modulated by z."""
 
     def __init__(
         self,
-        scorer: Scorer,
+        predictor: Predictor,
         projection: Projection,
         inputs: Mapping[str, Inputs],
-        preprocess: Preprocess,
         **options: Any,
     ) -> None:
-        within = tuple(replace(s, module=f"model.{s.module}".rstrip(".")) for s in projection.sites)
-        self._unpack = scorer.unpack
-        self.evaluator = Evaluator(scorer, projection.at(within), inputs, preprocess, **options)
+        within = [replace(s, module=f"model.{s.module}".rstrip(".")) for s in projection.sites]
+        self._unpack = predictor.unpack
+        self.evaluator = Evaluator(
+            predictor.scorer,
+            projection.at(within),
+            inputs,
+            predictor.preprocess,
+            task=predictor.task,
+            **options,
+        )
 
-    def __call__(self, z: ArrayLike, split: str, off: str | None = None) -> dict[str, np.ndarray]:
-        return self._unpack(self.evaluator.logits(z, split, off))
+    def __call__(
+        self, z: ArrayLike, splits: Iterable[str], off: str | None = None
+    ) -> dict[str, np.ndarray]:
+        return {
+            f"{split}_{name}": values
+            for split in splits
+            for name, values in self._unpack(self.evaluator.logits(z, split, off).T).items()
+        }

@@ -4,25 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
 
-from rayx.analysis.predictions import decide
-from rayx.data import Preprocess, Split
+from rayx.data import Split
 from rayx.film.modulation import Direct
 from rayx.film.outputs import MemberOutputs
 from rayx.film.sites import Site
-from rayx.models.heads import Scorer
 from rayx.models.inference import default_device
+from rayx.models.predictor import Predictor
 
 _PROBES, _PROBE_SAMPLES, _PROBE_SIZE = 4, 512, 0.05
-
-
-def difference(
-    log_probs: np.ndarray, reference: np.ndarray, threshold: float | None
-) -> tuple[float, float]:
-    """TVD and disagreement. (samples, classes) each."""
-    tvd = np.abs(np.exp(log_probs) - np.exp(reference)).sum(1).mean() / 2
-    return float(tvd), float(np.mean(decide(log_probs, threshold) != decide(reference, threshold)))
 
 
 def sensitivity(
@@ -42,24 +32,19 @@ def sensitivity(
 
 
 def most_sensitive(
-    model: nn.Module,
-    sites: Sequence[Site],
-    split: Split,
-    preprocess: Preprocess,
-    count: int,
-    seed: int,
+    predictor: Predictor, sites: Sequence[Site], split: Split, count: int, seed: int
 ) -> list[Site]:
     """Before any search: by the drop in TVD under a few small random modulations."""
-    projection = Direct(sites)
+    projection, task = Direct(sites), predictor.task
     few = split.take(np.unique(np.linspace(0, len(split) - 1, _PROBE_SAMPLES).astype(int)))
-    outputs = MemberOutputs(
-        Scorer(model), projection, {"few": few.inputs}, preprocess, device=default_device()
-    )
-    reference = outputs(np.zeros(projection.dim), "few")["log_probs"]
+    arrays = MemberOutputs(predictor, projection, {"few": few.inputs}, device=default_device())
+
+    def outputs(z: Any, off: str | None) -> np.ndarray:
+        return arrays(z, ["few"], off)[f"few_{task.array}"]
+
+    reference = outputs(np.zeros(projection.dim), None)
     drops = sensitivity(
-        lambda pairs: [
-            difference(outputs(z, "few", off)["log_probs"], reference, None) for z, off in pairs
-        ],
+        lambda pairs: [task.difference(outputs(*pair), reference) for pair in pairs],
         list(np.random.default_rng([seed, 6]).normal(0, _PROBE_SIZE, (_PROBES, projection.dim))),
         [site.name for site in sites],
     )

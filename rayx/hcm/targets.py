@@ -1,6 +1,6 @@
 """Ways to write a target as a vector y = R·d, and to read a prediction back from one."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -8,10 +8,22 @@ from torch import nn
 
 from rayx.errors import InputError
 
+if TYPE_CHECKING:
+    from rayx.hcm.head import HCMOutput
+
 
 class Targets(nn.Module):
     dim: int
     """D, the length of the vector."""
+
+    @classmethod
+    def for_task(cls, count: int, targets: Any = None) -> "Targets":
+        """For `count` classes, labels or numbers. Without `targets`, its state is to be loaded."""
+        raise NotImplementedError
+
+    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+        """What a model without HCM would return for the task."""
+        raise NotImplementedError
 
     @property
     def width(self) -> int:
@@ -24,6 +36,10 @@ class Targets(nn.Module):
     def encode(self, y: torch.Tensor) -> torch.Tensor:
         """(samples, ...) -> (samples, D)."""
         raise NotImplementedError
+
+    def blendable(self, y: torch.Tensor) -> torch.Tensor:
+        """The targets in a form that `mixup` can blend and `encode` takes."""
+        return y.float() if y.is_floating_point() else self.encode(y)
 
     def decode(self, vector: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
@@ -39,6 +55,13 @@ class OneHot(Targets):
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.dim = _at_least_two(classes, "classes")
+
+    @classmethod
+    def for_task(cls, count: int, targets: Any = None) -> "OneHot":
+        return cls(count)
+
+    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+        return output.logits
 
     def encode(self, y: torch.Tensor) -> torch.Tensor:
         if not y.is_floating_point():
@@ -127,6 +150,9 @@ class Arc(Targets):
     def spread(self, variance: torch.Tensor) -> torch.Tensor:
         squared_length = (1 - variance * (self.dim - 1)).clamp(min=1e-6)
         return (-squared_length.log()).sqrt().reshape(-1, *[1] * self.unit.ndim) * self.unit
+
+
+SPHERES: dict[str, type[Targets]] = {"one-hot": OneHot}
 
 
 def _at_least_two(count: int, what: str) -> int:

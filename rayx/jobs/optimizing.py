@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ from ray.tune.search import Searcher
 from ray.tune.utils import flatten_dict
 
 from rayx.errors import InputError, nearest
-from rayx.feedback import collect_notices, progress_bar
+from rayx.feedback import progress_bar
+from rayx.jobs.attempt import Attempt
 from rayx.jobs.cluster import allocated, ray_session
 from rayx.jobs.rounds import Candidate, run_rounds
-from rayx.runs import Record, RunWriter, check_out
+from rayx.runs import Record, RunWriter
 from rayx.runs.usage import search_seconds
 from rayx.searchers import CMAESSearcher, Rounds
 from rayx.searchers.generational import GenerationalSearcher
@@ -49,62 +50,58 @@ def optimize(
         progress: Show a progress bar.
     """
     settings = OptimizeSettings.parse(**options)
-    check_out(out)
-    best: dict[str, Any] = {}
-    sign = 1 if settings.mode == "min" else -1
-    with collect_notices() as notices:
+    sign, best = 1 if settings.mode == "min" else -1, dict[str, Any]()
+    with Attempt(out, "optimize") as attempt:
         searcher = searcher or CMAESSearcher(seed=settings.seed)
         if not searcher.set_search_properties(settings.metric, settings.mode, space):
             raise InputError(
                 "The searcher has a space of its own. Give the space to optimize() only."
             )
-    with (
-        allocated(settings, settings.budget) as allocation,
-        ray_session(settings),
-        EvaluatorPool(
-            objective, arguments, allocation=allocation, timeout=settings.timeout
-        ) as pool,
-        ExitStack() as held,
-    ):
-        # Any other searcher learns only between rounds, so its rounds are kept short.
-        size = settings.budget if isinstance(searcher, GenerationalSearcher) else 4 * len(pool)
-        channel = Channel()
-        pool.wait(1)
-        writer = held.enter_context(RunWriter(out))
-        description = {"settings": settings.model_dump(), "searcher": type(searcher).__name__}
-        writer.begin("optimize", {**description, "notices": notices})
-        with progress_bar("Searching", settings.budget, show=progress) as advance:
+        with (
+            allocated(settings, settings.budget) as allocation,
+            ray_session(settings),
+            EvaluatorPool(
+                objective, arguments, allocation=allocation, timeout=settings.timeout
+            ) as pool,
+            progress_bar("Searching", settings.budget, show=progress) as advance,
+        ):
+            # Any other searcher learns only between rounds, so its rounds are kept short.
+            size = settings.budget if isinstance(searcher, GenerationalSearcher) else 4 * len(pool)
+            channel = Channel()
+            pool.wait(1)
+            description = {"settings": settings.model_dump(), "searcher": type(searcher).__name__}
+            writer = attempt.begin(lambda _: description, asdict(allocation))
 
             def record(candidates: list[Candidate]) -> None:
                 _write(writer, candidates, settings.metric)
                 for trial, config, scores, _ in candidates:
-                    value = scores.get(settings.metric)
-                    if (
-                        isinstance(value, int | float)
-                        and value == value
-                        and (not best or sign * value < sign * best["value"])
-                    ):
+                    value: Any = scores.get(settings.metric)
+                    known = isinstance(value, int | float) and value == value
+                    if known and (not best or sign * value < sign * best["value"]):
                         best.update(trial=trial, value=float(value), config=config)
                 advance(len(candidates), "")
 
-            rounds = Rounds(searcher, budget=settings.budget, size=size)
-            run_rounds(rounds, pool, channel, writer.root, record)
-        trials = Record(writer.root).trials
+            run_rounds(
+                Rounds(searcher, budget=settings.budget, size=size),
+                pool,
+                channel,
+                writer.root,
+                record,
+            )
+            trials, usage = Record(writer.root).trials, pool.usage()
         if not best:
             errors = trials["failure"].dropna().tolist() if "failure" in trials else []
             raise InputError(
                 f"No candidate gave a value: {errors[0] if errors else 'all were NaN'}"
             )
-        summary = Summary(
+        failed = int(trials[settings.metric].isna().sum())
+        return attempt.finish(
             evaluations=len(trials),
-            failed=int(trials[settings.metric].isna().sum()),
+            failed=failed,
             best=best,
-            **pool.usage(),
+            **usage,
             search_seconds=search_seconds(trials),
-            notices=notices,
         )
-        writer.finish(summary)
-    return Summary(summary, out=str(out))
 
 
 def _write(writer: RunWriter, candidates: list[Candidate], metric: str) -> None:

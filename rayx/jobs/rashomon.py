@@ -6,11 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from rayx.core.task import Task
+from rayx.data.split import count_of
 from rayx.errors import InputError
-from rayx.feedback import collect_notices, notice, progress_bar
-from rayx.film.objective import Problem
+from rayx.feedback import notice, progress_bar
 from rayx.film.sensitivity import sensitivity
-from rayx.jobs.attempt import Attempt, noted
+from rayx.jobs.attempt import Attempt, where_from
 from rayx.jobs.cluster import allocated, ray_session, this_machine
 from rayx.jobs.multiplicity.forecast import forecast
 from rayx.jobs.multiplicity.log import Log
@@ -20,7 +21,7 @@ from rayx.jobs.rounds import run_rounds
 from rayx.jobs.training import write_reference
 from rayx.models.inference import torch_threads
 from rayx.runs import Record, RunWriter, layout
-from rayx.runs.rashomon import RashomonSet, advice, doubt_of_validation
+from rayx.runs.rashomon import RashomonSet, advice, small_validation_warning
 from rayx.runs.usage import search_seconds
 from rayx.searchers.strategy import import_cma
 from rayx.settings import RashomonSettings, takes
@@ -57,38 +58,34 @@ def rashomon(
         out: A new run folder. `rayx.open_run` opens it.
         weights: A file of weights, the folder of `rayx.train`, or a state dict.
         val, test: Held-out data, in place of those splits of `data`.
-        ood: Samples of another kind, against which the scores of doubt are judged.
+        ood: Samples of another kind, against which the uncertainty scores are judged.
         resume_if_exists: If `out` holds this run, continue it.
         check: Load everything, estimate time and memory, and stop.
         progress: Show progress bars.
     """
     settings = RashomonSettings.parse(**options)
-    method = method_of(settings)
-    inputs = {"weights": weights, "data": data, "val": val, "test": test, "ood": ood}
+    sources = {"weights": weights, "data": data, "val": val, "test": test, "ood": ood}
     with (
-        collect_notices() as notices,
         Attempt(out, "rashomon", resume=resume_if_exists) as attempt,
-        allocated(settings, method.round_size) as allocation,
+        allocated(settings, method_of(settings).round_size) as allocation,
     ):
-        attempt.same_settings(settings.model_dump())
+        method = method_of(settings := attempt.continued(settings))
         _advise_islands(method, allocation)
         with torch_threads(this_machine().cpus):
-            reference, problem = set_up(model, inputs, method, attempt, progress)
-        method, raised = _with_budget(method, attempt.earlier, reference.classes)
-        total, earlier = method.evaluations(reference.classes), attempt.earlier
-        held_out = sum(map(len, problem.splits.values())) - len(problem.splits["train"])
-        member_bytes = 4 * (reference.classes + 3) * held_out
+            reference, problem = set_up(model, sources, method, attempt, progress)
+        task, earlier = problem.predictor.task, attempt.earlier
+        method, raised = _with_budget(method, earlier, task)
+        total = method.evaluations(task)
+        member_bytes = 4 * (task.width + 3) * sum(map(count_of, problem.splits.held_out.values()))
         keep = _KEPT_BYTES // member_bytes if settings.keep is None else settings.keep
         if check:
-            return Summary(
-                forecast(problem, method, total, allocation, member_bytes * min(keep, total)),
-                notices=notices,
-            )
+            cost = forecast(problem, method, total, allocation, member_bytes * min(keep, total))
+            return Summary(cost, notices=attempt.notices)
         if finished := attempt.finished(raised):
             return finished
-        how: dict[str, Any] = {
+        how: Any = {
             "allocation": allocation,
-            "alike": settings.method != "retrain",
+            "alike": not settings.retrains,
             "timeout": settings.timeout,
         }
         with (
@@ -103,72 +100,50 @@ def rashomon(
                 notice(message)
             sites = [site.name for site in problem.projection.sites]
             search = (
-                earlier.manifest["search"]
+                earlier.about.search
                 if earlier
                 else {**method.calibrate(pool), "keep": keep, "sites": sites}
             )
 
             def describe(writer: RunWriter) -> dict[str, Any]:
                 writer.add_file(layout.FILM, problem.projection.to_bytes())
-                description = write_reference(
-                    writer, reference, problem.head, start["outputs"], settings
-                )
-                return {
-                    **description,
-                    "search": search,
-                    "sources": noted(**inputs),
-                    "notices": notices,
-                }
+                description = write_reference(writer, reference, start["outputs"], settings)
+                return {**description, "search": search, "sources": where_from(**sources)}
 
             writer = attempt.begin(describe, {**asdict(allocation), **start["evaluator"]}, raised)
             with progress_bar("Searching", total, show=progress) as advance:
                 log = Log(writer, problem, search["keep"], advance)
-                rounds = method.rounds(search, problem, reference.classes, log.feedback)
+                rounds = method.rounds(search, problem, log.feedback)
                 if not earlier or log.replay(earlier, rounds) < total:
                     run_rounds(rounds, pool, channel, writer.root, log.add, log.arrived)
             found, usage = RashomonSet(Record(writer.root)), pool.usage()
-            by_site = (
-                _sensitivity(pool, found, problem)
-                if settings.sensitivity and settings.modulates
-                else None
-            )
+            by_site = _sensitivity(pool, found, sites)
             measures = meanwhile.submit(found.measures)  # While Ray shuts down.
-        if doubt := doubt_of_validation(found):
-            notice(doubt)
-        summary = Summary(
+        if warning := small_validation_warning(found):
+            notice(warning)
+        return attempt.finish(
             measures.result(),
-            method=settings.method,
-            epsilon=settings.epsilon,
-            bound=settings.bound,
+            **settings.model_dump(include={"method", "epsilon", "bound"}),
             sigma=search.get("sigma"),
             sites=len(sites),
             sensitivity=by_site,
             **usage,
             search_seconds=search_seconds(found.record.trials),
             advice=advice(found),
-            notices=notices,
         )
-        writer.finish(summary)
-    return Summary(summary, out=str(out))
 
 
 def _with_budget(
-    method: Method, earlier: Record | None, classes: int
+    method: Method, earlier: Record | None, task: Task
 ) -> tuple[Method, dict[str, int]]:
     """The method to go on with, and the setting that it raises. A budget never shrinks."""
     if earlier is None:
         return method, {}
     settings = method.settings
-    before = method_of(
-        settings.model_copy(update={"budget": earlier.manifest["settings"]["budget"]})
-    )
-    if not settings.budget or method.evaluations(classes) <= before.evaluations(classes):
+    before = method_of(settings.model_copy(update={"budget": earlier.about.settings["budget"]}))
+    if not settings.budget or method.evaluations(task) <= before.evaluations(task):
         return before, {}
-    if (
-        settings.grid
-        and earlier.manifest["settings"]["grid"]
-        and len({v.dim for v in settings.variants()}) > 1
-    ):
+    if len({variant.dim for variant in settings.variants()}) > 1:
         raise InputError(
             "A --grid over dim cannot be extended, as its islands end at different rounds."
         )
@@ -185,12 +160,10 @@ def _advise_islands(method: Method, allocation: Allocation) -> None:
         )
 
 
-def _sensitivity(
-    pool: EvaluatorPool, found: RashomonSet, problem: Problem
-) -> list[dict[str, Any]] | None:
+def _sensitivity(pool: EvaluatorPool, found: RashomonSet, names: list[str]) -> list[Any] | None:
     """Over a few members spread through the set, at a small share of the search's cost."""
-    names, members = [site.name for site in problem.projection.sites], found.members
-    if members.empty:
+    members, wanted = found.members, found.record.about.settings.get("sensitivity", True)
+    if members.empty or not (wanted and found.settings.modulates):
         return None
     count = min(8, max(1, len(found.trials) // (8 * len(names))))
     latents = found.record.stack("z").of(members["trial"][:: -math.ceil(len(members) / count)])[:]

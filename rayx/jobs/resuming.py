@@ -44,22 +44,22 @@ def resume(
         "progress": progress,
         **settings.model_dump(exclude_unset=True),
     }
-    shared.setdefault("timeout", record.manifest["settings"].get("timeout"))
+    shared.setdefault("timeout", record.about.settings.get("timeout"))
     if record.kind == "sweep":
         from rayx.jobs.sweeps.job import sweep
 
         return sweep(_spec(record, model, data), run, **shared)
     recorded = {
-        k: v for k, v in record.manifest["settings"].items() if k not in PoolSettings.model_fields
+        k: v for k, v in record.about.settings.items() if k not in PoolSettings.model_fields
     }
-    sources = record.manifest.get("sources", {})
+    sources = record.about.sources
     if data is None and "data" not in sources:
         raise InputError(f"{run} does not say where its data came from. Give --data again.")
     inputs = {name: _again(name, sources.get(name), own) for name, own in given.items()}
     if record.kind == "nes":
         from rayx.jobs.ensembles.job import nes
 
-        space = record.manifest["search"]["space"]
+        space = record.about.search["space"]
         space = _again("model", space if space in ("nb201", "darts") else GIVEN_AGAIN, model)
         return nes(out=run, space=space, pool=sources.get("pool"), **inputs, **recorded | shared)
     from rayx.jobs.rashomon import rashomon
@@ -67,7 +67,7 @@ def resume(
 
     if weights is None and isinstance(file := sources.get("weights"), str) and Path(file).exists():
         weights = file
-    model = Architecture.saved(record.manifest["model"]) if model is None else model
+    model = Architecture.saved(record.about.model) if model is None else model
     return rashomon(model, out=run, weights=weights, **inputs, **recorded | shared)
 
 

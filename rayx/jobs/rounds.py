@@ -25,9 +25,12 @@ class _Starter(Uncopied, JsonSearcher):
     which costs a millisecond for each candidate, so it is given only the round's number.
     """
 
-    def __init__(self, rounds: Rounds, pool: EvaluatorPool, channel: Channel) -> None:
+    def __init__(
+        self, rounds: Rounds, pool: EvaluatorPool, channel: Channel, arrived: Receiver
+    ) -> None:
         super().__init__(metric=rounds.metric, mode=rounds.mode)
         self._rounds, self._pool, self._channel = rounds, pool, channel
+        self._arrived = arrived
         self._pending: Any = None
         self.finished: list[Candidate] = []
 
@@ -52,6 +55,7 @@ class _Starter(Uncopied, JsonSearcher):
                 (n, given, got.scores, got.arrays)
                 for n, (given, got) in enumerate(pairs, self._first)
             ]
+            self._arrived(self.finished)
             self._rounds.on_trial_complete(
                 trial_id, {"scores": [each[2] for each in self.finished]}
             )
@@ -64,8 +68,8 @@ class _Starter(Uncopied, JsonSearcher):
 class _Recorder(DriverCallback):
     """Passes on each round from a thread of its own, so that writing never delays the next."""
 
-    def __init__(self, starter: _Starter, record: Receiver, arrived: Receiver | None) -> None:
-        self._starter, self._record, self._arrived = starter, record, arrived
+    def __init__(self, starter: _Starter, record: Receiver) -> None:
+        self._starter, self._record = starter, record
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] | None = None
 
@@ -76,8 +80,6 @@ class _Recorder(DriverCallback):
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
     ) -> None:
         self.flush()
-        if self._arrived:
-            self._arrived(self._starter.finished)
         self._last = self._thread.submit(self._record, self._starter.finished)
 
     def flush(self) -> None:
@@ -96,13 +98,13 @@ def run_rounds(
     channel: Channel,
     run_folder: Path | Location,
     record: Receiver,
-    arrived: Receiver | None = None,
+    arrived: Receiver = lambda _: None,
 ) -> None:
     """Search on `pool`, and give `record` each round in order. `arrived` gets it first, before the
-    searcher is asked for the next.
+    searcher is told of it.
     """
-    starter = _Starter(rounds, pool, channel)
-    recorder = _Recorder(starter, record, arrived)
+    starter = _Starter(rounds, pool, channel, arrived)
+    recorder = _Recorder(starter, record)
     try:
         run_tuner(
             RoundTrainable.on(pool, channel),

@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.stopper import NoopStopper
 
+from rayx.errors import InputError
 from rayx.runs.tune_trial import cause_of
 from rayx.searchers.state import Uncopied
 
@@ -39,6 +41,34 @@ def error_text(trial: Trial) -> str:
 
 def failure_of(trial: Trial) -> str:
     return getattr(trial.temporary_state, _TIMED_OUT, None) or cause_of(error_text(trial))
+
+
+class TrialCallback(DriverCallback):
+    """Calls `ended` for each trial, once Tune has stored any error."""
+
+    def __init__(self) -> None:
+        self._ended: list[Trial] = []
+
+    def ended(self, trial: Trial, failure: str | None) -> None:
+        raise NotImplementedError
+
+    def on_trial_error(self, trial: Trial, **_: Any) -> None:  # type: ignore[override]
+        self._ended.append(trial)
+
+    def on_trial_complete(self, trial: Trial, **_: Any) -> None:  # type: ignore[override]
+        self.ended(trial, None)
+
+    def on_step_end(self, **_: Any) -> None:  # type: ignore[override]
+        while self._ended:
+            self.ended(trial := self._ended.pop(0), failure_of(trial))
+
+
+def check_hope(failures: Sequence[str], succeeded: bool, most: int) -> None:
+    """When that many trials fail before any succeeds, the rest would too."""
+    if not succeeded and len(failures) >= most:
+        raise InputError(
+            f"The first {len(failures)} trials all failed, the last with {failures[-1]}"
+        )
 
 
 class Supervisor(DriverCallback):

@@ -7,25 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from rayx.core.task import Task
 from rayx.data import Split, Splits, read_data
-from rayx.data.foreign import add_foreign
-from rayx.data.schema import Reading
 from rayx.data.split import SPLIT_NAMES
 from rayx.data.thumbnails import thumbnails
-from rayx.feedback import collect_notices, notice
+from rayx.feedback import notice
 from rayx.film import find_sites
+from rayx.jobs.attempt import Attempt
 from rayx.models.checkpoints import serialize_weights
-from rayx.models.heads import NO_LAYER, EndToEnd, PostHocHead, Scorer, fit_post_hoc
+from rayx.models.frozen import with_post_hoc
+from rayx.models.heads import NO_LAYER, EndToEnd
 from rayx.models.inference import default_device
 from rayx.models.reference import (
     Reference,
     build_untrained,
     describe_inputs,
     fit,
-    prepare,
+    load_reference,
     reading_for,
 )
-from rayx.runs import Record, RunWriter, check_out, layout
+from rayx.runs import Record, RunWriter, layout
 from rayx.runs.rashomon import reference_metrics
 from rayx.settings import SiteListSettings, TrainSettings, takes
 from rayx.summary import Summary
@@ -43,37 +44,28 @@ def train(
     progress: bool = False,
     **options: Any,
 ) -> Summary:
-    """Train a classifier, and save it with its splits and outputs in the folder `out`.
+    """Train a model, and save it with its splits and outputs in the folder `out`.
 
     >>> rayx.train("mlp", "digits", "runs/mlp").test_accuracy
 
-    `ood` names samples of another kind, against which `rayx.analyze` judges the scores of doubt.
+    `ood` names samples of another kind, against which `rayx.analyze` judges the uncertainty scores.
     """
     settings = TrainSettings.parse(**options)
-    check_out(out)
-    with collect_notices() as notices:
-        reference = prepare(
-            model,
-            read_data(data, val=val, test=test, reading=Reading(settings)),
-            settings,
-            retrain=True,
+    with Attempt(out, "train") as attempt:
+        sources = {"data": data, "val": val, "test": test, "ood": ood}
+        reference = fit(
+            load_reference(model, sources, settings, retrain=True), settings, progress=progress
         )
-        reference = with_foreign(reference, ood)
-        reference = fit(reference, settings, progress=progress)
-        network = reference.model.to(default_device())
-        head = post_hoc_head(reference, reference.splits.train, settings)
-    outputs = Scorer(network, head).logged(reference.splits.held_out, reference.preprocess)
-    with RunWriter(out) as writer:
-        description = write_reference(writer, reference, head, outputs, settings)
-        writer.begin("train", {**description, "notices": notices})
-        summary = Summary(
-            **reference_metrics(Record(writer.root)),
-            parameters=sum(parameter.numel() for parameter in network.parameters()),
-            notices=notices,
+        reference.model.to(default_device())
+        reference = with_hcm_head(reference, reference.splits.train, settings)
+        outputs = reference.predictor.logged(reference.splits.held_out)
+        root = attempt.begin(lambda new: write_reference(new, reference, outputs, settings)).root
+        summary = attempt.finish(
+            reference_metrics(Record(root)),
+            task=reference.predictor.task.name,
+            parameters=sum(parameter.numel() for parameter in reference.model.parameters()),
         )
-        writer.finish(summary)
-    weights = writer.root / layout.WEIGHTS if writer.root.filesystem else Path(out) / layout.WEIGHTS
-    return Summary(summary, out=str(out), weights=str(weights))
+    return Summary(summary, weights=str((root if root.filesystem else Path(out)) / layout.WEIGHTS))
 
 
 @takes(SiteListSettings)
@@ -87,32 +79,22 @@ def sites(model: Any, data: Any, **options: Any) -> Summary:
     return Summary(sites=[{"name": s.name, "kind": s.kind, "channels": s.channels} for s in found])
 
 
-def with_foreign(reference: Reference, ood: Any) -> Reference:
-    return replace(reference, splits=add_foreign(reference.splits, ood))
-
-
-def post_hoc_head(
-    reference: Reference, train: Split, settings: TrainSettings
-) -> PostHocHead | None:
-    if not settings.post_hoc or isinstance(reference.model, EndToEnd):
-        return None
-    head = fit_post_hoc(reference.model, train, reference.preprocess, settings.seed)
-    if head is None:
+def with_hcm_head(reference: Reference, train: Split, settings: TrainSettings) -> Reference:
+    if not settings.post_hoc:
+        return reference
+    predictor = with_post_hoc(reference.predictor, train, settings.seed)
+    if not predictor.has_hcm:
         notice(f"No HCM head was fitted, so there will be no u: {NO_LAYER}.")
-    return head
+    return replace(reference, predictor=predictor)
 
 
 def write_reference(
-    writer: RunWriter,
-    reference: Reference,
-    head: PostHocHead | None,
-    outputs: dict[str, np.ndarray],
-    settings: TrainSettings,
+    writer: RunWriter, reference: Reference, outputs: dict[str, np.ndarray], settings: TrainSettings
 ) -> dict[str, Any]:
     """Store the model, its outputs and the samples; return their entries for the manifest."""
     weights = serialize_weights(reference.model, reference.origin)
     writer.add_file(layout.WEIGHTS, weights)
-    if head:
+    if head := reference.predictor.head:
         writer.add_file(layout.head_file(None), head.to_bytes())
     for name, values in outputs.items():
         writer.add_array(f"{layout.REFERENCE}/{name}.npy", values[None])
@@ -126,41 +108,24 @@ def write_reference(
             "outputs": reference.outputs,
             "fingerprint": hashlib.sha256(weights).hexdigest(),
         },
-        "data": write_data(
-            writer,
-            reference.splits,
-            reference.classes,
-            reference.class_weights,
-            pictures=settings.samples,
-        ),
+        **write_data(writer, reference.splits, reference.predictor.task, pictures=settings.samples),
     }
 
 
-def write_data(
-    writer: RunWriter,
-    splits: Splits,
-    classes: int,
-    class_weights: np.ndarray | None,
-    *,
-    pictures: bool,
-) -> dict[str, Any]:
-    """Store the held-out samples' ids and labels; return the data's entry for the manifest."""
+def write_data(writer: RunWriter, splits: Splits, task: Task, *, pictures: bool) -> dict[str, Any]:
+    """Store the held-out samples' ids and labels; return the manifest's `task` and `data`."""
     for name in ("val", "test"):
         writer.add_samples(name, splits[name].ids, splits[name].labels, splits[name].rows)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)
-    names = splits.class_names or ()
-    numbers = map(str, range(len(names), classes))
-    return {
-        "class_names": [*names, *numbers][:classes],
-        "class_weights": class_weights,
-        **(
-            {"ood": {"samples": len(splits.ood), "fingerprint": splits.ood.fingerprint}}
-            if splits.ood
-            else {}
-        ),
+    data = {
+        "class_names": task.names,
+        "class_weights": task.class_weights,
         "splits": {name: _described(splits, name) for name in SPLIT_NAMES},
     }
+    if splits.ood:
+        data["ood"] = {"samples": len(splits.ood), "fingerprint": splits.ood.fingerprint}
+    return {"task": task.saved(), "data": data}
 
 
 def _described(splits: Splits, name: str) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from rayx.errors import InputError, describe, nearest
+from rayx.errors import InputError, blaming, nearest
 from rayx.models.builtin import BUILTIN, Shape
+from rayx.runs.manifest import ModelEntry
 from rayx.user_code import call, load_function, names_a_function
 
 
@@ -33,13 +34,10 @@ def private_copy(model: nn.Module) -> nn.Module:
         for value in vars(module).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    try:
+    with blaming(
+        "The model cannot be copied", "Remove open files, locks and the like from its attributes."
+    ):
         return copy.deepcopy(model, computed)
-    except Exception as error:
-        raise InputError(
-            f"The model cannot be copied ({describe(error)}). Remove open files, locks and the "
-            "like from its attributes."
-        ) from error
 
 
 @dataclass(frozen=True)
@@ -71,16 +69,16 @@ class Architecture:
         )
 
     @classmethod
-    def saved(cls, entry: dict[str, Any]) -> "Architecture":
+    def saved(cls, entry: ModelEntry) -> "Architecture":
         """A manifest may be a stranger's, so it can name a network, but no file or download."""
-        family, name = entry["family"], entry["name"].removeprefix("timm/")
+        family, name = entry.family, entry.name.removeprefix("timm/")
         if family == "user":
             raise InputError(
                 f"This run used your own model ({name}), and a run holds no code. Pass the "
                 "function that builds it: load(build), or --model file.py:function."
             )
         if family not in ("builtin", "torchvision", "timm") or ":" in name or "/" in name:
-            raise InputError(f"Name this run's model yourself: load('{family}:{entry['name']}').")
+            raise InputError(f"Name this run's model yourself: load('{family}:{entry.name}').")
         architecture = cls(family, name)
         architecture.check_name()
         return architecture
@@ -109,15 +107,9 @@ class Architecture:
         else:
             self._checked(shape)
             build = _timm if self.family == "timm" else _torchvision
-            try:
+            cure = "Pass --weights, or --no-pretrained." if pretrained else "Check its name."
+            with blaming(f"{self} could not be loaded", cure):
                 model = build(self.name, outputs, pretrained)
-            except InputError:
-                raise
-            except Exception as error:
-                cure = "Pass --weights, or --no-pretrained." if pretrained else "Check its name."
-                raise InputError(
-                    f"{self} could not be loaded ({describe(error)}). {cure}"
-                ) from error
         return model.float().cpu().eval()
 
     def published_preprocessing(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from rayx.errors import InputError, describe
-from rayx.runs.arrays import damaged
+from rayx.runs.arrays import undamaged
 from rayx.runs.layout import WEIGHTS
 from rayx.runs.location import Location
 
@@ -81,10 +81,8 @@ def from_safetensors(name: str, content: bytes) -> Checkpoint:
 
 def stored_checkpoint(file: Location) -> Checkpoint:
     """The weights in a run folder, wherever that is."""
-    try:
+    with undamaged(file):
         return from_safetensors(str(file), file.read())
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
-        raise damaged(file, error) from None
 
 
 def plain_state(model: nn.Module) -> State:

@@ -1,4 +1,4 @@
-"""Several classifiers as one module. `rayx.analysis.means` has the NumPy twin and the formulas."""
+"""Several models as one module."""
 
 import math
 from collections.abc import Iterable
@@ -7,20 +7,24 @@ from typing import Any
 import torch
 from torch import nn
 
+from rayx.analysis.tasks import Classification
+from rayx.core.task import Task
 from rayx.errors import InputError
-from rayx.models.inference import class_logits, logits_in
+from rayx.models.inference import logits_in
 
 
 class Ensemble(nn.Module):
-    """Returns the log-probabilities of its members' generalized mean of order `r`.
+    """Returns its members' generalized mean of order `r`: for classes, as log-probabilities.
 
     >>> ensemble = Ensemble([first, second], r=0.5)
     >>> ensemble(x).exp()
     """
 
-    def __init__(self, members: Iterable[nn.Module], r: float = 1) -> None:
+    def __init__(
+        self, members: Iterable[nn.Module], r: float = 1, task: Task | None = None
+    ) -> None:
         super().__init__()
-        self.members, self.r = nn.ModuleList(members), float(r)
+        self.members, self.r, self.task = nn.ModuleList(members), float(r), task or Classification()
         if math.isnan(self.r) or not self.members:
             raise InputError("An ensemble needs a member, and an r that is a number or ±inf.")
 
@@ -29,15 +33,5 @@ class Ensemble(nn.Module):
         return getattr(self.members[0], "inner_forward", self.members[0].forward)
 
     def forward(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        logits = [class_logits(logits_in(member(*args, **kwargs))) for member in self.members]
-        return generalized_mean(torch.stack(logits).log_softmax(2), self.r)
-
-
-def generalized_mean(log_probs: torch.Tensor, r: float) -> torch.Tensor:
-    """(members, samples, classes), all finite -> (samples, classes)."""
-    if abs(r) < 1e-30:
-        return log_probs.mean(0).log_softmax(1)
-    mean = log_probs.amax(0) if r > 0 else log_probs.amin(0)
-    if abs(r) < 1e30:
-        mean = mean + torch.log1p(torch.expm1(r * (log_probs - mean)).mean(0)) / r
-    return mean.log_softmax(1)
+        raws = [self.task.raw(logits_in(member(*args, **kwargs))) for member in self.members]
+        return self.task.combine_raw(torch.stack(raws), self.r)

@@ -1,4 +1,4 @@
-"""Running any classifier: how it is called and what it returns."""
+"""Running any model: how it is called and what it returns."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from rayx.data import Inputs, Preprocess, Split
-from rayx.data.preprocess import to_tensors
-from rayx.data.split import map_inputs, parts_of
+from rayx.data import Inputs
+from rayx.data.split import count_of, map_inputs
 from rayx.errors import InputError
 
 
@@ -81,15 +80,9 @@ def _unpacks(model: nn.Module, inputs: Inputs) -> bool:
     return True
 
 
-def class_logits(output: torch.Tensor) -> torch.Tensor:
-    """(samples, classes). A single logit x stands for the two logits (0, x)."""
-    output = output.reshape(output.shape[0], -1)
-    return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
-
-
 def equal_batches(inputs: Inputs, size: int) -> Iterator[Inputs]:
     """Batches of exactly `size`; the last is filled up with repeats, for the caller to drop."""
-    count = len(parts_of(inputs)[0])
+    count = count_of(inputs)
     for start in range(0, count, size):
         rows: Any = slice(start, start + size)
         if start + size > count:
@@ -97,16 +90,13 @@ def equal_batches(inputs: Inputs, size: int) -> Iterator[Inputs]:
         yield map_inputs(lambda part: part[rows], inputs)  # noqa: B023
 
 
-def log_probabilities(
-    model: nn.Module, split: Split, preprocess: Preprocess, batch_size: int = 64
-) -> np.ndarray:
-    """(samples, classes), in fp32, computed on the model's device."""
-    device = next(model.parameters(), torch.empty(0)).device
-    # Never one sample alone: many models end in squeeze().
-    batches = equal_batches(split.inputs, max(2, min(batch_size, len(split))))
-    with torch.no_grad(), true_fp32():
-        logits = [
-            class_logits(call_model(model, preprocess(to_tensors(batch, device))))
-            for batch in batches
-        ]
-    return torch.cat(logits)[: len(split)].float().log_softmax(1).cpu().numpy()
+class Wrapper(nn.Module):
+    """Is called as the model in it is."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    @property
+    def inner_forward(self) -> Any:
+        return getattr(self.model, "inner_forward", self.model.forward)

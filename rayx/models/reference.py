@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from rayx.analysis import balanced_weights
-from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits
+from rayx.analysis.tasks import load_task
+from rayx.core.task import Task
+from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits, read_data
 from rayx.data.columns import fit_encoding
+from rayx.data.ood import with_ood
 from rayx.data.schema import Reading
 from rayx.data.split import map_inputs
 from rayx.errors import InputError
@@ -18,14 +20,15 @@ from rayx.feedback import notice, progress_bar
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint, read_checkpoint
 from rayx.models.checks import (
-    accuracy_at_chance,
-    check_class_numbering,
-    count_outputs,
+    at_chance,
+    checked_output,
     refuse_one_probability,
 )
-from rayx.models.heads import EndToEnd, loss_for, with_head
+from rayx.models.frozen import fit_last_layer
+from rayx.models.heads import EndToEnd
 from rayx.models.inference import default_device
-from rayx.models.training import epochs_for, find_head, fit_head, train_epochs
+from rayx.models.predictor import Predictor
+from rayx.models.training import epochs_for, train_epochs
 from rayx.models.weights import build_with_weights
 from rayx.settings import InputSettings, TrainSettings
 
@@ -35,30 +38,32 @@ class Reference:
     """A model with all that is needed to run it and to judge it fairly."""
 
     architecture: Architecture
-    model: nn.Module
+    predictor: Predictor
     outputs: int
+    """The width with which its architecture is built."""
     splits: Splits
-    preprocess: Preprocess
     cut: Cut | None
     """What was held out of train, if rayx trained the model."""
-    class_weights: np.ndarray | None
     trained: bool
 
     @property
-    def classes(self) -> int:
-        return max(2, self.outputs)
+    def model(self) -> nn.Module:
+        return self.predictor.model
+
+    @property
+    def preprocess(self) -> Preprocess:
+        return self.predictor.preprocess
 
     @property
     def origin(self) -> dict[str, Any]:
         """What is saved with the weights, for `prepare` to read when they come back."""
-        origin: dict[str, Any] = {
+        return {
             "preprocess": asdict(self.preprocess),
             "cut": self.cut and asdict(self.cut),
+            "schema": self.splits.schema,
+            "task": self.predictor.task.saved(),
+            "hcm_layer": self.model.layer if isinstance(self.model, EndToEnd) else None,
         }
-        origin |= {"schema": self.splits.schema} if self.splits.schema else {}
-        return origin | (
-            {"hcm_layer": self.model.layer} if isinstance(self.model, EndToEnd) else {}
-        )
 
 
 def example_inputs(split: Split, preprocess: Preprocess, count: int = 64) -> Inputs:
@@ -69,6 +74,20 @@ def example_inputs(split: Split, preprocess: Preprocess, count: int = 64) -> Inp
 def input_shape(split: Split, preprocess: Preprocess) -> Any:
     """The shape in which one sample reaches the model."""
     return map_inputs(lambda part: tuple(part.shape[1:]), example_inputs(split, preprocess, 1))
+
+
+def load_reference(
+    model: Any, sources: Mapping[str, Any], settings: TrainSettings, *, retrain: bool = False
+) -> Reference:
+    """`prepare`, from the `data`, `val`, `test`, `ood` and `weights` that a job was given."""
+    architecture, weights = Architecture.of(model), sources.get("weights")
+    weights = None if weights is None else read_checkpoint(weights)
+    reading = Reading(settings) if retrain else reading_for(architecture, weights, settings)
+    data = read_data(
+        sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
+    )
+    reference = prepare(architecture, data, settings, weights=weights, retrain=retrain)
+    return replace(reference, splits=with_ood(reference.splits, sources.get("ood")))
 
 
 def prepare(
@@ -89,48 +108,61 @@ def prepare(
     else:
         cut = Cut.for_training(data, settings.split_seed)
     splits = complete_splits(data, cut, settings.split_seed)
-    if not trained:
-        check_class_numbering(splits)
+    task = splits.task if trained else splits.task.for_training(splits.targets, settings.head)
+    width = task.width or splits.classes
     preprocess = _choose_preprocess(architecture, settings, origin, published=checkpoint is None)
     preprocess = preprocess if trained else with_encoding(preprocess, splits)
     preprocess.check(splits.train)
     shape = input_shape(splits.train, preprocess)
     with seeded(settings.seed):
         if checkpoint:
-            network = rebuild(architecture, shape, splits.classes, checkpoint)
+            network = rebuild(architecture, shape, width, checkpoint, task)
         else:
-            network = architecture.build(shape, splits.classes, pretrained=pretrained)
+            network = architecture.build(shape, width, pretrained=pretrained)
         preprocess = _with_channels_of(network, splits, preprocess)
-        outputs = count_outputs(network, splits, preprocess)
+        output = checked_output(network, splits, preprocess)
+        predictor = Predictor(network, preprocess, task.for_model(output, splits.targets, settings))
         if trained and settings.head == "hcm" and not isinstance(network, EndToEnd):
             raise InputError(
                 "--head hcm is for training. A trained model gets a post-hoc head without it."
             )
         if not trained and settings.head == "hcm":
-            network = with_head(network, settings, example_inputs(splits.train, preprocess, 2))
-            outputs = max(2, outputs)
-    if settings.threshold is not None and outputs > 2:
+            predictor = predictor.with_hcm(splits.train)
+    reference = Reference(architecture, predictor, output.shape[1], splits, cut, trained)
+    if trained and (verdict := _at_chance(reference)):
+        causes = [
+            "that --weights belong to this data" if checkpoint else "that it has its --weights"
+        ]
+        causes += ["the order of the --classes"] * task.has_classes
+        images = preprocess.images_in(splits.val)
+        causes += ["--mean, --std and --resize" if images else "the order and scale of the inputs"]
         raise InputError(
-            f"--threshold needs two classes, but the model has {outputs}. Leave it out."
+            f"The model is at chance level or below on the validation data ({verdict}). "
+            f"Check {'; '.join(causes)}. Or train it with `rayx train`."
         )
-    if trained and outputs == 1:
-        refuse_one_probability(network, splits.val, preprocess)
-    if outputs > max(2, splits.classes):
-        notice(f"The model has {outputs} classes, but the labels only {splits.classes}.")
-    if trained:
-        _refuse_chance(network, splits.val, preprocess, has_weights=checkpoint is not None)
-    class_weights = None
-    if settings.class_weight == "balanced":
-        class_weights = balanced_weights(splits.train.labels, max(2, outputs))
-    return Reference(
-        architecture, network, outputs, splits, preprocess, cut, class_weights, trained
+    return reference
+
+
+def afresh(reference: Reference, settings: TrainSettings) -> Predictor:
+    """Another untrained model of its architecture, with the head that `settings` ask for."""
+    architecture, train = reference.architecture, reference.splits.train
+    shape, pretrained = (
+        input_shape(train, reference.preprocess),
+        architecture.published and settings.pretrained,
     )
+    predictor = replace(
+        reference.predictor,
+        model=architecture.build(shape, reference.outputs, pretrained=pretrained),
+    )
+    return predictor.with_hcm(train) if settings.head == "hcm" else predictor
 
 
 def reading_for(model: Any, weights: Checkpoint | None, settings: InputSettings) -> Reading:
     """How to read the data for a model that is not to be retrained."""
     trains = weights is None and Architecture.of(model).family != "user"
-    return Reading(settings, weights.origin.get("schema") if weights else None, trains)
+    origin = weights.origin if weights else {}
+    task = origin.get("task", {"name": "classification"} if "cut" in origin else None)
+    return Reading(settings, origin.get("schema"), trains, task and load_task(task).as_trained())
 
 
 def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:
@@ -150,7 +182,7 @@ def _with_channels_of(model: nn.Module, splits: Splits, preprocess: Preprocess) 
 
 
 def rebuild(
-    architecture: Architecture, shape: Any, outputs: int, checkpoint: Checkpoint
+    architecture: Architecture, shape: Any, outputs: int, checkpoint: Checkpoint, task: Task
 ) -> nn.Module:
     """With the checkpoint's weights, and the HCM head that they were trained with, if any."""
 
@@ -160,7 +192,13 @@ def rebuild(
             raise InputError(
                 f"The weights in {checkpoint.name} belong to a model with a layer {layer!r}."
             )
-        return model if layer is None else EndToEnd(model, layer)
+        return (
+            model
+            if layer is None
+            else EndToEnd(
+                model, layer, task if task.names else replace(task, names=("",) * max(2, outputs))
+            )
+        )
 
     return build_with_weights(build, outputs, checkpoint)
 
@@ -187,9 +225,11 @@ def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn
     preprocess = _choose_preprocess(architecture, settings, {}, published=True)
     preprocess = preprocess if architecture.family == "user" else with_encoding(preprocess, splits)
     preprocess.check(split)
-    network = architecture.build(input_shape(split, preprocess), splits.classes)
+    network = architecture.build(
+        input_shape(split, preprocess), (data.task and data.task.width) or splits.classes
+    )
     preprocess = _with_channels_of(network, splits, preprocess)
-    count_outputs(network, splits, preprocess)
+    checked_output(network, splits, preprocess)
     return network, example_inputs(split, preprocess)
 
 
@@ -224,47 +264,33 @@ def _choose_preprocess(
     return Preprocess(**{**given, **taken}, **layout, table=known.get("table"))
 
 
-def _refuse_chance(
-    model: nn.Module, val: Split, preprocess: Preprocess, *, has_weights: bool
-) -> None:
-    accuracy = accuracy_at_chance(model, val, preprocess)
-    if accuracy is not None:
-        causes = [
-            "that --weights belong to this data" if has_weights else "that it has its --weights"
-        ]
-        causes += ["the order of the --classes"]
-        causes += [
-            "--mean, --std and --resize"
-            if preprocess.images_in(val)
-            else "the order and scale of the inputs"
-        ]
-        raise InputError(
-            f"The model is at chance level or below on the validation data ({accuracy:.1%} "
-            f"correct). Check {'; '.join(causes)}. Or train it with `rayx train`."
-        )
+def _at_chance(reference: Reference) -> str | None:
+    predictor, val = reference.predictor, reference.splits.val
+    if predictor.task.could_be_sigmoids(reference.outputs):
+        refuse_one_probability(predictor, val)
+    return at_chance(predictor, val)
 
 
 def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Reference:
     """Train a model that `prepare` left untrained: all of it, or a pretrained backbone's head."""
-    if reference.trained:
-        return reference
-    model, train = reference.model.to(default_device()), reference.splits.train
-    task = (train, reference.preprocess, reference.class_weights)
-    frozen = reference.architecture.published and settings.pretrained and not settings.finetune
-    head = find_head(model, reference.outputs) if frozen and settings.head != "hcm" else None
-    if head:
-        with progress_bar("Fitting a head", len(train), show=progress) as advance:
-            for count in fit_head(model, head, *task):
-                advance(count, "samples")
-    else:
-        epochs = epochs_for(settings, len(train))
-        with seeded(settings.seed), progress_bar("Training", epochs, show=progress) as advance:
-            for loss in train_epochs(model, *task, settings, loss_for(model, settings)):
-                if not math.isfinite(loss):
-                    raise InputError("Training diverged. Lower --lr, or scale the inputs.")
-                advance(1, f"epochs, loss {loss:.3f}")
-    if reference.outputs == 1:
-        refuse_one_probability(model, reference.splits.val, reference.preprocess)
-    if accuracy_at_chance(model, reference.splits.val, reference.preprocess) is not None:
-        notice("After training, the model is still at chance level. Try other --epochs or --lr.")
-    return replace(reference, model=model.cpu(), trained=True)
+    predictor, train = reference.predictor, reference.splits.train
+    if not reference.trained:
+        predictor.model.to(default_device())
+        frozen = reference.architecture.published and settings.pretrained and not settings.finetune
+        if frozen and not predictor.has_hcm and (layer := predictor.last_layer(train)):
+            with progress_bar("Fitting a head", len(train), show=progress) as advance:
+                for count in fit_last_layer(predictor, layer, train):
+                    advance(count, "samples")
+        else:
+            epochs = epochs_for(settings, len(train))
+            with seeded(settings.seed), progress_bar("Training", epochs, show=progress) as advance:
+                for epoch in train_epochs(predictor, train, settings):
+                    if not math.isfinite(epoch.loss):
+                        raise InputError("Training diverged. Lower --lr, or scale the inputs.")
+                    advance(1, f"epochs, loss {epoch.loss:.3f}")
+        if _at_chance(reference):
+            notice(
+                "After training, the model is still at chance level. Try other --epochs or --lr."
+            )
+        predictor.model.cpu()
+    return replace(reference, predictor=predictor.calibrated(reference.splits.val), trained=True)

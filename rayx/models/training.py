@@ -1,28 +1,28 @@
-"""The one training loop, and the fit of a new head on a frozen backbone."""
+"""The one training loop."""
 
 import math
 from collections.abc import Callable, Iterator
+from operator import itemgetter
+from typing import NamedTuple
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import nn
 
-from rayx.data import Inputs, Preprocess, Split
+from rayx.data import Inputs, Split
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs
 from rayx.errors import InputError
-from rayx.models.inference import call_model, class_logits, log_probabilities
+from rayx.hcm import HCMLoss, mixup
+from rayx.models.heads import EndToEnd
+from rayx.models.inference import call_like
+from rayx.models.predictor import Predictor
 from rayx.settings import TrainSettings
 
-Loss = Callable[[nn.Module, Inputs, torch.Tensor, torch.Tensor | None], torch.Tensor]
-"""Of a model on a batch, given its labels and the weights of the classes."""
 
-
-def classification_loss(
-    model: nn.Module, batch: Inputs, labels: torch.Tensor, weights: torch.Tensor | None
-) -> torch.Tensor:
-    return F.cross_entropy(class_logits(call_model(model, batch)), labels, weights)
+class Epoch(NamedTuple):
+    number: int
+    loss: float
+    last: bool
 
 
 def epochs_for(settings: TrainSettings, samples: int) -> int:
@@ -35,40 +35,59 @@ def share_of_peak(step: int, steps: int) -> float:
 
 
 def train_epochs(
-    model: nn.Module,
+    predictor: Predictor,
     train: Split,
-    preprocess: Preprocess,
-    class_weights: np.ndarray | None,
     settings: TrainSettings,
-    loss_of: Loss = classification_loss,
-) -> Iterator[float]:
-    """Train in place on the model's device, yielding each epoch's mean loss with the model in
-    eval mode. Validation data plays no part, so it stays unseen.
+    augment: Callable[[Inputs], Inputs] = lambda batch: batch,
+) -> Iterator[Epoch]:
+    """Train in place, and yield after each epoch with the model in eval mode. Validation data plays
+    no part, so it stays unseen.
     """
-    device = next(model.parameters()).device
+    model, device = predictor.model, predictor.device
     inputs, labels = to_tensors(train.inputs, device), to_tensors(train.labels, device)
-    weights = None if class_weights is None else torch.tensor(class_weights, device=device).float()
     epochs = epochs_for(settings, len(train))
     # Batches of nearly equal size, since batch norm cannot train on a last batch of one.
     batches = max(1, min(math.ceil(len(train) / settings.batch_size), len(train) // 2))
     steps = epochs * batches
-    optimizer = _optimizer(model, settings)
+    optimizer, loss_of = _optimizer(model, settings), _loss(predictor, settings)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: share_of_peak(step, steps))
     shuffle = torch.Generator().manual_seed(settings.seed)
-    for _ in range(epochs):
+    for number in range(1, epochs + 1):
         model.train()
         total = torch.zeros((), device=device)
         for rows in torch.randperm(len(train), generator=shuffle).to(device).tensor_split(batches):
-            batch = preprocess(map_inputs(lambda part: part[rows], inputs))  # noqa: B023
-            loss = loss_of(model, batch, labels[rows], weights)
-            optimizer.zero_grad()
+            batch = augment(predictor.preprocess(map_inputs(itemgetter(rows), inputs)))
+            loss = loss_of(batch, labels[rows])
             loss.backward()
             optimizer.step()
+            optimizer.zero_grad()
             schedule.step()
             total += loss.detach()
         model.eval()
-        yield float(total) / batches
-    model.zero_grad()
+        yield Epoch(number, float(total) / batches, number == epochs)
+
+
+def _loss(
+    predictor: Predictor, settings: TrainSettings
+) -> Callable[[Inputs, torch.Tensor], torch.Tensor]:
+    model, task = predictor.model, predictor.task
+    if not isinstance(model, EndToEnd):
+        return lambda batch, labels: task.training_loss(predictor.raw(batch), labels)
+    criterion = HCMLoss(
+        settings.hcm_loss,
+        lambda_=settings.hcm_lambda,
+        p=settings.hcm_power,
+        decompose=settings.mixup_target == "decomposed",
+    )
+
+    def loss(batch: Inputs, labels: torch.Tensor) -> torch.Tensor:
+        targets = model.head.targets.blendable(labels)
+        if settings.mixup:
+            batch, targets = mixup(batch, targets, settings.mixup)
+        weights = task.class_weights and targets @ targets.new_tensor(task.class_weights).flatten()
+        return criterion(call_like(model, model.read, batch), targets, weights)
+
+    return loss
 
 
 def _optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
@@ -81,49 +100,3 @@ def _optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimiz
         return torch.optim.Adam(parameters, lr, betas, weight_decay=decay, fused=True)
     momentum = settings.momentum if settings.optimizer == "heavy-ball" else 0
     return torch.optim.SGD(parameters, lr, momentum, weight_decay=decay)
-
-
-def find_head(model: nn.Module, outputs: int) -> nn.Linear | None:
-    dense = [module for module in model.modules() if isinstance(module, nn.Linear)]
-    return dense[-1] if dense and dense[-1].out_features == outputs else None
-
-
-def fit_head(
-    model: nn.Module,
-    head: nn.Linear,
-    train: Split,
-    preprocess: Preprocess,
-    class_weights: np.ndarray | None,
-) -> Iterator[int]:
-    """Fit `head` by logistic regression on the frozen features, yielding counts of samples read."""
-    captured: list[torch.Tensor] = []
-    features = []
-    with head.register_forward_pre_hook(
-        lambda _, args: captured.append(args[0].flatten(1).clone())
-    ):
-        for start in range(0, len(train), 128):
-            part = train.take(slice(start, start + 128))
-            log_probabilities(model, part, preprocess, batch_size=32)
-            features.append(torch.cat(captured)[: len(part)])
-            captured.clear()
-            yield len(part)
-    x = torch.cat(features)
-    centre, scale = x.mean(0), x.var(0).mean().sqrt().clamp(min=1e-6)
-    x, labels = (x - centre) / scale, to_tensors(train.labels, x.device)
-    weights = None if class_weights is None else x.new_tensor(class_weights)
-    weight = torch.zeros_like(head.weight, requires_grad=True)
-    bias = x.new_zeros(len(weight), requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
-
-    def objective() -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = F.cross_entropy(class_logits(F.linear(x, weight, bias)), labels, weights)
-        # A Gaussian prior under which a logit has a standard deviation of about 4.
-        loss = loss + weight.square().sum() * x.shape[1] / (32 * len(x))
-        loss.backward()
-        return loss
-
-    optimizer.step(objective)
-    with torch.no_grad():
-        head.weight.copy_(weight / scale)
-        head.bias = nn.Parameter(bias - head.weight @ centre)

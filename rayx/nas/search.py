@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rayx.analysis.predictions import of_true_class
+from rayx.analysis.tasks import Classification
+from rayx.core.task import Task
 from rayx.errors import InputError
 from rayx.nas.candidates import Candidates
 from rayx.nas.selection import by_predictions
@@ -28,17 +29,30 @@ class Trained:
     training: Training
     failure: str | None = None
     accuracy: float = 0.0
+    """Or whatever the task ranks by."""
     predicted: Any = None
     true_probs: Any = None
+    """The likelihood of each target."""
 
     @classmethod
     def of(
-        cls, number: int, training: Training, log_probs: np.ndarray, labels: np.ndarray
+        cls,
+        number: int,
+        training: Training,
+        outputs: np.ndarray,
+        labels: np.ndarray,
+        task: Task | None = None,
     ) -> "Trained":
-        predicted = log_probs.argmax(1).astype(np.min_scalar_type(log_probs.shape[1]))
-        true_probs = np.exp(of_true_class(log_probs, labels))
+        task = task or Classification()
+        accuracy = task.metrics(outputs, labels)[task.headline]
+        behaviour = task.behaviour(task.decide(outputs), labels).ravel()
         return cls(
-            number, training, None, float(np.mean(predicted == labels)), predicted, true_probs
+            number,
+            training,
+            None,
+            accuracy,
+            behaviour,
+            np.exp(task.log_likelihood(outputs, labels)).ravel(),
         )
 
 

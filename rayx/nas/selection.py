@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from rayx.analysis.labelled import Labelled
-from rayx.analysis.selection import select
+from rayx.analysis.selection import select_mixture
 
 
 def greedy(accuracy: np.ndarray, embedding: np.ndarray, size: int, gamma: float) -> list[int]:
@@ -32,6 +31,4 @@ def by_predictions(true_probs: np.ndarray, size: int, *, replace: bool = False) 
     (models, samples) -> positions
     """
     with np.errstate(divide="ignore"):
-        right_or_wrong = np.log(np.stack([true_probs, np.maximum(0, 1 - true_probs)], 2))
-    data = Labelled(right_or_wrong, np.zeros(true_probs.shape[1], int))
-    return select(data, size, replace=replace, exact=True)
+        return select_mixture([np.log(true_probs)], size, replace=replace, exact=True)

@@ -2,8 +2,9 @@
 
 import math
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rayx.analysis.predictions import judge
+from rayx.core.task import Task
 from rayx.data import Preprocess, Splits
 from rayx.data.splitting import stratified_order
 from rayx.errors import describe
 from rayx.models.checkpoints import serialize_weights
-from rayx.models.heads import Scorer, fit_post_hoc
-from rayx.models.inference import log_probabilities
+from rayx.models.frozen import with_post_hoc
+from rayx.models.predictor import Predictor
 from rayx.models.reference import input_shape
-from rayx.models.training import Loss, classification_loss, train_epochs
+from rayx.models.training import train_epochs
 from rayx.nas.recipes import Recipe
 from rayx.nas.space import Size, Space
 from rayx.settings import TrainSettings
@@ -35,6 +36,10 @@ class Training:
     final: bool = False
     """As a member, whose weights and test outputs are kept; otherwise as a proxy."""
 
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Training":
+        return cls(config["cell"], config["repeat"], config["final"])
+
 
 @dataclass(frozen=True)
 class Product:
@@ -48,7 +53,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Task:
+class Trainer:
     """All that the trainings of a search share."""
 
     space: Space
@@ -59,11 +64,15 @@ class Task:
     seed: int
     post_hoc: bool = False
 
+    @property
+    def task(self) -> Task:
+        return self.splits.task
+
     def build(self, training: Training) -> nn.Module:
         recipe = self.final if training.final else self.proxy
         shape = input_shape(self.splits.train, self.preprocess)
         size = Size(recipe.width, recipe.depth, recipe.stride)
-        return self.space.build(training.cell, shape, self.splits.classes, size)
+        return self.space.build(training.cell, shape, self.task.width, size)
 
     def train(
         self, training: Training, device: str = "cpu"
@@ -91,31 +100,35 @@ class Task:
             train = train.take(stratified_order(train.labels, seed)[: recipe.samples])
         own = {k: v for k, v in asdict(recipe).items() if k in TrainSettings.model_fields}
         settings = TrainSettings.parse(**own | {"samples": False, "seed": seed})
-        loss_of = _augmented(recipe.augment)
-        epochs = train_epochs(model, train, self.preprocess, None, settings, loss_of)
-        for epoch, loss in enumerate(epochs, 1):
-            val = log_probabilities(model, self.splits.val, self.preprocess, 128)
-            scores = {"train_loss": loss, **judge(val, self.splits.val.labels, None, None, "val")}
-            if not all(map(math.isfinite, scores.values())):
-                return Product({"failure": f"it diverged in epoch {epoch}"}, {})
-            if epoch < recipe.epochs:
+        predictor, val, task = (
+            Predictor(model, self.preprocess, self.task),
+            self.splits.val,
+            self.task,
+        )
+        changed: Any = (
+            {}
+            if recipe.augment == "none"
+            else {"augment": partial(augment, full=recipe.augment == "full")}
+        )
+        for epoch in train_epochs(predictor, train, settings, **changed):
+            outputs = predictor.outputs(val.inputs)
+            scores = {"train_loss": epoch.loss, **task.judge(outputs, val.labels, "val")}
+            if not math.isfinite(epoch.loss + scores["val_loss"]):
+                return Product({"failure": f"it diverged in epoch {epoch.number}"}, {})
+            if not epoch.last:
                 yield scores
         scores["parameters"] = sum(parameter.numel() for parameter in model.parameters())
         if not training.final:
-            return Product(scores, {"val_log_probs": val})
-        head = fit_post_hoc(model, train, self.preprocess, seed) if self.post_hoc else None
-        arrays = Scorer(model, head).logged(self.splits.held_out, self.preprocess)
-        scores |= judge(arrays["test_log_probs"], self.splits.test.labels, None, None, "test")
+            return Product(scores, {f"val_{task.array}": outputs})
+        predictor = with_post_hoc(predictor, train, seed) if self.post_hoc else predictor
+        arrays = predictor.logged(self.splits.held_out)
+        scores |= task.judge(arrays[f"test_{task.array}"], self.splits.test.labels, "test")
         return Product(
-            scores, arrays, serialize_weights(model, {}), head.to_bytes() if head else None
+            scores,
+            arrays,
+            serialize_weights(model, {}),
+            predictor.head.to_bytes() if predictor.head else None,
         )
-
-
-def _augmented(kind: str) -> Loss:
-    def loss(model: nn.Module, batch: Any, *rest: Any) -> torch.Tensor:
-        return classification_loss(model, augment(batch, full=kind == "full"), *rest)
-
-    return classification_loss if kind == "none" else loss
 
 
 def augment(images: torch.Tensor, *, full: bool) -> torch.Tensor:

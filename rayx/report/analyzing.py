@@ -20,7 +20,7 @@ from rayx.report.uncertainty import regression_section, uncertainty_section
 from rayx.runs.defending import TooFewTrials, defend_logs
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.exports import TABLE_SUFFIXES, check_target, export_table, save
-from rayx.runs.groups import by_sample_group
+from rayx.runs.grouping import by_sample_group
 from rayx.runs.joined import joined_predictions
 from rayx.runs.log import Predictions, TrialLog
 from rayx.runs.rashomon import RashomonSet
@@ -69,20 +69,19 @@ def analyze(
         defenses = _defenses(logs, compare, goal, settings)
         rashomon = _rashomon_sets(logs)
         logged = joined_predictions(logs) if settings.ensemble or settings.uncertainty else {}
-        threshold = logs[0].record.threshold if logs[0].record else None
         searched = [
             FoundEnsemble(e.record) for e in logs if e.record and FoundEnsemble.is_in(e.record)
         ]
         if len(logs) == len(searched) == 1 and settings.order is None:
             settings = settings.model_copy(update={"order": searched[0].combined.r})
-        ensemble = _ensemble(logged, settings, threshold)
+        ensemble = _ensemble(logged, settings)
         r = ensemble.r if ensemble else 1 if settings.order is None else settings.order
-        doubt = (
-            Uncertainty(logs, logged, r, settings.weights, threshold)
+        scored = (
+            Uncertainty(logs, logged, r, settings.weights)
             if logged and settings.uncertainty
             else None
         )
-        of_doubt, doubt_section = _doubt(logs, doubt, settings)
+        of_uncertainty, scores_section = _uncertainty(logs, scored, settings)
     of_searches = [each.measures() for each in searched]
     measures = [found.measures() for found in rashomon]
     audit: list[Section] = []
@@ -108,7 +107,7 @@ def analyze(
         *audit,
         *(map(defense_section, defenses) if defenses else [defense_section(None)]),
         ensemble_section(ensemble) if settings.ensemble else None,
-        doubt_section,
+        scores_section,
         failures_section(log, column[0] if column else None),
     ]
     found.sections = [section for section in sections if section]
@@ -116,7 +115,7 @@ def analyze(
         rashomon=measures[0] if len(measures) == 1 else measures or None,
         nes=of_searches[0] if len(of_searches) == 1 else of_searches or None,
         ensemble=ensemble,
-        uncertainty=of_doubt,
+        uncertainty=of_uncertainty,
         defenses=defenses,
         findings=[finding for section in found.sections for finding in section.findings],
         notices=notices,
@@ -125,23 +124,18 @@ def analyze(
         if len(rashomon) == 1:
             samples = sample_table(rashomon[0])
         elif logged:
-            samples = _named(
-                ensemble_samples(
-                    logged.get("test") or logged["val"], r, settings.weights, threshold
-                ),
-                logs[0],
-            )
+            samples = ensemble_samples(logged.get("test") or logged["val"], r, settings.weights)
+            if logs[0].record and logs[0].record.about.data.splits:
+                samples["sample"] = logs[0].record.samples("test")["id"]
         else:
             raise InputError(
                 "--export-samples needs a Rashomon run, or trials that call rayx.log_predictions."
             )
-        export_table(_with_doubt(samples, doubt, settings), export_samples)
+        export_table(_with_u(samples, scored, settings), export_samples)
     if export_trials:
         export_table(log.table, export_trials)
     if report:
-        of_runs = [
-            n for each in logs if each.record for n in each.record.manifest.get("notices", [])
-        ]
+        of_runs = [n for each in logs if each.record for n in each.record.about.notices]
         write_report(report, log.name, found.sections, [*of_runs, *notices])
     written = {"report": report, "export_trials": export_trials, "export_samples": export_samples}
     found.update({name: str(path) for name, path in written.items() if path})
@@ -179,7 +173,7 @@ def _defenses(
     if len(logs) > 1 or not goal or not record or record.kind != "sweep" or settings.average_over:
         return []
     present = set(logs[0].table.get("contender", ()))
-    pairs = [pair for pair in record.manifest["settings"]["compare"] if present >= set(pair)]
+    pairs = [pair for pair in record.about.settings["compare"] if present >= set(pair)]
     try:
         return [defend_logs(logs, pair, goal, given) for pair in pairs]
     except TooFewTrials as error:
@@ -192,49 +186,38 @@ def _rashomon_sets(logs: list[TrialLog]) -> list[RashomonSet]:
     return [RashomonSet(log.record, log.table["trial"]) for log in runs if log.record]
 
 
-def _ensemble(
-    logged: dict[str, Predictions], settings: AnalyzeSettings, threshold: float | None
-) -> Summary | None:
+def _ensemble(logged: dict[str, Predictions], settings: AnalyzeSettings) -> Summary | None:
     if not settings.ensemble or not logged or len(next(iter(logged.values())).stack) < 2:
         return None
+    splits: Any = {split: (found.stack, found.labels) for split, found in logged.items()}
     return analyze_ensemble(
-        **{split: (found.stack, found.labels) for split, found in logged.items()},
+        **splits,
         weights=settings.weights,
         r=settings.order,
         size=settings.select,
-        threshold=threshold,
+        task=next(iter(logged.values())).task,
         names=next(iter(logged.values())).stack.ids,
     )
 
 
-def _doubt(
-    logs: list[TrialLog], doubt: Uncertainty | None, settings: AnalyzeSettings
+def _uncertainty(
+    logs: list[TrialLog], scored: Uncertainty | None, settings: AnalyzeSettings
 ) -> tuple[dict[str, Any] | None, Section | None]:
     if not settings.uncertainty:
         return None, None
-    if doubt is None and (regression := Regression(logs)).trials:
+    if scored is None and (regression := Regression(logs)).trials:
         of_regression = regression.measures(settings)
         return of_regression, regression_section(regression, of_regression)
-    measures = doubt.measures(settings) if doubt else None
-    return measures, uncertainty_section(doubt, measures, logs[0].record)
+    measures = scored.measures(settings) if scored else None
+    return measures, uncertainty_section(scored, measures, logs[0].record)
 
 
-def _with_doubt(
-    samples: pd.DataFrame, doubt: Uncertainty | None, settings: AnalyzeSettings
+def _with_u(
+    samples: pd.DataFrame, scored: Uncertainty | None, settings: AnalyzeSettings
 ) -> pd.DataFrame:
-    if doubt is None or HCM not in doubt.names:
+    if scored is None or HCM not in scored.names:
         return samples
-    judged = doubt.splits[doubt.judging]
+    judged = scored.splits[scored.judging]
     return samples.assign(
-        u=judged.scores[HCM], variance=judged.variance, flag=doubt.flags(HCM, settings)[0]
+        u=judged.scores[HCM], variance=judged.variance, flag=scored.flags(HCM, settings)[0]
     )
-
-
-def _named(samples: pd.DataFrame, log: TrialLog) -> pd.DataFrame:
-    """With the ids and class names that a rayx run knows."""
-    if log.record is None or not (names := log.record.manifest.get("data", {}).get("class_names")):
-        return samples
-    classes = {
-        column: [names[label] for label in samples[column]] for column in ("label", "prediction")
-    }
-    return samples.assign(sample=log.record.samples("test")["id"], **classes)

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rayx.report.section import Chart, Section, Table, side_by_side
+from rayx.analysis.tasks import task_named
+from rayx.core.task import Task
+from rayx.report.section import Chart, Section, Table, measure_name, measure_text, side_by_side
 from rayx.runs.ensemble import FoundEnsemble
 
 _TITLE = "The ensemble search"
@@ -15,15 +17,33 @@ _MOST_DRAWN = 8
 _COLOURS = {"conv": "#cfe3f5", "pool": "#fbe0c8", "skip": "#d5efe3"}
 
 
+def _task(measures: Mapping[str, Any]) -> type[Task]:
+    return task_named(measures.get("task", "classification"))
+
+
+def member_rows(measures: Mapping[str, Any]) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """A header, and a row for each member."""
+    keys = (_task(measures).headline, "loss")
+    rows = [
+        (
+            m["trial"],
+            *(measure_text(key, m[f"test_{key}"]) for key in keys),
+            f"{m['parameters']:,}",
+            m["cell"],
+        )
+        for m in measures["members"]
+    ]
+    return ["trial", measure_name(keys[0]), "NLL", "parameters", "cell"], rows
+
+
 def findings(measures: Mapping[str, Any]) -> list[str]:
-    mean, reused = measures["mean_member"], measures["reused"]
+    task, mean, reused = _task(measures), measures["mean_member"], measures["reused"]
     lines = [
         f"An ensemble of {len(measures['members'])}, from {measures['trainings']:,} trainings"
-        f"{f' ({reused:,} reused)' if reused else ''}, is {measures['test_accuracy']:.2%} "
-        "correct on "
-        f"test data with an NLL of {measures['test_nll']:.4f}; its mean member "
-        f"{mean['accuracy']:.2%} "
-        f"and {mean['nll']:.4f}."
+        f"{f' ({reused:,} reused)' if reused else ''}, on test data: "
+        f"{task.verdict(measures, 'test_')}, "
+        f"with an NLL of {measures['test_nll']:.4f}. Its mean member: {task.verdict(mean)}, with "
+        f"{mean['nll']:.4f}."
     ]
     if quality := measures["surrogates"]:
         lines.append(
@@ -39,7 +59,12 @@ def architectures_section(
 ) -> Section | None:
     if len(runs) < 2:
         return _of_one(runs[0], measures[0]) if runs else None
-    columns = ("method", "trainings", "test_accuracy", "test_nll", "test_ece", "oracle_nll")
+    columns = [
+        "method",
+        "trainings",
+        *(key for key in measures[0] if key.startswith("test_")),
+        "oracle_nll",
+    ]
     names = (run.record.root.name for run in runs)
     table = side_by_side(names, measures, (*columns, "disagreement"), "its cells")
     return Section(_TITLE, parts=[table])
@@ -49,9 +74,7 @@ def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
     members = measures["members"]
     parts: list[Any] = [
         Chart("The ensemble against its members, on test data.", partial(_against, measures)),
-        Chart(
-            "Each training's validation accuracy, in the order asked for.", partial(_course, found)
-        ),
+        Chart("Each training on validation data, in the order asked for.", partial(_course, found)),
     ]
     if found.surrogates:
         parts += [
@@ -74,17 +97,7 @@ def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
             f"The members, on test data. Two of them differ on {measures['disagreement']:.1%} of "
             "the samples; the best one for each sample would give an NLL of "
             f"{measures['oracle_nll']:.4f}.",
-            ["trial", "accuracy", "NLL", "parameters", "cell"],
-            [
-                (
-                    m["trial"],
-                    f"{m['test_accuracy']:.2%}",
-                    f"{m['test_loss']:.4f}",
-                    f"{m['parameters']:,}",
-                    m["cell"],
-                )
-                for m in members
-            ],
+            *member_rows(measures),
         )
     )
     return Section(_TITLE, findings(measures), found.doubts(), parts)
@@ -92,17 +105,17 @@ def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
 
 def _against(measures: Mapping[str, Any], ax: Any) -> None:
     members = measures["members"]
-    ax.plot(
-        [m["test_loss"] for m in members],
-        [m["test_accuracy"] for m in members],
-        "o",
-        label="members",
-    )
-    ax.plot(measures["test_nll"], measures["test_accuracy"], "*", markersize=13, label="ensemble")
-    ax.set(xlabel="NLL", ylabel="accuracy")
-    ax.yaxis.set_major_formatter("{x:.1%}")
+    key = next(k for k in ("test_accuracy", "test_rmse") if k in measures)
+    ax.plot([m["test_loss"] for m in members], [m[key] for m in members], "o", label="members")
+    ax.plot(measures["test_nll"], measures[key], "*", markersize=13, label="ensemble")
+    ax.set(xlabel="NLL", ylabel=measure_name(key := key.removeprefix("test_")))
+    ax.yaxis.set_major_formatter(lambda value, _: measure_text(key, value))
     ax.locator_params(nbins=5)
     ax.legend()
+
+
+def _ranked_by(found: FoundEnsemble) -> str:
+    return measure_name(found.record.task.headline)
 
 
 def _course(found: FoundEnsemble, ax: Any) -> None:
@@ -111,8 +124,10 @@ def _course(found: FoundEnsemble, ax: Any) -> None:
         ("others", trials[~trials["trial"].isin(found.trials)]),
         ("members", found.members),
     ):
-        ax.plot(rows["trial"], rows["val_accuracy"], "o", markersize=4, label=label)
-    ax.set(xlabel="trial", ylabel="validation accuracy")
+        ax.plot(
+            rows["trial"], rows[f"val_{found.record.task.headline}"], "o", markersize=4, label=label
+        )
+    ax.set(xlabel="trial", ylabel=f"validation {_ranked_by(found)}")
     ax.locator_params(axis="x", integer=True)
     ax.yaxis.set_major_formatter("{x:.1%}")
     ax.legend()
@@ -127,8 +142,8 @@ def _by_trial(found: FoundEnsemble, name: str) -> tuple[Any, np.ndarray]:
 def _fit(found: FoundEnsemble, ax: Any) -> None:
     rows, predicted = _by_trial(found, "predicted")
     ax.axline((predicted.mean(),) * 2, slope=1, color="0.6", linewidth=0.8)
-    ax.plot(rows["val_accuracy"], predicted, "o", markersize=4)
-    ax.set(xlabel="measured accuracy", ylabel="predicted accuracy")
+    ax.plot(rows[f"val_{found.record.task.headline}"], predicted, "o", markersize=4)
+    ax.set(xlabel=f"measured {_ranked_by(found)}", ylabel=f"predicted {_ranked_by(found)}")
     ax.locator_params(nbins=5)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter("{x:.1%}")
@@ -136,8 +151,8 @@ def _fit(found: FoundEnsemble, ax: Any) -> None:
 
 def _embedding(found: FoundEnsemble, ax: Any) -> None:
     rows, points = _by_trial(found, "embedding")
-    dots = ax.scatter(*points.T, c=rows["val_accuracy"], s=18)
-    ax.figure.colorbar(dots, label="validation accuracy", format="{x:.0%}")
+    dots = ax.scatter(*points.T, c=rows[f"val_{found.record.task.headline}"], s=18)
+    ax.figure.colorbar(dots, label=f"validation {_ranked_by(found)}", format="{x:.0%}")
     chosen = points[rows["key"].isin(found.members["key"]).to_numpy()]
     if len(chosen):
         ax.scatter(*chosen.T, s=90, facecolors="none", edgecolors="C1", label="chosen")

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.audit import witnesses
+from rayx.analysis.multiplicity import multiplicity
 from rayx.report.section import Chart, Section, Table
 from rayx.runs.rashomon import RashomonSet
+from rayx.summary import amount
 
 _SHARE, _MOST_WITNESSES, _MOST_BARS = 0.8, 100, 20
 
 
 def witnesses_of(found: RashomonSet) -> dict[str, Any]:
-    chosen, reached = witnesses(
-        found.predicted != found.reference_predicted, _SHARE, _MOST_WITNESSES
-    )
+    chosen, reached = witnesses(found.changed, _SHARE, _MOST_WITNESSES)
     return {"members": chosen, "share_of_ambiguity": reached}
 
 
@@ -23,7 +23,7 @@ def audit_sections(
     found: RashomonSet, few: Mapping[str, Any], groups: Sequence[Mapping[str, Any]] | None
 ) -> list[Section]:
     sites = (found.record.summary or {}).get("sensitivity")
-    variants = found.record.manifest["search"].get("variants")
+    variants = found.record.about.search.get("variants")
     sections = [
         groups and _groups(groups),
         few["members"] and _witnesses(few),
@@ -75,7 +75,7 @@ def _groups(groups: Sequence[Mapping[str, Any]]) -> Section:
                         f"{g['ambiguity']:.1%}",
                         "{:.1%} to {:.1%}".format(*g["interval"]),
                         f"{g['discrepancy']:.1%}",
-                        f"{g['vpr']:.3f}",
+                        amount(g["vpr"]),
                     )
                     for g in groups
                 ],
@@ -114,7 +114,7 @@ def _sites(sites: Sequence[Mapping[str, Any]]) -> Section:
                 lambda ax: _bars(ax, names, [site["tvd"] for site in top], "drop in TVD"),
             ),
             Chart(
-                "Likewise, the drop in changed labels.",
+                "Likewise, the drop in changed decisions.",
                 lambda ax: _bars(
                     ax, names, [site["disagreement"] for site in top], "drop in disagreement"
                 ),
@@ -130,18 +130,10 @@ def _grid(found: RashomonSet, variants: Sequence[Mapping[str, Any]]) -> Section:
         if len(found.members):
             within = found.members["val_loss"] <= found.limit("val", variant["epsilon"])
             own = ((found.members["variant"] == number) & within).to_numpy()
-        changed = found.predicted[own] != found.reference_predicted
+        shares = (f"{share:.1%}" for share in multiplicity(found.changed[own]).values())
         settings = (variant[key] for key in ("epsilon", "dim", "sigma", "lambda_", "start"))
         tried = int((found.trials["variant"] == number).sum()) if len(found.trials) else 0
-        rows.append(
-            (
-                *settings,
-                tried,
-                int(own.sum()),
-                f"{changed.any(0).mean():.1%}",
-                f"{changed.mean(1).max(initial=0):.1%}",
-            )
-        )
+        rows.append((*settings, tried, int(own.sum()), *shares))
     header = ["ε", "d", "σ₀", "λ", "start", "evaluations", "members", "ambiguity", "discrepancy"]
     return Section(
         "The grid",

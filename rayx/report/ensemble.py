@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from rayx.analysis.labelled import Labelled
-from rayx.analysis.means import combine, member_weights
-from rayx.analysis.predictions import decide
+from rayx.analysis.means import member_weights
 from rayx.errors import listing
-from rayx.report.section import Chart, Section, Table
+from rayx.report.section import Chart, Section, Table, measure_name, measure_text
 from rayx.runs.log import Predictions
 from rayx.summary import Summary
 
@@ -56,43 +55,25 @@ def ensemble_section(found: Summary | None) -> Section:
             Table(
                 "On test data; r, the best member and the selection were chosen on validation "
                 f"data. Selected, in order: {listing(found.selection, 20)}.",
-                ["models", "NLL", "accuracy", "Brier", "ECE"],
-                [
-                    (
-                        name,
-                        f"{m['nll']:.4f}",
-                        f"{m['accuracy']:.2%}",
-                        f"{m['brier']:.4f}",
-                        f"{m['ece']:.4f}",
-                    )
-                    for name, m in rows.items()
-                ],
+                ["models", *map(measure_name, test["ensemble"])],
+                [(name, *map(measure_text, m, m.values())) for name, m in rows.items()],
             ),
         ],
     )
 
 
-def ensemble_samples(
-    logged: Predictions, r: float, weights: Any, threshold: float | None
-) -> pd.DataFrame:
+def ensemble_samples(logged: Predictions, r: float, weights: Any) -> pd.DataFrame:
     """A row for each sample: what the ensemble says, and how many members say otherwise."""
-    shares = member_weights(weights, len(logged.stack))
+    task, shares = logged.task, member_weights(weights, len(logged.stack))
 
     def of_block(block: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-        mean = combine(block, r, shares)
-        prediction = decide(mean, threshold)
-        confidence = np.exp(mean[np.arange(len(mean)), prediction])
-        disagreeing = (decide(block, threshold) != prediction).sum(0)
-        return pd.DataFrame(
-            {
-                "label": labels,
-                "prediction": prediction,
-                "confidence": confidence,
-                "disagreeing": disagreeing,
-            }
-        )
+        mean = task.combine(block, r, shares)
+        prediction, (name, values) = task.decide(mean), next(iter(task.columns(mean).items()))
+        disagreeing = task.changed(task.decide(block), prediction).sum(0)
+        texts = {"label": task.text(labels), "prediction": task.text(prediction)}
+        return pd.DataFrame({**texts, name: values, "disagreeing": disagreeing})
 
-    table = pd.concat(Labelled(logged.stack, logged.labels).map(of_block), ignore_index=True)
+    table = pd.concat(Labelled(logged.stack, logged.labels, task).map(of_block), ignore_index=True)
     return table.reset_index(names="sample")
 
 

@@ -1,36 +1,72 @@
 """The sections of a Rashomon run."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rayx.analysis.multiplicity import multiplicity
 from rayx.analysis.predictions import of_true_class
 from rayx.analysis.quality import auroc
-from rayx.report.section import Card, Chart, Gallery, Section, Table, side_by_side
-from rayx.runs.rashomon import RashomonSet, advice, doubt_of_validation
+from rayx.core.task import Task
+from rayx.report.section import (
+    Card,
+    Chart,
+    Gallery,
+    Section,
+    Table,
+    cell,
+    measure_name,
+    side_by_side,
+)
+from rayx.runs.rashomon import RashomonSet, advice, small_validation_warning
+from rayx.summary import amount
 
 _TITLE = "Equally good models that disagree"
 _MOST_SAMPLES = 24
-_MOST_CLASSES = 20
+_MOST_PARTS = 20
 
 
 def sample_table(found: RashomonSet) -> pd.DataFrame:
     """A row for each test sample."""
-    names = np.array(found.class_names, dtype=object)
-    votes = found.votes.copy()
-    votes[np.arange(len(votes)), found.reference_predicted] = 0
-    return pd.DataFrame(
-        {
-            "sample": found.record.samples("test")["id"],
-            "label": names[found.labels],
-            "reference": names[found.reference_predicted],
-            "disagreeing": votes.sum(1),
-            "rival": np.where(votes.any(1), names[votes.argmax(1)], None),
-            "viable_range": found.viable_range,
-            "capacity": found.capacity,
-        }
-    )
+    task, changed = found.task, found.changed
+    rivals = np.full(len(found.labels), None)
+    if len(contested := np.flatnonzero(changed.any(0))):
+        rivals[contested] = task.text(
+            np.stack([task.rival(found.predicted[changed[:, at], at]) for at in contested])
+        )
+    columns = {
+        "sample": found.record.samples("test")["id"],
+        "label": task.text(found.labels),
+        "reference": task.text(found.reference_predicted),
+        "disagreeing": changed.sum(0),
+        "rival": rivals.tolist(),
+        "viable_range": found.viable_range.reshape(len(rivals), -1).max(1),
+    }
+    return pd.DataFrame(columns | ({} if found.capacity is None else {"capacity": found.capacity}))
+
+
+def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """Each measure's name, value and meaning."""
+    rows = [
+        (
+            "ambiguity",
+            f"{measures['ambiguity']:.2%}",
+            f"of samples get another {task.decision} from some member",
+        ),
+        (
+            "discrepancy",
+            f"{measures['discrepancy']:.2%}",
+            "of samples get another from one member alone",
+        ),
+        ("viable range", amount(measures["vpr"]), f"mean spread of {task.followed_meaning}"),
+    ]
+    if measures["capacity"] is not None:
+        meaning = f"mean number of classes in play, over {measures['kept']:,} members"
+        rows.append(("capacity", f"{measures['capacity']:.3f}", meaning))
+    return rows
 
 
 def multiplicity_sections(sets: list[RashomonSet], measures: list[dict[str, Any]]) -> list[Section]:
@@ -49,66 +85,50 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
     if "val_loss" in found.trials:
         overview.parts.append(
             Chart(
-                "Every candidate. Those left of the bound are members.",
-                lambda ax: _candidates(ax, found),
+                "Every candidate. Those within the bound are members.", partial(_candidates, found)
             )
         )
     if "log_fitness" in found.trials:
         overview.parts.append(
             Chart(
                 "The progress of CMA-ES: each island's best fitness in a generation.",
-                lambda ax: _fitness(ax, found),
+                partial(_fitness, found),
             )
         )
     if not measures["members"]:
         overview.findings.append(str(advice(found)))
         return [overview]
-    overview.warnings += filter(None, [doubt_of_validation(found)])
+    task = found.task
+    overview.warnings += filter(None, [small_validation_warning(found)])
     overview.findings += [
         f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as the "
-        f"reference on validation data (loss at most {measures['val_loss_limit']:.4g}), and "
+        f"reference on validation data ({measures['within']}), and "
         f"{measures['holds_on_test']:.1%} of those hold the bound on test data too.",
-        f"They change the label of at least {measures['ambiguity']:.1%} of test samples, and one "
-        f"of them alone changes {measures['discrepancy']:.1%}.",
+        f"They change the {task.decision} of at least {measures['ambiguity']:.1%} of test samples, "
+        f"and one of them alone changes {measures['discrepancy']:.1%}.",
+        *filter(None, [task.change_meaning]),
     ]
     overview.parts += [
         Chart(
             "Among the members that meet a tighter ε. A search at that ε would find more.",
-            lambda ax: _over_epsilon(ax, found),
+            partial(_over_epsilon, found),
         ),
         Chart(
             "Ambiguity as the search went on. If it still rises, more budget finds more.",
-            lambda ax: _over_evaluations(ax, found),
+            partial(_over_evaluations, found),
         ),
         Table(
             "On test data. Each is a lower bound that grows with the budget.",
             ["measure", "at least", "meaning"],
-            [
-                (
-                    "ambiguity",
-                    f"{measures['ambiguity']:.2%}",
-                    "samples whose label some member changes",
-                ),
-                (
-                    "discrepancy",
-                    f"{measures['discrepancy']:.2%}",
-                    "the most labels that one member changes",
-                ),
-                ("viable range", measures["vpr"], "mean spread of the true class's probability"),
-                (
-                    "capacity",
-                    measures["capacity"],
-                    f"mean number of classes in play, over {measures['kept']:,} members",
-                ),
-            ],
+            measure_rows(task, measures),
         ),
     ]
-    return [overview, *([_contested(found)] if measures["ambiguity"] else []), _classes(found)]
+    return [overview, *([_contested(found)] if measures["ambiguity"] else []), _parts(found)]
 
 
-def _candidates(ax: Any, found: RashomonSet) -> None:
+def _candidates(found: RashomonSet, ax: Any) -> None:
     trials, low, limit = found.trials, found.reference["val_loss"], found.limit("val")
-    far = trials["val_loss"] > low + 4 * (limit - low)
+    far = (trials["val_loss"] > low + 4 * (limit - low)) & ~trials["member"]
     shown = trials[~far] if (~far).sum() > 1 else trials
     for member, name, colour in ((False, "outside", "0.6"), (True, "member", "C0")):
         part = shown[shown["member"] == member]
@@ -122,26 +142,27 @@ def _candidates(ax: Any, found: RashomonSet) -> None:
             rasterized=True,
         )
     ax.locator_params(axis="x", nbins=5)
-    ax.axvline(limit, color="C1", label="bound")
+    if found.bounds_loss:
+        ax.axvline(limit, color="C1", label="bound")
     ax.plot(low, 0, "k*", markersize=10, label="reference")
     beyond = (
         f" ({len(trials) - len(shown)} more lie further right)" if len(shown) < len(trials) else ""
     )
-    ax.set(xlabel=f"validation loss{beyond}", ylabel="labels changed")
+    ax.set(xlabel=f"validation loss{beyond}", ylabel="decisions changed")
     ax.yaxis.set_major_formatter("{x:.1%}")
     ax.legend()
 
 
-def _fitness(ax: Any, found: RashomonSet) -> None:
+def _fitness(found: RashomonSet, ax: Any) -> None:
     for _, island in found.trials.groupby("island"):
         ax.plot(island.groupby("generation")["log_fitness"].max(), linewidth=1)
     ax.set(xlabel="generation", ylabel="log fitness")
 
 
-def _over_epsilon(ax: Any, found: RashomonSet) -> None:
+def _over_epsilon(found: RashomonSet, ax: Any) -> None:
     losses = found.members["val_loss"].to_numpy()
     order = np.argsort(losses, kind="stable")
-    epsilons = np.linspace(0, found.record.manifest["settings"]["epsilon"], 41)
+    epsilons = np.linspace(0, found.settings.epsilon, 41)
     counts = losses[order].searchsorted(
         [found.limit("val", epsilon) for epsilon in epsilons], "right"
     )
@@ -152,7 +173,7 @@ def _over_epsilon(ax: Any, found: RashomonSet) -> None:
     ax.legend()
 
 
-def _over_evaluations(ax: Any, found: RashomonSet) -> None:
+def _over_evaluations(found: RashomonSet, ax: Any) -> None:
     values = found.growth(np.arange(len(found.members)))["ambiguity"]
     spent = [0, *(found.members["trial"] + 1), found.trials["trial"].max() + 1]
     ax.step(spent, [*values, values[-1]], where="post")
@@ -161,68 +182,80 @@ def _over_evaluations(ax: Any, found: RashomonSet) -> None:
 
 
 def _contested(found: RashomonSet) -> Section:
-    """Ranked by the members outside the majority, then by the viable range."""
-    votes, names = found.votes, found.class_names
-    contested = votes[np.arange(len(votes)), found.reference_predicted] < len(found.members)
-    order = np.lexsort((-found.viable_range, votes.max(1)))
-    pictures, ids = found.record.thumbnails(), found.record.samples("test")["id"]
-    cards = []
-    for sample in order[contested[order]][:_MOST_SAMPLES]:
-        rivals = [label for label in np.argsort(-votes[sample])[:3] if votes[sample, label]]
-        shares = [f"{votes[sample, label]:,} say {names[label]}" for label in rivals]
-        facts = [
-            f"True class: {names[found.labels[sample]]}",
-            f"Reference: {names[found.reference_predicted[sample]]}",
-        ]
-        picture = None if pictures is None else pictures[sample]
-        cards.append(Card(picture, ids[sample], [*facts, *shares]))
-    caption = (
-        "The test samples that divide the members most evenly, with how many predict each class."
+    """Ranked by how evenly the members are divided, then by the viable range."""
+    table, members = sample_table(found), len(found.members)
+    table["lead"] = (2 * table["disagreeing"] - members).abs()
+    table = table[table["disagreeing"] > 0].sort_values(
+        ["lead", "viable_range"], ascending=[True, False]
     )
+    pictures = found.record.thumbnails()
+    cards = [
+        Card(
+            None if pictures is None else pictures[row.Index],
+            row.sample,
+            [
+                f"True: {cell(row.label)}",
+                f"Reference: {cell(row.reference)}",
+                f"{row.disagreeing:,} of {members:,} members differ, such as: {cell(row.rival)}",
+            ],
+        )
+        for row in table.head(_MOST_SAMPLES).itertuples()
+    ]
+    caption = "The test samples that divide the members most evenly."
     return Section("The most contested samples", parts=[Gallery(caption, cards)])
 
 
-def _classes(found: RashomonSet) -> Section:
-    labels, reference = found.labels, found.reference_predicted
-    ambiguous = (found.predicted != reference).any(0)
-    rows = []
-    for label in np.unique(labels):
-        own = labels == label
-        recall = (found.predicted[:, own] == label).mean(1)
-        own_recall = np.mean(reference[own] == label)
-        ends = (min(recall.min(), own_recall), max(recall.max(), own_recall))
-        rows.append(
-            (found.class_names[label], int(own.sum()), ambiguous[own].mean(), own_recall, *ends)
+def _parts(found: RashomonSet) -> Section:
+    """By class, by label or by target."""
+    task, score = found.task, measure_name(found.task.part_score)
+    rows = [
+        (
+            name,
+            changed.shape[1],
+            multiplicity(changed)["ambiguity"],
+            scores[0],
+            scores.min(),
+            scores.max(),
         )
-    table = pd.DataFrame(
-        rows, columns=["class", "samples", "ambiguity", "recall", "lowest", "highest"]
-    )
+        for name, changed, scores in task.parts(
+            np.concatenate([found.reference_predicted[None], found.predicted]), found.labels
+        )
+    ]
+    table = pd.DataFrame(rows, columns=["name", "samples", "ambiguity", "own", "lowest", "highest"])
     table = table.sort_values("ambiguity", ascending=False, kind="stable")
-    top, shown = table.iloc[0], table.head(_MOST_CLASSES).iloc[::-1]
-    section = Section("By class")
+    top, shown, section = (
+        table.iloc[0],
+        table.head(_MOST_PARTS).iloc[::-1],
+        Section(f"By {task.part}"),
+    )
+    text = "{:.1%}".format if score in ("recall", "accuracy") else amount
     if top["ambiguity"]:
         section.findings.append(
-            f"Class {top['class']} is the most contested ({top['ambiguity']:.1%} of its samples): "
-            f"its recall is anywhere from {top['lowest']:.1%} to {top['highest']:.1%}."
+            f"The most contested {task.part} is {top['name']} ({top['ambiguity']:.1%} of its "
+            f"samples): its {score} is anywhere from {text(top['lowest'])} to "
+            f"{text(top['highest'])}."
         )
-    if len(found.class_names) == 2 and len(table) == 2:
+    if task.has_classes and len(task.names) == len(table) == 2:
         areas = _aurocs(found)
         section.findings.append(
             f"AUROC runs from {min(areas):.4f} to {max(areas):.4f}; the reference has "
             f"{areas[0]:.4f}."
         )
-    which = f" The {_MOST_CLASSES} most contested classes." if len(table) > _MOST_CLASSES else ""
-    percent = [
-        (*row[:2], *(f"{value:.1%}" for value in row[2:])) for row in table.itertuples(index=False)
+    which = f" The {_MOST_PARTS} most contested." if len(table) > _MOST_PARTS else ""
+    cells = [
+        (*row[:2], f"{row[2]:.1%}", *map(text, row[3:])) for row in table.itertuples(index=False)
     ]
     section.parts += [
+        Chart(f"Ambiguity by {task.part}.{which}", partial(_bars, shown)),
         Chart(
-            f"Ambiguity among the samples of each true class.{which}", lambda ax: _bars(ax, shown)
+            f"The members' range of {score}. The dot is the reference.",
+            partial(_ranges, shown, score, text),
         ),
-        Chart(
-            "The members' range of recall. The dot is the reference.", lambda ax: _ranges(ax, shown)
+        Table(
+            "",
+            [task.part, "samples", "ambiguity", f"reference's {score}", "lowest", "highest"],
+            cells[:100],
         ),
-        Table("", [*table.columns[:3], "reference's recall", "lowest", "highest"], percent[:100]),
     ]
     return section
 
@@ -235,19 +268,20 @@ def _aurocs(found: RashomonSet) -> list[float]:
     return [auroc(np.where(positive, true, 1 - true), positive) for true in every]
 
 
-def _class_axis(ax: Any, table: pd.DataFrame, name: str) -> None:
-    ax.set_yticks(range(len(table)), [label[:24] for label in table["class"]])
+def _named_axis(ax: Any, table: pd.DataFrame, name: str, text: Callable[[float], str]) -> None:
+    ax.set_yticks(range(len(table)), [label[:24] for label in table["name"]])
     ax.set_xlabel(name)
-    ax.xaxis.set_major_formatter("{x:.0%}" if np.ptp(ax.get_xlim()) > 0.08 else "{x:.1%}")
+    ax.locator_params(axis="x", nbins=4)
+    ax.xaxis.set_major_formatter(lambda value, _: text(value))
 
 
-def _bars(ax: Any, table: pd.DataFrame) -> None:
+def _bars(table: pd.DataFrame, ax: Any) -> None:
     ax.barh(range(len(table)), table["ambiguity"])
-    _class_axis(ax, table, "ambiguity")
+    _named_axis(ax, table, "ambiguity", "{:.1%}".format)
 
 
-def _ranges(ax: Any, table: pd.DataFrame) -> None:
+def _ranges(table: pd.DataFrame, score: str, text: Callable[[float], str], ax: Any) -> None:
     ax.hlines(range(len(table)), table["lowest"], table["highest"], linewidth=5, alpha=0.6)
-    ax.plot(table["recall"], range(len(table)), "ko", markersize=4)
+    ax.plot(table["own"], range(len(table)), "ko", markersize=4)
     ax.set_ylim(-0.6, len(table) - 0.4)
-    _class_axis(ax, table, "recall")
+    _named_axis(ax, table, score, text)

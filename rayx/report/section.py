@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rayx.summary import amount
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -53,7 +55,9 @@ def side_by_side(
     names: Iterable[str], measures: Iterable[Mapping[str, Any]], columns: Sequence[str], alone: str
 ) -> Table:
     """A row for each run. `alone` is what only the report of a single run shows."""
-    rows = [(name, *(own[c] for c in columns)) for name, own in zip(names, measures, strict=True)]
+    rows = [
+        (name, *(own.get(c) for c in columns)) for name, own in zip(names, measures, strict=True)
+    ]
     caption = f"The runs side by side. Analyze one alone to see {alone}."
     return Table(caption, ["run", *columns], rows, in_terminal=True)
 
@@ -69,3 +73,15 @@ def sentence_list(items: Iterable[str]) -> str:
     """'a, b and c'."""
     *first, last = items
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def measure_name(key: str) -> str:
+    names = {"r2": "R²", "brier": "Brier", "within_2_sigma": "within 2σ"}
+    return names.get(key, key.upper() if len(key) <= 4 and key != "loss" else key)
+
+
+def measure_text(key: str, value: float) -> str:
+    """Shares as percentages, and other measures with four or five digits."""
+    if key in ("accuracy", "recall", "within_2_sigma"):
+        return f"{value:.2%}"
+    return amount(value) if key in ("rmse", "mae", "loss") else f"{value:.4f}"

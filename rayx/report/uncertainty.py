@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.uncertainty import risk_by_coverage
-from rayx.report.section import Card, Chart, Gallery, Section, Table
+from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
 from rayx.runs.record import Record
 from rayx.runs.regression import Regression
 from rayx.runs.uncertainty import HCM, Uncertainty
@@ -49,7 +49,7 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
                 partial(_risk, found),
             )
         )
-    shown = HCM if HCM in scores else best or "max-softmax"
+    shown = HCM if HCM in scores else best or found.task.plain_score
     section.parts.append(
         Chart(f"How {_quantity(shown)} is distributed.", partial(_spread, found, shown))
     )
@@ -58,7 +58,7 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         columns |= {"ood_auroc": "OOD: AUROC", "ood_fpr95": "FPR at 95% TPR"}
     notes = [text for name, text in _ABSENT.items() if name not in scores]
     notes += [f"The HCM head was {measures['hcm']}."] if measures["hcm"] else []
-    notes += [] if "ood" in found.splits else ["Give --ood to test on foreign samples."]
+    notes += [] if "ood" in found.splits else ["Give --ood to test on samples of another kind."]
     section.parts.append(
         Table(
             " ".join(
@@ -87,7 +87,7 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         record
         and record.has_samples("test")
         and found.judging == "test"
-        and "data" in record.manifest
+        and record.about.data.splits
     ):
         section.parts.append(_most_doubtful(found, best or shown, record))
     return section
@@ -96,7 +96,7 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
 def findings(measures: Mapping[str, Any]) -> list[str]:
     scores, best = measures["scores"], measures["recommended"]
     if best is None:
-        lines = ["There is no error on validation data to choose a score of doubt by."]
+        lines = ["There is no error on validation data to choose an uncertainty score by."]
     else:
         beside = (
             f"; HCM's u has {_rounded(scores[HCM]['test_auroc'])}"
@@ -157,15 +157,16 @@ def _spread(found: Uncertainty, name: str, ax: Any) -> None:
 
 
 def _most_doubtful(found: Uncertainty, name: str, record: Record) -> Gallery:
-    test, names = found.splits["test"], record.manifest["data"]["class_names"]
+    test = found.splits["test"]
+    true, predicted = map(found.task.text, (found.labels["test"], test.predicted))
     pictures, ids = record.thumbnails(), record.samples("test")["id"]
     cards = [
         Card(
             None if pictures is None else pictures[at],
             ids[at],
             [
-                f"True class: {names[found.labels['test'][at]]}",
-                f"Predicted: {names[test.predicted[at]]}",
+                f"True: {cell(true[at])}",
+                f"Predicted: {cell(predicted[at])}",
                 f"{_quantity(name)}: {test.scores[name][at]:.3g}",
             ],
         )

@@ -1,18 +1,20 @@
 """`rayx uncertainty`: HCM heads and out-of-distribution outputs for a finished run."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rayx.data import Data, Split, read_data
-from rayx.data.foreign import read_foreign
+from rayx.data.ood import read_ood
 from rayx.data.schema import Reading
 from rayx.errors import InputError
 from rayx.feedback import collect_notices, progress_bar
-from rayx.models.heads import NO_LAYER, fit_post_hoc
+from rayx.models.frozen import with_post_hoc
+from rayx.models.heads import NO_LAYER
 from rayx.results.run import open_run
-from rayx.results.scoring import Panel
+from rayx.results.scoring import Models
 from rayx.runs import Record, RunWriter, layout
 from rayx.summary import Summary
 
@@ -50,72 +52,50 @@ def uncertainty(
         )
     if record.summary is None:
         raise InputError(f"{run} has not finished.")
-    kept = set(record.stack("test_log_probs").ids)
-    members = [member for member in opened.members if member.trial is None or member.trial in kept]
+    kept, schema = {None, *record.outputs("test").ids}, record.about.model.schema_
+    members = [member for member in opened.members if member.trial in kept]
     members = [opened.reference, *members] if record.kind == "rashomon" else members
     with collect_notices() as notices:
-        splits = _splits_of(
-            record,
-            read_data(
-                data,
-                val=val,
-                test=test,
-                reading=Reading(schema=opened.manifest["model"].get("schema")),
-            ),
-        )
-        foreign = (
-            None
-            if ood is None
-            else read_foreign(ood, splits["test"], opened.manifest["model"].get("schema"))
-        )
-        panel = Panel(opened, model, members)
-        bare = [at for at, scorer in enumerate(panel.scorers) if not scorer.has_hcm]
-        fitted: dict[int | None, Any] = {}
-        for at in bare:
-            if (owner := panel.head_owner(panel.owners[at])) not in fitted:
-                fitted[owner] = fit_post_hoc(
-                    panel.scorers[at].model, splits["train"], opened.preprocess
-                )
-        heads = {at: fitted[panel.head_owner(panel.owners[at])] for at in bare}
-        if None in heads.values() and foreign is None:
+        reading = Reading(schema=schema, task=record.task)
+        splits = _splits_of(record, read_data(data, val=val, test=test, reading=reading))
+        if ood is not None:
+            splits["ood"] = read_ood(ood, splits["test"], schema)
+        models, heads = Models(opened, model, members), dict[int | None, Any]()
+        for at, (predictor, trial) in enumerate(
+            zip(models.predictors, models.head_trials, strict=True)
+        ):
+            if not predictor.has_hcm:
+                heads[trial] = heads.get(trial) or with_post_hoc(predictor, splits["train"]).head
+                models.predictors[at] = replace(predictor, head=heads[trial])
+        if None in heads.values() and ood is None:
             raise InputError(f"No HCM head can be fitted: {NO_LAYER}.")
         with RunWriter.reopen(run) as writer:
-            for at, head in heads.items():
-                if head:
-                    panel.give_head(at, head)
-                    writer.add_file(
-                        layout.head_file(panel.head_owner(panel.owners[at])), head.to_bytes()
-                    )
-            inputs = {name: splits[name].inputs for name in ("val", "test")}
-            _log(
-                writer,
-                panel,
-                inputs | ({"ood": foreign.inputs} if foreign else {}),
-                foreign,
-                progress,
-            )
-    return Summary(
-        out=str(run),
-        members=len(members),
-        heads=len(fitted),
-        ood_samples=len(foreign or ()),
-        notices=notices,
-    )
+            for trial in filter(heads.get, heads):
+                writer.add_file(layout.head_file(trial), heads[trial].to_bytes())
+            _log(writer, models, splits, progress)
+    counts = {
+        "members": len(members),
+        "heads": len(heads),
+        "ood_samples": len(splits.get("ood", ())),
+    }
+    return Summary(counts, out=str(run), notices=notices)
 
 
-def _log(
-    writer: RunWriter, panel: Panel, inputs: dict[str, Any], foreign: Split | None, progress: bool
-) -> None:
+def _log(writer: RunWriter, models: Models, splits: dict[str, Split], progress: bool) -> None:
     arrays: dict[str, dict[int, np.ndarray]] = {}
-    with progress_bar("Scoring", len(panel.members), show=progress) as advance:
+    inputs = {name: split.inputs for name, split in splits.items() if name != "train"}
+    stored = {f"{split}_{models.run.task.array}" for split in ("val", "test")}
+    with progress_bar("Scoring", len(models.members), show=progress) as advance:
         for done, (member, outputs) in enumerate(
-            zip(panel.members, panel.outputs(inputs), strict=True), 1
+            zip(models.members, models.outputs(inputs), strict=True), 1
         ):
-            for name in outputs.keys() - {"val_log_probs", "test_log_probs"}:
+            for name in outputs.keys() - stored:
                 trial = layout.REFERENCE_TRIAL if member.trial is None else member.trial
                 arrays.setdefault(name, {})[trial] = outputs[name]
-            if done % _MEMBERS_IN_A_SHARD == 0 or done == len(panel.members):
-                writer.add_shard([], arrays, ood=foreign.fingerprint if foreign else None)
+            if done % _MEMBERS_IN_A_SHARD == 0 or done == len(models.members):
+                writer.add_shard(
+                    [], arrays, ood=splits["ood"].fingerprint if "ood" in splits else None
+                )
                 arrays = {}
             advance(1, "models")
 
@@ -125,7 +105,7 @@ def _splits_of(record: Record, data: Data) -> dict[str, Split]:
     splits, rest = {}, dict(data.splits)
     for name in ("val", "test"):
         samples = record.samples(name)
-        fingerprint = record.manifest["data"]["splits"][name]["fingerprint"]
+        fingerprint = record.about.data.splits[name].fingerprint
         for source, whole in rest.items():
             held = (
                 np.isin(whole.rows, samples["row"])

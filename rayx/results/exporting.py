@@ -11,15 +11,14 @@ import torch
 from torch import nn
 
 from rayx.data import Inputs, Preprocess
-from rayx.data.split import parts_of
-from rayx.errors import InputError, describe
+from rayx.errors import InputError, blaming
 from rayx.feedback import collect_notices, notice
 from rayx.film.baking import CURE, bake
 from rayx.models.architecture import private_copy
 from rayx.models.checkpoints import plain_state
 from rayx.models.ensemble import Ensemble
-from rayx.models.heads import EndToEnd, Wrapper
-from rayx.models.inference import call_model, class_logits
+from rayx.models.heads import EndToEnd
+from rayx.models.inference import Wrapper, call_model
 from rayx.results.loading import load_projection
 from rayx.results.run import Member, Run, open_run
 from rayx.runs.exports import check_target, save
@@ -63,20 +62,15 @@ def export(run: str | Path, out: str | Path, *, model: Any = None, **options: An
     )
 
 
-def _example(run: Run, count: int = 3) -> Inputs:
+def _example(run: Run) -> tuple[torch.Tensor, ...]:
     """Inputs of the model's shapes and types. Integers may be tokens, so they are all 1."""
-    saved, random = run.manifest["model"], torch.Generator().manual_seed(0)
-
-    def tensor(shape: Any, kind: Any) -> Any:
-        if isinstance(shape, dict):
-            return {key: tensor(part, kind and kind[key]) for key, part in shape.items()}
-        if shape and isinstance(shape[0], list):
-            return tuple(tensor(part, kind and kind[at]) for at, part in enumerate(shape))
-        if kind in (None, "float32"):
-            return torch.rand(count, *shape, generator=random)
-        return torch.ones(count, *shape, dtype=getattr(torch, kind))
-
-    return tensor(saved["input_shape"], saved.get("input_type"))
+    random = torch.Generator().manual_seed(0)
+    return tuple(
+        torch.rand(3, *shape, generator=random)
+        if kind == "float32"
+        else torch.ones(3, *shape, dtype=getattr(torch, kind))
+        for shape, kind in run.record.about.model.parts
+    )
 
 
 def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
@@ -90,7 +84,7 @@ def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
         )
     about = {
         "preprocess": asdict(run.preprocess),
-        "schema": run.manifest["model"].get("schema"),
+        "schema": run.record.about.model.schema_,
         "trials": [member.trial for member in members],
         "r": str(r),
     }
@@ -102,14 +96,14 @@ def _plain(run: Run, member: Member, build: Any) -> nn.Module:
     """The member as an instance of the original class."""
     model = member.load(build)
     if member.z is not None:
-        projection, example = load_projection(run.record), _example(run)
-        modulated = model
+        projection, modulated = load_projection(run.record), model
         model = bake(run.reference.load(build), projection.sites, projection.film(member.z))
         with torch.no_grad():
             ours, theirs = (
-                class_logits(call_model(each, example)).softmax(1) for each in (model, modulated)
+                run.task.raw(_Deployed(each, Preprocess(), run)(*_example(run)))
+                for each in (model, modulated)
             )
-        if not torch.allclose(ours, theirs, atol=1e-3):
+        if not run.task.gap(ours, theirs) <= 1e-3:
             raise InputError(
                 f"Folding FiLM changes this model's outputs, as tied weights would. {CURE}"
             )
@@ -131,39 +125,35 @@ def _plain(run: Run, member: Member, build: Any) -> nn.Module:
 
 
 class _Deployed(Wrapper):
-    def __init__(self, model: nn.Module, preprocess: Preprocess, names: list[str] | None) -> None:
+    def __init__(self, model: nn.Module, preprocess: Preprocess, run: Run) -> None:
         super().__init__(model)
-        self._preprocess, self._names = preprocess, names
+        self._preprocess, shapes = preprocess, run.record.about.model.shapes
+        self.names = list(shapes) if isinstance(shapes, dict) else None
 
     def forward(self, *parts: torch.Tensor) -> torch.Tensor:
-        inputs = (
-            dict(zip(self._names, parts, strict=True))
-            if self._names
-            else parts
-            if len(parts) > 1
-            else parts[0]
+        inputs: Inputs = parts if len(parts) > 1 else parts[0]
+        return call_model(
+            self.model,
+            self._preprocess(dict(zip(self.names, parts, strict=True)) if self.names else inputs),
         )
-        return call_model(self.model, self._preprocess(inputs))
 
 
 def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
-    models, example = [member.load(build) for member in members], _example(run)
-    model = models[0] if len(models) == 1 else Ensemble(models, r)
+    models, parts = [member.load(build) for member in members], _example(run)
     deployed = _Deployed(
-        model, run.preprocess, list(example) if isinstance(example, dict) else None
+        models[0] if len(models) == 1 else Ensemble(models, r, run.task), run.preprocess, run
     )
-    parts = tuple(parts_of(example))
-    if isinstance(example, dict):
-        notice(f"The program takes its inputs by position: {', '.join(example)}.")
+    if deployed.names:
+        notice(f"The program takes its inputs by position: {', '.join(deployed.names)}.")
     if run.preprocess.table:
         parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
-        schema = run.manifest["model"]["schema"]
+        schema = run.record.about.model.schema_ or {}
         notice(
             f"The program takes the columns {schema['columns']}, less {schema['offsets']}, with "
             f"NaN for a gap and categories as their positions in {schema['categories']}."
         )
     free = {0: torch.export.Dim.DYNAMIC}
-    if run.preprocess.colour and run.manifest["model"].get("grey"):
+    if run.preprocess.colour and run.record.about.model.grey:
         parts = tuple(part[:, :1] if part.ndim == 4 else part for part in parts)
     if run.preprocess.resize:  # Traced on another size, so that the resizing is recorded.
         parts = tuple(
@@ -171,15 +161,10 @@ def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
         )
     sides = dict.fromkeys((2, 3), torch.export.Dim.AUTO) if run.preprocess.resize else {}
     shapes = tuple(free | (sides if part.ndim == 4 else {}) for part in parts)
-    try:
+    with blaming("torch.export cannot trace this model", "Export .safetensors instead."):
         program = torch.export.export(
             deployed.eval().requires_grad_(False), parts, dynamic_shapes=(shapes,)
         )
-    except Exception as error:
-        raise InputError(
-            f"torch.export cannot trace this model ({describe(error)}). Export .safetensors "
-            "instead."
-        ) from error
     buffer = io.BytesIO()
     torch.export.save(program, buffer)
     return buffer.getvalue()

@@ -1,10 +1,9 @@
 """Rebuilding a run's models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
 from torch import nn
 
 from rayx.errors import InputError
@@ -17,17 +16,16 @@ from rayx.models.variation import drop_weights, load_flat_state
 from rayx.models.weights import build_with_weights
 from rayx.nas.space import BUILT_IN, Size, find_space
 from rayx.runs import Record, layout
-from rayx.runs.arrays import damaged
-from rayx.runs.location import Location
+from rayx.runs.arrays import undamaged
 
 
 def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
     """The run's reference, modulated by `z` if there is one."""
-    saved = record.manifest["model"]
+    saved = record.about.model
     architecture = Architecture.saved(saved) if build is None else Architecture.of(build)
     checkpoint = stored_checkpoint(record.root / layout.WEIGHTS)
     with seeded(0):
-        model = rebuild(architecture, saved["input_shape"], saved["outputs"], checkpoint)
+        model = rebuild(architecture, saved.input_shape, saved.outputs, checkpoint, record.task)
     if z is None:
         return model
     projection = load_projection(record)
@@ -36,7 +34,7 @@ def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
 
 def with_own_weights(reference: nn.Module, record: Record, row: Mapping[str, Any]) -> nn.Module:
     """A member of a baseline that changes the weights themselves."""
-    settings = record.manifest["settings"]
+    settings = record.about.settings
     if "rate" in row:
         return drop_weights(
             reference, settings["method"], row["rate"], settings["seed"], row["draw"]
@@ -45,17 +43,18 @@ def with_own_weights(reference: nn.Module, record: Record, row: Mapping[str, Any
 
 
 def load_projection(record: Record) -> Projection:
-    return _parsed(record.root / layout.FILM, Projection.from_bytes)
+    with undamaged(file := record.root / layout.FILM):
+        return Projection.from_bytes(file.read())
 
 
 def load_head(record: Record, trial: int | None) -> PostHocHead | None:
-    file = record.root / layout.head_file(trial)
-    return _parsed(file, PostHocHead.from_bytes) if file.is_file() else None
+    with undamaged(file := record.root / layout.head_file(trial)):
+        return PostHocHead.from_bytes(file.read(), record.task) if file.is_file() else None
 
 
 def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.Module:
     """A member of an ensemble search."""
-    search, saved = record.manifest["search"], record.manifest["model"]
+    search, saved = record.about.search, record.about.model
     if space is None and search["space"] not in BUILT_IN:
         raise InputError(
             f"This run searched your own space ({search['space'].removeprefix('user:')}), and a "
@@ -63,19 +62,12 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
         )
     cells = find_space(search["space"] if space is None else space)[1]
     size = Size(*(search["final"][key] for key in ("width", "depth", "stride")))
-    shape = saved["input_shape"]
+    shape = saved.input_shape
     with seeded(0):
         return build_with_weights(
             lambda outputs: cells.build(
                 cell, tuple(shape) if isinstance(shape, list) else shape, outputs, size
             ),
-            saved["outputs"],
+            saved.outputs,
             stored_checkpoint(record.weights_file(trial)),
         ).eval()
-
-
-def _parsed(file: Location, parse: Callable[[bytes], Any]) -> Any:
-    try:
-        return parse(file.read())
-    except (OSError, ValueError, KeyError, SafetensorError) as error:
-        raise damaged(file, error) from None

@@ -12,7 +12,6 @@ from rayx.errors import InputError
 from rayx.runs import Record
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.rashomon import RashomonSet, reference_metrics
-from rayx.settings import SearchSettings
 from rayx.summary import Summary
 
 if TYPE_CHECKING:
@@ -40,13 +39,17 @@ class Member:
         """Its FiLM latent; None for a reference, and for a member that has weights of its own."""
         return self._stored("z") if self.trial is not None and self.run.modulated else None
 
+    def outputs(self, split: str = "test") -> np.ndarray:
+        """Its logged outputs on 'val' or 'test', in the form that `run.task` has for them."""
+        if self.trial is None:
+            return self.run.record.reference(split)
+        return self._stored(f"{split}_{self.run.task.array}")
+
     def log_probs(self, split: str = "test") -> np.ndarray:
-        """Its logged outputs on 'val' or 'test', (samples, classes)."""
-        return (
-            self.run.record.reference(split)
-            if self.trial is None
-            else self._stored(f"{split}_log_probs")
-        )
+        """The same for a classifier, (samples, classes)."""
+        if self.run.task.array != "log_probs":
+            raise InputError(f"A model for {self.run.task.name} has outputs(), and no log_probs().")
+        return self.outputs(split)
 
     def load(self, build: Any = None) -> "nn.Module":
         """The model, in eval mode on the CPU. It takes what `run.preprocess` returns.
@@ -82,6 +85,7 @@ class Run:
     def __init__(self, record: Record) -> None:
         self.record = record
         """Its files as arrays: `record.stack('test_log_probs')`, `record.labels('test')`."""
+        self.task = record.task
 
     def __repr__(self) -> str:
         return f"<rayx {self.record.kind} run of {len(self.trials)} trials at {self.record.root}>"
@@ -125,8 +129,7 @@ class Run:
     @cached_property
     def modulated(self) -> bool:
         """Whether its members are FiLM latents on the reference."""
-        settings = SearchSettings.model_construct(**self.manifest["settings"])
-        return self.record.kind == "rashomon" and settings.modulates
+        return self.record.search is not None and self.record.search.modulates
 
     @cached_property
     def r(self) -> float:
@@ -136,14 +139,14 @@ class Run:
     def ensemble(
         self, build: Any = None, *, r: float | None = None, members: Sequence[int] | None = None
     ) -> "nn.Module":
-        """The members as one module, which returns the log-probabilities of their mean of order r.
+        """The members as one module, which returns their mean of order r, in logs for classes.
 
         `members` are positions in `run.members`, by default all. `build` is as for `Member.load`.
         """
         from rayx.models.ensemble import Ensemble
 
         loaded = (member.load(build) for member in self.some(members))
-        return Ensemble(loaded, self.r if r is None else r).eval()
+        return Ensemble(loaded, self.r if r is None else r, self.task).eval()
 
     def some(self, positions: Sequence[int] | None) -> list[Member]:
         """The members at those positions, or all."""
@@ -161,7 +164,7 @@ class Run:
         """From stored samples, such as uint8 N × C × H × W images, to a model's inputs."""
         from rayx.data import Preprocess
 
-        return Preprocess(**self.manifest["model"]["preprocess"])
+        return Preprocess(**self.record.about.model.preprocess)
 
 
 def open_run(path: str | Path) -> Run:

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.errors import InputError, describe
+from rayx.errors import InputError, blaming
 from rayx.runs.location import Location
 
 
@@ -20,15 +21,13 @@ def write_array(file: Location, array: np.ndarray) -> None:
     file.write(buffer.getbuffer())
 
 
-def damaged(file: Location, error: BaseException) -> InputError:
-    return InputError(f"{file} is missing or damaged ({describe(error)}). Copy the folder again.")
+def undamaged(file: Location) -> AbstractContextManager[None]:
+    return blaming(f"{file} is missing or damaged", "Copy the folder again.")
 
 
 def read_array(file: Location) -> np.ndarray:
-    try:
+    with undamaged(file):
         return np.load(io.BytesIO(file.read()), allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise damaged(file, error) from None
 
 
 @dataclass(eq=False)
@@ -40,27 +39,21 @@ class ArrayFile:
     @cached_property
     def header(self) -> tuple[tuple[int, ...], np.dtype[Any], int]:
         """Its shape, its type, and where the values start."""
-        try:
-            with self.location.open() as file:
-                np.lib.format.read_magic(file)
-                shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
-                if by_column or dtype.hasobject or len(shape) < 2:
-                    raise ValueError("not rows of plain numbers")
-                return shape, dtype, file.tell()
-        except (OSError, ValueError, EOFError) as error:
-            raise damaged(self.location, error) from None
+        with undamaged(self.location), self.location.open() as file:
+            np.lib.format.read_magic(file)
+            shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
+            if by_column or dtype.hasobject or len(shape) < 2:
+                raise ValueError("not rows of plain numbers")
+            return shape, dtype, file.tell()
 
     def read_into(self, out: np.ndarray, rows: Sequence[int], first_sample: int) -> None:
         shape, dtype, start = self.header
         sample_bytes = math.prod(shape[2:]) * dtype.itemsize
-        try:
-            with self.location.open() as file:
-                for row, target in zip(rows, out, strict=True):
-                    file.seek(start + (row * shape[1] + first_sample) * sample_bytes)
-                    if file.readinto(target.data.cast("B")) != target.nbytes:  # type: ignore[attr-defined]
-                        raise EOFError("it is cut short")
-        except (OSError, EOFError) as error:
-            raise damaged(self.location, error) from None
+        with undamaged(self.location), self.location.open() as file:
+            for row, target in zip(rows, out, strict=True):
+                file.seek(start + (row * shape[1] + first_sample) * sample_bytes)
+                if file.readinto(target.data.cast("B")) != target.nbytes:  # type: ignore[attr-defined]
+                    raise EOFError("it is cut short")
 
 
 class Stack:

@@ -10,7 +10,7 @@ import numpy as np
 from rayx.analysis import defense
 from rayx.analysis.defense import RULES, Contest, Rule
 from rayx.analysis.ranges import reversing_ranges
-from rayx.errors import InputError, describe, nearest
+from rayx.errors import InputError, nearest
 from rayx.feedback import collect_notices, notice
 from rayx.runs.contenders import (
     Contender,
@@ -26,7 +26,7 @@ from rayx.runs.log import TrialLog
 from rayx.runs.trials import Source, objective, read_logs
 from rayx.settings import DefendSettings, takes
 from rayx.summary import Summary
-from rayx.user_code import load_function, names_a_function
+from rayx.user_code import call, load_function, names_a_function
 
 _KAPPAS = (1, 3, 5, 11, 21, 51)
 _DELTAS = (0.05, 0.1, 0.2, 0.25)
@@ -89,7 +89,7 @@ def _with_design(logs: Sequence[TrialLog], settings: DefendSettings) -> DefendSe
     records = [log.record for log in logs if log.record and log.record.kind == "sweep"]
     if len(records) < len(logs):
         return settings
-    design, given = records[0].manifest["settings"], settings.model_fields_set
+    design, given = records[0].about.settings, settings.model_fields_set
     keys = ["kappa", "delta", "seed", *(["rule"] if design["rule"] in RULES else [])]
     if all(record.summary for record in records) and not given & {"k", "r", "where"}:
         keys += ["k", "r"]
@@ -111,10 +111,7 @@ def load_rule(given: Any) -> Rule:
     function = given if callable(given) else load_function(given)
 
     def rule(a: np.ndarray, b: np.ndarray) -> bool:
-        try:
-            said = function(a, b)
-        except Exception as error:
-            raise InputError(f"The rule raised {describe(error)}") from error
+        said = call(function, a, b)
         if not isinstance(said, bool | np.bool_):
             raise InputError(
                 f"The rule must return whether A beats B, not a {type(said).__name__}."

@@ -1,6 +1,6 @@
 """The ensemble that `rayx nes` found, from its record."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from rayx.analysis.ensemble import analyze_ensemble
 from rayx.analysis.labelled import Labelled
-from rayx.analysis.predictions import of_true_class
+from rayx.analysis.means import member_weights
 from rayx.errors import InputError
 from rayx.runs import layout
 from rayx.runs.record import Record, read_json
@@ -31,31 +31,48 @@ class FoundEnsemble:
         return record.kind == "nes" and (record.root / layout.ENSEMBLE).is_file()
 
     def _outputs(self, split: str) -> tuple[Any, np.ndarray]:
-        return self.record.stack(f"{split}_log_probs").of(self.trials), self.record.labels(split)
+        return self.record.outputs(split).of(self.trials), self.record.labels(split)
 
     @cached_property
     def combined(self) -> Summary:
         """r is chosen on validation data within [0, 1], where the ensemble is sure to be as good
         as its average member: the members were selected on that data, so it is spent already.
         """
-        val, test = self._outputs("val"), self._outputs("test")
-        curve = analyze_ensemble(val, test, r=1).curve
+        analyzed = partial(
+            analyze_ensemble, self._outputs("val"), self._outputs("test"), task=self.record.task
+        )
+        curve = analyzed(r=1).curve
         losses = {
             r: nll for r, nll in zip(curve["r"], curve["val_nll"], strict=True) if 0 <= r <= 1
         }
-        return analyze_ensemble(val, test, r=min(losses, key=losses.__getitem__), names=self.trials)
+        return analyzed(r=min(losses, key=losses.__getitem__), names=self.trials)
 
     def measures(self) -> dict[str, Any]:
-        def of_block(block: np.ndarray, labels: np.ndarray) -> np.ndarray:
-            differ = [np.sum(a != b) for a, b in combinations(block.argmax(2), 2)]
-            return np.array([-of_true_class(block, labels).max(0).sum(), np.mean(differ or 0)])
+        task, trials, (stack, labels) = self.record.task, self.record.trials, self._outputs("test")
+        val, val_labels = self._outputs("val")
+        task = task.calibrated(
+            lambda: task.combine(val[:], 1, member_weights(None, len(val))), val_labels
+        )
 
-        test, trials = Labelled(*self._outputs("test")), self.record.trials
-        oracle, disagreement = np.sum(list(test.map(of_block)), 0) / len(test.labels)
-        shown = ["trial", "cell", "repeat", "parameters", "test_accuracy", "test_loss"]
+        def of_block(block: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            differ = [task.changed(a, b).sum() for a, b in combinations(task.decide(block), 2)]
+            best = task.log_likelihood(block, labels).max(0)
+            return np.array([-best.mean() * len(labels), np.mean(differ or 0)])
+
+        oracle, disagreement = np.sum(list(Labelled(stack, labels, task).map(of_block)), 0) / len(
+            labels
+        )
+        shown = [
+            "trial",
+            "cell",
+            "repeat",
+            "parameters",
+            *(c for c in trials if c.startswith("test_")),
+        ]
         return {
-            "method": self.record.manifest["settings"]["method"],
-            "space": self.record.manifest["search"]["space"],
+            "task": task.name,
+            "method": self.record.about.settings["method"],
+            "space": self.record.about.search["space"],
             "trainings": len(trials),
             "reused": int(trials["reused"].sum()),
             "failed": int(trials["failure"].notna().sum()) if "failure" in trials else 0,
@@ -72,7 +89,7 @@ class FoundEnsemble:
     def doubts(self) -> list[str]:
         quality = self.surrogates
         if quality is None:
-            method = self.record.manifest["settings"]["method"]
+            method = self.record.about.settings["method"]
             guided = method == "surrogate" or method.endswith("-only")
             return ["Too few cells were trained to judge the surrogates."] * guided
         figures = {

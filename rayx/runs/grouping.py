@@ -8,25 +8,42 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.errors import InputError, describe, listing, nearest
+from rayx.analysis.audit import wilson_interval
+from rayx.analysis.multiplicity import multiplicity
+from rayx.errors import InputError, blaming, listing, nearest
 from rayx.runs.frames import read_frame
 from rayx.runs.location import Location
 from rayx.runs.names import find_column, plain_name
+from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
 
 _MOST_GROUPS = 200
 
 
-def groups_of_samples(record: Record, source: Any) -> np.ndarray:
+def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
+    """The intervals are for the sampling of the test data, with the members as they are."""
+    groups, rows = _groups_of_samples(found.record, source), []
+    for name in sorted(set(groups)):
+        own = groups == name
+        measures, total = multiplicity(found.changed[:, own]), int(own.sum())
+        interval = wilson_interval(round(measures["ambiguity"] * total), total)
+        spread = float(found.viable_range[own].mean())
+        rows.append(
+            {"group": name, "samples": total, **measures, "interval": interval, "vpr": spread}
+        )
+    return sorted(rows, key=lambda row: -row["ambiguity"])
+
+
+def _groups_of_samples(record: Record, source: Any) -> np.ndarray:
     """(test samples,) of text. Spellings that differ only in letter case are one group."""
     if isinstance(source, str | Path):
         table, column = _read(*_file_and_name(record, str(source)))
     else:
         table, column = pd.DataFrame({0: np.ravel(source)}), 0
-    samples, schema = record.samples("test"), record.manifest["model"].get("schema") or {}
+    samples, schema = record.samples("test"), record.about.model.schema_ or {}
     rows = _by_id(table, samples, schema)
     if rows is None:
-        whole = record.manifest["data"]["splits"]["test"].get("source_rows")
+        whole = record.about.data.splits["test"].source_rows
         rows = _by_position(table, samples, _column(table, schema.get("label")), whole)
     texts = [_text(value) or "(missing)" for value in table[column].iloc[rows]]
     spelling = {text.casefold(): text for text, _ in Counter(texts).most_common()[::-1]}
@@ -97,11 +114,15 @@ def _by_position(
 
 def _file_and_name(record: Record, source: str) -> tuple[str, str]:
     """From FILE, FILE:NAME, or the NAME of a column or an array in the run's own data."""
-    sources = record.manifest.get("sources", {})
+    sources = record.about.sources
     file, _, name = source.rpartition(":")
-    for pair in ((source, ""), (file, name), (sources.get("test", sources.get("data")), source)):
-        if isinstance(pair[0], str) and pair[0] and Location.of(pair[0]).is_file():
-            return pair
+    for path, column in (
+        (source, ""),
+        (file, name),
+        (sources.get("test", sources.get("data")), source),
+    ):
+        if isinstance(path, str) and path and Location.of(path).is_file():
+            return path, column
     raise InputError(f"--by {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")
 
 
@@ -114,16 +135,10 @@ def _read(file: str, name: str) -> tuple[pd.DataFrame, Any]:
                 f"{listing(table.columns)}."
             )
         return table, find_column(name, list(table.columns)) if name else table.columns[0]
-    try:
+    with blaming(f"{file} cannot be read", "Save text as a string array."):
         loaded = np.load(io.BytesIO(Location.of(file).read()), allow_pickle=False)
         if not isinstance(loaded, np.ndarray) and name not in loaded:
             raise InputError(f"{file} has no array {name!r}. {nearest(name, loaded.files)}")
         return pd.DataFrame(
-            {0: (loaded if isinstance(loaded, np.ndarray) else loaded[name]).ravel()}
+            {0: np.ravel(loaded if isinstance(loaded, np.ndarray) else loaded[name])}
         ), 0
-    except InputError:
-        raise
-    except (ValueError, OSError, EOFError) as error:
-        raise InputError(
-            f"{file} cannot be read ({describe(error)}). Save text as a string array."
-        ) from None

@@ -1,6 +1,7 @@
 """The outputs of the trials of one log or several, side by side."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rayx.feedback import notice
 from rayx.runs.arrays import Stack
@@ -29,10 +30,9 @@ def joined_predictions(logs: Sequence[TrialLog]) -> dict[str, Predictions]:
         complete = set.intersection(*(set(logged[split].stack.ids) for split in splits))
         trials = [trial for trial in _sound(log) if trial in complete]
         for split in splits:
-            stack = logged[split].stack.of(trials, _prefix(log, logs))
-            joined[split] = Predictions(
-                joined[split].stack + stack if split in joined else stack, logged[split].labels
-            )
+            first = joined.get(split) or replace(logged[split], stack=Stack([], []))
+            stack = first.stack + logged[split].stack.of(trials, _prefix(log, logs))
+            joined[split] = replace(first, stack=stack)
     return joined if joined and len(joined[splits[0]].stack) else {}
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from rayx.analysis.tasks import Classification
+from rayx.core.task import Task
 from rayx.errors import InputError
 from rayx.runs.arrays import Stack
 from rayx.runs.delimited import MISSING, culprit, parse_number, unit_of
@@ -20,11 +22,12 @@ class Predictions:
 
     stack: Stack
     labels: np.ndarray
+    task: Task = field(default_factory=Classification)
 
     def fits(self, other: "Predictions | None") -> bool:
         """Whether both are of the same samples and classes."""
         return other is None or (
-            self.stack.shape[1:] == other.stack.shape[1:]
+            (self.task.name, self.stack.shape[1:]) == (other.task.name, other.stack.shape[1:])
             and np.array_equal(self.labels, other.labels)
         )
 

@@ -8,29 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis import (
-    ambiguity,
-    decide,
-    discrepancy,
-    loss_limit,
-    rashomon_capacity,
-    viable_range,
-)
 from rayx.analysis.blocks import map_blocks
-from rayx.analysis.predictions import judge, of_true_class
+from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.analysis.multiplicity import growth, multiplicity
+from rayx.core.bound import Bound
 from rayx.runs.arrays import Stack
 from rayx.runs.record import Record
 
-CAPACITY_TOLERANCE = 1e-4
-"""In bits, for each sample."""
-
 
 def reference_metrics(record: Record) -> dict[str, float]:
-    metrics: dict[str, float] = {}
-    for split in ("val", "test"):
-        log_probs, labels = record.reference(split), record.labels(split)
-        metrics |= judge(log_probs, labels, record.class_weights, record.threshold, split)
-    return metrics
+    val, test = (
+        record.task.judge(record.reference(s), record.labels(s), s) for s in ("val", "test")
+    )
+    return val | test
 
 
 class RashomonSet:
@@ -42,20 +32,32 @@ class RashomonSet:
 
     def __init__(self, record: Record, only: Iterable[int] | None = None) -> None:
         """`only` confines it to some trials."""
-        self.record = record
+        assert record.search
+        self.record, self.task, self.settings = record, record.task, record.search
         self.trials = (
             record.trials if only is None else record.trials[record.trials["trial"].isin(only)]
         )
-        self.class_names: list[str] = record.manifest["data"]["class_names"]
         self.reference = reference_metrics(record)
         self.labels = record.labels("test")
-        self._log_probs = record.reference("test")
-        self.reference_predicted = decide(self._log_probs, record.threshold)
+        self._outputs = record.reference("test")
+        self.reference_predicted = self.task.decide(self._outputs)
+        self.bounds = bounds_of(self.task, self.settings.within, self._loss_bound(None))
+
+    def _loss_bound(self, epsilon: float | None) -> Bound:
+        return loss_bound(
+            self.task, self.settings.epsilon if epsilon is None else epsilon, self.settings.bound
+        )
 
     def limit(self, split: str, epsilon: float | None = None) -> float:
-        settings = self.record.manifest["settings"]
-        epsilon = settings["epsilon"] if epsilon is None else epsilon
-        return loss_limit(self.reference[f"{split}_loss"], epsilon, settings["bound"])
+        """The largest loss within ε."""
+        return self._loss_bound(epsilon).limit(self.reference[f"{split}_loss"])
+
+    @property
+    def bounds_loss(self) -> bool:
+        return self._loss_bound(None) in self.bounds
+
+    def of_reference(self, bound: Bound, split: str) -> float:
+        return bound.measure(self.record.reference(split), self.record.labels(split))
 
     @cached_property
     def members(self) -> pd.DataFrame:
@@ -67,104 +69,104 @@ class RashomonSet:
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """Each member's labels, (members, samples)."""
-        return self.stack("test_predicted")[:].reshape(-1, len(self.labels))
+        """Each member's decisions, (members, samples, ...)."""
+        stack, own = self.stack("test_predicted"), self.reference_predicted
+        return stack[:] if len(stack) else own[None][:0]
 
     @cached_property
-    def votes(self) -> np.ndarray:
-        """How many members predict each class, (samples, classes)."""
-        votes = np.zeros(self._log_probs.shape, dtype=np.int32)
-        for labels in self.predicted:
-            votes[np.arange(len(votes)), labels] += 1
-        return votes
+    def changed(self) -> np.ndarray:
+        """Whether each member decides otherwise than the reference, (members, samples)."""
+        return self.task.changed(self.predicted, self.reference_predicted)
 
     @cached_property
     def viable_range(self) -> np.ndarray:
-        """(samples,)."""
+        """In the shape of the targets."""
         return deque(self._ranges(np.arange(len(self.members))), maxlen=1)[0]
 
     def growth(self, order: np.ndarray) -> dict[str, np.ndarray]:
         """The measures of the first 0, 1, 2, … members in `order`."""
-        changed = self.predicted[order] != self.reference_predicted
-        return {
-            "ambiguity": np.append(0, np.logical_or.accumulate(changed).mean(1)),
-            "discrepancy": np.append(0, np.maximum.accumulate(changed.mean(1))),
-            "viable range": np.array([spread.mean() for spread in self._ranges(order)]),
-        }
+        ranges = np.array([spread.mean() for spread in self._ranges(order)])
+        return {**growth(self.changed[order]), "viable range": ranges}
 
     def _ranges(self, order: np.ndarray) -> Iterator[np.ndarray]:
-        low = high = np.exp(of_true_class(self._log_probs, self.labels))
-        yield viable_range([low, high])
-        stack = self.stack("test_true_prob").select(order)
+        low = high = self.task.followed(self._outputs, self.labels)
+        yield high - low
+        stack = self.stack(f"test_{self.task.followed_array}").select(order)
         for start in range(0, len(stack), 256):
-            for true in stack[start : start + 256]:
-                low, high = np.minimum(low, true), np.maximum(high, true)
-                yield viable_range([low, high])
+            for followed in stack[start : start + 256]:
+                low, high = np.minimum(low, followed), np.maximum(high, followed)
+                yield high - low
 
     @cached_property
-    def capacity(self) -> np.ndarray:
-        """(samples,)."""
+    def capacity(self) -> np.ndarray | None:
+        """(samples,), if the task has one."""
 
-        def of_block(samples: slice, block: np.ndarray) -> np.ndarray:
-            probs = np.exp(np.concatenate([self._log_probs[None, samples], block]))
-            return rashomon_capacity(probs, CAPACITY_TOLERANCE)
+        def of_block(samples: slice, block: np.ndarray) -> Any:
+            return self.task.capacity(np.concatenate([self._outputs[None, samples], block]))
 
-        kept = self.stack("test_log_probs")
+        kept, alone = self.stack(f"test_{self.task.array}"), self.task.capacity(self._outputs[None])
         return (
             np.concatenate([*map_blocks(of_block, kept)])
-            if len(kept)
-            else np.ones(len(self.labels))
+            if len(kept) and alone is not None
+            else alone
         )
 
     def measures(self) -> dict[str, Any]:
         trials, members = self.trials, self.members
-        holds = (members["test_loss"] <= self.limit("test")).mean() if len(members) else None
+        holds = [
+            bound.share(members[f"test_{bound.name}"], self.of_reference(bound, "test")) <= 1
+            for bound in (self.bounds if len(members) else ())
+        ]
         return {
+            "task": self.task.name,
             "evaluations": len(trials),
             "failed": int(trials["failure"].notna().sum()) if "failure" in trials else 0,
             "members": len(members),
             "rashomon_ratio": len(members) / max(1, len(trials)),
-            "holds_on_test": None if holds is None else float(holds),
-            "ambiguity": ambiguity(self.reference_predicted, self.predicted),
-            "discrepancy": discrepancy(self.reference_predicted, self.predicted),
+            "holds_on_test": float(np.all(holds, 0).mean()) if holds else None,
+            **multiplicity(self.changed),
             "vpr": float(self.viable_range.mean(dtype=np.float64)),
-            "capacity": float(self.capacity.mean()),
-            "kept": len(self.stack("test_log_probs")),
-            "val_loss_limit": self.limit("val"),
+            "capacity": None if self.capacity is None else float(self.capacity.mean()),
+            "kept": len(self.stack(f"test_{self.task.array}")),
+            "val_loss_limit": self.limit("val") if self.bounds_loss else None,
+            "within": " and ".join(b.describe(self.of_reference(b, "val")) for b in self.bounds),
             "reference": self.reference,
         }
 
 
 def advice(found: RashomonSet) -> str | None:
     """What to try next, if the search found nothing to report."""
-    trials, manifest = found.trials, found.record.manifest
+    trials = found.trials
     if len(found.members):
-        if ambiguity(found.reference_predicted, found.predicted):
+        if found.changed.any():
             return None
-        return "No member changes a test label. Raise --epsilon, --dim or --budget to look further."
+        return (
+            f"No member changes a test {found.task.decision}. Raise --epsilon, --dim or --budget "
+            "to look further."
+        )
     if "val_loss" not in trials or trials["val_loss"].isna().all():
         errors = trials["failure"].dropna() if "failure" in trials else []
         cause = f"; the first error was {next(iter(errors))}" if len(errors) else ""
         return f"No candidate has a validation loss{cause}."
-    settings, cures = manifest["settings"], ["a larger --epsilon or --budget"]
-    if sigma := manifest["search"].get("sigma"):
-        start = ["--start zeros"] if settings["start"] != "zeros" else []
-        cures = [
-            "--sigma auto" if settings["sigma"] != "auto" else f"--sigma {sigma / 4:.2g}",
-            *start,
-            *cures,
-        ]
-    cures = ["a lower --rate", *cures] if "rates" in manifest["search"] else cures
+    settings, search, cures = (
+        found.settings,
+        found.record.about.search,
+        ["a larger --epsilon or --budget"],
+    )
+    if sigma := search.get("sigma"):
+        smaller = "--sigma auto" if settings.sigma != "auto" else f"--sigma {sigma / 4:.2g}"
+        cures = [smaller, *["--start zeros"] * (settings.start != "zeros"), *cures]
+    cures = ["a lower --rate", *cures] if "rates" in search else cures
     return (
-        f"No candidate met the bound: the best validation loss was {trials['val_loss'].min():.4g}, "
-        f"against a limit of {found.limit('val'):.4g}. Try {', '.join(cures)}"
-        f"{'' if settings['method'] in ('awp', 'retrain') else ', or fewer --sites'}."
+        f"No candidate met the bound ({found.measures()['within']}): the best validation loss was "
+        f"{trials['val_loss'].min():.4g}. Try "
+        f"{', '.join(cures)}{', or fewer --sites' * settings.modulates}."
     )
 
 
-def doubt_of_validation(found: RashomonSet) -> str | None:
+def small_validation_warning(found: RashomonSet) -> str | None:
     """A warning, if the bound is within two standard errors of the reference's loss."""
-    if found.members.empty or "val_excess_error" not in found.members:
+    if found.members.empty or "val_excess_error" not in found.members or not found.bounds_loss:
         return None
     error = float(found.members["val_excess_error"].median())
     allowance = found.limit("val") - found.reference["val_loss"]

@@ -10,10 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rayx.errors import InputError, describe
+from rayx.analysis.tasks import Classification, load_task
+from rayx.core.task import Task
+from rayx.errors import InputError, blaming
 from rayx.runs import layout
-from rayx.runs.arrays import ArrayFile, Stack, damaged, read_array
+from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
 from rayx.runs.location import Location
+from rayx.runs.manifest import Manifest
+from rayx.settings import SearchSettings
 
 
 class Record:
@@ -37,18 +41,20 @@ class Record:
                 f"{where} is in run format {version}, and this rayx reads format "
                 f"{layout.FORMAT_VERSION}. Upgrade rayx."
             )
+        with undamaged(self.root / layout.MANIFEST):
+            self.about = Manifest(**self.manifest)
+            """The manifest with types."""
         folder = self.root / layout.ATTEMPTS
         later = [read_json(folder / name) for name in folder.entries()[1] if name.endswith(".json")]
         self._settings = [dict(self.manifest["settings"]), *(each["settings"] for each in later)]
         for changed in self._settings[1:]:
             self.manifest["settings"].update(changed)
+            self.about.settings.update(changed)
 
     @staticmethod
     def is_at(where: str | Path | Location) -> bool:
-        try:
+        with blaming(f"{where} cannot be read"):
             return (Location.of(where) / layout.MANIFEST).is_file()
-        except OSError as error:
-            raise InputError(f"{where} cannot be read ({describe(error)}).") from None
 
     def history(self, setting: str) -> list[Any]:
         """The value that the run started with, and each that a later attempt raised it to."""
@@ -56,7 +62,17 @@ class Record:
 
     @property
     def kind(self) -> str:
-        return str(self.manifest["kind"])
+        return self.about.kind
+
+    @cached_property
+    def task(self) -> Task:
+        data = self.about.data
+        usual = Classification(data.class_names, self.threshold, data.class_weights)
+        return load_task(self.about.task) if self.about.task else usual
+
+    def outputs(self, split: str) -> Stack:
+        """The task's outputs of every trial that has them."""
+        return self.stack(f"{split}_{self.task.array}")
 
     @cached_property
     def summary(self) -> dict[str, Any] | None:
@@ -79,6 +95,14 @@ class Record:
         except pa.ArrowException:  # A user's column changed its type between shards.
             table = pd.concat([table.to_pandas() for table in tables])
         return table.sort_values("trial", ignore_index=True)
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """The same as dicts, in which only a trial that failed has a `failure`."""
+        rows = self.trials.to_dict("records")
+        return [
+            {k: v for k, v in row.items() if k != "failure" or isinstance(v, str)} for row in rows
+        ]
 
     def stack(self, name: str) -> Stack:
         """The array `name` of every trial that has one. The one model of `train` is trial 0."""
@@ -110,7 +134,7 @@ class Record:
 
     @property
     def _first_ood(self) -> str | None:
-        return self.manifest.get("data", {}).get("ood", {}).get("fingerprint")
+        return self.about.data.fingerprints["ood"]
 
     @cached_property
     def ood(self) -> str | None:
@@ -123,7 +147,7 @@ class Record:
         """Where the run's u comes from, as far as that is known."""
         if self.kind == "sweep":
             return "each trial's own"
-        if self.manifest.get("model", {}).get("head") == "hcm":
+        if self.about.model.head == "hcm":
             return "trained with the model"
         if self.shares_head:
             return "fitted on the reference, and is shared by all members"
@@ -132,14 +156,20 @@ class Record:
     @property
     def shares_head(self) -> bool:
         """Members that started from the reference use its HCM head."""
-        return self.kind == "rashomon" and self.manifest["settings"].get("method") != "retrain"
+        return self.search is not None and not self.search.retrains
+
+    @cached_property
+    def search(self) -> SearchSettings | None:
+        """The settings of a Rashomon search."""
+        return (
+            SearchSettings.model_construct(**self.about.settings)
+            if self.kind == "rashomon"
+            else None
+        )
 
     def weights_file(self, trial: int) -> Location:
         """Of a trial that has weights of its own, which lie beside its outputs."""
-        shard = next(
-            s for s, marker in self._shards if trial in marker["arrays"].get("test_log_probs", ())
-        )
-        return shard / layout.WEIGHTS
+        return self._rows(f"test_{self.task.array}")[trial][0].location.parent / layout.WEIGHTS
 
     def samples(self, split: str) -> pd.DataFrame:
         """The `id` and `label` of each sample of val or test."""
@@ -152,8 +182,8 @@ class Record:
         return self.samples(split)["label"].to_numpy()
 
     def reference(self, split: str) -> np.ndarray:
-        """The reference's log-probabilities, (samples, classes)."""
-        return read_array(self.root / layout.REFERENCE / f"{split}_log_probs.npy")[0]
+        """The reference's outputs: for classes, log-probabilities of shape (samples, classes)."""
+        return read_array(self.root / layout.REFERENCE / f"{split}_{self.task.array}.npy")[0]
 
     def thumbnails(self) -> np.ndarray | None:
         file = self.root / layout.THUMBNAILS
@@ -161,12 +191,11 @@ class Record:
 
     @property
     def class_weights(self) -> np.ndarray | None:
-        weights = self.manifest.get("data", {}).get("class_weights")
-        return None if weights is None else np.array(weights)
+        return self.task.class_weights and np.array(self.task.class_weights)
 
     @property
     def threshold(self) -> float | None:
-        return self.manifest["settings"].get("threshold")
+        return self.about.settings.get("threshold")
 
     @cached_property
     def _shards(self) -> list[tuple[Location, dict[str, Any]]]:
@@ -177,17 +206,10 @@ class Record:
 
 
 def read_json(file: Location) -> dict[str, Any]:
-    try:
-        content = json.loads(file.read())
-        if not isinstance(content, dict):
-            raise ValueError("not a JSON object")
-    except (OSError, ValueError) as error:
-        raise damaged(file, error) from None
-    return content
+    with undamaged(file):
+        return {**json.loads(file.read())}
 
 
 def _read_table(file: Location) -> pa.Table:
-    try:
+    with undamaged(file):
         return pq.ParquetFile(pa.BufferReader(file.read())).read(use_threads=False)
-    except (OSError, pa.ArrowException) as error:
-        raise damaged(file, error) from None

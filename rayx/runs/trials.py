@@ -76,7 +76,7 @@ def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
 
 def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, str] | None:
     """The metric and its mode: as given, as a rayx run recorded them, or as the name implies."""
-    recorded = logs[0].record.manifest["settings"] if logs[0].record else {}
+    recorded = logs[0].record.about.settings if logs[0].record else {}
     metric = settings.metric or recorded.get("metric")
     if metric is None:
         return None
@@ -172,12 +172,12 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
     adaptive = record.kind in ("rashomon", "optimize", "nes")
 
     def predictions() -> dict[str, Predictions]:
-        stacks = {split: record.stack(f"{split}_log_probs") for split in SPLITS}
+        stacks = {split: record.outputs(split) for split in SPLITS}
         if FoundEnsemble.is_in(record):
             members = FoundEnsemble(record).trials
             stacks = {split: stack.of(members) for split, stack in stacks.items()}
         return {
-            s: Predictions(stack, record.labels(s))
+            s: Predictions(stack, record.labels(s), record.task)
             for s, stack in stacks.items()
             if len(stack) and record.has_samples(s)
         }

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rayx.analysis import uncertainty as doubt
 from rayx.analysis.blocks import map_blocks
-from rayx.analysis.means import combine, member_weights
-from rayx.analysis.predictions import decide
+from rayx.analysis.means import member_weights
 from rayx.analysis.quality import auroc
 from rayx.feedback import notice
 from rayx.runs.arrays import Stack
@@ -48,25 +48,20 @@ class Uncertainty:
     """
 
     def __init__(
-        self,
-        logs: Sequence[TrialLog],
-        logged: dict[str, Predictions],
-        r: float,
-        weights: Any,
-        threshold: float | None,
+        self, logs: Sequence[TrialLog], logged: dict[str, Predictions], r: float, weights: Any
     ) -> None:
-        self._logs, self._r, self._threshold = logs, r, threshold
+        self._logs, self._r, self.task = logs, r, next(iter(logged.values())).task
         self.members = next(iter(logged.values())).stack.ids
         self._weights = member_weights(weights, len(self.members))
         self.labels = {split: found.labels for split, found in logged.items()}
         stacks = {split: found.stack for split, found in logged.items()}
-        foreign = joined_arrays(logs, "ood_log_probs").of(self.members)
+        unfamiliar = joined_arrays(logs, f"ood_{self.task.array}").of(self.members)
         if (
-            len(foreign) == len(self.members)
+            len(unfamiliar) == len(self.members)
             and len({log.record and log.record.ood for log in logs}) == 1
         ):
-            stacks["ood"] = foreign
-        elif len(foreign):
+            stacks["ood"] = unfamiliar
+        elif len(unfamiliar):
             notice("The models have not all been run on one --ood set, so it is left out.")
         self.splits = {split: self._score(split, stack) for split, stack in stacks.items()}
         self.choosing, self.judging = next(iter(logged)), list(logged)[-1]
@@ -77,40 +72,36 @@ class Uncertainty:
         ]
 
     def wrong(self, split: str) -> np.ndarray:
-        return self.splits[split].predicted != self.labels[split]
+        return self.task.changed(self.splits[split].predicted, self.labels[split])
 
     def _array(self, split: str, name: str, samples: int) -> Stack:
         stack = joined_arrays(self._logs, f"{split}_{name}").of(self.members)
         return stack if stack.shape[1] == samples else Stack([], [])
 
     def _score(self, split: str, stack: Stack) -> Scored:
-        def of_block(_: slice, block: np.ndarray) -> tuple[np.ndarray, ...]:
-            mean = combine(block, self._r, self._weights)
-            mixture = mean if self._r == 1 else combine(block, 1, self._weights)
-            information = doubt.entropy(mixture) - self._weights @ doubt.entropy(block)
-            each = decide(block, self._threshold).astype(np.min_scalar_type(block.shape[2]))
+        task, weights = self.task, self._weights
+
+        def of_block(_: slice, block: np.ndarray) -> tuple[Any, ...]:
+            mean = task.combine(block, self._r, weights)
             return (
-                doubt.least_confidence(mean),
-                doubt.entropy(mean),
-                information,
-                decide(mean, self._threshold),
-                each,
+                pd.DataFrame(task.uncertainties(block, mean, weights)),
+                task.decide(mean),
+                task.decide(block),
             )
 
-        least, entropy, information, predicted, each = (
-            np.concatenate(parts, -1) for parts in zip(*map_blocks(of_block, stack), strict=True)
-        )
-        hcm, energy = (self._array(split, name, len(least)) for name in (HCM, "energy"))
-        scores = {HCM: mean_over_members(hcm, u_of)} if len(hcm) else {}
-        scores |= {"max-softmax": least, "entropy": entropy}
+        found, predicted, each = zip(*map_blocks(of_block, stack), strict=True)
+        own = {name: values.to_numpy() for name, values in pd.concat(found).items()}
+        disagreement = own.pop("disagreement")
+        hcm, energy = (self._array(split, name, len(disagreement)) for name in (HCM, "energy"))
+        scores = ({HCM: mean_over_members(hcm, u_of)} if len(hcm) else {}) | own
         scores |= {"energy": mean_over_members(energy, np.asarray)} if len(energy) else {}
-        scores |= {"disagreement": information} if len(stack) > 1 else {}
+        scores |= {"disagreement": disagreement} if len(stack) > 1 else {}
         variance = None
         if len(hcm):
             variance = mean_over_members(
                 hcm, lambda b: doubt.hcm_variance(b[..., 0], b[..., 1], stack.shape[2])
             )
-        return Scored(scores, predicted, each, variance)
+        return Scored(scores, np.concatenate(predicted), np.concatenate(each, 1), variance)
 
     def measures(self, settings: UncertaintySettings) -> dict[str, Any]:
         scores = {name: self._quality(name) for name in self.names}
@@ -162,10 +153,10 @@ class Uncertainty:
             "test_aurc": float(doubt.risk_by_coverage(judged, wrong).mean()),
         }
         if "ood" in self.splits and name in self.splits["ood"].scores:
-            foreign = self.splits["ood"].scores[name]
+            unfamiliar = self.splits["ood"].scores[name]
             quality |= {
-                "ood_auroc": doubt.ood_auroc(judged, foreign),
-                "ood_fpr95": doubt.fpr_at_95(judged, foreign),
+                "ood_auroc": doubt.ood_auroc(judged, unfamiliar),
+                "ood_fpr95": doubt.fpr_at_95(judged, unfamiliar),
             }
         return quality
 
@@ -176,7 +167,9 @@ class Uncertainty:
         for key, split in (("val_auroc", self.choosing), ("test_auroc", self.judging)):
             hcm = self._array(split, HCM, len(self.labels[split]))
             for at, trial in enumerate(hcm.ids):
-                wrong = self.splits[split].each_predicted[place[trial]] != self.labels[split]
+                wrong = self.task.changed(
+                    self.splits[split].each_predicted[place[trial]], self.labels[split]
+                )
                 row = rows.setdefault(trial, {"trial": trial, "val_auroc": np.nan})
                 row |= {key: auroc(u_of(hcm[at]), wrong), "test_accuracy": 1 - float(wrong.mean())}
         return sorted(rows.values(), key=lambda row: -np.nan_to_num(row["val_auroc"]))

@@ -8,6 +8,10 @@ from rayx.settings.base import Count, Names, Positive, Seed, Settings, Size, Spl
 class DataSettings(Settings):
     """Tables, and folders of images. Weights from `rayx train` remember these."""
 
+    task: str | None = option(
+        None,
+        "classification, regression or multilabel. Default: what the labels leave no doubt of.",
+    )
     label: str | None = option(None, "The column of classes.")
     id_column: str | None = option(None, "The column that names each sample.")
     split_column: str | None = option(None, "The column that says train, val or test.")
@@ -58,7 +62,7 @@ class TrainSettings(HeadSettings, InputSettings):
     seed: Seed = option(0, "Seeds every random choice but the splits.")
     split_seed: Seed = option(0, "Seeds the splits that rayx cuts. Saved with the weights.")
     threshold: float | None = option(
-        None, "Two classes: predict class 1 when its probability exceeds this.", gt=0, lt=1
+        None, "Two classes: predict class 1 when its probability exceeds this."
     )
     class_weight: Literal["none", "balanced"] = option(
         "none", "'balanced' weights the loss by the inverse class frequencies of train."

@@ -45,6 +45,13 @@ def _as_grid(value: Any) -> Any:
     return [value] if isinstance(value, str) else value or None
 
 
+def _as_bounds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value or None
+    pairs = [entry.partition("=") for entry in value.lower().replace(" ", "").split(",")]
+    return {name: room for name, _, room in pairs}
+
+
 def _axes(grid: Any) -> dict[str, list[str]]:
     axes = {}
     for entry in _as_grid(grid) or ():
@@ -72,6 +79,14 @@ class SearchSettings(Settings):
     epsilon: Positive = option(0.05, "How much more validation loss a member may have.")
     bound: Literal["relative", "absolute"] = option(
         "relative", "'relative': L ≤ L_ref·(1 + ε). 'absolute': L ≤ L_ref + ε."
+    )
+    within: Annotated[dict[str, Positive] | None, BeforeValidator(_as_bounds)] = option(
+        None,
+        "Every bound that a member must meet, in place of --epsilon: 'accuracy=0.01,loss=0.1' "
+        "allows one point of accuracy and 10% more loss.",
+    )
+    goal: str | None = option(
+        None, "What to look for: 'flips' or 'disagreement'. Default: the method's own."
     )
     dim: int = option(8, "The dimension d in which CMA-ES searches.", ge=2)
     budget: Count | None = option(
@@ -122,6 +137,8 @@ class SearchSettings(Settings):
     def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         if any(given.get(name, usual) != usual for name, usual in _OF_DIVERSE.items()):
             given = {"method": "diverse", **given}
+        if "loss" in (within := _as_bounds(given.get("within")) or {}):
+            given = {"epsilon": within["loss"], **given}
         if epsilons := _axes(given.get("grid")).get("epsilon"):
             given = {
                 **given,
@@ -133,6 +150,10 @@ class SearchSettings(Settings):
 
     @model_validator(mode="after")
     def _check_method(self) -> "SearchSettings":
+        if self.within and self.within.get("loss", self.epsilon) != self.epsilon:
+            raise ValueError("--epsilon and --within both bound the loss. Give one of them.")
+        if self.goal and self.method not in ("coverage", "diverse"):
+            raise ValueError("--goal steers --method coverage or diverse; a baseline has none.")
         if self.grid and self.method != "diverse":
             raise ValueError("--grid varies the settings of --method diverse.")
         if self.rate and not self.method.endswith("dropout"):
@@ -144,12 +165,17 @@ class SearchSettings(Settings):
         """Whether the members are FiLM latents on the reference, and not weights of their own."""
         if self.method.endswith("dropout"):
             return self.dropout_on == "units"
-        return self.method not in ("awp", "retrain")
+        return self.method != "awp" and not self.retrains
+
+    @property
+    def retrains(self) -> bool:
+        """Whether the members owe nothing to the reference: neither features nor an HCM head."""
+        return self.method == "retrain"
 
     def variants(self) -> list["SearchSettings"]:
         """Each combination of the grid, with an equal share of the budget."""
         axes = _axes(self.grid)
-        own = self.model_dump(include=set(SearchSettings.model_fields) - {"grid"})
+        own = self.model_dump(include=set(SearchSettings.model_fields) - {"grid", "within"})
         combinations = list(itertools.product(*axes.values()))
         own["budget"] = self.budget and math.ceil(self.budget / len(combinations))
         return [

@@ -8,8 +8,13 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 
 from rayx.analysis import cross_entropy, decide
+from rayx.analysis.tasks import Classification
+from rayx.analysis.tasks.comparison import Comparison
+from rayx.core.task import Measures
 from rayx.film.calibration import calibrate_sigma
-from rayx.film.fitness import Comparison, Measures, log_fitness
+from rayx.film.goals import Disagreement
+from rayx.film.objective import log_fitness
+from rayx.settings import RashomonSettings
 
 
 @given(st.integers(0, 10**6), st.sampled_from([(2, None), (2, 0.2), (7, None)]), st.booleans())
@@ -33,14 +38,15 @@ def test_the_torch_measures_equal_their_numpy_twins(seed, task, weighted):
 
 
 def test_fitness_is_the_papers_and_still_ranks_far_candidates():
+    goal = Disagreement(Classification(), None, [], RashomonSettings(lambda_=0.25))
+
     def fitness(loss):
-        return log_fitness(
-            Measures(loss, tvd=0.2, disagreement=0.1), 0.4, epsilon=0.05, lambda_=0.25
-        )
+        score = goal.score(None, Measures(loss, tvd=0.2, disagreement=0.1), {})
+        return log_fitness(score, (loss - 0.4) / goal.task.allowance(0.4, 0.05))
 
     assert math.exp(fitness(0.42)) == pytest.approx(0.125 * math.exp(-0.5))
     assert fitness(4) > fitness(5) > -math.inf
-    assert log_fitness(Measures(0.4, 0, 0), 0.4, 0.05, 0.5) == -math.inf
+    assert log_fitness(0, 0) == -math.inf
 
 
 @pytest.mark.parametrize("curvature", [0.5, 100, 1e6])

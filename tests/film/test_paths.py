@@ -10,12 +10,13 @@ import torchvision
 
 import networks
 from rayx import InputError
+from rayx.analysis.tasks import Classification
 from rayx.data import Preprocess
 from rayx.data.preprocess import to_tensors
 from rayx.film import Modulated, Projection, find_sites
 from rayx.film.evaluator import Evaluator
 from rayx.models.builtin import CNN, MLP, VGG16, ResNet20
-from rayx.models.inference import call_model, class_logits
+from rayx.models.inference import call_model
 
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(23, 6)).astype(np.float32)
@@ -69,7 +70,7 @@ def built(name, **choice):
 
 def probs(model, inputs):
     with torch.no_grad():
-        return class_logits(call_model(model, Preprocess()(inputs))).softmax(1)
+        return Classification().raw(call_model(model, Preprocess()(inputs))).softmax(1)
 
 
 def check_agreement(model, inputs, sites, device="cpu"):

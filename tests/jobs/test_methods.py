@@ -9,11 +9,14 @@ from torch import nn
 
 import rayx
 from rayx.analysis.audit import wilson_interval, witnesses
+from rayx.analysis.tasks import Classification
+from rayx.core.task import TEMPERATURE
 from rayx.data import Preprocess, Split, read_data
 from rayx.film import find_sites
-from rayx.film.gradients import TEMPERATURE, Curvature, Gradients
+from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import Direct, Modulated
 from rayx.film.sensitivity import most_sensitive
+from rayx.models.predictor import Predictor
 from rayx.settings import RashomonSettings
 from support import blobs
 
@@ -189,7 +192,12 @@ def test_the_curvature_is_the_gauss_newton_matrix():
         / 200
     )
     curvature = Curvature(
-        Gradients(model, projection, split, Preprocess(), torch.device("cpu")), 200, 8, 0
+        Gradients(
+            Predictor(model, Preprocess(), Classification()), projection, split, torch.device("cpu")
+        ),
+        200,
+        8,
+        0,
     )
     wanted = torch.linalg.solve(exact + 0.5 * exact.trace() / 8 * torch.eye(8), torch.ones(8))
     assert (curvature.solve(torch.ones(8), 0.5) - wanted).norm() < 0.15 * wanted.norm()
@@ -207,7 +215,10 @@ class Branches(nn.Module):
 def test_the_site_that_matters_is_found(covered):
     model, split = Branches().eval(), small_problem()[1]
     sites = find_sites(model, torch.tensor(split.inputs))
-    assert [site.name for site in most_sensitive(model, sites, split, Preprocess(), 1, 0)] == [
-        "loud"
-    ]
+    assert [
+        site.name
+        for site in most_sensitive(
+            Predictor(model, Preprocess(), Classification()), sites, split, 1, 0
+        )
+    ] == ["loud"]
     assert [site["site"] for site in covered.sensitivity] == ["fc1", "fc2", "fc3"]

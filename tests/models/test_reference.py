@@ -7,7 +7,6 @@ import rayx
 from networks import small_mlp
 from rayx import InputError
 from rayx.data import read_data
-from rayx.models.inference import log_probabilities
 from rayx.models.reference import prepare
 from rayx.settings import TrainSettings
 from support import blob_splits
@@ -89,7 +88,7 @@ def test_the_outside_resnet20_has_its_published_accuracy(outside_data):
         std=(0.229, 0.224, 0.225),
     )
     test = reference.splits.test
-    predicted = log_probabilities(reference.model, test, reference.preprocess).argmax(1)
+    predicted = reference.predictor.outputs(test.inputs).argmax(1)
     assert np.mean(predicted == test.labels) == pytest.approx(0.9173, abs=0.015)
 
 

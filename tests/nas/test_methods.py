@@ -9,7 +9,7 @@ from ray.tune.search import Searcher
 from scipy.stats import kendalltau
 
 import rayx
-from rayx.models.ensemble import generalized_mean
+from rayx.analysis.tasks import Classification
 from rayx.nas import AccuracySurrogate, Darts
 from rayx.nas.assessment import assess
 from rayx.nas.features import encode
@@ -136,7 +136,7 @@ def test_the_torch_mean_is_the_numpy_mean(r):
         torch.randn(4, 30, 5, generator=torch.Generator().manual_seed(0)).mul(8).log_softmax(2)
     )
     assert np.allclose(
-        generalized_mean(log_probs, r), rayx.generalized_mean(log_probs, r), atol=1e-4
+        Classification().combine_raw(log_probs, r), rayx.generalized_mean(log_probs, r), atol=1e-4
     )
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from rayx.data import Cut, Preprocess, complete_splits, read_data
-from rayx.data.foreign import add_foreign
+from rayx.data.ood import with_ood
 from rayx.data.schema import Reading
 from rayx.data.splitting import cut
-from rayx.errors import InputError, describe
-from rayx.feedback import collect_notices, notice, progress_bar
-from rayx.jobs.attempt import Attempt, noted
+from rayx.errors import InputError, blaming
+from rayx.feedback import notice, progress_bar
+from rayx.jobs.attempt import Attempt, where_from
 from rayx.jobs.cluster import allocated, ray_session
 from rayx.jobs.ensembles.forecast import forecast
 from rayx.jobs.ensembles.ledger import Ledger
@@ -22,17 +22,17 @@ from rayx.jobs.ensembles.pool import Pool
 from rayx.jobs.training import write_data
 from rayx.jobs.tuning import run_tuner
 from rayx.models.architecture import seeded
-from rayx.models.checks import check_class_numbering, count_outputs
+from rayx.models.checks import checked_output
 from rayx.models.reference import describe_inputs, input_shape, with_encoding
 from rayx.nas.methods import Finding
 from rayx.nas.recipes import VAL_SAMPLES, recipes
 from rayx.nas.space import BUILT_IN, find_space
-from rayx.nas.training import Task, Training
+from rayx.nas.training import Trainer, Training
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.usage import usage_of
 from rayx.searchers import EnsembleSearcher
-from rayx.settings import MethodSettings, NESSettings, takes
+from rayx.settings import MethodSettings, NESSettings, TrainSettings, takes
 from rayx.summary import Summary, strict_json
 from rayx.trainables import ArchitectureTrainable, Channel
 from rayx.trainables.resources import Allocation
@@ -65,7 +65,7 @@ def nes(
         pool: An earlier run. Its cells are the candidates, its trainings are reused, and its
             settings are the defaults.
         val, test: Held-out data, in place of those splits of `data`.
-        ood: Samples of another kind, against which the scores of doubt are judged.
+        ood: Samples of another kind, against which the uncertainty scores are judged.
         resume_if_exists: If `out` holds this run, continue it.
         check: Load everything, estimate the time, and stop.
         progress: Show a progress bar.
@@ -77,13 +77,12 @@ def nes(
         usual = earlier.search["space"]
     name, cells = find_space(usual if space is None else space)
     with (
-        collect_notices() as notices,
         Attempt(out, "nes", resume=resume_if_exists) as attempt,
         allocated(
             settings, settings.ensemble_size if settings.method == "random" else settings.budget
         ) as allocation,
     ):
-        attempt.same_settings(settings.model_dump())
+        settings = attempt.continued(settings)
         budgets = _budgets(settings, attempt.earlier, name)
         raised = (
             {"budget": budgets[-1]}
@@ -97,42 +96,44 @@ def nes(
             else settings.budget
         )
         seed = earlier.search["training_seed"] if earlier else settings.seed
-        task = prepare_task(
+        trainer = prepare_trainer(
             read_data(data, val=val, test=test, reading=Reading(settings)),
             name,
             cells,
             settings,
             seed,
         )
-        task = replace(task, splits=add_foreign(task.splits, ood))
-        attempt.same_data(task.splits)
-        pooled = earlier.open_for(task, name) if earlier else []
+        trainer = replace(trainer, splits=with_ood(trainer.splits, ood))
+        attempt.check_data(trainer.splits)
+        pooled = earlier.open_for(trainer, name) if earlier else []
         drawn_from = {"seed": seed, "cells": hashlib.sha256("\n".join(pooled).encode()).hexdigest()}
         if attempt.earlier and attempt.earlier.manifest.get("drawn_from", drawn_from) != drawn_from:
             raise InputError(
                 f"{out} was started with another --pool, or that has grown. Give the same."
             )
         if check:
-            return Summary(forecast(task, settings, trainings, allocation), notices=notices)
+            return Summary(
+                forecast(trainer, settings, trainings, allocation), notices=attempt.notices
+            )
         if finished := attempt.finished(raised):
             return finished
         rest = {
-            "sources": noted(data=data, val=val, test=test, ood=ood, pool=pool),
-            "notices": notices,
+            "sources": where_from(data=data, val=val, test=test, ood=ood, pool=pool),
             "drawn_from": drawn_from,
         }
         writer = attempt.begin(
-            lambda new: _describe(new, task, name, settings) | rest, asdict(allocation), raised
+            lambda new: _describe(new, trainer, name, settings) | rest, asdict(allocation), raised
         )
         with progress_bar("Searching", trainings, show=progress) as advance:
-            ledger = Ledger(writer, cells, earlier, advance)
+            ledger = Ledger(writer, trainer, earlier, advance)
             searcher = EnsembleSearcher(
                 cells,
-                task.splits.val.labels,
+                trainer.splits.val.labels,
                 ledger.outputs,
                 pool=pooled,
                 earlier=budgets[:-1],
                 recall=ledger.recall,
+                task=trainer.task,
                 **settings.model_dump(include=set(MethodSettings.model_fields)),
             )
             if attempt.earlier:
@@ -140,23 +141,21 @@ def nes(
                     searcher.get_state() | {"finished": ledger.take_over(attempt.earlier)}
                 )
             if searcher.next_training() is not None:
-                _train_all(task, searcher, ledger, writer, settings, allocation)
+                _train_all(trainer, searcher, ledger, writer, settings, allocation)
         assert searcher.finding
-        _write_ensemble(writer, task, searcher.finding, settings)
+        _write_ensemble(writer, trainer, searcher.finding, settings)
         found = FoundEnsemble(Record(writer.root))
         for doubt in found.doubts():
             notice(doubt)
-        summary = Summary(found.measures(), **usage_of(found.record.trials), notices=notices)
-        writer.finish(summary)
-    return Summary(summary, out=str(out))
+        return attempt.finish(found.measures(), **usage_of(found.record.trials))
 
 
 def _budgets(settings: NESSettings, earlier: Record | None, space: str) -> list[int]:
     """The total that the run started with, and each that it has been extended to."""
     if earlier is None:
         return [settings.budget]
-    if earlier.manifest["search"]["space"] != space:
-        raise InputError(f"The run searched {earlier.manifest['search']['space']}, not {space}.")
+    if earlier.about.search["space"] != space:
+        raise InputError(f"The run searched {earlier.about.search['space']}, not {space}.")
     budgets = earlier.history("budget")
     if settings.budget <= budgets[-1]:
         return budgets
@@ -168,10 +167,10 @@ def _budgets(settings: NESSettings, earlier: Record | None, space: str) -> list[
     return [*budgets, settings.budget]
 
 
-def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: int) -> Task:
-    """The task, once a network of the space is seen to accept the data."""
+def prepare_trainer(data: Any, name: str, space: Any, settings: NESSettings, seed: int) -> Trainer:
+    """The trainer, once a network of the space is seen to accept the data."""
     splits = complete_splits(data, Cut.for_training(data, settings.split_seed), settings.split_seed)
-    check_class_numbering(splits)
+    splits = replace(splits, task=splits.task.for_training(splits.targets, "auto"))
     most = settings.val_samples or VAL_SAMPLES[settings.preset]
     if len(splits.val) > most:
         splits = replace(splits, val=cut(splits.val, most, settings.split_seed)[0])
@@ -179,7 +178,7 @@ def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: 
     preprocess = replace(preprocess, reorder=name in BUILT_IN)
     preprocess.check(splits.train)
     proxy, final = recipes(settings, name, input_shape(splits.train, preprocess), len(splits.train))
-    task = Task(
+    trainer = Trainer(
         space,
         splits,
         preprocess,
@@ -188,34 +187,39 @@ def prepare_task(data: Any, name: str, space: Any, settings: NESSettings, seed: 
         seed,
         settings.post_hoc,
     )
-    try:
+    with blaming(f"The space {name} failed"):
         random = np.random.default_rng(0)
         cell = space.mutate(space.sample(random), random)
         if not isinstance(cell, str) or not space.graph(cell).key:
             raise TypeError(f"a cell must be text, not {type(cell).__name__}")
         with seeded(0):
-            network = task.build(Training(cell)).eval()
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"The space {name} raised {describe(error)}") from error
-    count_outputs(network, splits, preprocess)
-    return task
+            network = trainer.build(Training(cell)).eval()
+    task, output = splits.task, checked_output(network, splits, preprocess)
+    if task.for_model(output, splits.targets, TrainSettings()).width != task.width:
+        raise InputError(
+            f"The networks of {name} have {output.shape[1]} outputs, not the {task.width} asked "
+            "for."
+        )
+    return trainer
 
 
-def _describe(writer: RunWriter, task: Task, space: str, settings: NESSettings) -> dict[str, Any]:
-    classes = task.splits.classes
-    recipes = {"proxy": asdict(task.proxy), "final": asdict(task.final)}
+def _describe(
+    writer: RunWriter, trainer: Trainer, space: str, settings: NESSettings
+) -> dict[str, Any]:
+    recipes = {"proxy": asdict(trainer.proxy), "final": asdict(trainer.final)}
     return {
         "settings": settings.model_dump(),
-        "search": {"space": space, "training_seed": task.seed, **recipes},
-        "model": {"outputs": classes, **describe_inputs(task.splits, task.preprocess)},
-        "data": write_data(writer, task.splits, classes, None, pictures=settings.samples),
+        "search": {"space": space, "training_seed": trainer.seed, **recipes},
+        "model": {
+            "outputs": trainer.task.width,
+            **describe_inputs(trainer.splits, trainer.preprocess),
+        },
+        **write_data(writer, trainer.splits, trainer.task, pictures=settings.samples),
     }
 
 
 def _train_all(
-    task: Task,
+    trainer: Trainer,
     searcher: EnsembleSearcher,
     ledger: Ledger,
     writer: RunWriter,
@@ -226,7 +230,9 @@ def _train_all(
         ledger.channel = channel = Channel()
         try:
             run_tuner(
-                ArchitectureTrainable.on(task, channel, cpus=allocation.cpus, gpus=allocation.gpus),
+                ArchitectureTrainable.on(
+                    trainer, channel, cpus=allocation.cpus, gpus=allocation.gpus
+                ),
                 writer.root,
                 ledger,
                 fail_fast=False,
@@ -240,10 +246,12 @@ def _train_all(
             channel.close()
 
 
-def _write_ensemble(writer: RunWriter, task: Task, finding: Finding, settings: NESSettings) -> None:
+def _write_ensemble(
+    writer: RunWriter, trainer: Trainer, finding: Finding, settings: NESSettings
+) -> None:
     record = Record(writer.root)
     trials = record.trials.set_index("trial")
-    members = [n for n in finding.members if n in record.stack("test_log_probs").ids]
+    members = [n for n in finding.members if n in record.outputs("test").ids]
     if not members:
         causes = (
             trials["failure"].dropna().tolist() if "failure" in trials else ["no connected cell"]
@@ -256,7 +264,7 @@ def _write_ensemble(writer: RunWriter, task: Task, finding: Finding, settings: N
         notice(f"Only {len(members)} of the {settings.ensemble_size} members could be trained.")
     content = {
         "members": members,
-        "graphs": [asdict(task.space.graph(trials["cell"][number])) for number in members],
+        "graphs": [asdict(trainer.space.graph(trials["cell"][number])) for number in members],
         "surrogates": finding.surrogates,
     }
     writer.add_file(layout.ENSEMBLE, json.dumps(strict_json(content)).encode())

@@ -8,12 +8,11 @@ from rayx.data import Preprocess
 from rayx.errors import InputError
 from rayx.feedback import notice
 from rayx.nas.recipes import Recipe
-from rayx.nas.training import Product, Task, Training
+from rayx.nas.training import Product, Trainer, Training
 from rayx.runs import Record, layout
 from rayx.settings import InputSettings, RecipeSettings, flag
 from rayx.summary import strict_json
 
-_SCORES = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy", "parameters")
 _INHERITED = {*RecipeSettings.model_fields, *InputSettings.model_fields, "final"} - {"samples"}
 
 
@@ -24,76 +23,76 @@ class Pool:
             raise InputError(
                 f"{self._name} is a run of `rayx {self._record.kind}`, not of `rayx nes`."
             )
-        self.search = self._record.manifest["search"]
-        trials = self._record.trials
-        self._rows = [
-            row for row in trials.to_dict("records") if not isinstance(row.get("failure"), str)
-        ]
+        self.search = self._record.about.search
+        self._rows = [row for row in self._record.rows if "failure" not in row]
         if not self._rows:
             raise InputError(f"{self._name} holds no finished training.")
 
     def defaults(self) -> dict[str, Any]:
         """Its settings, for those that the user does not give."""
-        settings = self._record.manifest["settings"]
+        settings = self._record.about.settings
         own = {key: value for key, value in settings.items() if key in _INHERITED}
         return own | {key: settings[key] for key in ("budget", "ensemble_size")}
 
-    def open_for(self, task: Task, space: str) -> list[str]:
-        """Its cells, once they are seen to have been trained as `task` would train them."""
-        manifest = self._record.manifest
+    def open_for(self, trainer: Trainer, space: str) -> list[str]:
+        """Its cells, once they are seen to have been trained as `trainer` would train them."""
+        manifest = self._record.about
         if self.search["space"] != space:
             raise InputError(f"{self._name} searched {self.search['space']}. Give that as --space.")
-        for name, split in manifest["data"]["splits"].items():
-            if task.splits[name].fingerprint != split["fingerprint"]:
+        for name, split in manifest.data.splits.items():
+            if trainer.splits[name].fingerprint != split.fingerprint:
                 raise InputError(
                     f"{self._name} used other {name} data. Give the same --data, --val, --test, "
                     "--split-seed and --val-samples."
                 )
-        earlier = asdict(Preprocess(**manifest["model"]["preprocess"]))
-        for key, value in strict_json(asdict(task.preprocess)).items():
+        earlier = asdict(Preprocess(**manifest.model.preprocess))
+        for key, value in strict_json(asdict(trainer.preprocess)).items():
             if key != "reorder" and value != earlier[key]:
                 raise InputError(f"{self._name} used another {flag(key)}. Leave it out.")
-        for key, value in asdict(task.proxy).items():
+        for key, value in asdict(trainer.proxy).items():
             if self.search["proxy"][key] != value:
                 raise InputError(
                     f"{self._name} trained its proxies with {key} = {self.search['proxy'][key]}, "
                     f"not {value}. Leave that setting out, and the pool's is used."
                 )
-        self._task = task
+        self._trainer = trainer
         self._found = {
             (Recipe(**self.search[row["stage"]]), row["key"], row["repeat"]): row
             for row in self._rows
         }
-        if manifest["settings"]["method"] not in ("nes-rs", "deep-ensemble", "random"):
+        if manifest.settings["method"] not in ("nes-rs", "deep-ensemble", "random"):
             notice(
                 "The pool's cells were chosen by a search, and are better than random ones. That "
                 "flatters a baseline; `--method nes-rs` builds a neutral pool."
             )
-        return [row["cell"] for (recipe, _, _), row in self._found.items() if recipe == task.proxy]
+        return [
+            row["cell"] for (recipe, _, _), row in self._found.items() if recipe == trainer.proxy
+        ]
 
     def find(self, training: Training) -> Product | None:
-        recipe = self._task.final if training.final else self._task.proxy
-        row = self._found.get((recipe, self._task.space.graph(training.cell).key, training.repeat))
+        recipe = self._trainer.final if training.final else self._trainer.proxy
+        row = self._found.get(
+            (recipe, self._trainer.space.graph(training.cell).key, training.repeat)
+        )
         if row is None or (
             training.final and (row["stage"], row["cell"]) != ("final", training.cell)
         ):
             return None
         record, trial = self._record, row["trial"]
-        scores = {
-            key: row[key] for key in _SCORES if key in row and (training.final or "test" not in key)
-        }
+        kept = ("train_", "val_", "parameters", *["test_"] * training.final)
+        scores, array = {key: row[key] for key in row if key.startswith(kept)}, record.task.array
         if not training.final:
-            return Product(scores, {"val_log_probs": record.stack("val_log_probs").of([trial])[0]})
-        foreign, head = self._task.splits.ood, record.root / layout.head_file(trial)
+            return Product(scores, {f"val_{array}": record.outputs("val").of([trial])[0]})
+        ood, head = self._trainer.splits.ood, record.root / layout.head_file(trial)
         splits = [
             "val",
             "test",
-            *(["ood"] if foreign and foreign.fingerprint == record.ood else []),
+            *(["ood"] if ood and ood.fingerprint == record.ood else []),
         ]
         stacks = {
             f"{s}_{n}": record.stack(f"{s}_{n}").of([trial])
             for s in splits
-            for n in ("log_probs", "hcm", "energy")
+            for n in (array, "hcm", "energy")
         }
         return Product(
             scores,

@@ -5,8 +5,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from rayx.analysis.predictions import judge
-from rayx.data.split import parts_of
+from rayx.data.split import count_of, parts_of
 from rayx.data.splitting import cut
 from rayx.feedback import notice
 from rayx.film.evaluator import CACHE_BYTES
@@ -27,32 +26,34 @@ def forecast(
     problem: Problem, method: Method, total: int, allocation: Allocation, disk_bytes: int
 ) -> dict[str, Any]:
     """The reference's metrics, and upper estimates that take every candidate for a member."""
-    settings, splits = problem.settings, dict(problem.splits)
-    samples = sum(map(len, splits.values()))
-    if len(splits["train"]) > _TIMED_SAMPLES:
-        splits["train"], _ = cut(replace(splits["train"], groups=None), _TIMED_SAMPLES, 0)
+    splits, task = problem.splits, problem.predictor.task
+    few, held_out = splits.train, sum(map(count_of, splits.held_out.values()))
+    if len(few) > _TIMED_SAMPLES:
+        few, _ = cut(replace(few, groups=None), _TIMED_SAMPLES, 0)
+    scale = (len(splits.train) + held_out) / (len(few) + held_out)
     with torch_threads(allocation.cpus):
         device = str(default_device()) if allocation.gpus else "cpu"
-        objective = method.objective(replace(problem, splits=splits), device)
+        objective = method.objective(replace(problem, splits=replace(splits, train=few)), device)
         start = time.perf_counter()
         objective(method.example)
-        seconds = (time.perf_counter() - start) * samples / sum(map(len, splits.values()))
-    found = objective.reference()
+        seconds = (time.perf_counter() - start) * scale
+    found, reference = objective.reference(), dict[str, float]()
     for message in found["notices"]:
         notice(message)
-    reference: dict[str, float] = {}
     for name in ("val", "test"):
-        log_probs = found["outputs"][f"{name}_log_probs"]
-        reference |= judge(
-            log_probs, splits[name].labels, problem.class_weights, settings.threshold, name
-        )
+        reference |= task.judge(found["outputs"][f"{name}_{task.array}"], splits[name].labels, name)
     waves = math.ceil(method.round_size / allocation.evaluators)
     rounds = math.ceil(total / method.round_size)
-    data = sum(part.nbytes for split in problem.splits.values() for part in parts_of(split.inputs))
-    weights = sum(parameter.nbytes for parameter in problem.model.parameters())
-    cache = min(CACHE_BYTES, objective.cached_bytes * samples / sum(map(len, splits.values())))
+    data = sum(
+        part.nbytes
+        for inputs in (splits.train.inputs, *splits.held_out.values())
+        for part in parts_of(inputs)
+    )
+    weights = sum(parameter.nbytes for parameter in problem.predictor.model.parameters())
+    cache = min(CACHE_BYTES, objective.cached_bytes * scale)
     each = _PROCESS_BYTES + 6 * weights + cache
     return {
+        "task": task.name,
         "reference": reference,
         "sites": len(problem.projection.sites),
         "evaluations": total,

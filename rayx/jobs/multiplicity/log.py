@@ -5,8 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rayx.analysis import decide
-from rayx.analysis.predictions import of_true_class
 from rayx.feedback import notice
 from rayx.film.objective import Problem
 from rayx.jobs.rounds import Candidate
@@ -18,7 +16,7 @@ _OF_EVERY_CANDIDATE = ("z", "weights", "train_flips")
 
 
 class Log:
-    """A shard for each round. Every member's labels and true-class probabilities are stored, which
+    """A shard for each round. Every member's decisions and followed values are stored, which
     keeps the measures exact; whole outputs only for the first `keep`.
     """
 
@@ -26,7 +24,7 @@ class Log:
         self, writer: RunWriter, problem: Problem, keep: int, advance: Callable[[int, str], None]
     ) -> None:
         self._writer, self._keep, self._advance = writer, keep, advance
-        self._labels, self._threshold = problem.splits["test"].labels, problem.settings.threshold
+        self._labels, self._task = problem.splits.test.labels, problem.predictor.task
         self._members = 0
         self._feedback: dict[int, tuple[np.ndarray, float]] = {}
 
@@ -35,17 +33,14 @@ class Log:
         return self._feedback.pop(trial, None)
 
     def arrived(self, candidates: list[Candidate]) -> None:
-        """Before the searcher is next asked; `add` may come later."""
+        """Before the searcher is told of them; `add` may come later."""
         for trial, _, scores, outputs in candidates:
             if "train_flips" in outputs:
                 self._feedback[trial] = (outputs["train_flips"].copy(), scores["step"])
 
     def replay(self, earlier: Record, rounds: Rounds) -> int:
         """Tell the searcher what the run holds already. Returns how many evaluations that is."""
-        rows = [
-            {k: v for k, v in row.items() if k != "failure" or isinstance(v, str)}
-            for row in earlier.trials.to_dict("records")
-        ]
+        rows = earlier.rows
         flips = earlier.stack("train_flips")
         self._feedback = {
             trial: (flips[at], rows[trial]["step"]) for at, trial in enumerate(flips.ids)
@@ -71,10 +66,9 @@ class Log:
             for name in outputs.keys() if whole else outputs.keys() & _OF_EVERY_CANDIDATE:
                 arrays[name][trial] = outputs[name]
             if scores.get("member"):
-                test = outputs["test_log_probs"]
-                smallest = np.min_scalar_type(test.shape[1] - 1)
-                arrays["test_predicted"][trial] = decide(test, self._threshold).astype(smallest)
-                arrays["test_true_prob"][trial] = np.exp(of_true_class(test, self._labels))
+                task, test = self._task, outputs[f"test_{self._task.array}"]
+                arrays["test_predicted"][trial] = task.decide(test)
+                arrays[f"test_{task.followed_array}"][trial] = task.followed(test, self._labels)
                 self._members += 1
         self._writer.add_shard(rows, arrays)
         self._advance(len(rows), f"{self._members} members")

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rayx.core.task import Task
 from rayx.film.baselines import Retraining, UnitDropout, WeightAttack, WeightDropout
 from rayx.film.calibration import calibrate_rate, calibrate_sigma
 from rayx.film.coverage import CoverageObjective
+from rayx.film.goals import goal_named
 from rayx.film.modulation import Direct, Masks, Projection
 from rayx.film.objective import Objective, Problem, RashomonObjective
 from rayx.film.sites import Site
@@ -26,19 +28,19 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 class Method:
     objective: type[Objective]
-    fitness_samples: int | None = None
-    """Its default for --fitness-samples."""
     example: dict[str, Any]
     """A typical candidate, to time."""
 
     def __init__(self, settings: RashomonSettings) -> None:
         self.settings = settings
+        self.train_samples = settings.fitness_samples
+        """How many samples of train the search uses. None is all."""
 
     @property
     def round_size(self) -> int:
         return round_size(self.settings)
 
-    def evaluations(self, classes: int) -> int:
+    def evaluations(self, task: Task) -> int:
         return evaluations(self.settings)
 
     def projection(self, sites: Sequence[Site]) -> Projection:
@@ -48,21 +50,24 @@ class Method:
         """What is measured before the search, and kept in the manifest."""
         return {}
 
-    def rounds(
-        self, measured: dict[str, Any], problem: Problem, classes: int, feedback: Feedback
-    ) -> Rounds:
+    def rounds(self, measured: dict[str, Any], problem: Problem, feedback: Feedback) -> Rounds:
         raise NotImplementedError
 
 
 class Coverage(Method):
-    objective, fitness_samples = CoverageObjective, 8000
+    objective = CoverageObjective
     example = {"aim": 0, "rival": 0, "step": 1.0, "island": 0, "generation": 0, "place": 0}  # noqa: RUF012
 
-    def rounds(
-        self, measured: dict[str, Any], problem: Problem, classes: int, feedback: Feedback
-    ) -> Rounds:
+    def __init__(self, settings: RashomonSettings) -> None:
+        super().__init__(settings)
+        self.train_samples = settings.fitness_samples or 8000
+
+    def rounds(self, measured: dict[str, Any], problem: Problem, feedback: Feedback) -> Rounds:
         shared = self.settings.model_dump(include={"dim", "budget", "islands", "seed"})
-        return Rounds(CoverageSearcher(len(problem.splits["train"]), feedback, **shared))
+        metric = goal_named(self.settings.goal or CoverageObjective.goal).metric
+        return Rounds(
+            CoverageSearcher(len(problem.splits.train), feedback, metric=metric, **shared)
+        )
 
 
 class Diverse(Method):
@@ -78,7 +83,7 @@ class Diverse(Method):
     def round_size(self) -> int:
         return sum(map(round_size, self._variants))
 
-    def evaluations(self, classes: int) -> int:
+    def evaluations(self, task: Task) -> int:
         return sum(map(evaluations, self._variants))
 
     def projection(self, sites: Sequence[Site]) -> Projection:
@@ -113,9 +118,7 @@ class Diverse(Method):
         ]
         return {"variants": variants}
 
-    def rounds(
-        self, measured: dict[str, Any], problem: Problem, classes: int, feedback: Feedback
-    ) -> Rounds:
+    def rounds(self, measured: dict[str, Any], problem: Problem, feedback: Feedback) -> Rounds:
         settings = self.settings
         if not settings.grid:
             shared = settings.model_dump(
@@ -143,11 +146,12 @@ class _Listed(Method):
     def round_size(self) -> int:
         return self.in_a_round * self.settings.islands
 
-    def rounds(
-        self, measured: dict[str, Any], problem: Problem, classes: int, feedback: Feedback
-    ) -> Rounds:
+    def rounds(self, measured: dict[str, Any], problem: Problem, feedback: Feedback) -> Rounds:
         listed = ListSearcher(
-            [self._config(draw, measured) for draw in range(self.evaluations(classes))],
+            [
+                self._config(draw, measured)
+                for draw in range(self.evaluations(problem.predictor.task))
+            ],
             metric="val_loss",
             mode="min",
         )
@@ -164,7 +168,7 @@ class Dropout(_Listed):
         super().__init__(settings)
         self.objective = UnitDropout if settings.modulates else WeightDropout
 
-    def evaluations(self, classes: int) -> int:
+    def evaluations(self, task: Task) -> int:
         return self.settings.budget or evaluations(self.settings)
 
     def projection(self, sites: Sequence[Site]) -> Projection:
@@ -188,17 +192,22 @@ class Dropout(_Listed):
 class Attack(_Listed):
     objective, in_a_round = WeightAttack, 16
 
-    def evaluations(self, classes: int) -> int:
-        return self.settings.budget or self.settings.awp_samples * (classes - 1)
+    def evaluations(self, task: Task) -> int:
+        return self.settings.budget or self.settings.awp_samples * task.rivals
 
 
 class Retrain(_Listed):
     objective, in_a_round = Retraining, 4
 
-    def evaluations(self, classes: int) -> int:
+    def __init__(self, settings: RashomonSettings) -> None:
+        super().__init__(settings)
+        self.train_samples = None
+
+    def evaluations(self, task: Task) -> int:
         return self.settings.budget or 20
 
 
 def method_of(settings: RashomonSettings) -> Method:
+    goal_named(settings.goal or CoverageObjective.goal)
     kinds = {"coverage": Coverage, "diverse": Diverse, "awp": Attack, "retrain": Retrain}
     return kinds.get(settings.method, Dropout)(settings)

@@ -13,8 +13,8 @@ from ray import tune
 
 from rayx.analysis.ranges import best_edge
 from rayx.errors import InputError, nearest
-from rayx.feedback import collect_notices, notice, progress_bar
-from rayx.jobs.attempt import GIVEN_AGAIN, Attempt, noted
+from rayx.feedback import notice, progress_bar
+from rayx.jobs.attempt import GIVEN_AGAIN, Attempt, where_from
 from rayx.jobs.cluster import allocated, ray_session
 from rayx.jobs.sweeps.ranges import Choice, Range, Space, config_at, described, draw
 from rayx.jobs.sweeps.spec import Coarse, Spec, read_spec
@@ -61,7 +61,6 @@ def sweep(
         r = math.ceil(settings.budget / group)
         plan = plan.model_copy(update={"r": r, "kappa": min(plan.kappa, plan.k * r)})
     with (
-        collect_notices() as notices,
         Attempt(out, "sweep", resume=resume_if_exists) as attempt,
         allocated(settings, group * plan.r) as allocation,
     ):
@@ -71,7 +70,7 @@ def sweep(
         recorded |= {"rule": getattr(rule, "__name__", rule), "compare": plan.pairs}
         recorded |= {"contenders": _described(spaces), "threshold": plan.train.get("threshold")}
         recorded |= {"order": list(spaces), "timeout": settings.timeout}
-        attempt.same_settings(recorded, lambda name: name)
+        attempt.check_same(attempt.earlier.about.settings if attempt.earlier else {}, recorded)
         sizes = attempt.earlier.history("r") if attempt.earlier else [plan.r]
         raised = {"r": plan.r} if plan.r > sizes[-1] else {}
         sizes = [*sizes, *raised.values()]
@@ -84,7 +83,7 @@ def sweep(
                 trials=group * sizes[-1],
                 most_coarse_trials=coarse,
                 evaluators=allocation.evaluators,
-                notices=notices,
+                notices=attempt.notices,
             )
         if finished := attempt.finished(raised):
             return finished
@@ -93,7 +92,7 @@ def sweep(
                 "Extending a sweep until its verdict pleases is itself a way to deceive. "
                 "Report both."
             )
-        head = {"settings": {**recorded, "r": plan.r}, "spec": _storable(plan), "notices": notices}
+        head = {"settings": {**recorded, "r": plan.r}, "spec": _storable(plan)}
         with ray_session(settings), user_code_by_value():
             writer = attempt.begin(
                 lambda new: head | _describe_data(new, task), asdict(allocation), raised
@@ -113,7 +112,7 @@ def sweep(
                 runner.run(configs, "main", plan.metric, advance)
         log = read_run(writer.root)
         given = DefendSettings.parse(rule=plan.rule, k=plan.k, r=sizes[-1])
-        summary = Summary(
+        return attempt.finish(
             trials=len(configs),
             failed=int((log.table["status"] == "failed").sum()),
             ranges=_described(spaces),
@@ -121,17 +120,14 @@ def sweep(
                 defend_logs([log], pair, (plan.metric, plan.mode), given) for pair in plan.pairs
             ],
             **usage_of(log.table),
-            notices=notices,
         )
-        writer.finish(summary)
-    return Summary(summary, out=str(out))
 
 
 def _storable(plan: Spec) -> dict[str, Any] | None:
     """The spec for `rayx resume`, without its code; None if it holds other objects."""
     spec = {key: value for key, value in dict(plan).items() if value is not None}
     spec |= {"coarse": plan.coarse.model_dump(exclude_none=True)} if plan.coarse else {}
-    spec |= noted(data=plan.data, trainable=plan.trainable)
+    spec |= where_from(data=plan.data, trainable=plan.trainable)
     if plan.model is not None and (not isinstance(plan.model, str) or names_a_function(plan.model)):
         spec["model"] = GIVEN_AGAIN
     try:
@@ -153,7 +149,7 @@ def _same_task(attempt: Attempt, task: Any) -> None:
                 f"The sweep was started with another `{key}`. Give the same, or choose a new --out."
             )
     if task:
-        attempt.same_data(task.reference.splits)
+        attempt.check_data(task.reference.splits)
 
 
 def _about(task: Any) -> dict[str, Any]:
@@ -172,14 +168,14 @@ def _described(spaces: dict[str, Space]) -> dict[str, Any]:
 
 def _built_in(plan: Spec, spaces: dict[str, Space]) -> Any:
     """The built-in trainable, once every range is seen to hold values that it accepts."""
-    from rayx.trainables.classifier import METRICS, Classifier, settings_for  # Imports torch.
+    from rayx.trainables.classifier import Classifier, settings_for  # Imports torch.
 
-    for metric in (plan.metric, plan.coarse and plan.coarse.metric):
-        if metric and metric not in METRICS:
-            raise InputError(
-                f"The built-in trainable has no metric {metric!r}. {nearest(metric, METRICS)}"
-            )
     task = Classifier(plan.model, plan.data, **plan.train)
+    for metric in (plan.metric, plan.coarse and plan.coarse.metric):
+        if metric and metric not in task.metrics:
+            raise InputError(
+                f"The built-in trainable has no metric {metric!r}. {nearest(metric, task.metrics)}"
+            )
     for name, space in spaces.items():
         steps = max(
             (len(value.values) for value in space.values() if isinstance(value, Choice)), default=1
@@ -200,11 +196,9 @@ def _describe_data(writer: RunWriter, task: Any) -> dict[str, Any]:
     from rayx.jobs.training import write_data
 
     reference = task.reference
-    return _about(task) | {
-        "data": write_data(
-            writer, reference.splits, reference.classes, reference.class_weights, pictures=False
-        )
-    }
+    return _about(task) | write_data(
+        writer, reference.splits, reference.predictor.task, pictures=False
+    )
 
 
 def _paired(

@@ -11,7 +11,7 @@ from ray.tune.experiment import Trial
 from ray.tune.utils.util import unflatten_dict
 
 from rayx.errors import InputError
-from rayx.jobs.supervision import DriverCallback, error_text, failure_of
+from rayx.jobs.supervision import TrialCallback, check_hope, error_text
 from rayx.jobs.tuning import run_tuner
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.frames import flatten
@@ -22,7 +22,6 @@ from rayx.searchers.listed import ListSearcher
 from rayx.summary import strict_json
 from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
 
-# When this many trials fail before any succeeds, the trainable is taken to be broken.
 _HOPELESS = 12
 _WORKER_DIED = (
     "The actor died",
@@ -48,9 +47,9 @@ class TrialRunner:
             split: record.labels(split) for split in SPLITS if record.has_samples(split)
         }
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._rows = {row["trial"]: row for row in record.trials.to_dict("records")}
+        self._rows = {row["trial"]: row for row in record.rows}
         self._numbered = 0
-        self.succeeded = sum(not isinstance(row.get("failure"), str) for row in self._rows.values())
+        self.succeeded = sum("failure" not in row for row in self._rows.values())
 
     def run(
         self,
@@ -107,7 +106,7 @@ class TrialRunner:
         return arrays if shaped and same else {}
 
 
-class _Wave(DriverCallback):
+class _Wave(TrialCallback):
     """One Tuner's trials."""
 
     def __init__(
@@ -119,12 +118,12 @@ class _Wave(DriverCallback):
         crashes: Any,
         advance: Callable[[int, str], None],
     ) -> None:
+        super().__init__()
         self._runner, self._configs, self._stage, self._metric = runner, configs, stage, metric
         self._crashes, self._advance, self._numbers = crashes, advance, list(configs)
         self.searcher = ListSearcher([unflatten_dict(config) for config in configs.values()])
         self._reported: dict[str, dict[str, Any]] = {}
-        self._ended: list[tuple[Trial, bool]] = []
-        self._failed = 0
+        self._failures: list[str] = []
 
     @property
     def folder_name(self) -> Callable[[Trial], str]:
@@ -144,22 +143,9 @@ class _Wave(DriverCallback):
             {k: v for k, v in _scalars(own).items() if k not in BOOKKEEPING} | timing
         )
 
-    def on_trial_complete(
-        self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
-    ) -> None:
-        self._ended.append((trial, False))
-
-    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._ended.append((trial, True))
-
-    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
-        while self._ended:
-            self._settle(*self._ended.pop(0))
-
-    def _settle(self, trial: Trial, failed: bool) -> None:
+    def ended(self, trial: Trial, failure: str | None) -> None:
         number = self._numbers[self.searcher.positions[trial.trial_id]]
         results, config = self._reported.pop(trial.trial_id, {}), dict(self._configs[number])
-        failure = failure_of(trial) if failed else None
         if (
             failure
             and "timed out after" not in failure
@@ -176,12 +162,11 @@ class _Wave(DriverCallback):
         self._runner.write(
             row | ({"failure": failure} if failure else {}), Location.of(str(trial.path))
         )
-        self._failed += failed
-        self._advance(1, f"trials, {self._failed} failed" if self._failed else "trials")
-        if not failed and self._runner.succeeded == 1:
+        self._failures += [failure] if failure else []
+        self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
+        if not failure and self._runner.succeeded == 1:
             find_column(self._metric, list(results), "metric")
-        if self._failed >= min(_HOPELESS, len(self._configs)) and not self._runner.succeeded:
-            raise InputError(f"The first {self._failed} trials all failed, the last with {failure}")
+        check_hope(self._failures, self._runner.succeeded > 0, min(_HOPELESS, len(self._configs)))
 
 
 def _value(row: dict[str, Any], metric: str) -> float:
@@ -189,11 +174,7 @@ def _value(row: dict[str, Any], metric: str) -> float:
         value = row[find_column(metric, list(row), "metric")]
     except InputError:
         return np.nan
-    return (
-        value
-        if isinstance(value, int | float) and not isinstance(row.get("failure"), str)
-        else np.nan
-    )
+    return value if isinstance(value, int | float) and "failure" not in row else np.nan
 
 
 def _scalars(result: dict[str, Any]) -> dict[str, Any]:

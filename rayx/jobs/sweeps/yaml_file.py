@@ -52,7 +52,7 @@ def _checked(root: Node, path: Path) -> Node:
             todo += [(key, depth + 1) for key, _ in node.value if not isinstance(key, ScalarNode)]
         elif not isinstance(node, ScalarNode):
             todo += [(part, depth + 1) for part in node.value]
-        elif node.tag.endswith(":timestamp"):
+        elif str(node.tag).endswith(":timestamp"):
             node.tag = "tag:yaml.org,2002:str"
         elif not node.style and node.value.lower() in ("yes", "no", "on", "off"):
             node.tag = "tag:yaml.org,2002:bool"

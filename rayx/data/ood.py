@@ -7,43 +7,37 @@ import numpy as np
 import torch.nn.functional as F
 
 from rayx.data.preprocess import Preprocess
-from rayx.data.schema import Schema, image_schema
-from rayx.data.split import Split, map_inputs, parts_of
+from rayx.data.schema import Reading, Schema, image_schema
+from rayx.data.sources import new_samples
+from rayx.data.split import Split, join_inputs, map_inputs, parts_of
 from rayx.data.splitting import Splits
-from rayx.data.streams import stream
 from rayx.errors import InputError
 from rayx.feedback import notice
 
 _MOST = 10_000
 
 
-def add_foreign(splits: Splits, source: Any) -> Splits:
+def with_ood(splits: Splits, source: Any) -> Splits:
     return (
         splits
         if source is None
-        else replace(splits, ood=read_foreign(source, splits.test, splits.schema))
+        else replace(splits, ood=read_ood(source, splits.test, splits.schema))
     )
 
 
-def read_foreign(source: Any, like: Split, schema: Schema | None = None) -> Split:
+def read_ood(source: Any, like: Split, schema: Schema | None) -> Split:
     """Its first 10,000 samples. Their labels play no part, and are all 0."""
+    schema = schema or image_schema(like.sample_shape, ())
+    reading = Reading(schema=schema, arity=len(parts_of(like.inputs)), labels=False)
     batches, count = [], 0
-    for batch in stream(
-        source,
-        1000,
-        arity=len(parts_of(like.inputs)),
-        schema=schema or image_schema(like.sample_shape, ()),
-        labels=False,
-    ):
-        shape = map_inputs(lambda part: part.shape[1:], batch.inputs)
+    for batch in new_samples(source, reading, 1000):
+        shape = batch.sample_shape
         batches.append(batch.inputs if shape == like.sample_shape else _fitted(batch.inputs, like))
-        if (count := count + len(batch.ids)) >= _MOST:
+        if (count := count + len(batch)) >= _MOST:
             break
     if shape != like.sample_shape:
         notice(f"The --ood images were converted from shape {shape} to {like.sample_shape}.")
-    columns = zip(*map(parts_of, batches), strict=True)
-    inputs = map_inputs(lambda _: np.concatenate(next(columns)), batches[0])
-    return Split(inputs, np.zeros(count, np.int64), "ood", np.arange(count))
+    return Split(join_inputs(batches), np.zeros(count, np.int64), "ood", np.arange(count))
 
 
 def _fitted(inputs: Any, like: Split) -> np.ndarray:

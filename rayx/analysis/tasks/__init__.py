@@ -1,0 +1,36 @@
+"""The tasks that `--task` can name. Their methods on tensors import torch only when called."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rayx.analysis.tasks.classification import Classification
+from rayx.core.task import Task
+from rayx.errors import InputError, nearest
+from rayx.feedback import notice
+
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+}
+
+
+def task_named(name: str) -> type[Task]:
+    if (key := name.lower().replace("-", "").replace("_", "")) not in TASKS:
+        raise InputError(f"There is no task {name!r}. {nearest(name, TASKS)}")
+    return TASKS[key]
+
+
+def load_task(saved: Mapping[str, Any]) -> Task:
+    """From what `Task.saved` gave, also after a time as JSON."""
+    fields: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in saved.items()}
+    return task_named(fields.pop("name"))(**fields)
+
+
+def infer_task(values: np.ndarray, *, trains: bool) -> type[Task]:
+    """Classification, unless the labels, (samples, columns), leave no doubt of another."""
+    for name, kind in TASKS.items():
+        if why := kind.evidence(values, trains=trains):
+            notice(f"The task is taken to be {name}, since {why}. --task sets another.")
+            return kind
+    return Classification

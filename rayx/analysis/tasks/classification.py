@@ -1,0 +1,264 @@
+"""One class for each sample. Outputs are log-probabilities, (samples, classes)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from rayx.analysis.capacity import rashomon_capacity
+from rayx.analysis.means import check_log_probs, combine, combine_tensors
+from rayx.analysis.predictions import balanced_weights, decide, log_odds, of_true_class
+from rayx.analysis.quality import Tally
+from rayx.analysis.tasks.comparison import Comparison
+from rayx.analysis.uncertainty import entropy, least_confidence
+from rayx.core.task import TEMPERATURE, Measures, Part, Task
+from rayx.errors import InputError, listing
+from rayx.feedback import notice
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from rayx.settings import TrainSettings
+
+_CAPACITY_TOLERANCE = 1e-4
+"""In bits, for each sample."""
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    """With a `threshold`, class 1 of two is predicted when its probability exceeds that."""
+
+    name, array, followed_array, sphere = "classification", "log_probs", "true_prob", "one-hot"
+    headline, plain_score, has_classes, enough_for_u = "accuracy", "max-softmax", True, 0.5
+    decision, part, part_score = "label", "class", "recall"
+    followed_meaning = "the true class's probability"
+
+    def targets(self, values: np.ndarray, source: str) -> np.ndarray:
+        labels = values.reshape(len(values), -1)
+        if labels.shape[1] > 1:
+            if not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
+                raise InputError(
+                    f"The {source} data has {labels.shape[1]} labels for each sample, and "
+                    "classification needs one. Choose one column, or give --task multilabel or "
+                    "--task regression."
+                )
+            return labels.argmax(1)
+        labels = labels[:, 0]
+        if labels.dtype.kind == "f" and (labels % 1).any():
+            raise InputError(
+                f"The {source} labels are not whole numbers ({labels[labels % 1 != 0][0]:g} is "
+                "one). Number the classes 0, 1, 2, …, or give --task regression."
+            )
+        if labels.min() < 0:
+            raise InputError(
+                f"The {source} labels are out of range: {labels.min():g} is negative. Number the "
+                "classes from 0 and remove unlabelled samples, or give --task regression."
+            )
+        if self.names and labels.max() >= len(self.names):
+            raise InputError(
+                f"The {source} labels are out of range: they reach {labels.max():g}, but there "
+                f"are {len(self.names)} classes. Number the classes from 0."
+            )
+        return labels.astype(np.int64)
+
+    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
+        """A new head is never sized by a stray label such as 255."""
+        present = np.unique(targets["train"])
+        classes = max(len(self.names), *(int(each.max()) + 1 for each in targets.values()))
+        if len(present) < 2:
+            raise InputError(
+                "Every training sample has the same label. rayx needs two classes or more."
+            )
+        if classes > 1.5 * len(present) and not self.names:
+            raise InputError(
+                f"The labels are out of range: they reach {classes - 1}, but train has only "
+                f"{len(present)} classes. Number the classes 0 to {len(present) - 1}, or give "
+                "--task regression."
+            )
+        task = self._of(classes)
+        if absent := [task.names[at] for at in np.setdiff1d(np.arange(classes), present)]:
+            notice(
+                f"No training sample has the class {listing(absent)}, so the model cannot learn it."
+            )
+        return task
+
+    def _of(self, classes: int) -> Self:
+        numbers = map(str, range(len(self.names), classes))
+        return replace(self, names=(*self.names, *numbers)[:classes])
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    def for_model(
+        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
+    ) -> Self:
+        classes = self.raw(raw).shape[1]
+        if raw.min() >= 0 and (raw.sum(1) - 1).abs().max() < 1e-4 and raw.shape[1] > 1:
+            raise InputError(
+                "The model returns probabilities. Return the logits: drop its softmax."
+            )
+        for name, labels in targets.items():
+            if labels.max() >= classes:
+                raise InputError(
+                    f"The {name} labels are out of range: they reach {labels.max()}, but the model "
+                    f"has {classes} classes (0 to {classes - 1}). Number the classes from 0, check "
+                    "--model and --weights, or give --task regression."
+                )
+        if settings.threshold is not None and classes > 2:
+            raise InputError(
+                f"--threshold needs two classes, but the model has {classes}. Leave it out."
+            )
+        named = max(len(self.names), *(int(labels.max()) + 1 for labels in targets.values()))
+        if classes > max(2, named):
+            notice(f"The model has {classes} classes, but the labels only {named}.")
+        return self._of(classes)._set(settings, balanced_weights(targets["train"], classes))
+
+    def _set(self, settings: TrainSettings, balanced: np.ndarray) -> Self:
+        if settings.threshold is not None and not 0 < settings.threshold < 1:
+            raise InputError(
+                f"--threshold {settings.threshold:g}: a probability is between 0 and 1."
+            )
+        weights = tuple(balanced.tolist()) if settings.class_weight == "balanced" else None
+        return replace(self, threshold=settings.threshold, class_weights=weights)
+
+    def could_be_sigmoids(self, width: int) -> bool:
+        return width == 1
+
+    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
+        """Chance means that neither its loss nor its balanced accuracy beats guessing from the
+        class frequencies. Either alone would wrong a model of a rare class. A model that is clearly
+        better is let off after a few samples.
+        """
+        for count, share_of_guessing in ((32, 0.6), (2000, 0.98)):
+            log_probs, labels = outputs(count), targets[:count]
+            classes, counts = np.unique(labels, return_counts=True)
+            guessing = -np.sum(counts * np.log(counts / len(labels))) / len(labels)
+            if -of_true_class(log_probs, labels).mean() < share_of_guessing * guessing:
+                return False
+        right = decide(log_probs) == labels
+        balanced = np.mean([right[labels == label].mean() for label in classes])
+        return len(classes) > 1 and bool(balanced < 1 / len(classes) + min(0.15, 3 / len(classes)))
+
+    def raw(self, output: Tensor) -> Tensor:
+        """A single logit x stands for the two logits (0, x)."""
+        import torch
+
+        output = super().raw(output)
+        return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
+
+    def arrays(self, raw: Tensor) -> dict[str, Tensor]:
+        log_probs = raw.T.log_softmax(0).T
+        energy = log_probs.amax(1) - raw.amax(1)
+        # A model that returns log-probabilities has no energy.
+        return {"log_probs": log_probs} | ({} if energy.abs().max() < 1e-4 else {"energy": energy})
+
+    def gap(self, raw: Tensor, other: Tensor) -> float:
+        return float((raw.softmax(1) - other.softmax(1)).abs().max())
+
+    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        from torch.nn.functional import cross_entropy
+
+        return cross_entropy(
+            raw, targets, self.class_weights and raw.new_tensor(self.class_weights)
+        )
+
+    def options(self, raw: Tensor, reference: Tensor) -> Tensor:
+        return (
+            raw if self.threshold is None else raw - raw.new_tensor([0, log_odds(self.threshold)])
+        )
+
+    @property
+    def rivals(self) -> int:
+        return self.width - 1
+
+    def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
+        """Its covariance is diag(p) − ppᵀ."""
+        probs = (raw / TEMPERATURE).softmax(1)
+        drawn = normal * probs.sqrt()
+        return drawn - probs * drawn.sum(1, keepdim=True)
+
+    def overconfidence(self, raw: Tensor) -> Tensor:
+        probs = (raw / TEMPERATURE).softmax(1)
+        return probs * (raw - (probs * raw).sum(1, keepdim=True))
+
+    def comparison(self, reference: Tensor, targets: np.ndarray) -> Callable[[Tensor], Measures]:
+        weights = self.class_weights and reference[:0].double().new_tensor(self.class_weights)
+        return Comparison(
+            reference, reference[:0].long().new_tensor(targets), weights, self.threshold
+        )
+
+    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
+        return combine_tensors(raws.log_softmax(-1), r).log_softmax(-1)
+
+    def check_outputs(self, outputs: np.ndarray) -> None:
+        check_log_probs(outputs)
+        if np.abs(np.exp(outputs[:, :1]).sum(-1) - 1).max() > 0.02:
+            raise InputError("The probabilities do not sum to 1. Take their log_softmax.")
+
+    def log_likelihood(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return of_true_class(outputs, targets)
+
+    def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return -of_true_class(outputs, targets).astype(np.float64)
+
+    def weights(self, targets: np.ndarray) -> np.ndarray | None:
+        return self.class_weights and np.array(self.class_weights)[targets]
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        return {"accuracy": float(np.mean(self.decide(outputs) == targets))}
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return decide(outputs, self.threshold).astype(np.min_scalar_type(outputs.shape[-1] - 1))
+
+    def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        return decisions != reference
+
+    def divergence(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        return np.abs(np.exp(outputs) - np.exp(reference)).sum(-1) / 2
+
+    def followed(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.exp(of_true_class(outputs, targets))
+
+    def combine(self, outputs: np.ndarray, r: float, weights: np.ndarray) -> np.ndarray:
+        return combine(outputs, r, weights)
+
+    def tally(self, outputs: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray) -> Tally:
+        flat = outputs.reshape(len(outputs), -1, outputs.shape[-1])
+        return Tally.of(flat, targets.ravel(), self.threshold)
+
+    def capacity(self, outputs: np.ndarray) -> np.ndarray:
+        return rashomon_capacity(np.exp(outputs), _CAPACITY_TOLERANCE)
+
+    def uncertainties(
+        self, outputs: np.ndarray, mean: np.ndarray, weights: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Disagreement is the mutual information of member and class."""
+        information = entropy(combine(outputs, 1, weights)) - np.tensordot(
+            weights, entropy(outputs), 1
+        )
+        return {
+            "max-softmax": least_confidence(mean),
+            "entropy": entropy(mean),
+            "disagreement": information,
+        }
+
+    def text(self, decisions: np.ndarray) -> np.ndarray:
+        return np.array(self.names, object)[decisions] if self.names else decisions.astype(np.int64)
+
+    def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
+        names = self.names if len(set(self.names)) == mean.shape[1] else range(mean.shape[1])
+        probs = {f"p_{name}": p for name, p in zip(names, np.exp(mean).T, strict=True)}
+        return {"confidence": self.followed(mean, self.decide(mean)), **probs}
+
+    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
+        for label in np.unique(targets):
+            own = decisions[:, targets == label]
+            yield Part(self.names[label], own != own[0], (own == label).mean(1))
+
+    @classmethod
+    def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:
+        return f"{metrics[f'{prefix}accuracy']:.2%} correct"

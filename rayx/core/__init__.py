@@ -1,0 +1,1 @@
+"""What every layer shares: the core types, errors and notices. It imports nothing heavy."""

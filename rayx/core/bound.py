@@ -1,0 +1,68 @@
+"""What "equally good" means."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from rayx.core.task import Task
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+    """Its standard error, from the sampling of the data."""
+
+
+@dataclass(frozen=True)
+class Bound(ABC):
+    """A limit on how much worse than the reference a member may be. Bounds are named in
+    `rayx.analysis.bounds`, and every one that a search is given must hold.
+    """
+
+    name: ClassVar[str]
+    """Its word in `--within`, and in the columns `val_NAME` and `test_NAME` of a run."""
+    higher_is_better: ClassVar[bool] = False
+
+    task: Task
+    allowance: float
+
+    @abstractmethod
+    def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """(samples,): the values whose mean is bounded."""
+
+    def weights(self, targets: np.ndarray) -> np.ndarray | None:
+        return None
+
+    def room(self, reference: float) -> float:
+        """How far the mean may worsen, from the reference's."""
+        return self.allowance
+
+    def measure(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        return float(np.average(self.each(outputs, targets), weights=self.weights(targets)))
+
+    def limit(self, reference: float) -> float:
+        return reference + self.room(reference) * (-1 if self.higher_is_better else 1)
+
+    def share(self, measure: Any, reference: float) -> Any:
+        """How much of the room a measure uses, or each of many. A member uses at most 1."""
+        worse = reference - measure if self.higher_is_better else measure - reference
+        return np.round(worse / max(self.room(reference), 1e-300), 12)
+
+    @np.errstate(all="ignore")
+    def used(self, outputs: np.ndarray, reference: np.ndarray, targets: np.ndarray) -> Estimate:
+        """That share for a candidate, with the error of its difference from the reference."""
+        theirs, own = self.each(outputs, targets), self.each(reference, targets)
+        weights = self.weights(targets)
+        shares = np.full(len(own), 1 / len(own)) if weights is None else weights / weights.sum()
+        excess, measure = theirs - own, float(shares @ own)
+        error = np.linalg.norm(shares * (excess - shares @ excess))
+        return Estimate(
+            float(self.share(shares @ theirs, measure)),
+            float(error / max(self.room(measure), 1e-300)),
+        )
+
+    def describe(self, reference: float) -> str:
+        side = "least" if self.higher_is_better else "most"
+        return f"{self.name} at {side} {self.limit(reference):.5g}"

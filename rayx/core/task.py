@@ -1,0 +1,306 @@
+"""What is predicted, and so what a loss, a decision and a change of decision are.
+
+Four kinds of array pass through a task. `targets` are the true values, with samples first. `raw` is
+what a network returns, a tensor (samples, width). `outputs` are the predicted distributions as
+NumPy arrays, which a run stores. `decisions` are what is made of those, shaped like the targets.
+Methods on outputs and decisions also take a leading axis of models.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from rayx.settings import TrainSettings
+
+TEMPERATURE = 2
+"""For the curvature. Large steps reach samples that are too confident to count in the plain one."""
+
+
+@dataclass(frozen=True)
+class Measures:
+    """A candidate beside the reference."""
+
+    loss: float
+    tvd: float
+    """The mean total variation distance between their predicted distributions."""
+    disagreement: float
+    """The share of changed decisions."""
+
+
+class Tally(Protocol):
+    """Sums over samples for each of several predictors, which add up over blocks of samples."""
+
+    def __add__(self, other: Any) -> Self: ...
+
+    def measures(self) -> dict[str, np.ndarray]:
+        """`nll` and others, (predictors,) each."""
+
+    def reliability(self, predictor: int) -> dict[str, list[float]]:
+        """How often it is right (`accuracy`) at each `confidence`, and on how many `samples`."""
+
+
+class Part(NamedTuple):
+    """A class, a label or a target, as some models treat it. The reference comes first."""
+
+    name: str
+    changed: np.ndarray
+    """(models, its samples): whether the decision is not the reference's."""
+    score: np.ndarray
+    """(models,): the task's `part_score`."""
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """The tasks are named in `rayx.analysis.tasks`. A task's fields are saved with a run."""
+
+    name: ClassVar[str]
+    array: ClassVar[str]
+    """What a run folder calls its outputs."""
+    followed_array: ClassVar[str]
+    """Likewise for what `followed` returns."""
+    sphere: ClassVar[str]
+    """How HCM writes its targets as vectors: a key of `rayx.hcm.targets.SPHERES`."""
+    headline: ClassVar[str]
+    """The one of its `metrics` that ranks architectures. Higher is better, and 1 is perfect."""
+    plain_score: ClassVar[str]
+    """The one of its `uncertainties` that needs only one model."""
+    has_classes: ClassVar[bool] = False
+    """Whether a table's labels are names to be numbered, and not numbers already."""
+    ranked_by: ClassVar[str] = "auroc"
+    """The measure by which an uncertainty score is recommended."""
+    enough_for_u: ClassVar[float] = 1
+    """From this AUROC on, `rayx predict` flags by HCM's u even if the plain score does better."""
+
+    # The words of a report.
+    decision: ClassVar[str]
+    part: ClassVar[str]
+    part_score: ClassVar[str]
+    followed_meaning: ClassVar[str]
+
+    names: tuple[str, ...] = ()
+    """Of the classes, labels or targets."""
+    threshold: float | None = None
+    class_weights: Any = None
+
+    def saved(self) -> dict[str, Any]:
+        return {"name": self.name, **asdict(self)}
+
+    def as_trained(self) -> Self:
+        """Without what each command sets anew."""
+        return replace(self, threshold=None, class_weights=None)
+
+    # From data and a model to the task.
+
+    @classmethod
+    def evidence(cls, values: np.ndarray, *, trains: bool) -> str | None:
+        """Why labels, (samples, columns), can only be of this task; None if there is doubt."""
+        return None
+
+    @abstractmethod
+    def targets(self, values: np.ndarray, source: str) -> np.ndarray:
+        """The finite numbers that a reader found, checked."""
+
+    @abstractmethod
+    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
+        """For a model that rayx is about to train, given each split's targets."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many numbers a model returns for a sample."""
+
+    @abstractmethod
+    def for_model(
+        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
+    ) -> Self:
+        """With the user's settings, once some outputs of the model are seen to suit the targets."""
+
+    def could_be_sigmoids(self, width: int) -> bool:
+        """Whether a model's outputs are each a logit by itself, which a sigmoid may have spoilt."""
+        return False
+
+    def calibrated(self, on_val: Callable[[], np.ndarray], targets: np.ndarray) -> Self:
+        """With whatever it learns from a trained model's outputs on validation data."""
+        return self
+
+    @abstractmethod
+    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
+        """Whether a model is no better than guessing. `outputs(n)` are of the first n samples."""
+
+    # Tensors.
+
+    def raw(self, output: Tensor) -> Tensor:
+        """A model's output as (samples, width)."""
+        return output.reshape(output.shape[0], -1)
+
+    @abstractmethod
+    def arrays(self, raw: Tensor) -> dict[str, Tensor]:
+        """The outputs, under the name `array`, and whatever else is logged."""
+
+    def outputs(self, raw: Tensor) -> np.ndarray:
+        return self.arrays(raw)[self.array].contiguous().cpu().numpy()
+
+    def gap(self, raw: Tensor, other: Tensor) -> float:
+        """How far two ways of running a model differ, on a scale of 1."""
+        return float((raw - other).abs().max() / other.abs().max().clamp(min=1e-30))
+
+    @abstractmethod
+    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def options(self, raw: Tensor, reference: Tensor) -> Tensor:
+        """(samples, options): a differentiable score for the reference's decision and for each of
+        its `rivals`, or −inf for what is neither. The decision with the highest score is taken.
+        """
+
+    @property
+    @abstractmethod
+    def rivals(self) -> int:
+        """In how many ways a decision can change."""
+
+    @abstractmethod
+    def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
+        """From standard normal noise, noise whose covariance is the loss's Hessian in `raw`."""
+
+    def overconfidence(self, raw: Tensor) -> Tensor | None:
+        """That Hessian times the change in `raw` that doubles the confidence, if there is one."""
+        return None
+
+    def comparison(self, reference: Tensor, targets: np.ndarray) -> Callable[[Tensor], Measures]:
+        """Measures a candidate's raw outputs, which are transposed like the reference's."""
+        own = self.outputs(reference.T)
+
+        def measure(raw: Tensor) -> Measures:
+            outputs = self.outputs(raw.T)
+            return Measures(self.loss(outputs, targets), *self.difference(outputs, own))
+
+        return measure
+
+    @abstractmethod
+    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
+        """`combine` for a deployed ensemble. (members, samples, width) -> (samples, width)."""
+
+    # One model's outputs.
+
+    @abstractmethod
+    def check_outputs(self, outputs: np.ndarray) -> None:
+        """Refuse stored or given outputs that are no distributions."""
+
+    @abstractmethod
+    def log_likelihood(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Of each target, in its shape."""
+
+    @abstractmethod
+    def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """(samples,)."""
+
+    def weights(self, targets: np.ndarray) -> np.ndarray | None:
+        """Of the samples in the mean loss, if they differ."""
+        return None
+
+    def loss(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        return float(np.average(self.losses(outputs, targets), weights=self.weights(targets)))
+
+    def allowance(self, loss: float, epsilon: float) -> float:
+        """By how much a loss may rise, to be worse by the share ε."""
+        return loss * epsilon
+
+    @abstractmethod
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]: ...
+
+    def judge(self, outputs: np.ndarray, targets: np.ndarray, split: str) -> dict[str, float]:
+        """The loss and the metrics, named for `split`: val_loss, val_accuracy."""
+        found = {"loss": self.loss(outputs, targets), **self.metrics(outputs, targets)}
+        return {f"{split}_{name}": value for name, value in found.items()}
+
+    @abstractmethod
+    def decide(self, outputs: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """(..., samples): is the decision another one? Against the targets: is it wrong?"""
+
+    def errors(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """(..., samples): how wrong."""
+        return self.changed(decisions, targets)
+
+    def behaviour(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Whole numbers, equal wherever two models behave alike."""
+        return decisions
+
+    @abstractmethod
+    def divergence(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """The total variation distance at each target."""
+
+    def difference(self, outputs: np.ndarray, reference: np.ndarray) -> tuple[float, float]:
+        """The mean divergence, and the share of changed decisions."""
+        changed = self.changed(self.decide(outputs), self.decide(reference))
+        return float(self.divergence(outputs, reference).mean()), float(changed.mean())
+
+    @abstractmethod
+    def followed(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """What the viable prediction range is the range of, in the shape of the targets."""
+
+    # Several models' outputs, (members, samples, ...).
+
+    @abstractmethod
+    def combine(self, outputs: np.ndarray, r: float, weights: np.ndarray) -> np.ndarray:
+        """Their generalized mean of order r, as the outputs of one model."""
+
+    def combined(
+        self, outputs: np.ndarray, orders: Sequence[float], weights: np.ndarray, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each order, that mean and its log-likelihood."""
+        means = np.stack([self.combine(outputs, r, weights) for r in orders])
+        return means, self.log_likelihood(means, targets)
+
+    @abstractmethod
+    def tally(
+        self, outputs: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray
+    ) -> Tally: ...
+
+    def capacity(self, outputs: np.ndarray) -> np.ndarray | None:
+        """Each sample's Rashomon capacity, if the task has one."""
+        return None
+
+    @abstractmethod
+    def uncertainties(
+        self, outputs: np.ndarray, mean: np.ndarray, weights: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Scores that rise with the uncertainty of their `mean`, (samples,) each."""
+
+    # What people read.
+
+    @abstractmethod
+    def text(self, decisions: np.ndarray) -> np.ndarray:
+        """(samples,): decisions or targets as the cells of a table."""
+
+    @abstractmethod
+    def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
+        """What `rayx predict` writes of a model's outputs, besides the prediction."""
+
+    @abstractmethod
+    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]: ...
+
+    def rival(self, decisions: np.ndarray) -> np.ndarray:
+        """Of the decisions that some members take instead for one sample, the commonest."""
+        distinct, counts = np.unique(decisions, axis=0, return_counts=True)
+        return distinct[counts.argmax()]
+
+    @property
+    def change_meaning(self) -> str | None:
+        """A sentence on when a decision counts as changed, unless that goes without saying."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:
+        """Metrics whose names start with `prefix`, in a few words: '93.1% correct'."""

@@ -1,0 +1,82 @@
+"""Heads fitted on a model's frozen features: a new last layer, and HCM after the fact."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from rayx.data import Split
+from rayx.data.preprocess import to_tensors
+from rayx.data.splitting import stratified_order
+from rayx.hcm import HCMLoss, mixup
+from rayx.models.architecture import seeded
+from rayx.models.heads import PostHocHead
+from rayx.models.inference import torch_threads
+from rayx.models.predictor import Predictor
+from rayx.models.training import share_of_peak
+
+_MOST_SAMPLES, _MIXUP = 10_000, 0.4
+_BATCH, _EPOCHS, _MOST_STEPS = 128, 20, 400
+
+
+def _spread(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return features.mean(0), features.var(0).mean().sqrt().clamp(min=1e-6)
+
+
+def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> Iterator[int]:
+    """By the task's loss, to convergence. It yields counts of the samples read."""
+    features = []
+    for part in train.batches(128):
+        features.append(predictor.features(part.inputs, layer, batch_size=32))
+        yield len(part)
+    head: Any = predictor.model.get_submodule(layer)
+    x, task = torch.cat(features), predictor.task
+    centre, scale = _spread(x)
+    x, labels = (x - centre) / scale, to_tensors(train.labels, x.device)
+    weight = torch.zeros_like(head.weight, requires_grad=True)
+    bias = x.new_zeros(len(weight), requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
+
+    def objective() -> torch.Tensor:
+        optimizer.zero_grad()
+        loss = task.training_loss(task.raw(F.linear(x, weight, bias)), labels)
+        # A Gaussian prior under which a logit has a standard deviation of about 4.
+        loss = loss + weight.square().sum() * x.shape[1] / (32 * len(x))
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    with torch.no_grad():
+        head.weight.copy_(weight / scale)
+        head.bias = nn.Parameter(bias - head.weight @ centre)
+
+
+def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predictor:
+    """With an HCM head, if it has none and has a place for one.
+
+    The head learns from blends of features, since a model makes few mistakes on its training data.
+    """
+    layer = None if predictor.has_hcm else predictor.last_layer(train)
+    if layer is None:
+        return predictor
+    train = train.take(np.sort(stratified_order(train.labels, seed)[:_MOST_SAMPLES]))
+    features, device = predictor.features(train.inputs, layer), predictor.device
+    with seeded(seed), torch.enable_grad(), torch_threads(1):
+        head = PostHocHead(layer, features.shape[1], predictor.task, train.labels).to(device)
+        head.centre, head.scale = _spread(features)
+        targets = head.head.targets.blendable(to_tensors(train.labels, device))
+        steps = min(_MOST_STEPS, 40 + _EPOCHS * math.ceil(len(train) / _BATCH))
+        optimizer, criterion = torch.optim.Adam(head.parameters(), betas=(0.9, 0.99)), HCMLoss()
+        for step in range(steps):
+            rows = torch.randint(len(train), (_BATCH,)).to(device)
+            blend, wanted = mixup(features[rows], targets[rows], _MIXUP)
+            criterion(head(blend), wanted).backward()
+            optimizer.param_groups[0]["lr"] = 1e-2 * share_of_peak(step, steps)
+            optimizer.step()
+            optimizer.zero_grad()
+    return replace(predictor, head=head.requires_grad_(False).cpu())

@@ -1,0 +1,106 @@
+"""A model with all that is needed to run it on stored samples."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from rayx.core.task import Task
+from rayx.data import Inputs, Preprocess, Split
+from rayx.data.preprocess import to_tensors
+from rayx.data.split import count_of
+from rayx.models.heads import EndToEnd, PostHocHead, Scorer, feature_layer, with_features
+from rayx.models.inference import call_like, call_model, equal_batches, true_fp32
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """It runs on whichever device the model is on."""
+
+    model: nn.Module
+    preprocess: Preprocess
+    task: Task
+    head: PostHocHead | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters(), torch.empty(0)).device
+
+    @property
+    def has_hcm(self) -> bool:
+        return isinstance(self.model, EndToEnd) or self.head is not None
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.model, self.task, self.head).to(self.device)
+
+    def prepared(self, inputs: Inputs) -> Inputs:
+        """Stored samples as they reach the model."""
+        return self.preprocess(to_tensors(inputs, self.device))
+
+    def raw(self, batch: Inputs) -> torch.Tensor:
+        """Of a prepared batch, with gradients."""
+        return self.task.raw(call_model(self.model, batch))
+
+    @torch.no_grad()
+    @true_fp32()
+    def run(
+        self, function: Callable[..., torch.Tensor], inputs: Inputs, batch_size: int
+    ) -> torch.Tensor:
+        """The one inference loop. `function` takes what the model takes."""
+        count = count_of(inputs)
+        # Never one sample alone: many models end in squeeze().
+        batches = equal_batches(inputs, max(2, min(batch_size, count)))
+        found = [call_like(self.model, function, self.prepared(batch)) for batch in batches]
+        return torch.cat(found)[:count].float()
+
+    def arrays(self, inputs: Inputs, batch_size: int = 128) -> dict[str, np.ndarray]:
+        return self.unpack(self.run(self.scorer, inputs, batch_size))
+
+    def unpack(self, joined: torch.Tensor) -> dict[str, np.ndarray]:
+        """From the scorer's columns: the task's arrays, and `hcm`, (samples, 2)."""
+        if self.has_hcm:
+            arrays = self.task.arrays(joined[:, :-2]) | {"hcm": joined[:, -2:]}
+        else:
+            arrays = self.task.arrays(joined)
+        if isinstance(self.model, EndToEnd):  # Its raw outputs are no true logits.
+            arrays.pop("energy", None)
+        return {name: values.contiguous().cpu().numpy() for name, values in arrays.items()}
+
+    def outputs(self, inputs: Inputs, batch_size: int = 128) -> np.ndarray:
+        return self.arrays(inputs, batch_size)[self.task.array]
+
+    def logged(
+        self, held_out: Mapping[str, Inputs], batch_size: int = 128
+    ) -> dict[str, np.ndarray]:
+        """The arrays of a run folder: val_log_probs, test_hcm, ood_energy and so on."""
+        return {
+            f"{split}_{name}": values
+            for split, inputs in held_out.items()
+            for name, values in self.arrays(inputs, batch_size).items()
+        }
+
+    def calibrated(self, val: Split) -> Self:
+        return replace(
+            self, task=self.task.calibrated(lambda: self.outputs(val.inputs), val.labels)
+        )
+
+    def last_layer(self, split: Split) -> str | None:
+        return feature_layer(self.model, self.prepared(split.take(np.zeros(2, int)).inputs))
+
+    def features(self, inputs: Inputs, layer: str, batch_size: int = 128) -> torch.Tensor:
+        """What enters `layer`."""
+
+        def entering(*args: Any, **kwargs: Any) -> torch.Tensor:
+            return with_features(self.model, layer, *args, **kwargs)[1].flatten(1).clone()
+
+        return self.run(entering, inputs, batch_size)
+
+    def with_hcm(self, train: Split) -> Self:
+        """An untrained model, with an HCM head for its last dense layer."""
+        return replace(
+            self, model=EndToEnd(self.model, self.last_layer(train), self.task, train.labels)
+        )
