@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import rayx
-from rayx.jobs.cluster import ray_session
+from rayx.cluster.session import ray_session
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")

@@ -10,8 +10,8 @@ import psutil
 def make_problem(model, data, weights, **options):
     from rayx.data import read_data
     from rayx.film import Projection, find_sites
-    from rayx.film.objective import Problem
     from rayx.models.reference import example_inputs, fit, prepare
+    from rayx.multiplicity.objective import Problem
     from rayx.settings import RashomonSettings
 
     settings = RashomonSettings.parse(**options)

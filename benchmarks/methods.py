@@ -20,12 +20,12 @@ from matplotlib.figure import Figure
 from ray.tune.search import Searcher
 
 import rayx
-from rayx.jobs.attempt import Attempt
-from rayx.jobs.multiplicity.log import Log
-from rayx.jobs.multiplicity.methods import method_of
-from rayx.jobs.multiplicity.problem import set_up
-from rayx.jobs.training import write_reference
+from rayx.models.job import write_reference
+from rayx.multiplicity.log import Log
+from rayx.multiplicity.methods import method_of
+from rayx.multiplicity.problem import set_up
 from rayx.runs import Record
+from rayx.runs.attempt import Attempt
 from rayx.runs.rashomon import RashomonSet
 from rayx.settings import RashomonSettings
 

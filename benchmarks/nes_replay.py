@@ -18,7 +18,7 @@ import torch
 
 import rayx
 from rayx.data import read_data
-from rayx.jobs.ensembles.job import prepare_task
+from rayx.ensembles.job import prepare_task
 from rayx.nas import NB201
 from rayx.nas.methods import run_method
 from rayx.nas.search import Search, Trained

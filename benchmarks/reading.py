@@ -15,7 +15,7 @@ from harness import race
 from ray import tune
 
 import rayx
-from rayx.jobs.cluster import quiet_ray, ray_session
+from rayx.cluster.session import quiet_ray, ray_session
 
 
 def trainable(config):

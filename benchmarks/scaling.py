@@ -17,7 +17,7 @@ import psutil
 import ray
 
 import rayx
-from rayx.jobs.rounds import run_rounds
+from rayx.cluster.rounds import run_rounds
 from rayx.runs import RunWriter
 from rayx.searchers import LatentSearcher, Rounds
 from rayx.trainables import Channel, EvaluatorPool

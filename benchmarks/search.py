@@ -23,7 +23,7 @@ from ray import tune
 from ray.tune.search.optuna import OptunaSearch
 
 import rayx
-from rayx.jobs.cluster import quiet_ray, ray_session
+from rayx.cluster.session import quiet_ray, ray_session
 from rayx.trainables.shipping import user_code_by_value
 
 BUDGET, DIM, POPULATION = 640, 8, 10

@@ -3,14 +3,14 @@
 from itertools import count
 from pathlib import Path
 
-from rayx.jobs.cluster import ray_session
-from rayx.jobs.ensembles.job import nes
-from rayx.jobs.rashomon import rashomon
-from rayx.jobs.sweeps.job import sweep
-from rayx.jobs.training import train
+from rayx.cluster.session import ray_session
+from rayx.core.summary import Summary
+from rayx.defense.job import sweep
+from rayx.ensembles.job import nes
+from rayx.models.job import train
+from rayx.multiplicity.job import rashomon
 from rayx.report.analyzing import analyze, write_report
 from rayx.runs import check_out
-from rayx.summary import Summary
 
 _OPTIMIZERS = {
     "model": "cnn",

@@ -9,12 +9,12 @@ import numpy as np
 from ray.tune.result import DEFAULT_METRIC
 from ray.tune.search.variant_generator import assign_value
 
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
+from rayx.core.summary import strict_json
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.searchers.space import Space, lookup, name_of
 from rayx.searchers.strategy import Strategy, population_size
-from rayx.summary import strict_json
 
 
 class CMAESSearcher(GenerationalSearcher):

@@ -16,7 +16,7 @@ _WINDOW = 0.15
 
 
 class CoverageSearcher(GenerationalSearcher):
-    """Suggests the configs of `rayx.film.coverage.CoverageObjective`.
+    """Suggests the configs of `rayx.multiplicity.coverage.CoverageObjective`.
 
     Every eighth generation is broad: on each island, CMA-ES mixes `dim` directions so as to change
     the most train labels at once. The others are aimed. All islands share what has been flipped.

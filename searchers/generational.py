@@ -8,7 +8,7 @@ from typing import Any
 from ray.tune.result import DEFAULT_METRIC
 from ray.tune.search import Searcher
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 from rayx.searchers.state import JsonSearcher
 
 

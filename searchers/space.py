@@ -11,7 +11,7 @@ from ray.tune.search import sample
 from ray.tune.search.variant_generator import assign_value, parse_spec_vars
 from ray.tune.utils import flatten_dict
 
-from rayx.errors import InputError, nearest
+from rayx.core.errors import InputError, nearest
 
 Path = tuple[Any, ...]
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from ray.tune.search import Searcher
 
-from rayx.summary import strict_json
+from rayx.core.summary import strict_json
 
 
 class Uncopied:

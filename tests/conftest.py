@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def ray_session():
     """One real local Ray for all the tests that need one."""
-    from rayx.jobs.cluster import ray_session
+    from rayx.cluster.session import ray_session
 
     with ray_session():
         yield

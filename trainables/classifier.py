@@ -6,9 +6,9 @@ from typing import Any
 
 from ray import tune
 
+from rayx.core.errors import InputError, nearest
 from rayx.data import Split
 from rayx.data.split import SPLIT_NAMES
-from rayx.errors import InputError, nearest
 from rayx.models.architecture import seeded
 from rayx.models.frozen import with_post_hoc
 from rayx.models.predictor import Predictor

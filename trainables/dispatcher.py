@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from rayx.errors import describe
+from rayx.core.errors import describe
 from rayx.trainables.crashes import CRASHES_TO_FAIL, blame, node_was_lost
 from rayx.trainables.evaluator import EvaluatorActor, Outcome
 from rayx.trainables.resources import Allocation

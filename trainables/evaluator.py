@@ -11,7 +11,7 @@ import numpy as np
 from flatten_dict import flatten
 
 from rayx.analysis.predictions import as_array
-from rayx.errors import describe
+from rayx.core.errors import describe
 from rayx.trainables.limits import keep_within
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment

@@ -7,8 +7,8 @@ from typing import Any, Self
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from rayx.errors import InputError
-from rayx.feedback import notice
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
 from rayx.settings import PoolSettings
 from rayx.trainables.channel import this_node
 from rayx.trainables.dispatcher import Broken, Dispatcher

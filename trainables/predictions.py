@@ -10,10 +10,10 @@ from ray.tune import Trainable
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayx.analysis.outputs import arrays_to_log
-from rayx.errors import InputError
-from rayx.feedback import notice
-from rayx.runs.location import Location
-from rayx.runs.logged_predictions import SPLITS, write_logged
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
+from rayx.core.location import Location
+from rayx.trials.logged_predictions import SPLITS, write_logged
 
 
 def log_predictions(

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import ray
 
-from rayx.errors import InputError
-from rayx.feedback import notice
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
 from rayx.settings import PoolSettings
 
 _MOST_NODES = 1000

@@ -12,8 +12,8 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from rayx.errors import InputError, describe
-from rayx.user_code import is_user_file
+from rayx.core.errors import blaming
+from rayx.core.user_code import is_user_file
 
 _ON_EVERY_NODE = ("rayx", "ray", "torch", "numpy", "__main__", "__mp_main__")
 
@@ -67,18 +67,14 @@ class Shipment:
     """An object in the object store. Its arrays cross to a node once, and are shared there."""
 
     def __init__(self, value: Any) -> None:
-        try:
+        cure = "Remove open files, locks and the like from it and from the globals that it uses."
+        with blaming("The model or objective cannot be sent to the evaluators", cure):
             try:
                 with user_code_by_value():
                     pickled = _pickled(value)
             except Exception:  # It may be of a library that is installed in an unusual place.
                 with user_code_by_value(only=is_user_file):
                     pickled = _pickled(value)
-        except Exception as error:
-            raise InputError(
-                f"The model or objective cannot be sent to the evaluators ({describe(error)}). "
-                "Remove open files, locks and the like from it and from the globals that it uses."
-            ) from error
         self._import_path = [str(Path(entry).absolute()) for entry in sys.path]
         self._ref = ray.put(pickled)
 

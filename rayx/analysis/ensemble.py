@@ -12,10 +12,10 @@ from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import log_power_mean, member_weights
 from rayx.analysis.selection import select
 from rayx.analysis.tasks import task_named
+from rayx.core.errors import InputError
+from rayx.core.feedback import collect_notices, notice
+from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
-from rayx.errors import InputError
-from rayx.feedback import collect_notices, notice
-from rayx.summary import Summary
 
 R_GRID = (-math.inf, -8, -4, -2, -1, -0.5, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, math.inf)
 _ROUNDING = 1e-5

@@ -9,8 +9,8 @@ import numpy as np
 from rayx.analysis.blocks import Outputs, Result, map_blocks
 from rayx.analysis.predictions import as_array
 from rayx.analysis.tasks import Classification
+from rayx.core.errors import InputError
 from rayx.core.task import Task
-from rayx.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

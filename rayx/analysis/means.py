@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
 from rayx.analysis.predictions import as_array
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor

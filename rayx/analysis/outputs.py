@@ -7,7 +7,7 @@ import numpy as np
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import log_normalise
 from rayx.analysis.predictions import as_array
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 
 def arrays_to_log(outputs: Any, labels: Any, hcm: Any) -> dict[str, np.ndarray] | None:

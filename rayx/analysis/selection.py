@@ -8,7 +8,7 @@ import numpy as np
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import combine, log_power_mean
 from rayx.analysis.predictions import of_true_class
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 
 def forward_selection(

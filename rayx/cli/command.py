@@ -14,12 +14,12 @@ import typer
 from pydantic.fields import FieldInfo
 
 import rayx
-from rayx import feedback
 from rayx.cli import shows
 from rayx.cli.printing import plain
-from rayx.errors import InputError
+from rayx.core import feedback
+from rayx.core.errors import InputError
+from rayx.core.summary import Summary, strict_json
 from rayx.settings import Settings, flag
-from rayx.summary import Summary, strict_json
 
 
 class Argument(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rayx.cli.printing import duration, say, say_usage, show_sections, table
-from rayx.summary import Summary
+from rayx.core.summary import Summary
 
 
 def train(summary: Summary) -> None:

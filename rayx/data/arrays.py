@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import psutil
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 SPLIT_WORDS = {
     "train": "train",

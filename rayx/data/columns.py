@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
 from rayx.data.schema import OPTIONS, codes, distinct, text_of
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
-from rayx.runs.delimited import MISSING, WORDS, culprit, parse_number, unit_of
-from rayx.runs.names import plain_name
+from rayx.tables.delimited import MISSING, WORDS, culprit, parse_number, unit_of
+from rayx.tables.names import plain_name
 
 _MOST_CATEGORIES, _FEW = 100, 12
 _NUMBER_LIKE = re.compile(r"[-+−$€£¥]{0,2}[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?[%$€£¥]?", re.I)

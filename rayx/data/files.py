@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from rayx.core.errors import InputError, blaming, listing
 from rayx.data.arrays import ArrayStream, sort_keys
 from rayx.data.schema import Reading
 from rayx.data.split import Data, Split, Streamed, check_counts
-from rayx.errors import InputError, blaming, listing
 
 _CLASS_KEYS = ("class_names", "classes", "target_names", "label_names")
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

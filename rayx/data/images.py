@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.pixels import Facts, facts_of, read_pixels, with_white
 from rayx.data.schema import Reading, class_numbers, codes
 from rayx.data.split import NEW, Data, Split, Streamed
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
 
 _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif"),

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from rayx.core.data_names import TORCHVISION
+from rayx.core.errors import InputError, describe
 from rayx.core.samples import Samples
 from rayx.data.files import read_arrays
 from rayx.data.schema import Reading
 from rayx.data.split import Data, Split
 from rayx.data.splitting import cut
-from rayx.data_names import TORCHVISION
-from rayx.errors import InputError, describe
 
 # Where the Debian and Ubuntu package dataset-fashion-mnist puts its files.
 _PACKAGED_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")

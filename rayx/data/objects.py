@@ -19,6 +19,7 @@ from torch.utils.data import (
 )
 
 from rayx.analysis.predictions import as_array
+from rayx.core.errors import InputError, blaming, nearest
 from rayx.core.samples import Samples
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.schema import Reading
@@ -33,7 +34,6 @@ from rayx.data.split import (
     join_inputs,
     map_inputs,
 )
-from rayx.errors import InputError, blaming, nearest
 
 _LABEL_KEYS = ("label", "labels", "target", "y")
 _LOADER_BATCH = 256

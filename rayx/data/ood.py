@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch.nn.functional as F
 
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
 from rayx.data.preprocess import Preprocess
 from rayx.data.schema import Reading, Schema, image_schema
 from rayx.data.sources import new_samples
 from rayx.data.split import Split, join_inputs, map_inputs, parts_of
 from rayx.data.splitting import Splits
-from rayx.errors import InputError
-from rayx.feedback import notice
 
 _MOST = 10_000
 

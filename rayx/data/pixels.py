@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from rayx.feedback import notice
+from rayx.core.feedback import notice
 
 Facts = tuple[int, int, bool, int]
 """Height, width, whether it has colour, and if it has more than 8 bits its largest value."""

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from rayx.core.errors import InputError
 from rayx.data.split import Inputs, Split, channels_first, map_inputs, parts_of
-from rayx.errors import InputError
 
 _LUMINANCE = (0.299, 0.587, 0.114)
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.tasks import infer_task, task_named
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data.split import NEW
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
-from rayx.runs.delimited import parse_number, unit_of
-from rayx.runs.names import plain_name
 from rayx.settings import InputSettings
+from rayx.tables.delimited import parse_number, unit_of
+from rayx.tables.names import plain_name
 
 Schema = dict[str, Any]
 """`kind` ('table' or 'images') and `classes`; `columns` and `categories`, or `size` and `channels`;

@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rayx.core.data_names import NAMES, canonical_name
+from rayx.core.errors import InputError, listing, nearest
 from rayx.core.samples import Samples
+from rayx.core.user_code import call, load_function, names_a_function
 from rayx.data.arrays import check_fits
 from rayx.data.files import holds_idx, read_arrays
 from rayx.data.images import holds_images, read_images
@@ -17,10 +20,7 @@ from rayx.data.objects import read_object
 from rayx.data.schema import OPTIONS, Reading
 from rayx.data.split import NEW, SPLIT_NAMES, Data, Split
 from rayx.data.tables import is_table, read_table
-from rayx.data_names import NAMES, canonical_name
-from rayx.errors import InputError, listing, nearest
 from rayx.settings import flag
-from rayx.user_code import call, load_function, names_a_function
 
 
 def read_data(

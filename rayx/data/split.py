@@ -11,9 +11,9 @@ import numpy as np
 
 from rayx.analysis.predictions import as_array
 from rayx.analysis.tasks import Classification
+from rayx.core.errors import InputError
 from rayx.core.samples import Samples
 from rayx.core.task import Task
-from rayx.errors import InputError
 
 SPLIT_NAMES = ("train", "val", "test")
 NEW = "new"

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.tasks import Classification
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, parts_of
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
 
 _HELD_OUT_SHARE = 0.1
 _HELD_OUT_SHARE_OF_SMALL_DATA = 0.2

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
+from rayx.core.location import Location
 from rayx.core.samples import Samples
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, place_of
 from rayx.data.schema import OPTIONS, Reading, class_numbers, distinct, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Data, Split, Streamed
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
-from rayx.runs.frames import frames_in, noting_skipped, read_frame
-from rayx.runs.location import Location
-from rayx.runs.names import find_column, plain_name
 from rayx.settings import flag
+from rayx.tables.frames import frames_in, noting_skipped, read_frame
+from rayx.tables.names import find_column, plain_name
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".jsonl")
 _LABEL_NAMES = ("label", "target", "class", "y")

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from rayx.errors import InputError, listing
+from rayx.core.errors import InputError, listing
 from rayx.film.modulation import Film
 from rayx.film.sites import Site
 from rayx.models.architecture import private_copy

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from rayx.analysis.tasks import Classification
+from rayx.core.errors import describe
 from rayx.core.task import Task
 from rayx.data import Inputs, Preprocess
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs, parts_of
-from rayx.errors import describe
 from rayx.film.modulation import Film, Projection
 from rayx.film.program import FastPath, Path, PlainPath, Unreplayable
 from rayx.film.trace import leaves, record

@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 from rayx.film.sites import Site
 from rayx.film.trace import is_addition
 from rayx.models.architecture import private_copy

@@ -12,8 +12,8 @@ from typing import Literal
 
 from torch import nn
 
+from rayx.core.errors import InputError, nearest
 from rayx.data.split import Inputs, map_inputs
-from rayx.errors import InputError, nearest
 from rayx.film.trace import Node, Trace, is_addition, record, users_of
 
 CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")

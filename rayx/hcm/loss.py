@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from rayx.core.errors import InputError
 from rayx.data.split import Inputs, map_inputs
-from rayx.errors import InputError
 from rayx.hcm.head import HCMOutput
 from rayx.hcm.targets import OneHot
 

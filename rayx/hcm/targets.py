@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 if TYPE_CHECKING:
     from rayx.hcm.head import HCMOutput

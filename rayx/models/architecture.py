@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from rayx.errors import InputError, blaming, nearest
+from rayx.core.errors import InputError, blaming, nearest
+from rayx.core.user_code import call, load_function, names_a_function
 from rayx.models.builtin import BUILTIN, Shape
 from rayx.runs.manifest import ModelEntry
-from rayx.user_code import call, load_function, names_a_function
 
 
 @contextmanager

@@ -13,10 +13,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from rayx.errors import InputError, describe
+from rayx.core.errors import InputError, describe
+from rayx.core.location import Location
 from rayx.runs.arrays import undamaged
 from rayx.runs.layout import WEIGHTS
-from rayx.runs.location import Location
 
 State = dict[str, torch.Tensor]
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from rayx.core.errors import InputError, describe, listing
 from rayx.data import Preprocess, Split, Splits
 from rayx.data.split import map_inputs
 from rayx.data.splitting import stratified_order
-from rayx.errors import InputError, describe, listing
 from rayx.models.inference import call_model, logits_in
 from rayx.models.predictor import Predictor
 

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from rayx.analysis.tasks import Classification
+from rayx.core.errors import InputError
 from rayx.core.task import Task
-from rayx.errors import InputError
 from rayx.models.inference import logits_in
 
 

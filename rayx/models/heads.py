@@ -6,9 +6,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from rayx.core.errors import InputError
 from rayx.core.task import Task
 from rayx.data import Inputs
-from rayx.errors import InputError
 from rayx.hcm import HCMHead, HCMOutput
 from rayx.hcm.targets import SPHERES
 from rayx.models.architecture import seeded

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from rayx.core.errors import InputError
 from rayx.data import Inputs
 from rayx.data.split import count_of, map_inputs
-from rayx.errors import InputError
 
 
 def default_device() -> torch.device:

@@ -9,14 +9,14 @@ import numpy as np
 from torch import nn
 
 from rayx.analysis.tasks import load_task
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice, progress_bar
 from rayx.core.task import Task
 from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits, read_data
 from rayx.data.columns import fit_encoding
 from rayx.data.ood import with_ood
 from rayx.data.schema import Reading
 from rayx.data.split import map_inputs
-from rayx.errors import InputError
-from rayx.feedback import notice, progress_bar
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint, read_checkpoint
 from rayx.models.checks import (

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from rayx.core.errors import InputError
 from rayx.data import Inputs, Split
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs
-from rayx.errors import InputError
 from rayx.hcm import HCMLoss, mixup
 from rayx.models.heads import EndToEnd
 from rayx.models.inference import call_like

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 
 def dropout_mask(method: str, rate: float, size: int, random: np.random.Generator) -> np.ndarray:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
 from rayx.models.checkpoints import Checkpoint, State
 
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")

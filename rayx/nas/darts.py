@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rayx.errors import InputError, nearest
+from rayx.core.errors import InputError, nearest
 from rayx.nas.graph import Graph
 from rayx.nas.layers import FactorizedReduce, average_pool, depthwise, relu_conv_bn, stem
 from rayx.nas.space import Size

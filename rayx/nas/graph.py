@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 NONE, IDENTITY = "none", "identity"
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 
 def stem(shape: tuple[int, ...], width: int, stride: int) -> nn.Module:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rayx.errors import InputError, nearest
+from rayx.core.errors import InputError, nearest
 from rayx.nas.graph import IDENTITY, Graph
 from rayx.nas.layers import average_pool, relu_conv_bn, stem
 from rayx.nas.space import Size

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rayx.analysis.tasks import Classification
+from rayx.core.errors import InputError
 from rayx.core.task import Task
-from rayx.errors import InputError
 from rayx.nas.candidates import Candidates
 from rayx.nas.selection import by_predictions
 from rayx.nas.space import Space

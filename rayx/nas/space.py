@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 from torch import nn
 
-from rayx.errors import InputError, listing, nearest
+from rayx.core.errors import InputError, listing, nearest
+from rayx.core.user_code import call, load_function, names_a_function
 from rayx.nas.graph import Graph
-from rayx.user_code import call, load_function, names_a_function
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from scipy.stats import rankdata
 from torch import nn
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 from rayx.nas.features import Encoded, encode
 from rayx.nas.graph import Graph
 from rayx.nas.search import Trained

@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from rayx.core.errors import describe
 from rayx.core.task import Task
 from rayx.data import Preprocess, Splits
 from rayx.data.splitting import stratified_order
-from rayx.errors import describe
 from rayx.models.checkpoints import serialize_weights
 from rayx.models.frozen import with_post_hoc
 from rayx.models.predictor import Predictor

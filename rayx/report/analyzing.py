@@ -7,8 +7,10 @@ from typing import Any
 import pandas as pd
 
 from rayx.analysis.ensemble import analyze_ensemble
-from rayx.errors import InputError
-from rayx.feedback import collect_notices, notice
+from rayx.core.errors import InputError
+from rayx.core.feedback import collect_notices, notice
+from rayx.core.summary import Summary
+from rayx.defense.defending import TooFewTrials, defend_logs
 from rayx.report.architectures import architectures_section
 from rayx.report.audit import audit_sections, witnesses_of
 from rayx.report.defense import defense_section
@@ -17,18 +19,16 @@ from rayx.report.multiplicity import multiplicity_sections, sample_table
 from rayx.report.search import best_trial, by_group, failures_section, search_section
 from rayx.report.section import Section
 from rayx.report.uncertainty import regression_section, uncertainty_section
-from rayx.runs.defending import TooFewTrials, defend_logs
 from rayx.runs.ensemble import FoundEnsemble
-from rayx.runs.exports import TABLE_SUFFIXES, check_target, export_table, save
 from rayx.runs.grouping import by_sample_group
-from rayx.runs.joined import joined_predictions
-from rayx.runs.log import Predictions, TrialLog
 from rayx.runs.rashomon import RashomonSet
-from rayx.runs.regression import Regression
-from rayx.runs.trials import Source, each_source, merge, objective, read_logs
-from rayx.runs.uncertainty import HCM, Uncertainty
 from rayx.settings import AnalyzeSettings, DefendSettings, takes
-from rayx.summary import Summary
+from rayx.tables.exports import TABLE_SUFFIXES, check_target, export_table, save
+from rayx.trials.joined import joined_predictions
+from rayx.trials.log import Predictions, TrialLog
+from rayx.trials.reading import Source, each_source, merge, objective, read_logs
+from rayx.trials.regression import Regression
+from rayx.trials.uncertainty import HCM, Uncertainty
 
 
 class Analysis(Summary):

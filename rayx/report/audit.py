@@ -7,9 +7,9 @@ import numpy as np
 
 from rayx.analysis.audit import witnesses
 from rayx.analysis.multiplicity import multiplicity
+from rayx.core.summary import amount
 from rayx.report.section import Chart, Section, Table
 from rayx.runs.rashomon import RashomonSet
-from rayx.summary import amount
 
 _SHARE, _MOST_WITNESSES, _MOST_BARS = 0.8, 100, 20
 

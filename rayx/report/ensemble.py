@@ -7,10 +7,10 @@ import pandas as pd
 
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import member_weights
-from rayx.errors import listing
+from rayx.core.errors import listing
+from rayx.core.summary import Summary
 from rayx.report.section import Chart, Section, Table, measure_name, measure_text
-from rayx.runs.log import Predictions
-from rayx.summary import Summary
+from rayx.trials.log import Predictions
 
 _TITLE = "Combining the models"
 

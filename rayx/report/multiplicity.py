@@ -10,6 +10,7 @@ import pandas as pd
 from rayx.analysis.multiplicity import multiplicity
 from rayx.analysis.predictions import of_true_class
 from rayx.analysis.quality import auroc
+from rayx.core.summary import amount
 from rayx.core.task import Task
 from rayx.report.section import (
     Card,
@@ -22,7 +23,6 @@ from rayx.report.section import (
     side_by_side,
 )
 from rayx.runs.rashomon import RashomonSet, advice, small_validation_warning
-from rayx.summary import amount
 
 _TITLE = "Equally good models that disagree"
 _MOST_SAMPLES = 24

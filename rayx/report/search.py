@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.errors import listing
+from rayx.core.errors import listing
 from rayx.report.section import Chart, Section, Table, cell
-from rayx.runs.log import TrialLog
-from rayx.runs.names import short_name
+from rayx.tables.names import short_name
+from rayx.trials.log import TrialLog
 
 _MOST_ROWS = 10
 _MOST_FAILURES = 50

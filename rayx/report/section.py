@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.summary import amount
+from rayx.core.summary import amount
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from rayx.analysis.uncertainty import risk_by_coverage
 from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
 from rayx.runs.record import Record
-from rayx.runs.regression import Regression
-from rayx.runs.uncertainty import HCM, Uncertainty
+from rayx.trials.regression import Regression
+from rayx.trials.uncertainty import HCM, Uncertainty
 
 _TITLE = "Which predictions to distrust"
 _MOST_SAMPLES, _MOST_TRIALS = 16, 10

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from rayx.core.errors import InputError
+from rayx.core.feedback import collect_notices, progress_bar
+from rayx.core.summary import Summary
 from rayx.data import Data, Split, read_data
 from rayx.data.ood import read_ood
 from rayx.data.schema import Reading
-from rayx.errors import InputError
-from rayx.feedback import collect_notices, progress_bar
 from rayx.models.frozen import with_post_hoc
 from rayx.models.heads import NO_LAYER
 from rayx.results.run import open_run
 from rayx.results.scoring import Models
 from rayx.runs import Record, RunWriter, layout
-from rayx.summary import Summary
 
 _MEMBERS_IN_A_SHARD = 32
 

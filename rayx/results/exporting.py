@@ -10,9 +10,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from rayx.core.errors import InputError, blaming
+from rayx.core.feedback import collect_notices, notice
+from rayx.core.summary import Summary
 from rayx.data import Inputs, Preprocess
-from rayx.errors import InputError, blaming
-from rayx.feedback import collect_notices, notice
 from rayx.film.baking import CURE, bake
 from rayx.models.architecture import private_copy
 from rayx.models.checkpoints import plain_state
@@ -21,9 +22,8 @@ from rayx.models.heads import EndToEnd
 from rayx.models.inference import Wrapper, call_model
 from rayx.results.loading import load_projection
 from rayx.results.run import Member, Run, open_run
-from rayx.runs.exports import check_target, save
 from rayx.settings import MemberSettings, takes
-from rayx.summary import Summary
+from rayx.tables.exports import check_target, save
 
 _MOST_UNASKED = 32
 

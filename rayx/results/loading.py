@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import stored_checkpoint

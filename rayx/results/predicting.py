@@ -14,19 +14,19 @@ from rayx.analysis.means import member_weights
 from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.quality import auroc
 from rayx.analysis.uncertainty import flag_threshold
+from rayx.core.errors import InputError, describe, listing
+from rayx.core.feedback import collect_notices, notice, progress_bar
+from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
 from rayx.data import Split
 from rayx.data.schema import Reading, image_schema
 from rayx.data.sources import new_samples
-from rayx.errors import InputError, describe, listing
-from rayx.feedback import collect_notices, notice, progress_bar
 from rayx.results.run import open_run
 from rayx.results.scoring import Models
 from rayx.runs.arrays import Stack
-from rayx.runs.exports import TABLE_SUFFIXES, TableWriter, check_target
-from rayx.runs.uncertainty import mean_over_members, u_of
 from rayx.settings import PredictSettings, takes
-from rayx.summary import Summary
+from rayx.tables.exports import TABLE_SUFFIXES, TableWriter, check_target
+from rayx.trials.uncertainty import mean_over_members, u_of
 
 _NUMBERS_AT_ONCE = 2**23
 _CLEARLY_BETTER = 0.05

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rayx.errors import InputError
+from rayx.core.errors import InputError
+from rayx.core.summary import Summary
 from rayx.runs import Record
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.rashomon import RashomonSet, reference_metrics
-from rayx.summary import Summary
 
 if TYPE_CHECKING:
     from torch import nn

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rayx.core.errors import InputError
 from rayx.data import Inputs
 from rayx.data.split import map_inputs
-from rayx.errors import InputError
 from rayx.film.outputs import MemberOutputs
 from rayx.models.inference import default_device
 from rayx.models.predictor import Predictor

@@ -1,13 +1,5 @@
 """The run folder. Nothing here imports torch or Ray, unpickles, or runs code from a folder."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from rayx.lazy import exports
-
-if TYPE_CHECKING:
-    from rayx.runs.record import Record
-    from rayx.runs.writer import RunWriter, check_out
-
-__all__ = ["Record", "RunWriter", "check_out"]
-# These need pandas, which an evaluator should not have to wait for.
-__getattr__ = exports(__name__, {"Record": "record", "RunWriter": "writer", "check_out": "writer"})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rayx.errors import InputError, blaming
-from rayx.runs.location import Location
+from rayx.core.errors import InputError, blaming
+from rayx.core.location import Location
 
 
 def write_array(file: Location, array: np.ndarray) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from rayx.analysis.ensemble import analyze_ensemble
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import member_weights
-from rayx.errors import InputError
+from rayx.core.errors import InputError
+from rayx.core.summary import Summary
 from rayx.runs import layout
 from rayx.runs.record import Record, read_json
-from rayx.summary import Summary
 
 
 class FoundEnsemble:

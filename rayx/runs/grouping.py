@@ -10,12 +10,12 @@ import pandas as pd
 
 from rayx.analysis.audit import wilson_interval
 from rayx.analysis.multiplicity import multiplicity
-from rayx.errors import InputError, blaming, listing, nearest
-from rayx.runs.frames import read_frame
-from rayx.runs.location import Location
-from rayx.runs.names import find_column, plain_name
+from rayx.core.errors import InputError, blaming, listing, nearest
+from rayx.core.location import Location
 from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
+from rayx.tables.frames import read_frame
+from rayx.tables.names import find_column, plain_name
 
 _MOST_GROUPS = 200
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import filelock
 
-from rayx.errors import InputError, describe
+from rayx.core.errors import InputError, describe
+from rayx.core.location import Location
 from rayx.runs import layout
-from rayx.runs.location import Location
 
 _BEAT_SECONDS = 3
 _MISSED_BEATS = 4

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rayx.analysis.tasks import Classification, load_task
+from rayx.core.errors import InputError, blaming
+from rayx.core.location import Location
 from rayx.core.task import Task
-from rayx.errors import InputError, blaming
 from rayx.runs import layout
 from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
-from rayx.runs.location import Location
 from rayx.runs.manifest import Manifest
 from rayx.settings import SearchSettings
 

@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import rayx
-from rayx.errors import InputError, describe
+from rayx.core.errors import InputError, describe
+from rayx.core.location import Location
+from rayx.core.summary import strict_json
 from rayx.runs import layout
 from rayx.runs.arrays import write_array
-from rayx.runs.location import Location
 from rayx.runs.lock import claim
-from rayx.summary import strict_json
 
 
 def check_out(out: str | Path) -> Path:

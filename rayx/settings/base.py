@@ -12,7 +12,7 @@ from pydantic import (
     ValidationError,
 )
 
-from rayx.errors import InputError, nearest
+from rayx.core.errors import InputError, nearest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayx import InputError
+from rayx.core.feedback import collect_notices
 from rayx.data import Cut, Split, complete_splits, read_data
 from rayx.data.splitting import cut
-from rayx.feedback import collect_notices
 from support import blobs
 
 DATA = read_data({"train": blobs(300), "test": blobs(100, seed=1)})

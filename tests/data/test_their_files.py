@@ -16,8 +16,8 @@ from rayx import InputError
 from rayx.data import read_data
 from rayx.data.schema import Reading
 from rayx.models.reference import prepare, reading_for
-from rayx.runs import frames
 from rayx.settings import InputSettings, TrainSettings
+from rayx.tables import frames
 from support import blobs
 
 

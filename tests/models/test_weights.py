@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from networks import small_mlp
 from rayx import InputError
-from rayx.feedback import collect_notices
+from rayx.core.feedback import collect_notices
 from rayx.models.builtin import MLP
 from rayx.models.checkpoints import read_checkpoint
 from rayx.models.weights import build_with_weights

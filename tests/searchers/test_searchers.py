@@ -10,7 +10,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from rayx import InputError
-from rayx.feedback import collect_notices
+from rayx.core.feedback import collect_notices
 from rayx.searchers import CMAESSearcher, LatentSearcher, Rounds
 from rayx.searchers.space import Axis
 

@@ -2,9 +2,12 @@
 
 import json
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+from rayx.moved import MOVED
 
 HERE = Path(__file__).parent
 NOW = runpy.run_path(str(HERE / "describe.py"))["surface"]()
@@ -40,3 +43,8 @@ def test_every_released_name_argument_and_flag_is_still_there(release):
 def test_a_break_would_be_noticed(now):
     assert accepts(["a", "b=1", "*", "c=2"], ["a", "b=1"])
     assert not accepts(now, ["a", "b=1"])
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_a_module_that_moved_is_imported_by_its_old_name(old):
+    assert import_module(f"rayx.{old}") is import_module(f"rayx.{MOVED[old]}")

@@ -84,7 +84,7 @@ ray.init(cluster.address)
 
 def f(config):
     # The nodes share a disk, so this process is stopped from writing to it.
-    from rayx.runs.location import Location
+    from rayx.core.location import Location
     Location.write = None
     rayx.log_predictions(np.random.default_rng(config["i"]).normal(size=(9, 3)), np.arange(9) % 3)
     tune.report({"loss": 1})

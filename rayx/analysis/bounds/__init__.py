@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from rayx.analysis.bounds.accuracy import Accuracy
 from rayx.analysis.bounds.loss import AbsoluteLoss, Loss
 from rayx.core.bound import Bound
+from rayx.core.errors import InputError, nearest
 from rayx.core.task import Task
-from rayx.errors import InputError, nearest
 
 BOUNDS: dict[str, type[Bound]] = {
     "loss": Loss,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayx.core.bound import Bound
-from rayx.errors import InputError
+from rayx.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.tasks.classification import Classification
+from rayx.core.errors import InputError, nearest
+from rayx.core.feedback import notice
 from rayx.core.task import Task
-from rayx.errors import InputError, nearest
-from rayx.feedback import notice
 
 TASKS: dict[str, type[Task]] = {
     "classification": Classification,

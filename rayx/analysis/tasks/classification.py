@@ -14,9 +14,9 @@ from rayx.analysis.predictions import balanced_weights, decide, log_odds, of_tru
 from rayx.analysis.quality import Tally
 from rayx.analysis.tasks.comparison import Comparison
 from rayx.analysis.uncertainty import entropy, least_confidence
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
 from rayx.core.task import TEMPERATURE, Measures, Part, Task
-from rayx.errors import InputError, listing
-from rayx.feedback import notice
 
 if TYPE_CHECKING:
     from torch import Tensor

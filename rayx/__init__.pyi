@@ -1,0 +1,31 @@
+from . import hcm as hcm
+from . import nas as nas
+from . import searchers as searchers
+from . import trainables as trainables
+from .analysis.ensemble import analyze_ensemble as analyze_ensemble
+from .analysis.means import generalized_mean as generalized_mean
+from .analysis.selection import forward_selection as forward_selection
+from .cluster.optimizing import optimize as optimize
+from .cluster.submitting.commands import fetch as fetch
+from .cluster.submitting.commands import logs as logs
+from .cluster.submitting.commands import status as status
+from .cluster.submitting.commands import stop as stop
+from .cluster.submitting.commands import submit as submit
+from .core.errors import InputError as InputError
+from .defense.defending import defend as defend
+from .defense.job import sweep as sweep
+from .ensembles.job import nes as nes
+from .models.job import train as train
+from .multiplicity.job import rashomon as rashomon
+from .multiplicity.sites import sites as sites
+from .report import analyze as analyze
+from .results import open_run as open_run
+from .results.adding import uncertainty as uncertainty
+from .results.exporting import export as export
+from .results.predicting import predict as predict
+from .resuming import resume as resume
+from .tour import demo as demo
+from .trainables.predictions import log_predictions as log_predictions
+from .trials.reading import read_trials as read_trials
+
+__version__: str

@@ -1,0 +1,120 @@
+"""A search on the pool, with a Tune trial for each round."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray.tune.experiment import Trial
+
+from rayx.cluster.supervision import DriverCallback
+from rayx.cluster.tuning import run_tuner
+from rayx.core.location import Location
+from rayx.searchers import Rounds
+from rayx.searchers.state import JsonSearcher, Uncopied
+from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
+
+Candidate = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
+"""Its number, config, scores and arrays."""
+Receiver = Callable[[list[Candidate]], None]
+
+
+class _Starter(Uncopied, JsonSearcher):
+    """Starts each round on the pool as it is drawn. Tune copies and logs a config many times over,
+    which costs a millisecond for each candidate, so it is given only the round's number.
+    """
+
+    def __init__(
+        self, rounds: Rounds, pool: EvaluatorPool, channel: Channel, arrived: Receiver
+    ) -> None:
+        super().__init__(metric=rounds.metric, mode=rounds.mode)
+        self._rounds, self._pool, self._channel = rounds, pool, channel
+        self._arrived = arrived
+        self._pending: Any = None
+        self.finished: list[Candidate] = []
+
+    def suggest(self, trial_id: str) -> Any:
+        config = self._rounds.suggest(trial_id)
+        if isinstance(config, dict):
+            self._first, self._configs = config["first"], config.pop("candidates")
+            self._round, self._pending = config["round"], None
+            if self.finished:  # The first waits until Tune is up, which is no part of the search.
+                self.start()
+        return config
+
+    def start(self) -> None:
+        if self._pending is None:
+            self._pending = self._pool.submit(self._configs)
+            self._channel.send(self._round, [self._pending])
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        if result and not error:
+            pairs = zip(self._configs, self._pool.result(self._pending), strict=True)
+            self.finished = [
+                (n, given, got.scores, got.arrays)
+                for n, (given, got) in enumerate(pairs, self._first)
+            ]
+            self._arrived(self.finished)
+            self._rounds.on_trial_complete(
+                trial_id, {"scores": [each[2] for each in self.finished]}
+            )
+
+    def get_state(self) -> dict[str, Any]:
+        """A run resumes from its own record."""
+        return {}
+
+
+class _Recorder(DriverCallback):
+    """Passes on each round from a thread of its own, so that writing never delays the next."""
+
+    def __init__(self, starter: _Starter, record: Receiver) -> None:
+        self._starter, self._record = starter, record
+        self._thread = ThreadPoolExecutor(1)
+        self._last: Future[None] | None = None
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._starter.start()
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
+    ) -> None:
+        self.flush()
+        self._last = self._thread.submit(self._record, self._starter.finished)
+
+    def flush(self) -> None:
+        """Wait for the last round to be written, and raise what that raised."""
+        last, self._last = self._last, None
+        if last:
+            last.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+
+def run_rounds(
+    rounds: Rounds,
+    pool: EvaluatorPool,
+    channel: Channel,
+    run_folder: Path | Location,
+    record: Receiver,
+    arrived: Receiver = lambda _: None,
+) -> None:
+    """Search on `pool`, and give `record` each round in order. `arrived` gets it first, before the
+    searcher is told of it.
+    """
+    starter = _Starter(rounds, pool, channel, arrived)
+    recorder = _Recorder(starter, record)
+    try:
+        run_tuner(
+            RoundTrainable.on(pool, channel),
+            run_folder,
+            recorder,
+            fail_fast=True,
+            search_alg=starter,
+            trial_dirname_creator=lambda trial: f"round-{trial.config['round']:06d}",
+        )
+        recorder.flush()
+    finally:
+        recorder.close()
+        channel.close()

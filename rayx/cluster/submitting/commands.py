@@ -1,0 +1,192 @@
+"""Submitting a command, watching it, and bringing its run home."""
+
+import hashlib
+import json
+import os
+import platform
+import shutil
+import socket
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from rayx.cluster.submitting.connection import Connection
+from rayx.cluster.submitting.remote import ANSWER
+from rayx.cluster.submitting.staging import Parcel
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
+from rayx.core.summary import Summary
+from rayx.runs import Record, check_out, layout
+
+
+def submit(
+    command: Sequence[Any],
+    *,
+    address: str | None = None,
+    detach: bool = False,
+    env: Sequence[str] | None = None,
+    progress: bool = False,
+) -> Summary:
+    """Run a rayx command on a cluster, with rayx and the local files that it names.
+
+    >>> rayx.submit(["rashomon", "--model", "net.py:build", "--data", "d.npz", "--out", "runs/a"],
+    ...             address="http://127.0.0.1:8265")
+
+    Args:
+        command: The words that would follow `rayx`. A local `--out` is written on the cluster's
+            head, and brought home at the end.
+        address: The cluster's dashboard. Default: $RAY_API_SERVER_ADDRESS, or port 8265 here.
+        detach: Return as soon as the job has been submitted.
+        env: Names of environment variables to pass on.
+        progress: Print the job's log as it grows.
+    """
+    words = [str(word) for word in command if word != "--json"]
+    if isinstance(command, str) or not words:
+        raise InputError(
+            "Give the command as words, after --: rayx submit --address URL -- rashomon …"
+        )
+    for name in set(env or ()) - set(os.environ):
+        raise InputError(f"--env {name}: there is no such variable here.")
+    with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
+        parcel = Parcel(Path(folder), words)
+        out = (
+            str(parcel.out)
+            if "://" in str(parcel.out)
+            else str(Path(str(parcel.out)).expanduser().absolute())
+        )
+        order = {"action": "run", "command": parcel.command, "folder": _remote_folder(out)}
+        versions = {"Python": platform.python_version(), "Ray": ray.__version__}
+        if "://" not in out and (words[0] == "resume" or "--resume-if-exists" in words):
+            order |= {"seed": parcel.add_run(Path(out))} if Record.is_at(out) else {}
+        elif "://" not in out:
+            check_out(out)
+        cluster = Connection(address)
+        about = {"rayx_out": out, "rayx_folder": _remote_folder(out), "rayx_command": words[0]}
+        job = cluster.start(
+            parcel,
+            {**order, "versions": versions},
+            about,
+            {name: os.environ[name] for name in env or ()},
+        )
+    submitted = Summary(job=job, address=cluster.address, out=parcel.out)
+    if detach:
+        return Summary(submitted, status="pending")
+    try:
+        cluster.outcome(job, echo=progress)
+    except KeyboardInterrupt:
+        notice(f"The job goes on. See `rayx logs {job}`, `rayx stop {job}` and `rayx fetch {job}`.")
+        raise
+    brought = (
+        {}
+        if "://" in out or "--check" in words
+        else _bring_home(cluster, cluster.find(job), Path(out))
+    )
+    return Summary(brought, **submitted, status="succeeded")
+
+
+def status(job: str | None = None, *, address: str | None = None) -> Summary:
+    """The state of a submitted job, or of all of them."""
+    cluster = Connection(address)
+    return Summary(
+        jobs=[
+            {
+                "job": each.submission_id,
+                "command": each.metadata["rayx_command"],
+                "status": each.status.value.lower(),
+                "out": each.metadata["rayx_out"],
+            }
+            for each in ([cluster.find(job)] if job else cluster.jobs())
+        ]
+    )
+
+
+def logs(job: str | None = None, *, address: str | None = None, follow: bool = False) -> Summary:
+    """What a job, by default the latest, has printed. `follow` prints it until the job ends."""
+    cluster = Connection(address)
+    job = cluster.find(job).submission_id
+    return Summary(
+        job=job,
+        log=cluster.wait(job, echo=True)[1] if follow else cluster.log(job),
+        followed=follow,
+    )
+
+
+def stop(job: str, *, address: str | None = None) -> Summary:
+    """Stop a job. Its run stays on the cluster, to be fetched or resumed."""
+    cluster = Connection(address)
+    with cluster.errors_named():
+        cluster.client.stop_job(cluster.find(job).submission_id)
+    return Summary(job=job, status=cluster.wait(job)[0].status.value.lower())
+
+
+def fetch(
+    job: str | None = None, *, address: str | None = None, out: str | Path | None = None
+) -> Summary:
+    """Bring a job's run home, finished or not: to `out`, or where its `--out` pointed.
+
+    A finished run is then removed from the cluster.
+    """
+    cluster = Connection(address)
+    found = cluster.find(job)
+    wanted = found.metadata["rayx_out"]
+    if "://" in wanted:
+        raise InputError(f"The job writes to {wanted}, where `rayx analyze` reads it.")
+    if out is None and found.metadata["rayx_folder"] != _remote_folder(wanted):
+        raise InputError(
+            "The job was submitted from another machine. Say where to put its run with --out."
+        )
+    target = Path(out or wanted).expanduser().absolute()
+    return Summary(_bring_home(cluster, found, target), job=found.submission_id, out=str(target))
+
+
+def _remote_folder(out: str) -> str:
+    """The same for every job with this --out from this machine, so that a later one can resume."""
+    digest = hashlib.sha256(f"{socket.gethostname()}:{out}".encode()).hexdigest()[:12]
+    return f"{''.join(c for c in Path(out).name if c.isalnum() or c in '-_')[:40]}-{digest}"
+
+
+def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
+    """The run's summary, if it has finished."""
+    order = {"folder": job.metadata["rayx_folder"], "archive": f"{job.submission_id}.tar"}
+    with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
+        parcel, archive, digest = Parcel(Path(folder)), Path(folder, "run.tar"), hashlib.sha256()
+        log = cluster.outcome(cluster.start(parcel, {**order, "action": "pack"}, {}, {}))
+        packed = json.loads(log.rpartition(ANSWER)[2].splitlines()[0])
+        with archive.open("wb") as file:
+            for block in cluster.download(packed["node"], order["archive"]):
+                file.write(block)
+                digest.update(block)
+        if digest.hexdigest() != packed["sha256"]:
+            raise InputError(
+                f"The run was damaged on its way. Try `rayx fetch {job.submission_id}`."
+            )
+        with tarfile.open(archive) as tar:
+            tar.extractall(Path(folder, "run"), filter="data")
+        _place(Path(folder, "run"), target)
+        cluster.outcome(cluster.start(parcel, {**order, **packed, "action": "clear"}, {}, {}))
+    return {**(Record(target).summary or {}), "finished": packed["finished"]}
+
+
+def _place(arrived: Path, target: Path) -> None:
+    """Over an earlier copy of the same run, or where there is none."""
+    if not Record.is_at(target):
+        check_out(target)
+    else:
+        markers = target.glob(f"{layout.SHARDS}/*/{layout.MARKER}")
+        own = [
+            *(m.with_name(layout.ROWS) for m in markers if m.with_name(layout.ROWS).exists()),
+            target / layout.MANIFEST,
+        ]
+        twins = ((file, arrived / file.relative_to(target)) for file in own)
+        if not all(
+            twin.is_file() and twin.read_bytes() == file.read_bytes() for file, twin in twins
+        ):
+            raise InputError(
+                f"{target} holds another run, or one that has gone on here. Fetch to another --out."
+            )
+        (target / layout.SUMMARY).unlink(missing_ok=True)
+    shutil.copytree(arrived, target, dirs_exist_ok=True)

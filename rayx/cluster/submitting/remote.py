@@ -1,0 +1,153 @@
+"""What a submitted job runs on the cluster's head.
+
+It checks the cluster before it imports rayx, and so keeps to what an old Python can parse.
+"""
+
+import hashlib
+import importlib.util
+import json
+import logging
+import os
+import platform
+import runpy
+import shutil
+import sys
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+
+ANSWER = "rayx-answer: "
+_LEAST = {"Python": (3, 11), "Ray": (2, 61)}
+_NEEDED = (
+    *("cma", "numpy", "pandas", "pyarrow", "pydantic", "rich", "safetensors", "scipy", "sklearn"),
+    *(
+        "tensorboardX",
+        "torch",
+        "typer",
+        "ruamel",
+        "charset_normalizer",
+        "filelock",
+        "flatten_dict",
+        "lazy_loader",
+    ),
+)
+
+
+def check_cluster(local: dict, command: str) -> None:
+    import ray
+
+    for name, here in (("Python", platform.python_version()), ("Ray", ray.__version__)):
+        pair = tuple(int(part) for part in here.split(".")[:2])
+        least = ".".join(map(str, _LEAST[name]))
+        if pair < _LEAST[name]:
+            fail(
+                f"The cluster has {name} {here} (you have {local[name]}); rayx needs "
+                f"{least} or later."
+            )
+        if here.split(".")[:2] != local[name].split(".")[:2]:
+            print(f"Note: The cluster has {name} {here}, and you have {local[name]}.", flush=True)
+    needed = [*_NEEDED, *(["torch_geometric"] if command == "nes" else [])]
+    missing = [name for name in needed if importlib.util.find_spec(name) is None]
+    if missing:
+        fail(f"The cluster lacks {', '.join(missing)}. Install rayx's dependencies on each node.")
+
+
+def fail(message: str) -> None:
+    print(f"Error: {message}", flush=True)
+    sys.exit(2)
+
+
+def folder_of(order: dict) -> Path:
+    return Path(os.environ.get("RAYX_RUNS") or "~/rayx-runs").expanduser() / order["folder"]
+
+
+def shards_in(folder: Path) -> int:
+    return len(list(folder.glob("shards/*/shard.json"))) if (folder / "rayx.json").exists() else -1
+
+
+def remove_if_idle(folder: Path) -> None:
+    """Not while a job holds the run's lock."""
+    from filelock import FileLock, Timeout
+
+    with suppress(Timeout), FileLock(folder / ".rayx-lock", timeout=0):
+        shutil.rmtree(folder)
+
+
+def run(order: dict) -> None:
+    check_cluster(order["versions"], order["command"][0])
+    inputs = str(Path(importlib.import_module("rayx_inputs").__file__ or "").parent)
+    # The workers would each download the inputs too, though only this process reads them.
+    config = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])
+    config["runtime_env"]["py_modules"].pop()
+    os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(config)
+
+    code = Path(__file__).parent / "code"
+    code.mkdir(exist_ok=True)
+    os.chdir(code)
+
+    def placed(word: str) -> str:
+        if word == "rayx_run":
+            return str(folder_of(order))
+        if word == "rayx_spec.yaml":
+            spec = Path(inputs, word)
+            text = Path(word).read_text("utf-8")
+            spec.write_text(text.replace("rayx_inputs/", f"{inputs}/"), "utf-8")
+            return str(spec)
+        return inputs + word[len("rayx_inputs") :] if word.startswith("rayx_inputs/") else word
+
+    folder = folder_of(order)
+    if order.get("seed") and shards_in(Path(placed(order["seed"]))) > shards_in(folder):
+        remove_if_idle(folder)
+        if not folder.exists():
+            shutil.copytree(placed(order["seed"]), folder)
+    sys.argv = ["rayx", *map(placed, order["command"])]
+    runpy.run_module("rayx", run_name="__main__")
+
+
+def pack(order: dict) -> None:
+    """Into Ray's log folder, the one place from which the dashboard serves files."""
+    import ray
+
+    folder = folder_of(order)
+    if not (folder / "rayx.json").is_file():
+        fail("The cluster holds no run of this job: it wrote none, or it has been brought home.")
+    ray.init(logging_level=logging.ERROR)
+    logs = ray._private.worker._global_node.get_logs_dir_path()  # type: ignore[attr-defined]
+    archive, finished = Path(logs, order["archive"]), (folder / "summary.json").is_file()
+    # A shard's marker goes first: if it is there, so are the files that it stands for.
+    markers = sorted(folder.glob("shards/*/shard.json"))
+    files = [file for marker in markers for file in sorted(marker.parent.iterdir())]
+    files += [
+        f
+        for f in sorted(folder.rglob("*"))
+        if f.is_file() and f.relative_to(folder).parts[0] != "shards"
+    ]
+    with tarfile.open(archive, "w") as tar:
+        for file in files:
+            if not file.name.startswith(".") and (
+                finished
+                or (file.name != "summary.json" and "tune" not in file.relative_to(folder).parts)
+            ):
+                tar.add(file, file.relative_to(folder).as_posix())
+    digest = hashlib.sha256()
+    with archive.open("rb") as stream:
+        for block in iter(lambda: stream.read(2**20), b""):
+            digest.update(block)
+    node = ray.get_runtime_context().get_node_id()
+    print(
+        ANSWER
+        + json.dumps(
+            {"node": node, "path": str(archive), "sha256": digest.hexdigest(), "finished": finished}
+        )
+    )
+
+
+def clear(order: dict) -> None:
+    Path(order["path"]).unlink()
+    if order["finished"] and (folder_of(order) / "summary.json").is_file():
+        remove_if_idle(folder_of(order))
+
+
+if __name__ == "__main__":
+    given = json.loads(os.environ["RAYX_ORDER"])
+    {"run": run, "pack": pack, "clear": clear}[given["action"]](given)

@@ -1,0 +1,212 @@
+"""Gathering what a command needs on the cluster: rayx, the user's code, and their files."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import rayx
+from rayx.core.data_names import canonical_name
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
+from rayx.core.user_code import names_a_function
+from rayx.tables.yaml_file import read_yaml
+
+COMMANDS = ("rashomon", "nes", "sweep", "train", "resume")
+INPUTS = "rayx_inputs"
+"""The package of files that only the driver reads. `remote` replaces this word by its path."""
+RUN = "rayx_run"
+"""Likewise for the run folder on the cluster."""
+
+_NAME_FILES = ("--model", "--weights", "--data", "--val", "--test", "--ood", "--space", "--pool")
+_SWITCHES = ("--json", "--check", "--resume-if-exists")
+_MOST_BYTES = 500 * 2**20  # Ray's limit is 512 MiB for a package.
+_MOST_CODE_FILES = 2000
+_SMALL_FILE, _SMALL_FILES = 2**20, (".json", ".yaml", ".yml", ".toml", ".txt", ".cfg", ".ini")
+
+
+def copy_rayx(parent: Path) -> Path:
+    """As one folder: an editable install has the searchers and trainables elsewhere."""
+    target, ignore = parent / "rayx", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(rayx.__file__).parent, target, ignore=ignore)
+    for name in ("searchers", "trainables"):
+        spec = find_spec(f"rayx.{name}")
+        if spec and spec.origin and not (target / name).exists():
+            shutil.copytree(Path(spec.origin).parent, target / name, ignore=ignore)
+    return target
+
+
+class Parcel:
+    """A command, rewritten for the cluster, and the two folders that go with it.
+
+    `code` reaches every node. `inputs` stays on the head, whose driver sends each node the data
+    once.
+    """
+
+    def __init__(self, folder: Path, command: Sequence[str] = ()) -> None:
+        self.code, self.inputs = folder / "rayx_job" / "code", folder / INPUTS
+        # Not a working_dir: Ray's nodes delete each other's when they share a machine.
+        self.modules = [copy_rayx(folder), self.code.parent, self.inputs]
+        self.code.mkdir(parents=True)
+        self.inputs.mkdir()
+        shutil.copy(Path(__file__).with_name("remote.py"), self.code.parent / "__main__.py")
+        for package in self.modules[1:]:
+            (package / "__init__.py").touch()
+        self._placed: dict[Path, str] = {}
+        self._folders: dict[Path, str] = {}
+        self._bytes = 0
+        self.out: str | None = None
+        """Where the user wants the run."""
+        self.command = self._rewritten(list(command)) if command else []
+
+    def _rewritten(self, command: list[str]) -> list[str]:
+        if command[0] not in COMMANDS:
+            raise InputError(f"rayx submit runs {', '.join(COMMANDS)}, not {command[0]!r}.")
+        words = [
+            part
+            for word in command[1:]
+            for part in (word.split("=", 1) if word.startswith("--") else [word])
+        ]
+        rewritten, flag = command[:1], None
+        for word in words:
+            if flag == "--address":
+                raise InputError("Give --address to `rayx submit` itself, before the --.")
+            if flag is None and word.startswith("--"):
+                takes_value = word not in _SWITCHES and command[0] in ("sweep", "resume")
+                flag = word if takes_value or word in (*_NAME_FILES, "--out", "--address") else None
+                rewritten.append(word)
+                continue
+            if flag == "--out" or (flag is None and command[0] == "resume"):
+                self.out, word = word, word if "://" in word else RUN
+            elif flag in _NAME_FILES and (
+                flag not in ("--model", "--space") or names_a_function(word)
+            ):
+                word = self._source(word, Path())
+            elif flag is None and command[0] == "sweep":
+                word = self._spec(Path(word).expanduser())
+            rewritten.append(word)
+            flag = None
+        if self.out is None:
+            raise InputError("The command names no run folder. Give it --out.")
+        return rewritten
+
+    def add_run(self, folder: Path) -> str:
+        """A run that was brought home, and is to go on."""
+        return self._file(folder, leave_out="tune")
+
+    def _source(self, word: Any, beside: Path) -> Any:
+        if not isinstance(word, str) or "://" in word or canonical_name(word):
+            return word
+        file, colon, function = word.rpartition(":") if ".py:" in word else (word, "", "")
+        path = next((p for p in (beside / file, Path(file).expanduser()) if p.exists()), None)
+        if path is None or not ("." in file or "/" in file or path.is_dir()):
+            if Path(file).is_absolute():
+                notice(
+                    f"{file} is not on this machine, so it is taken to be on the cluster's head."
+                )
+            elif names_a_function(word) or (Path(file).suffix and ":" not in file):
+                raise InputError(f"There is no file or folder {file}.")
+            return word
+        return (
+            f"{self._code(path)}{colon}{function}"
+            if names_a_function(word)
+            else self._file(path, leave_out="tune")
+        )
+
+    def _spec(self, path: Path) -> str:
+        spec = {str(key).strip().lower(): value for key, value in read_yaml(path).items()}
+        spec |= {
+            key: self._source(spec[key], path.parent)
+            for key in ("model", "data", "trainable", "rule")
+            if key in spec and (key == "data" or names_a_function(spec[key]))
+        }
+        if isinstance(train := spec.get("train"), dict):
+            spec["train"] = train | {
+                key: self._source(train[key], path.parent)
+                for key in ("val", "test", "ood")
+                if key in train
+            }
+        (self.code / "rayx_spec.yaml").write_text(json.dumps(spec, ensure_ascii=False), "utf-8")
+        return "rayx_spec.yaml"
+
+    def _code(self, file: Path) -> str:
+        """With the Python and small settings files in and below its folder, which it may import."""
+        folder = file.absolute().parent
+        if folder not in self._folders:
+            here = folder == Path.cwd()  # Then paths from the working directory stay right.
+            self._folders[folder] = "." if here else f"user-{len(self._folders)}"
+            files = [
+                f
+                for f in _files_in(folder)
+                if f.suffix == ".py"
+                or (
+                    f.suffix in _SMALL_FILES
+                    and f.parent == folder
+                    and f.stat().st_size < _SMALL_FILE
+                )
+            ]
+            files = [f for f in files if f.relative_to(folder).parts[0] != "rayx"]
+            if len(files) > _MOST_CODE_FILES:
+                raise InputError(
+                    f"{folder} holds {len(files):,} Python files, too many to ship. Move "
+                    f"{file.name} and what it imports into a folder of their own."
+                )
+            _copy(files, folder, self.code / self._folders[folder])
+        return f"{self._folders[folder]}/{file.name}"
+
+    def _file(self, path: Path, leave_out: str) -> str:
+        path = path.absolute()
+        if path not in self._placed:
+            own_run = (path / "rayx.json").is_file()
+            files = (
+                [
+                    f
+                    for f in _files_in(path)
+                    if not (own_run and f.relative_to(path).parts[0] == leave_out)
+                ]
+                if path.is_dir()
+                else [path]
+            )
+            self._bytes += (size := sum(file.stat().st_size for file in files))
+            if self._bytes > _MOST_BYTES:
+                raise InputError(
+                    f"{path} has {size / 2**20:,.0f} MiB, and a job can bring "
+                    f"{_MOST_BYTES // 2**20} MiB in all. Copy "
+                    "it to the cluster's head, and give its absolute path there."
+                )
+            _copy(files, path.parent, self.inputs / str(len(self._placed)))
+            self._placed[path] = f"{INPUTS}/{len(self._placed)}/{path.name}"
+        return self._placed[path]
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Without hidden files, environments and the logs of runs."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (
+            {"pyvenv.cfg"} & set(files)
+            or "conda-meta" in folders
+            or Path(parent) == Path(sys.prefix)
+        ):
+            folders.clear()
+            continue
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(".") and name not in ("__pycache__", "node_modules")
+        )
+        yield from (
+            Path(parent, name)
+            for name in sorted(files)
+            if not name.startswith(".") and Path(parent, name).is_file()
+        )
+
+
+def _copy(files: Sequence[Path], source: Path, target: Path) -> None:
+    for file in files:
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)

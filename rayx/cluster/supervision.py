@@ -1,0 +1,143 @@
+"""Stopping a Tuner in good order, on a signal or on an error in the driver."""
+
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.stopper import NoopStopper
+
+from rayx.core.errors import InputError
+from rayx.searchers.state import Uncopied
+from rayx.trials.tune_trial import cause_of
+
+_TIMED_OUT = "_rayx_timed_out"
+
+
+class DriverCallback(Uncopied, tune.Callback):
+    STAND_IN = tune.Callback
+
+
+class _Brake(Uncopied, NoopStopper):
+    STAND_IN = NoopStopper
+
+    def __init__(self) -> None:
+        self.cause: BaseException | int | None = None
+        """An error, or the number of a signal."""
+
+    def stop_all(self) -> bool:
+        return self.cause is not None
+
+
+def error_text(trial: Trial) -> str:
+    """Tune has stored it by the end of the step in which the trial failed."""
+    return Path(trial.error_file).read_text("utf-8") if trial.error_file else ""
+
+
+def failure_of(trial: Trial) -> str:
+    return getattr(trial.temporary_state, _TIMED_OUT, None) or cause_of(error_text(trial))
+
+
+class TrialCallback(DriverCallback):
+    """Calls `ended` for each trial, once Tune has stored any error."""
+
+    def __init__(self) -> None:
+        self._ended: list[Trial] = []
+
+    def ended(self, trial: Trial, failure: str | None) -> None:
+        raise NotImplementedError
+
+    def on_trial_error(self, trial: Trial, **_: Any) -> None:  # type: ignore[override]
+        self._ended.append(trial)
+
+    def on_trial_complete(self, trial: Trial, **_: Any) -> None:  # type: ignore[override]
+        self.ended(trial, None)
+
+    def on_step_end(self, **_: Any) -> None:  # type: ignore[override]
+        while self._ended:
+            self.ended(trial := self._ended.pop(0), failure_of(trial))
+
+
+def check_hope(failures: Sequence[str], succeeded: bool, most: int) -> None:
+    """When that many trials fail before any succeeds, the rest would too."""
+    if not succeeded and len(failures) >= most:
+        raise InputError(
+            f"The first {len(failures)} trials all failed, the last with {failures[-1]}"
+        )
+
+
+class Supervisor(DriverCallback):
+    """Passes Tune's events on to `inner`, and ends trials that exceed `timeout`.
+
+    An exception that left Tune's loop would leave its actors running, and a signal could land in
+    the middle of a write. So both stop the experiment first, and take effect when the block ends.
+    A second signal takes effect at once.
+    """
+
+    def __init__(self, inner: tune.Callback, timeout: float | None) -> None:
+        self._inner, self._timeout, self.brake = inner, timeout, _Brake()
+        self._started: dict[Trial, float] = {}
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                    self._handlers[number] = signal.signal(number, self._on_signal)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._restore()
+        if isinstance(self.brake.cause, int):
+            signal.raise_signal(self.brake.cause)
+            raise KeyboardInterrupt  # The search is unfinished, whatever the handler did.
+        if self.brake.cause:
+            raise self.brake.cause
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self.brake.cause = number
+        self._restore()
+
+    def _restore(self) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+
+    def _pass_on(self, event: str, details: dict[str, Any]) -> None:
+        if isinstance(self.brake.cause, BaseException):
+            return
+        try:
+            getattr(self._inner, event)(**details)
+        except Exception as error:
+            self.brake.cause = self.brake.cause or error
+
+    def on_trial_start(self, **details: Any) -> None:  # type: ignore[override]
+        self._started[details["trial"]] = time.monotonic()
+        self._pass_on("on_trial_start", details)
+
+    def on_trial_result(self, **details: Any) -> None:  # type: ignore[override]
+        self._pass_on("on_trial_result", details)
+
+    def on_trial_complete(self, **details: Any) -> None:  # type: ignore[override]
+        self._pass_on("on_trial_complete", details)
+
+    def on_trial_error(self, **details: Any) -> None:  # type: ignore[override]
+        self._pass_on("on_trial_error", details)
+
+    def on_step_end(self, **details: Any) -> None:  # type: ignore[override]
+        self._started = {
+            t: start for t, start in self._started.items() if t.status == Trial.RUNNING
+        }
+        for trial, start in list(self._started.items()) if self._timeout else ():
+            if time.monotonic() - start > (self._timeout or 0) and trial.temporary_state.ray_actor:
+                setattr(
+                    trial.temporary_state, _TIMED_OUT, f"it timed out after {self._timeout:g} s"
+                )
+                trial.max_failures = 0
+                ray.kill(trial.temporary_state.ray_actor)
+                del self._started[trial]
+        self._pass_on("on_step_end", details)

@@ -1,0 +1,81 @@
+"""Running a Tuner inside a run folder, quietly."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from pyarrow import fs
+from ray import tune
+
+from rayx.cluster.session import quiet_ray
+from rayx.cluster.supervision import Supervisor
+from rayx.core.location import Location
+from rayx.runs import layout
+
+_ENVIRONMENT = {
+    # With Tune's handler, an interrupted search would return as if it had finished.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
+}
+
+
+def run_tuner(
+    trainable: Any,
+    run_folder: Path | Location,
+    callback: tune.Callback,
+    *,
+    fail_fast: bool,
+    retries: int = 0,
+    timeout: float | None = None,
+    **tune_config: Any,
+) -> None:
+    """Run to the searcher's end, with Tune's own folder in `run_folder`."""
+    parent = Location.of(run_folder) / layout.TUNE
+    name = f"attempt-{len(parent.entries()[0]) + 1}"
+    with (
+        _local_copy(parent, name) as storage,
+        patch.dict(os.environ, _ENVIRONMENT),
+        quiet_ray(),
+        Supervisor(callback, timeout) as supervisor,
+    ):
+        tune.Tuner(
+            trainable,
+            tune_config=tune.TuneConfig(num_samples=-1, reuse_actors=True, **tune_config),
+            run_config=tune.RunConfig(
+                name=name,
+                storage_path=storage,
+                callbacks=[supervisor],
+                stop=supervisor.brake,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                failure_config=tune.FailureConfig(
+                    retries, fail_fast="raise" if fail_fast else False
+                ),
+            ),
+        ).fit()
+
+
+@contextmanager
+def _local_copy(parent: Location, name: str) -> Iterator[str]:
+    """Tune writes to this machine, and a remote run gets the folder afterwards. So only the driver
+    needs the bucket's credentials.
+    """
+    if parent.filesystem is None:
+        yield parent.path
+        return
+    with tempfile.TemporaryDirectory(prefix="rayx-") as local:
+        try:
+            yield local
+        finally:
+            with suppress(OSError):
+                fs.copy_files(
+                    f"{local}/{name}",
+                    (parent / name).path,
+                    destination_filesystem=parent.filesystem,
+                )

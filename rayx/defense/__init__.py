@@ -1,0 +1,1 @@
+"""Does "A beats B" hold up? `rayx defend` checks a log, and `rayx sweep` runs the experiment."""

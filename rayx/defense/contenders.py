@@ -1,0 +1,185 @@
+"""Two contenders' trials, made ready for a defense, and the reasons to doubt them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.analysis.defense import Contest
+from rayx.analysis.ranges import Parameters, best_edge
+from rayx.core.errors import InputError, listing, nearest
+from rayx.core.feedback import notice
+from rayx.tables.names import short_name
+from rayx.trials.log import TrialLog
+from rayx.trials.subsets import matches
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    name: str
+    log: TrialLog
+    metric: str
+    named_parameters: tuple[str, ...] | None = None
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """NaN for a trial that failed, diverged or reported nothing."""
+        values = self.log.numbers(self.log.column(self.metric, "metric"))
+        sound = np.isfinite(values) & (self.log.table["status"] != "failed").to_numpy()
+        return np.where(sound, values, np.nan)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        if self.named_parameters:
+            columns = [self.log.column(name) for name in self.named_parameters]
+        else:
+            columns = self.log.parameters((self.log.column(self.metric, "metric"),))
+        cells = {short_name(column): self.log.table[column] for column in columns}
+        return {
+            name: column.to_numpy(dtype=float, na_value=np.nan)
+            if pd.api.types.is_numeric_dtype(column)
+            else np.array([str(cell) for cell in column])
+            for name, column in cells.items()
+        }
+
+    def started(self) -> "Contender":
+        """Without the trials that have yet to give a value."""
+        waiting = (self.log.table["status"] == "running").to_numpy() & np.isnan(self.values)
+        if not waiting.any():
+            return self
+        notice(f"{waiting.sum()} of {self.name}'s trials have no value yet, and are left out.")
+        return self.take(np.flatnonzero(~waiting))
+
+    def take(self, rows: np.ndarray) -> "Contender":
+        return replace(self, log=replace(self.log, table=self.log.table.iloc[rows]))
+
+
+Pair = tuple[Contender, Contender]
+
+
+def groups_of(log: TrialLog, group: str, names: tuple[Any, Any]) -> list[TrialLog]:
+    column = log.column(group)
+    cells = log.table[column]
+    masks = [matches(cells, name) for name in names]
+    if (masks[0] & masks[1]).any():  # They differ in letter case at most.
+        masks = [(cells.astype(str) == str(name)).to_numpy() for name in names]
+    for name, mask in zip(names, masks, strict=True):
+        if not mask.any():
+            known = map(str, cells.dropna().unique())
+            raise InputError(
+                f"No trial of {log.name} has {group} = {name}. {nearest(str(name), known)}"
+            )
+    others = cells[~(masks[0] | masks[1])]
+    letters = {re.sub(r"[^\w+]", "", str(name)).casefold() for name in names}
+    odd = others[
+        others.isna()
+        | others.map(lambda cell: re.sub(r"[^\w+]", "", str(cell)).casefold() in letters).astype(
+            bool
+        )
+    ]
+    if len(odd) and (odd.isna().all() or not pd.api.types.is_numeric_dtype(cells)):
+        spellings = listing(repr(cell) for cell in odd.astype(object).fillna("").unique())
+        notice(
+            f"{len(odd)} trial(s) of {log.name} with {group} = {spellings} belong to "
+            "neither contender."
+        )
+    sides = [log.table[mask] for mask in masks]
+    return [replace(log, table=side.assign(**{column: side[column].iloc[0]})) for side in sides]
+
+
+def paired_by(pair: Pair, column: str) -> Pair:
+    """The trials that have a partner, in the same order on both sides."""
+    keys = [pd.Index(side.log.table[side.log.column(column)]) for side in pair]
+    for side, key in zip(pair, keys, strict=True):
+        if key.dropna().has_duplicates:
+            raise InputError(
+                f"{side.name} has several trials with {column} = "
+                f"{key.dropna()[key.dropna().duplicated()][0]}, "
+                "so it cannot be paired by that. Name a column that is unique for each contender."
+            )
+    shared = keys[0].dropna().intersection(keys[1].dropna())
+    if shared.empty:
+        raise InputError(f"{pair[0].name} and {pair[1].name} share no value of {column}.")
+    a, b = (side.take(key.get_indexer_for(shared)) for side, key in zip(pair, keys, strict=True))
+    return a, b
+
+
+def contest_of(pair: Pair, mode: str, worst: float, *, paired: bool) -> Contest:
+    a, b = (np.nan_to_num(side.values, nan=worst) for side in pair)
+    return Contest(a, b, paired, mode)
+
+
+def worst_value(pair: Pair, mode: str) -> float:
+    seen = np.concatenate([side.values for side in pair])
+    if np.isnan(seen).all():
+        raise InputError(
+            f"No trial of {pair[0].name} or {pair[1].name} has a value of {pair[0].metric}."
+        )
+    return float(np.nanmin(seen) if mode == "max" else np.nanmax(seen))
+
+
+def other_units(pair: Pair) -> Iterator[str]:
+    for side, other in (pair, pair[::-1]):
+        percent, shares = (pd.Series(each.values).dropna() for each in (side, other))
+        in_range = percent.between(1.5, 100).all() and shares.between(0, 1).all()
+        if in_range and percent.median() > 20 * shares.median():
+            yield f"{side.name}'s {side.metric} may be in percent, while the other's is at most 1."
+
+
+def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
+    """What a reader of the verdict should know about one contender's trials."""
+    table, failed = side.log.table, int(np.isnan(side.values).sum())
+    scores = np.nan_to_num(side.values, nan=worst) * (1 if mode == "max" else -1)
+    if failed:
+        yield (
+            f"{failed} of {side.name}'s {len(table)} trials failed or diverged, and count as the "
+            f"worst value seen ({worst:.6g})."
+        )
+    if running := int((table["status"] == "running").sum()):
+        yield (
+            f"{running} of {side.name}'s trials have not ended, and count with their latest value."
+        )
+    reasons = [*side.log.dependence, *_signs_of_dependence(side, scores)]
+    if reasons:
+        yield (
+            f"{side.name}'s trials are not independent, as both defenses assume: "
+            f"{'; '.join(reasons)}."
+        )
+    for name, values in side.parameters.items():
+        edge = best_edge(values, scores) if values.dtype.kind == "f" else None
+        if edge:
+            yield (
+                f"{side.name}'s best trials sit at the {edge} edge of {name} "
+                f"({np.nanmin(values):.3g} to {np.nanmax(values):.3g}). Widen that range before "
+                "you trust the verdict."
+            )
+
+
+def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
+    table = side.log.table
+    ended = table[(table["status"] != "running") & ~np.isnan(side.values)]
+    lengths = ended.get("last_iteration", ended.get("training_iteration"))
+    budgeted = any(re.search("epoch|steps|iter(s|ation|$)", name) for name in side.parameters)
+    if lengths is not None and lengths.nunique() > 1 and not budgeted:
+        yield "they ran for different numbers of iterations, as under an early-stopping scheduler"
+    if table["trial"].duplicated().any():
+        yield (
+            f"their {len(table)} rows have only {table['trial'].nunique()} ids, as if each "
+            "were an epoch"
+        )
+    if (table["status"] == "pruned").any():
+        yield "some were pruned"
+    continuous = [values for values in side.parameters.values() if values.dtype.kind == "f"]
+    configs = pd.DataFrame(dict(side.parameters)).drop_duplicates()
+    if continuous and len(configs) <= len(table) / 2:
+        yield f"they repeat only {len(configs)} configs, as in a grid"
+    elif len(table) >= 20 and not side.log.dependence and np.ptp(scores) > 0:
+        order = table["started"] if "started" in table else pd.Series(np.arange(len(table)))
+        ranks = pd.DataFrame({"order": order.to_numpy(), "score": scores}).rank().corr().iloc[0, 1]
+        # A table that was sorted by its metric says nothing about the order of the search.
+        if 3.3 / np.sqrt(len(table) - 1) < ranks < 0.99:
+            yield "later trials are better than earlier ones, as in an adaptive search"

@@ -1,0 +1,183 @@
+"""Running a list of configs as Tune trials, and writing each into the run as it ends."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from ray.tune.experiment import Trial
+from ray.tune.utils.util import unflatten_dict
+
+from rayx.cluster.supervision import TrialCallback, check_hope, error_text
+from rayx.cluster.tuning import run_tuner
+from rayx.core.errors import InputError
+from rayx.core.location import Location
+from rayx.core.summary import strict_json
+from rayx.runs import Record, RunWriter, layout
+from rayx.searchers.listed import ListSearcher
+from rayx.tables.frames import flatten
+from rayx.tables.names import BOOKKEEPING, CONFIG, find_column
+from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
+from rayx.trials.logged_predictions import SPLITS, read_logged
+
+_HOPELESS = 12
+_WORKER_DIED = (
+    "The actor died",
+    "ActorDiedError",
+    "ActorUnavailableError",
+    "OutOfMemoryError: Task was killed",
+    "RayActorError",
+)
+
+
+class TrialRunner:
+    """Numbers the trials of all stages, and runs those that the run does not hold already."""
+
+    def __init__(
+        self, trainable: Any, writer: RunWriter, at_once: int, timeout: float | None
+    ) -> None:
+        self._trainable = trainable
+        self._writer = writer
+        self._at_once = at_once
+        self._timeout = timeout
+        record = Record(writer.root)
+        self._labels = {
+            split: record.labels(split) for split in SPLITS if record.has_samples(split)
+        }
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._rows = {row["trial"]: row for row in record.rows}
+        self._numbered = 0
+        self.succeeded = sum("failure" not in row for row in self._rows.values())
+
+    def run(
+        self,
+        configs: Sequence[dict[str, Any]],
+        stage: str,
+        metric: str,
+        advance: Callable[[int, str], None],
+    ) -> list[float]:
+        """Each config's last value of `metric`; NaN if it failed. Configs are flat."""
+        numbered = dict(enumerate(configs, self._numbered))
+        self._numbered += len(configs)
+        advance(len(numbered.keys() & self._rows.keys()), "trials")
+        crashes: Counter[int] = Counter()
+        # Trials whose worker died stay unwritten, and so come round again.
+        while left := {n: config for n, config in numbered.items() if n not in self._rows}:
+            wave = _Wave(self, left, stage, metric, crashes, advance)
+            run_tuner(
+                self._trainable,
+                self._writer.root,
+                wave,
+                fail_fast=False,
+                timeout=self._timeout,
+                search_alg=wave.searcher,
+                max_concurrent_trials=self._at_once,
+                trial_dirname_creator=wave.folder_name,
+            )
+        return [_value(self._rows[number], metric) for number in numbered]
+
+    def write(self, row: dict[str, Any], folder: Location) -> None:
+        wanted = row["stage"] == "main" and "failure" not in row
+        arrays = self._predictions(folder) if wanted else {}
+        self._writer.add_shard(
+            [row], {name: {row["trial"]: values} for name, values in arrays.items()}
+        )
+        self._rows[row["trial"]] = row
+        self.succeeded += "failure" not in row
+        if arrays or row["stage"] != "main":
+            shutil.rmtree((folder / layout.PREDICTIONS).path, ignore_errors=True)
+
+    def _predictions(self, folder: Location) -> dict[str, np.ndarray]:
+        """What the trial logged, if it is of the run's samples."""
+        arrays = read_logged(folder)
+        labels = {
+            split: arrays.pop(f"{split}_labels") for split in SPLITS if f"{split}_labels" in arrays
+        }
+        for split, given in labels.items():
+            if split not in self._labels:
+                self._labels[split] = given
+                self._writer.add_samples(split, [f"{split}/{n}" for n in range(len(given))], given)
+        shaped = all(
+            self._shapes.setdefault(name, v.shape) == v.shape for name, v in arrays.items()
+        )
+        same = all(np.array_equal(self._labels[split], given) for split, given in labels.items())
+        return arrays if shaped and same else {}
+
+
+class _Wave(TrialCallback):
+    """One Tuner's trials."""
+
+    def __init__(
+        self,
+        runner: TrialRunner,
+        configs: dict[int, dict[str, Any]],
+        stage: str,
+        metric: str,
+        crashes: Any,
+        advance: Callable[[int, str], None],
+    ) -> None:
+        super().__init__()
+        self._runner, self._configs, self._stage, self._metric = runner, configs, stage, metric
+        self._crashes, self._advance, self._numbers = crashes, advance, list(configs)
+        self.searcher = ListSearcher([unflatten_dict(config) for config in configs.values()])
+        self._reported: dict[str, dict[str, Any]] = {}
+        self._failures: list[str] = []
+
+    @property
+    def folder_name(self) -> Callable[[Trial], str]:
+        """A plain function, since Tune pickles it."""
+        numbers, searcher = self._numbers, self.searcher
+        return lambda trial: f"trial-{numbers[searcher.positions[trial.trial_id]]:06d}"
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
+    ) -> None:
+        own = {key: value for key, value in result.items() if key != "config"}
+        timing = {
+            "eval_started": time.time() - result["time_total_s"],
+            "eval_seconds": result["time_total_s"],
+        }
+        self._reported.setdefault(trial.trial_id, {}).update(
+            {k: v for k, v in _scalars(own).items() if k not in BOOKKEEPING} | timing
+        )
+
+    def ended(self, trial: Trial, failure: str | None) -> None:
+        number = self._numbers[self.searcher.positions[trial.trial_id]]
+        results, config = self._reported.pop(trial.trial_id, {}), dict(self._configs[number])
+        if (
+            failure
+            and "timed out after" not in failure
+            and any(sign in error_text(trial) for sign in _WORKER_DIED)
+        ):
+            self._crashes[number] += blame(error_text(trial))
+            if self._crashes[number] < CRASHES_TO_FAIL:
+                return
+            failure = f"it crashed {CRASHES_TO_FAIL} workers"
+        row = {"trial": number, "stage": self._stage, "contender": config.pop("contender")}
+        row |= flatten(strict_json(config), CONFIG) | {
+            k: v for k, v in results.items() if k not in row
+        }
+        self._runner.write(
+            row | ({"failure": failure} if failure else {}), Location.of(str(trial.path))
+        )
+        self._failures += [failure] if failure else []
+        self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
+        if not failure and self._runner.succeeded == 1:
+            find_column(self._metric, list(results), "metric")
+        check_hope(self._failures, self._runner.succeeded > 0, min(_HOPELESS, len(self._configs)))
+
+
+def _value(row: dict[str, Any], metric: str) -> float:
+    try:
+        value = row[find_column(metric, list(row), "metric")]
+    except InputError:
+        return np.nan
+    return value if isinstance(value, int | float) and "failure" not in row else np.nan
+
+
+def _scalars(result: dict[str, Any]) -> dict[str, Any]:
+    flat = flatten(result)
+    plain = {k: v.item() if hasattr(v, "item") and np.ndim(v) == 0 else v for k, v in flat.items()}
+    return {key: value for key, value in plain.items() if isinstance(value, int | float | str)}

@@ -1,1 +1,0 @@
-"""The parts of `rayx rashomon`: its problem, its methods, and its log."""

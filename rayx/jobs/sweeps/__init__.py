@@ -1,1 +1,0 @@
-"""`rayx sweep`: the defended experiment, from its description to its verdicts."""

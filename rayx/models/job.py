@@ -1,0 +1,121 @@
+"""`rayx train`, and writing a model and its data into a run."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rayx.core.feedback import notice
+from rayx.core.summary import Summary
+from rayx.core.task import Task
+from rayx.data import Split, Splits
+from rayx.data.split import SPLIT_NAMES
+from rayx.data.thumbnails import thumbnails
+from rayx.models.checkpoints import serialize_weights
+from rayx.models.frozen import with_post_hoc
+from rayx.models.heads import NO_LAYER, EndToEnd
+from rayx.models.inference import default_device
+from rayx.models.reference import (
+    Reference,
+    describe_inputs,
+    fit,
+    load_reference,
+)
+from rayx.runs import Record, RunWriter, layout
+from rayx.runs.attempt import Attempt
+from rayx.runs.rashomon import reference_metrics
+from rayx.settings import TrainSettings, takes
+
+
+@takes(TrainSettings)
+def train(
+    model: Any,
+    data: Any,
+    out: str | Path,
+    *,
+    val: Any = None,
+    test: Any = None,
+    ood: Any = None,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Train a model, and save it with its splits and outputs in the folder `out`.
+
+    >>> rayx.train("mlp", "digits", "runs/mlp").test_accuracy
+
+    `ood` names samples of another kind, against which `rayx.analyze` judges the uncertainty scores.
+    """
+    settings = TrainSettings.parse(**options)
+    with Attempt(out, "train") as attempt:
+        sources = {"data": data, "val": val, "test": test, "ood": ood}
+        reference = fit(
+            load_reference(model, sources, settings, retrain=True), settings, progress=progress
+        )
+        reference.model.to(default_device())
+        reference = with_hcm_head(reference, reference.splits.train, settings)
+        outputs = reference.predictor.logged(reference.splits.held_out)
+        root = attempt.begin(lambda new: write_reference(new, reference, outputs, settings)).root
+        summary = attempt.finish(
+            reference_metrics(Record(root)),
+            task=reference.predictor.task.name,
+            parameters=sum(parameter.numel() for parameter in reference.model.parameters()),
+        )
+    return Summary(summary, weights=str((root if root.filesystem else Path(out)) / layout.WEIGHTS))
+
+
+def with_hcm_head(reference: Reference, train: Split, settings: TrainSettings) -> Reference:
+    if not settings.post_hoc:
+        return reference
+    predictor = with_post_hoc(reference.predictor, train, settings.seed)
+    if not predictor.has_hcm:
+        notice(f"No HCM head was fitted, so there will be no u: {NO_LAYER}.")
+    return replace(reference, predictor=predictor)
+
+
+def write_reference(
+    writer: RunWriter, reference: Reference, outputs: dict[str, np.ndarray], settings: TrainSettings
+) -> dict[str, Any]:
+    """Store the model, its outputs and the samples; return their entries for the manifest."""
+    weights = serialize_weights(reference.model, reference.origin)
+    writer.add_file(layout.WEIGHTS, weights)
+    if head := reference.predictor.head:
+        writer.add_file(layout.head_file(None), head.to_bytes())
+    for name, values in outputs.items():
+        writer.add_array(f"{layout.REFERENCE}/{name}.npy", values[None])
+    return {
+        "settings": settings.model_dump(),
+        "model": {
+            "family": reference.architecture.family,
+            "name": reference.architecture.name,
+            "head": "hcm" if isinstance(reference.model, EndToEnd) else "softmax",
+            **describe_inputs(reference.splits, reference.preprocess),
+            "outputs": reference.outputs,
+            "fingerprint": hashlib.sha256(weights).hexdigest(),
+        },
+        **write_data(writer, reference.splits, reference.predictor.task, pictures=settings.samples),
+    }
+
+
+def write_data(writer: RunWriter, splits: Splits, task: Task, *, pictures: bool) -> dict[str, Any]:
+    """Store the held-out samples' ids and labels; return the manifest's `task` and `data`."""
+    for name in ("val", "test"):
+        writer.add_samples(name, splits[name].ids, splits[name].labels, splits[name].rows)
+    if pictures and (small := thumbnails(splits.test)) is not None:
+        writer.add_array(layout.THUMBNAILS, small)
+    data = {
+        "class_names": task.names,
+        "class_weights": task.class_weights,
+        "splits": {name: _described(splits, name) for name in SPLIT_NAMES},
+    }
+    if splits.ood:
+        data["ood"] = {"samples": len(splits.ood), "fingerprint": splits.ood.fingerprint}
+    return {"task": task.saved(), "data": data}
+
+
+def _described(splits: Splits, name: str) -> dict[str, Any]:
+    split = splits[name]
+    kin = (splits[other] for other in SPLIT_NAMES if splits[other].source == split.source)
+    rows = 1 + max(int(each.rows.max()) for each in kin)
+    return {"samples": len(split), "fingerprint": split.fingerprint, "source_rows": rows}

@@ -1,0 +1,1 @@
+"""`rayx rashomon`: its goals, its methods and baselines, and its job."""

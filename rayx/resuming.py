@@ -1,0 +1,102 @@
+"""`rayx resume`: the job that started a run, called again with what the run recorded."""
+
+from pathlib import Path
+from typing import Any
+
+from rayx.core.errors import InputError
+from rayx.core.summary import Summary
+from rayx.core.user_code import names_a_function
+from rayx.runs import Record
+from rayx.runs.attempt import GIVEN_AGAIN
+from rayx.settings import PoolSettings, ResumeSettings, takes
+
+
+@takes(ResumeSettings)
+def resume(
+    run: str | Path,
+    *,
+    model: Any = None,
+    weights: Any = None,
+    data: Any = None,
+    val: Any = None,
+    test: Any = None,
+    ood: Any = None,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Continue an interrupted search, or extend a finished one with a larger `budget`.
+
+    >>> rayx.resume("runs/a", budget=2000)
+
+    Args:
+        run: The folder of `rashomon`, `nes` or `sweep`.
+        model: Your own model, search space or trainable. A run holds no code, so it is given again.
+        weights, data, val, test, ood: Needed only if they have moved, or were code or objects. They
+            must not have changed.
+        progress: Show progress bars.
+    """
+    settings, record = ResumeSettings.parse(**options), Record(run)
+    if record.kind not in ("rashomon", "nes", "sweep"):
+        raise InputError(f"{run} is a run of `{record.kind}`; only rashomon, nes and sweep resume.")
+    given = {"data": data, "val": val, "test": test, "ood": ood}
+    shared = {
+        "resume_if_exists": True,
+        "progress": progress,
+        **settings.model_dump(exclude_unset=True),
+    }
+    shared.setdefault("timeout", record.about.settings.get("timeout"))
+    if record.kind == "sweep":
+        from rayx.defense.job import sweep
+
+        return sweep(_spec(record, model, data), run, **shared)
+    recorded = {
+        k: v for k, v in record.about.settings.items() if k not in PoolSettings.model_fields
+    }
+    sources = record.about.sources
+    if data is None and "data" not in sources:
+        raise InputError(f"{run} does not say where its data came from. Give --data again.")
+    inputs = {name: _again(name, sources.get(name), own) for name, own in given.items()}
+    if record.kind == "nes":
+        from rayx.ensembles.job import nes
+
+        space = record.about.search["space"]
+        space = _again("model", space if space in ("nb201", "darts") else GIVEN_AGAIN, model)
+        return nes(out=run, space=space, pool=sources.get("pool"), **inputs, **recorded | shared)
+    from rayx.models.architecture import Architecture
+    from rayx.multiplicity.job import rashomon
+
+    if weights is None and isinstance(file := sources.get("weights"), str) and Path(file).exists():
+        weights = file
+    model = Architecture.saved(record.about.model) if model is None else model
+    return rashomon(model, out=run, weights=weights, **inputs, **recorded | shared)
+
+
+def _again(name: str, recorded: Any, given: Any) -> Any:
+    """A manifest may be a stranger's, so code that it names is never run."""
+    if given is not None or recorded is None:
+        return given
+    if not isinstance(recorded, str) or names_a_function(recorded):
+        raise InputError(
+            f"This run's {name} came from your own code, and a run holds none. Give --{name} again."
+        )
+    if Path(recorded).is_absolute() and not Path(recorded).exists():
+        raise InputError(
+            f"This run's {name} was {recorded}, which is gone. Say where it is with --{name}."
+        )
+    return recorded
+
+
+def _spec(record: Record, model: Any, data: Any) -> dict[str, Any]:
+    spec = dict(record.manifest.get("spec") or {})
+    inner = [spec.get("rule"), *spec.get("train", {}).values()]
+    if not spec or any(map(names_a_function, inner)):
+        raise InputError(
+            "This sweep's spec is not in the run, or names code. Continue it with "
+            "`rayx sweep SPEC --out DIR --resume-if-exists`."
+        )
+    if "trainable" in spec:
+        return spec | {"trainable": _again("model", GIVEN_AGAIN, model)}
+    return spec | {
+        "model": _again("model", spec.get("model"), model),
+        "data": _again("data", spec.get("data"), data),
+    }

@@ -1,0 +1,138 @@
+"""One go at a run: its start, or the continuation of what an earlier one left."""
+
+import errno
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from rayx.core.data_names import canonical_name
+from rayx.core.errors import InputError
+from rayx.core.feedback import collect_notices
+from rayx.core.summary import Summary, strict_json
+from rayx.core.user_code import names_a_function
+from rayx.runs import Record, RunWriter, check_out
+from rayx.settings import PoolSettings, Settings, flag
+
+GIVEN_AGAIN = True
+"""In a manifest's `sources`, for code and objects, which a run never holds."""
+_MAY_CHANGE = {*PoolSettings.model_fields, "budget"}
+_HARMLESS = {"post_hoc", "sensitivity"}
+"""A run that predates one of these can go on with it or without."""
+
+Own = TypeVar("Own", bound=Settings)
+
+
+def where_from(**sources: Any) -> dict[str, Any]:
+    """What `rayx resume` needs to find the inputs again."""
+
+    def note(source: Any) -> Any:
+        if not isinstance(source, str | Path) or names_a_function(source):
+            return GIVEN_AGAIN
+        if "://" in str(source) or (isinstance(source, str) and canonical_name(source)):
+            return str(source)
+        return str(Path(source).expanduser().absolute())
+
+    return {name: note(source) for name, source in sources.items() if source is not None}
+
+
+class Attempt:
+    """What every job does around its own work. It collects the `notices` of its block, and holds
+    the run's lock from the moment that there is a run.
+    """
+
+    def __init__(self, out: str | Path, kind: str, *, resume: bool = False) -> None:
+        self._out, self._kind, self._held = out, kind, ExitStack()
+        self.earlier: Record | None = None
+        """What is there already, if this continues a run."""
+        if not (resume and Record.is_at(out)):
+            check_out(out)
+            return
+        if Record(out).kind != kind:
+            raise InputError(f"{out} holds a run of `rayx {Record(out).kind}`. Choose a new --out.")
+        self._writer = self._held.enter_context(RunWriter.reopen(out))
+        self.earlier = Record(out)
+
+    def __enter__(self) -> Self:
+        self.notices = self._held.enter_context(collect_notices())
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._held.close()
+        if isinstance(error, Exception) and _disk_is_full(error):
+            raise InputError(
+                f"The disk is full. What is in {self._out} so far is whole: free some space, and "
+                f"continue with `rayx resume {self._out}`."
+            ) from error
+
+    def continued(self, settings: Own) -> Own:
+        """`settings`, once they are seen to be those that the run was started with."""
+        if self.earlier is None:
+            return settings
+        recorded = self.earlier.about.settings
+        before = type(settings).parse(**recorded).model_dump(exclude=_HARMLESS - recorded.keys())
+        self.check_same(before, settings.model_dump(), flag)
+        return settings
+
+    def check_same(
+        self,
+        before: Mapping[str, Any],
+        now: Mapping[str, Any],
+        spelling: Callable[[str], str] = str,
+    ) -> None:
+        for name, value in strict_json(now).items():
+            if name not in _MAY_CHANGE and strict_json(before.get(name, value)) != value:
+                raise InputError(
+                    f"{self._out} was started with {spelling(name)} {before[name]}, not {value}. "
+                    "Give the same, or choose a new --out."
+                )
+
+    def check_data(self, splits: Any) -> None:
+        for name, fingerprint in (
+            self.earlier.about.data.fingerprints.items() if self.earlier else ()
+        ):
+            if getattr(getattr(splits, name), "fingerprint", None) != fingerprint:
+                raise InputError(
+                    f"The {name} data has changed since {self._out} was started, so the run cannot "
+                    "go on. Give the data that it was started with, or choose a new --out."
+                )
+
+    def finished(self, changes: Mapping[str, Any]) -> Summary | None:
+        """The summary of a run that has nothing left to do."""
+        if self.earlier is None or self.earlier.summary is None or changes:
+            return None
+        return Summary(self.earlier.summary, out=str(self._out))
+
+    def begin(
+        self,
+        describe: Callable[[RunWriter], Mapping[str, Any]],
+        pool: Mapping[str, Any] | None = None,
+        changes: Mapping[str, Any] | None = None,
+    ) -> RunWriter:
+        """`describe` writes what a new run starts with, and returns its manifest. `changes` are the
+        settings that a continuation raises.
+        """
+        if self.earlier:
+            self._writer.begin_again({"pool": pool, "settings": changes or {}})
+        else:
+            self._writer = self._held.enter_context(RunWriter(self._out))
+            self._writer.begin(
+                self._kind, {**describe(self._writer), "notices": self.notices, "pool": pool}
+            )
+        return self._writer
+
+    def finish(self, *measures: Mapping[str, Any], **more: Any) -> Summary:
+        summary = Summary(*measures, **more, notices=self.notices)
+        self._writer.finish(summary)
+        return Summary(summary, out=str(self._out))
+
+
+def _disk_is_full(error: BaseException | None) -> bool:
+    while error is not None:
+        if getattr(error, "errno", None) in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+        ) or "No space left on device" in str(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

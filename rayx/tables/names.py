@@ -1,0 +1,103 @@
+"""The names of columns: which one a user means, and what a name says about its column."""
+
+import re
+from collections.abc import Callable
+
+from rayx.core.errors import InputError, listing, nearest
+
+CONFIG = "config/"
+BOOKKEEPING = {
+    *("trial", "source", "status", "failure", "trial_id", "experiment_id", "experiment_tag"),
+    *("timestamp", "date", "pid", "hostname", "node_ip", "time_this_iter_s", "time_since_restore"),
+    *("iterations_since_restore", "timesteps_since_restore", "warmup_time", "checkpoint_dir_name"),
+    *("should_checkpoint", "evaluator", "started", "eval_started", "attempt", "logdir", "done"),
+    *("experiment", "stage", "reported_status", "last_iteration"),
+}
+_PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
+_RESULT_WORDS = {
+    *("acc", "accuracy", "loss", "err", "error", "score", "reward", "auc", "auroc", "f1", "nll"),
+    *("recall", "mse", "rmse", "mae", "value", "metrics", "test", "val", "valid", "validation"),
+}
+_RECORD_WORDS = {
+    *("id", "index", "number", "name", "run", "trial", "column", "unnamed", "state", "created"),
+    *("time", "runtime", "date", "datetime", "seconds", "duration", "iteration", "step"),
+}
+_LOWER = {
+    *("loss", "err", "error", "nll", "mse", "rmse", "mae"),
+    *("perplexity", "brier", "ece", "latency"),
+}
+_HIGHER = {
+    *("acc", "accuracy", "auc", "auroc", "reward", "f1"),
+    *("precision", "recall", "bleu", "fitness"),
+}
+_TURNING = {"neg", "negative", "minus", "rank", "std", "drop", "gap", "diff", "delta", "time", "to"}
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+\d?", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())) | set(
+        re.findall(r"[a-z]+", name.lower())
+    )
+
+
+def implied_mode(metric: str) -> str | None:
+    """'min' for a loss and 'max' for an accuracy; None unless the name leaves no doubt."""
+    words = _words(metric.rpartition("/")[2])
+    if words & _TURNING or bool(words & _LOWER) == bool(words & _HIGHER):
+        return None
+    return "min" if words & _LOWER else "max"
+
+
+def plain_name(name: object) -> str:
+    """A name without its letter case, spaces and punctuation: 'Test Accuracy' is test_accuracy."""
+    return re.sub(r"[\s_\-./]+", "", str(name).casefold())
+
+
+def short_name(column: str) -> str:
+    return next(
+        (column.removeprefix(p) for p in _PARAMETER_PREFIXES if column.startswith(p)), column
+    )
+
+
+def find_column(name: str, columns: list[str], what: str = "column") -> str:
+    """The column that a user means: by its name, loosely spelt, or without its prefix.
+
+    A 'metric' is a result, unless it is named in full. Any other column is a hyperparameter first.
+    """
+    as_parameter: list[Callable[[str], bool]] = [
+        lambda column: short_name(column) == name != column,
+        lambda column: (
+            plain_name(short_name(column)) == plain_name(name) and short_name(column) != column
+        ),
+    ]
+    as_written: list[Callable[[str], bool]] = [
+        lambda column: column == name,
+        lambda column: plain_name(column) == plain_name(name),
+    ]
+    as_result: list[Callable[[str], bool]] = [
+        lambda column: column.endswith((f"/{name}", f".{name}")) and short_name(column) == column
+    ]
+
+    def nested(column: str) -> bool:
+        return column.endswith(f"/{name}")
+
+    if what == "metric":
+        tests = [*as_written, *as_result]
+    elif name in BOOKKEEPING:
+        tests = [*as_written, *as_parameter, nested]
+    else:
+        tests = [*as_parameter, *as_written, *as_result, nested]
+    for test in tests:
+        matches = list(filter(test, columns))
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(
+                f"The {what} {name!r} could be {listing(matches)}. Give its full name."
+            )
+    offered = [column for column in columns if column not in BOOKKEEPING]
+    raise InputError(f"There is no {what} {name!r}. {nearest(name, offered)}")
+
+
+def looks_like_parameter(column: str) -> bool:
+    """For tables that do not mark their hyperparameters with a prefix."""
+    return not _words(column) & (_RESULT_WORDS | _RECORD_WORDS) or column.lower() == "step_size"

@@ -1,0 +1,46 @@
+"""The outputs of the trials of one log or several, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rayx.core.feedback import notice
+from rayx.runs.arrays import Stack
+from rayx.trials.log import Predictions, TrialLog
+
+
+def _prefix(log: TrialLog, logs: Sequence[TrialLog]) -> str | None:
+    return f"{log.name}/" if len(logs) > 1 else None
+
+
+def _sound(log: TrialLog) -> list[object]:
+    return list(log.table["trial"][log.table["status"] != "failed"])
+
+
+def joined_predictions(logs: Sequence[TrialLog]) -> dict[str, Predictions]:
+    """Of the trials that are in the tables, did not fail, and logged every split."""
+    each = [(log, logged) for log in logs if (logged := log.predictions())]
+    splits = [split for split in ("val", "test") if any(split in logged for _, logged in each)]
+    joined: dict[str, Predictions] = {}
+    for log, logged in each:
+        if not all(split in logged and logged[split].fits(joined.get(split)) for split in splits):
+            notice(
+                f"{log.name} has predictions for other samples, and is left out of the ensemble."
+            )
+            continue
+        complete = set.intersection(*(set(logged[split].stack.ids) for split in splits))
+        trials = [trial for trial in _sound(log) if trial in complete]
+        for split in splits:
+            first = joined.get(split) or replace(logged[split], stack=Stack([], []))
+            stack = first.stack + logged[split].stack.of(trials, _prefix(log, logs))
+            joined[split] = replace(first, stack=stack)
+    return joined if joined and len(joined[splits[0]].stack) else {}
+
+
+def joined_arrays(logs: Sequence[TrialLog], name: str) -> Stack:
+    """The array `name` of every sound trial that has one in the shape of the first."""
+    joined = Stack([], [])
+    for log in logs:
+        stack = log.arrays(name).of(_sound(log), _prefix(log, logs))
+        if not len(joined) or stack.shape[1:] == joined.shape[1:]:
+            joined += stack
+    return joined

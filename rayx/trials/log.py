@@ -1,0 +1,99 @@
+"""Trials as a table, with what is known of how they came about."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from rayx.analysis.tasks import Classification
+from rayx.core.errors import InputError
+from rayx.core.task import Task
+from rayx.runs.arrays import Stack
+from rayx.runs.record import Record
+from rayx.tables.delimited import MISSING, culprit, parse_number, unit_of
+from rayx.tables.names import BOOKKEEPING, find_column, looks_like_parameter, short_name
+
+
+@dataclass
+class Predictions:
+    """The logged outputs of some trials on one split."""
+
+    stack: Stack
+    labels: np.ndarray
+    task: Task = field(default_factory=Classification)
+
+    def fits(self, other: "Predictions | None") -> bool:
+        """Whether both are of the same samples and classes."""
+        return other is None or (
+            (self.task.name, self.stack.shape[1:]) == (other.task.name, other.stack.shape[1:])
+            and np.array_equal(self.labels, other.labels)
+        )
+
+
+@dataclass
+class TrialLog:
+    """`table` has a row a trial: `trial`, `status`, `failure`, `config/…` and the metrics."""
+
+    name: str
+    table: pd.DataFrame
+    skipped: Counter[str] = field(default_factory=Counter)
+    """What was left out, by kind."""
+    dependence: list[str] = field(default_factory=list)
+    """Reasons to think that the trials are not independent."""
+    predictions: Callable[[], dict[str, Predictions]] = dict
+    """Reads the logged predictions of val and test."""
+    record: Record | None = None
+    """Set for a rayx run."""
+    arrays: Callable[[str], Stack] = field(default=lambda _: Stack([], []))
+    """Reads any other logged array by its name, such as val_hcm."""
+
+    def column(self, name: str, what: str = "column") -> str:
+        return find_column(name, list(self.table.columns), what)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A column as floats, with NaN where there is no value."""
+        cells = self.table[column]
+        if pd.api.types.is_numeric_dtype(cells):
+            return cells.to_numpy(dtype=float, na_value=np.nan)
+        numbers = [_number(cell) for cell in cells]
+        known = (str(cell) for cell, n in zip(cells, numbers, strict=True) if n == n)
+        if None in numbers or len(set(map(unit_of, known))) > 1:
+            marked = [bool(unit_of(str(cell))) for cell in cells]
+            odd = [at for at, number in enumerate(numbers) if number is None]
+            at = odd[culprit([str(cells.iloc[n]) for n in odd])] if odd else marked.index(True)
+            place = (
+                f"line {cells.index[at]}"
+                if cells.index.name == "line"
+                else f"trial {self.table['trial'].iloc[at]}"
+            )
+            raise InputError(
+                f"{column} is not a column of plain numbers: {place} of {self.name} has "
+                f"{cells.iloc[at]!r}. Write all of them as 1234.5, and leave failed trials empty."
+            )
+        return np.array(numbers, dtype=float)
+
+    @property
+    def metrics(self) -> list[str]:
+        numeric = self.table.select_dtypes("number").columns
+        return [c for c in numeric if c not in BOOKKEEPING and short_name(c) == c]
+
+    def parameters(self, besides: tuple[str | None, ...] = (), *, seeds: bool = False) -> list[str]:
+        """The hyperparameters that vary. Where a table does not mark them with a prefix, they are
+        the columns whose names do not look like those of results.
+        """
+        columns = [c for c in self.table.columns if c not in BOOKKEEPING and c not in besides]
+        marked = [column for column in columns if short_name(column) != column]
+        if not marked and self.record is None:
+            marked = list(filter(looks_like_parameter, columns))
+        wanted = [column for column in marked if seeds or "seed" not in column.lower()]
+        return [column for column in wanted if self.table[column].nunique(dropna=False) > 1]
+
+
+def _number(cell: object) -> float | None:
+    if isinstance(cell, str):
+        return np.nan if cell.strip().lower() in MISSING else parse_number(cell)
+    if cell is None or cell is pd.NA:
+        return np.nan
+    return float(cell) if isinstance(cell, int | float | np.number) else None

@@ -1,0 +1,73 @@
+"""The predictions that a user's own trial leaves in its Tune folder."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rayx.core.feedback import notice
+from rayx.core.location import Location
+from rayx.runs import layout
+from rayx.runs.arrays import ArrayFile, Stack, read_array, write_array
+from rayx.trials.log import Predictions
+
+SPLITS = ("val", "test")
+
+
+def _files(trial: Location, split: str) -> tuple[Location, Location]:
+    folder = trial / layout.PREDICTIONS
+    return folder / f"{split}_log_probs.npy", folder / f"{split}_labels.npy"
+
+
+def write_logged(trial: Location, arrays: Mapping[str, np.ndarray]) -> None:
+    """Labels and log-probabilities come last, since they are what a reader looks for."""
+    for name in sorted(
+        arrays, key=lambda name: (name.endswith("log_probs"), name.endswith("targets"))
+    ):
+        values = arrays[name] if name.endswith("_labels") else arrays[name][None]
+        write_array(trial / layout.PREDICTIONS / f"{name}.npy", values)
+
+
+def read_logged(trial: Location) -> dict[str, np.ndarray]:
+    folder = trial / layout.PREDICTIONS
+    names = [file.removesuffix(".npy") for file in folder.entries()[1] if file.endswith(".npy")]
+    arrays = {name: read_array(folder / f"{name}.npy") for name in names}
+    return {
+        name: values if name.endswith("_labels") else values[0] for name, values in arrays.items()
+    }
+
+
+def gather_array(trials: Mapping[Any, Location], name: str) -> Stack:
+    """Of the trials that logged it in its commonest shape."""
+    places = {
+        trial: folder / layout.PREDICTIONS / f"{name}.npy" for trial, folder in trials.items()
+    }
+    files = {trial: ArrayFile(place) for trial, place in places.items() if place.is_file()}
+    shapes = Counter(file.header[0] for file in files.values()).most_common(1)
+    alike = {trial: file for trial, file in files.items() if file.header[0] == shapes[0][0]}
+    return Stack(list(alike), [(file, 0) for file in alike.values()])
+
+
+def gather_predictions(trials: Mapping[Any, Location]) -> dict[str, Predictions]:
+    """For each split, the outputs of the trials that were run on the commonest set of samples."""
+    gathered = {}
+    for split in SPLITS:
+        logged = {}
+        for trial, folder in trials.items():
+            outputs, answers = _files(folder, split)
+            if outputs.is_file():
+                file, labels = ArrayFile(outputs), read_array(answers)
+                logged[trial] = (file, (file.header[0], hash(labels.tobytes())), answers)
+        if not logged:
+            continue
+        ((common, count),) = Counter(key for _, key, _ in logged.values()).most_common(1)
+        if count < len(logged):
+            notice(
+                f"{len(logged) - count} trial(s) logged {split} predictions for other samples, or "
+                "in another order, than the rest. They are left out of the ensemble."
+            )
+        alike = {trial: entry for trial, entry in logged.items() if entry[1] == common}
+        stack = Stack(list(alike), [(file, 0) for file, _, _ in alike.values()])
+        gathered[split] = Predictions(stack, read_array(next(iter(alike.values()))[2]))
+    return gathered

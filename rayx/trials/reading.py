@@ -1,0 +1,186 @@
+"""One reader for every kind of log: rayx runs, Tune folders and tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from rayx.core.errors import InputError, describe, listing
+from rayx.core.feedback import notice
+from rayx.core.location import Location
+from rayx.runs import layout
+from rayx.runs.ensemble import FoundEnsemble
+from rayx.runs.rashomon import reference_metrics
+from rayx.runs.record import Record
+from rayx.settings import ReadSettings, takes
+from rayx.tables.names import implied_mode, plain_name
+from rayx.trials.log import Predictions, TrialLog
+from rayx.trials.logged_predictions import SPLITS
+from rayx.trials.subsets import averaged, filtered
+from rayx.trials.tables import from_frame, read_table
+from rayx.trials.tune_folder import read_tune_folder
+
+Source: TypeAlias = str | Path | pd.DataFrame
+
+
+@takes(ReadSettings)
+def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataFrame:
+    """A row for each trial of rayx runs, Tune folders, or CSV, Parquet and JSON Lines tables.
+
+    >>> trials = rayx.read_trials("~/ray_results/exp", where="lr<0.1")
+    >>> trials.attrs["skipped"]
+
+    The columns are `trial`, `status`, the hyperparameters as `config/…`, and the metrics; with
+    several sources, `source` too. Ray is not needed and nothing is unpickled.
+    """
+    settings = ReadSettings.parse(**options)
+    log = merge(read_logs(sources, settings))
+    if settings.metric:
+        log.column(settings.metric, "metric")
+    table = log.table.reset_index(drop=True)
+    table.attrs["skipped"] = dict(log.skipped)
+    return table
+
+
+def each_source(sources: Iterable[Any]) -> list[Source]:
+    """Sources may be given one by one, or in lists."""
+    return [s for item in sources for s in (item if isinstance(item, list | tuple) else [item])]
+
+
+def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
+    """Read each source, and filter and average it as `settings` say."""
+    flat = each_source(sources)
+    if not flat:
+        raise InputError("Name a run folder, a Tune folder or a table of trials.")
+    best_of = None
+    if settings.scope == "best":
+        if not settings.metric:
+            raise InputError("--scope best needs --metric, to know what is best.")
+        best_of = (settings.metric, settings.mode or _mode_from_name(settings.metric))
+    logs = [_read(source, name, best_of) for source, name in zip(flat, _names(flat), strict=True)]
+    for log in logs:
+        if log.record and log.record.summary is None:
+            notice(f"{log.name} has not finished; these are its results so far.")
+        if log.skipped:
+            counts = ", ".join(f"{kind}: {count}" for kind, count in log.skipped.items())
+            notice(f"Skipped in {log.name}: {counts}.")
+    for condition in settings.where or ():
+        logs = [filtered(log, condition) for log in logs]
+    if settings.average_over:
+        logs = [averaged(log, settings.average_over, settings) for log in logs]
+    return logs
+
+
+def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, str] | None:
+    """The metric and its mode: as given, as a rayx run recorded them, or as the name implies."""
+    recorded = logs[0].record.about.settings if logs[0].record else {}
+    metric = settings.metric or recorded.get("metric")
+    if metric is None:
+        return None
+    columns = [log.column(metric, "metric") for log in logs]
+    if len(set(map(plain_name, columns))) > 1:
+        meant = (f"{column} in {log.name}" for column, log in zip(columns, logs, strict=True))
+        notice(f"--metric {metric} is {listing(meant)}. Check that those are one measure.")
+    mode = settings.mode or (recorded.get("mode") if metric == recorded.get("metric") else None)
+    if mode is None:
+        mode = _mode_from_name(metric)
+        notice(
+            f"Taking {'lower' if mode == 'min' else 'higher'} {metric} as better; --mode sets that."
+        )
+    return metric, mode
+
+
+def _mode_from_name(metric: str) -> str:
+    mode = implied_mode(metric)
+    if mode is None:
+        raise InputError(
+            f"Is lower or higher {metric} better? Say so with --mode min or --mode max."
+        )
+    return mode
+
+
+def merge(logs: Sequence[TrialLog]) -> TrialLog:
+    """Several logs as one, with a `source` column. Names that are spelt alike are joined."""
+    if len(logs) == 1:
+        return logs[0]
+    tables = []
+    spelling: dict[str, str] = {}
+    for log in logs:
+        renamed = {
+            c: spelling.get(plain_name(c), c)
+            for c in log.table
+            if spelling.get(plain_name(c)) not in log.table
+        }
+        tables.append(log.table.rename(columns=renamed).assign(source=log.name))
+        spelling = {plain_name(column): column for column in tables[-1]} | spelling
+    skipped = sum((log.skipped for log in logs), Counter[str]())
+    return TrialLog(
+        ", ".join(log.name for log in logs), pd.concat(tables, ignore_index=True), skipped
+    )
+
+
+def _names(sources: Sequence[Any]) -> list[str]:
+    given = [
+        f"table {n}" if isinstance(s, pd.DataFrame) else str(s) for n, s in enumerate(sources, 1)
+    ]
+    short = [Location.of(name).name if "://" not in name else name for name in given]
+    if len(set(given)) < len(given):
+        raise InputError("The same log is named twice. Name each once.")
+    return short if len(set(short)) == len(short) and not {"", ".."} & set(short) else given
+
+
+def _read(source: Source, name: str, best_of: tuple[str, str] | None) -> TrialLog:
+    if isinstance(source, pd.DataFrame):
+        if "logdir" in source and "training_iteration" in source:
+            notice("Tune's own table does not say which trials failed. Its folder does.")
+        return from_frame(source, name)
+    location = Location.of(source)
+    try:
+        if location.is_file():
+            if (
+                location.name in ("result.json", "progress.csv")
+                and (location.parent / "params.json").is_file()
+            ):
+                return read_tune_folder(location.parent, name, best_of)
+            log = read_table(location, name)
+        elif (location / layout.MANIFEST).is_file():
+            log = read_run(location, name)
+        elif location.is_dir():
+            return read_tune_folder(location, name, best_of)
+        else:
+            raise InputError(f"There is no file or folder {source}.")
+    except OSError as error:
+        raise InputError(f"{source} cannot be read ({describe(error)}).") from None
+    if best_of:
+        notice(f"{name} has one value for each trial, so --scope best changes nothing.")
+    return log
+
+
+def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
+    record = Record(folder)
+    table, skipped = record.trials, Counter[str]()
+    if record.kind == "train":
+        table = pd.DataFrame([{"trial": 0, **reference_metrics(record)}])
+    if "stage" in table:
+        skipped["trials of the coarse stage"] = int((table["stage"] == "coarse").sum())
+        table = table[table["stage"] != "coarse"]
+    failed = table["failure"].notna() if "failure" in table else np.zeros(len(table), bool)
+    table = table.assign(status=np.where(failed, "failed", "finished"))
+    adaptive = record.kind in ("rashomon", "optimize", "nes")
+
+    def predictions() -> dict[str, Predictions]:
+        stacks = {split: record.outputs(split) for split in SPLITS}
+        if FoundEnsemble.is_in(record):
+            members = FoundEnsemble(record).trials
+            stacks = {split: stack.of(members) for split, stack in stacks.items()}
+        return {
+            s: Predictions(stack, record.labels(s), record.task)
+            for s, stack in stacks.items()
+            if len(stack) and record.has_samples(s)
+        }
+
+    dependence = ["they come from an adaptive search"] if adaptive else []
+    return TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)
