@@ -18,7 +18,7 @@ import torch
 
 import rayx
 from rayx.data import read_data
-from rayx.ensembles.job import prepare_task
+from rayx.ensembles.job import prepare_trainer
 from rayx.nas import NB201
 from rayx.nas.methods import run_method
 from rayx.nas.search import Search, Trained
@@ -50,7 +50,7 @@ torch.set_flush_denormal(True)
 
 run, space = rayx.open_run(args.pool), NB201()
 settings = NESSettings.parse(**run.manifest["settings"] | {"post_hoc": False})
-task = prepare_task(read_data(args.data), "nb201", space, settings, settings.seed)
+task = prepare_trainer(read_data(args.data), "nb201", space, settings, settings.seed)
 pool = run.trials[run.trials["val_accuracy"].notna()].set_index("key")
 labels = {split: task.splits[split].labels for split in ("val", "test")}
 

@@ -60,7 +60,7 @@ def resume(
         from rayx.ensembles.job import nes
 
         space = record.about.search["space"]
-        space = _again("model", space if space in ("nb201", "darts") else GIVEN_AGAIN, model)
+        space = _again("model", GIVEN_AGAIN if space.startswith("user:") else space, model)
         return nes(out=run, space=space, pool=sources.get("pool"), **inputs, **recorded | shared)
     from rayx.models.architecture import Architecture
     from rayx.multiplicity.job import rashomon

@@ -1,4 +1,4 @@
-"""The built-in trainable: one classifier, trained with the settings in its config."""
+"""The built-in trainable: one model, trained with the settings in its config."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -30,6 +30,7 @@ SEARCHABLE = (
     "weight_decay",
     "batch_size",
     "epochs",
+    "early_stop",
     "seed",
     "head",
     "hcm_lambda",
@@ -46,9 +47,9 @@ class Classifier:
     >>> task = Classifier("mlp", "digits", epochs=5)
     >>> tune.Tuner(task.trainable(), param_space={"lr": tune.loguniform(1e-4, 1e-1)}).fit()
 
-    A config may set optimizer, lr, momentum, weight_decay, batch_size, epochs, seed, and the
-    settings of an HCM head: head, hcm_lambda, hcm_loss, hcm_power, mixup and mixup_target.
-    Each epoch reports train_loss and the loss and accuracy on val and test, and the last logs
+    A config may set optimizer, lr, momentum, weight_decay, batch_size, epochs, early_stop, seed,
+    and the settings of the head: head, hcm_lambda, hcm_loss, hcm_power, mixup and mixup_target.
+    Each epoch reports train_loss and the loss and metrics on val and test, and the last logs
     predictions. A run that diverges reports NaN and ends. `options` are those of `rayx.train`.
     """
 

@@ -17,9 +17,15 @@ from rayx.trials.logged_predictions import SPLITS, write_logged
 
 
 def log_predictions(
-    outputs: Any, labels: Any = None, split: str = "val", *, hcm: Any = None
+    outputs: Any,
+    labels: Any = None,
+    split: str = "val",
+    *,
+    hcm: Any = None,
+    task: str | None = None,
+    sigma: Any = None,
 ) -> None:
-    """Log a trial's predictions, for `rayx analyze` to combine the trials and judge their doubt.
+    """Log a trial's predictions, for `rayx analyze` to combine the trials and judge their errors.
 
     >>> def train(config):
     ...     ...
@@ -38,13 +44,16 @@ def log_predictions(
         labels: The true classes, (samples,), or the targets of a regression. None for 'ood'.
         split: 'val', 'test', or 'ood' for samples of another kind.
         hcm: Beside logits, what an `HCMHead` returned, or the pair (R̂, d̂) or (R̂, ‖d̂‖).
+        task: 'multilabel' if `outputs` are a logit for each label, and `labels` are 0 or 1.
+        sigma: For regression, where `outputs` are the predictions: the standard deviation of each,
+            or one for all, such as the validation RMSE.
     """
     if split not in (*SPLITS, "ood"):
         raise InputError(f"split must be 'val', 'test' or 'ood', not {split!r}.")
     _trial_storage()
     if labels is None and split != "ood":
         raise InputError(f"Give the labels of the {split} samples too.")
-    arrays = arrays_to_log(outputs, None if split == "ood" else labels, hcm)
+    arrays = arrays_to_log(outputs, None if split == "ood" else labels, hcm, task, sigma)
     if arrays is None:
         notice(f"The {split} outputs hold NaN or infinite logits, and are not logged.")
         return

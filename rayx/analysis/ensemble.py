@@ -110,7 +110,7 @@ def _two_splits(val: Any, test: Any, task: Task) -> tuple[Labelled, Labelled]:
     if len(given) == 1:
         notice("There is only one split, so choices are made on half of it and judged on the rest.")
         return given[0].halves()
-    if given[0].outputs.shape[::2] != given[1].outputs.shape[::2]:
+    if len({(split.members, *split.outputs.shape[2:]) for split in given}) > 1:
         shapes = " and ".join(str(split.outputs.shape) for split in given)
         raise InputError(f"val and test must have the same members and classes, not {shapes}.")
     return given[0], given[1]

@@ -31,7 +31,11 @@ class Labelled:
             if task.has_classes
             else task.targets(as_array(labels), "given")
         )
-        if 0 in outputs.shape or outputs.shape[1:-1] != labels.shape:
+        if (
+            0 in outputs.shape
+            or len(outputs.shape) != 2 + task.axes
+            or outputs.shape[1:-1] != labels.shape
+        ):
             raise InputError(
                 f"The outputs must be (members, {', '.join(map(str, labels.shape))}, …) to go with "
                 f"the labels, not {outputs.shape}."

@@ -3,29 +3,38 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import log_expit
 
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import log_normalise
 from rayx.analysis.predictions import as_array
-from rayx.core.errors import InputError
+from rayx.analysis.tasks import Classification, MultiLabel, Regression, task_named
+from rayx.core.errors import InputError, blaming
 
 
-def arrays_to_log(outputs: Any, labels: Any, hcm: Any) -> dict[str, np.ndarray] | None:
+def arrays_to_log(
+    outputs: Any, labels: Any, hcm: Any, task: str | None, sigma: Any
+) -> dict[str, np.ndarray] | None:
     """By the second half of their names in a run folder. None if they hold NaN."""
-    if not hasattr(outputs, "magnitude"):
-        arrays = classified(as_array(outputs))
-    elif not outputs.prediction.is_floating_point():
-        arrays = {"log_probs": log_normalise(as_array(outputs.logits))}
-    else:
-        arrays = _regressed(outputs, labels)
-    samples = len(next(iter(arrays.values())))
-    if hcm is not None or hasattr(outputs, "magnitude"):
-        arrays["hcm"] = _hcm(outputs if hcm is None else hcm, samples)
+    kind = task_named(task or ("classification" if sigma is None else "regression"))
+    if hasattr(outputs, "magnitude"):
+        hcm = outputs if hcm is None else hcm
+        if outputs.prediction.is_floating_point():
+            kind, outputs, sigma = Regression, outputs.prediction, outputs.sigma
+        else:
+            kind = Classification if outputs.prediction.ndim == 1 else MultiLabel
+            outputs = outputs.targets.as_raw(outputs)
+            outputs = outputs.log_softmax(1) if kind is Classification else outputs
+    outputs = as_array(outputs)
+    readers: dict[Any, Any] = {Classification: classified, MultiLabel: _of_labels}
+    arrays = readers[kind](outputs) if kind in readers else _regressed(outputs, sigma)
+    if hcm is not None:
+        arrays["hcm"] = _hcm(hcm, len(outputs))
     if any(np.isnan(values).any() for values in arrays.values()):
         return None
     arrays = {name: values.astype(np.float32) for name, values in arrays.items()}
-    if labels is not None and "log_probs" in arrays:
-        arrays["labels"] = Labelled.checked(arrays["log_probs"][None], labels).labels
+    if labels is not None:
+        arrays["labels"] = Labelled.checked(arrays[kind.array][None], labels, kind()).labels
     return arrays
 
 
@@ -54,18 +63,28 @@ def classified(outputs: np.ndarray) -> dict[str, np.ndarray]:
     return {"log_probs": log_probs, **({} if np.abs(energy).max() < 0.02 else {"energy": energy})}
 
 
-def _regressed(output: Any, targets: Any) -> dict[str, np.ndarray]:
-    prediction = as_array(output.prediction).reshape(len(output.magnitude), -1)
-    sigma = np.broadcast_to(as_array(output.sigma).reshape(len(prediction), -1), prediction.shape)
-    arrays = {"prediction": prediction, "sigma": sigma}
-    if targets is None:
-        return arrays
-    if as_array(targets).size != prediction.size:
+def _of_labels(logits: np.ndarray) -> dict[str, np.ndarray]:
+    logits = logits.reshape(len(logits), -1).astype(float)
+    if logits.min() >= 0 and logits.max() <= 1:
+        raise InputError("These outputs all lie between 0 and 1. Pass the labels' logits.")
+    return {"log_probs": log_expit(np.stack([-logits, logits], -1))}
+
+
+def _regressed(prediction: np.ndarray, sigma: Any) -> dict[str, np.ndarray]:
+    if sigma is None:
         raise InputError(
-            f"The predictions have shape {prediction.shape}, but the targets "
-            f"{as_array(targets).shape}."
+            "Give each prediction's sigma too. If the model has none, give its validation RMSE."
         )
-    return arrays | {"targets": as_array(targets).reshape(prediction.shape)}
+    mean = prediction.reshape(len(prediction), -1)
+    sigma = as_array(sigma).astype(float)
+    with blaming(f"sigma does not go with predictions of shape {prediction.shape}"):
+        sigma = np.broadcast_to(
+            sigma.reshape(len(mean), -1) if sigma.shape[:1] == mean.shape[:1] else sigma, mean.shape
+        )
+    if (sigma < 0).any():
+        raise InputError("sigma is a standard deviation, and cannot be negative.")
+    gaussians = np.stack([mean, np.maximum(sigma, 1e-12)], -1)
+    return {"gaussians": np.where(np.isfinite(gaussians), gaussians, np.nan)}
 
 
 def _hcm(hcm: Any, samples: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """NLL, accuracy, Brier score and calibration, as sums that add up over blocks of samples."""
 
+import math
 from dataclasses import dataclass
 from operator import add
 from typing import Self
@@ -10,6 +11,7 @@ from rayx.analysis.predictions import decide, of_true_class
 
 BINS = 15
 """Equal bins of confidence, for ECE."""
+_WIDTHS = (0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,45 @@ class Tally(Sums):
             "samples": samples.tolist(),
             "confidence": (confidence / samples).tolist(),
             "accuracy": (right / samples).tolist(),
+        }
+
+
+@dataclass(frozen=True)
+class ErrorTally(Sums):
+    """Likewise for predicted numbers."""
+
+    sums: np.ndarray
+    """(predictors, 4): targets, and their summed NLL, squared error and absolute error."""
+    covered: np.ndarray
+    """(predictors, len(_WIDTHS)): the targets that lie within so many σ."""
+
+    @classmethod
+    def of(
+        cls, gaussians: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray
+    ) -> "ErrorTally":
+        """(predictors, samples, k, 2), (predictors, samples, k), (samples, k)."""
+        errors = np.abs(gaussians[..., 0] - targets)
+        terms = (np.ones_like(errors), -log_likelihood, errors**2, errors)
+        covered = [(errors <= width * gaussians[..., 1]).sum((1, 2)) for width in _WIDTHS]
+        return cls(np.stack([term.sum((1, 2), float) for term in terms], 1), np.stack(covered, 1))
+
+    def measures(self) -> dict[str, np.ndarray]:
+        count, nll, squares, absolute = self.sums.T
+        within = self.covered[:, _WIDTHS.index(2)] / count
+        return {
+            "nll": nll / count,
+            "rmse": np.sqrt(squares / count),
+            "mae": absolute / count,
+            "within_2_sigma": within,
+        }
+
+    def reliability(self, predictor: int) -> dict[str, list[float]]:
+        """For intervals around the prediction: how often they should hold the target, and do."""
+        count = self.sums[predictor, 0]
+        return {
+            "samples": [count] * len(_WIDTHS),
+            "confidence": [math.erf(width / math.sqrt(2)) for width in _WIDTHS],
+            "accuracy": (self.covered[predictor] / count).tolist(),
         }
 
 

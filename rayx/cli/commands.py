@@ -76,7 +76,10 @@ _SEARCH = (
         [
             _DATA,
             _OUT,
-            Argument("space", "nb201 (the default), darts, or your own file.py:function."),
+            Argument(
+                "space",
+                "nb201 (the default for images), darts, mlp (for tables), or file.py:function.",
+            ),
             Argument("pool", "An earlier run, whose cells and trainings are reused.", "DIR"),
             *_HELD_OUT,
             *_SEARCHING,

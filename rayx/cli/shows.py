@@ -3,7 +3,7 @@
 from typing import Any
 
 from rayx.cli.printing import duration, say, say_usage, show_sections, table
-from rayx.core.summary import Summary
+from rayx.core.summary import Summary, amount
 
 
 def train(summary: Summary) -> None:
@@ -30,7 +30,7 @@ def rashomon(summary: Summary) -> None:
     reference = summary.reference
     say(
         f"Reference: {_verdict(summary, reference, 'test_')} on test data, "
-        f"validation loss {reference['val_loss']:.4f}."
+        f"validation loss {amount(reference['val_loss'])}."
     )
     if "estimated_seconds" in summary:
         say(
@@ -151,7 +151,7 @@ def predict(summary: Summary) -> None:
     say(f"{summary.members:,} model(s) predicted {summary.samples:,} samples{right}.", "bold")
     differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
     score = "1 − confidence" if summary.score == "max-softmax" else summary.score
-    say(f"{summary.flagged:,} are flagged, for {score} above {summary.threshold:.3g}.{differ}")
+    say(f"{summary.flagged:,} are flagged, for {score} above {amount(summary.threshold)}.{differ}")
     say(f"Predictions: {summary.out}")
 
 

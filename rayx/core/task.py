@@ -47,6 +47,13 @@ class Tally(Protocol):
         """How often it is right (`accuracy`) at each `confidence`, and on how many `samples`."""
 
 
+class Rescaling(NamedTuple):
+    """shift + factor·raw, for each of a model's outputs."""
+
+    shift: list[float]
+    factor: list[float]
+
+
 class Part(NamedTuple):
     """A class, a label or a target, as some models treat it. The reference comes first."""
 
@@ -64,6 +71,8 @@ class Task(ABC):
     name: ClassVar[str]
     array: ClassVar[str]
     """What a run folder calls its outputs."""
+    axes: ClassVar[int]
+    """How many one sample's outputs have."""
     followed_array: ClassVar[str]
     """Likewise for what `followed` returns."""
     sphere: ClassVar[str]
@@ -89,6 +98,10 @@ class Task(ABC):
     """Of the classes, labels or targets."""
     threshold: float | None = None
     class_weights: Any = None
+
+    @staticmethod
+    def numbered(count: int) -> tuple[str, ...]:
+        return tuple(map(str, range(count)))
 
     def saved(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}
@@ -151,6 +164,16 @@ class Task(ABC):
     def gap(self, raw: Tensor, other: Tensor) -> float:
         """How far two ways of running a model differ, on a scale of 1."""
         return float((raw - other).abs().max() / other.abs().max().clamp(min=1e-30))
+
+    def output_scale(self) -> Rescaling | None:
+        """What takes raw outputs of about 0 ± 1 to the right size, if they need that."""
+        return None
+
+    def recalibration(
+        self, outputs: np.ndarray, targets: np.ndarray
+    ) -> tuple[float, Rescaling | None]:
+        """The loss on held-out samples, after any rescaling of the raw outputs that lowers it."""
+        return self.loss(outputs, targets), None
 
     @abstractmethod
     def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor: ...
@@ -228,10 +251,6 @@ class Task(ABC):
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """(..., samples): is the decision another one? Against the targets: is it wrong?"""
 
-    def errors(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """(..., samples): how wrong."""
-        return self.changed(decisions, targets)
-
     def behaviour(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whole numbers, equal wherever two models behave alike."""
         return decisions
@@ -277,6 +296,12 @@ class Task(ABC):
     ) -> dict[str, np.ndarray]:
         """Scores that rise with the uncertainty of their `mean`, (samples,) each."""
 
+    def tracking(
+        self, scores: np.ndarray, outputs: Callable[[], np.ndarray], targets: np.ndarray
+    ) -> dict[str, float]:
+        """How well an uncertainty score follows the size of the errors, where they have one."""
+        return {}
+
     # What people read.
 
     @abstractmethod
@@ -290,7 +315,7 @@ class Task(ABC):
     @abstractmethod
     def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]: ...
 
-    def rival(self, decisions: np.ndarray) -> np.ndarray:
+    def rival(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """Of the decisions that some members take instead for one sample, the commonest."""
         distinct, counts = np.unique(decisions, axis=0, return_counts=True)
         return distinct[counts.argmax()]
@@ -298,6 +323,11 @@ class Task(ABC):
     @property
     def change_meaning(self) -> str | None:
         """A sentence on when a decision counts as changed, unless that goes without saying."""
+        return None
+
+    @property
+    def error_meaning(self) -> str | None:
+        """Likewise on when it counts as wrong."""
         return None
 
     @classmethod

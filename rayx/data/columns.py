@@ -30,12 +30,12 @@ def place_of(cells: pd.Series, at: int) -> str:
     return f"line {cells.index[at]}" if cells.index.name == "line" else f"row {at + 1}"
 
 
-def _words(cells: pd.Series) -> pd.Series:
+def words_of(cells: pd.Series) -> pd.Series:
     """As text, with '' for what is missing."""
     return cells.astype(object).where(cells.notna(), "").map(lambda cell: str(cell).strip())
 
 
-def _number(word: str) -> float | None:
+def number_of(word: str) -> float | None:
     """An ISO date counts in days."""
     if _DATE.match(word):
         with suppress(ValueError):
@@ -55,7 +55,7 @@ def choose_columns(
     for name, cells in table.items():
         names = None
         if name in categorical:
-            names = distinct(_words(cells))
+            names = distinct(words_of(cells))
         elif trains:
             names = _categories(cells)
             if reason := _useless(str(name), cells, names):
@@ -86,11 +86,11 @@ def _categories(cells: pd.Series) -> list[str] | None:
     """None for a column of numbers, even with a slip among them, which `matrix` then names."""
     if pd.api.types.is_numeric_dtype(cells):
         return None
-    counts = _words(cells).value_counts()
+    counts = words_of(cells).value_counts()
     present = counts[[word.lower() not in MISSING for word in counts.index]]
     if len(counts) <= _FEW and any(word.lower() in WORDS for word in counts.index):
-        return distinct(_words(cells))
-    odd = present[[_number(word) is None for word in present.index]]
+        return distinct(words_of(cells))
+    odd = present[[number_of(word) is None for word in present.index]]
     looks_numeric = present[[bool(_NUMBER_LIKE.fullmatch(word)) for word in present.index]]
     # Such as the number of children: 0, 1, 2, 3+.
     graded = (
@@ -98,12 +98,14 @@ def _categories(cells: pd.Series) -> list[str] | None:
     )
     if odd.empty or (looks_numeric.sum() > 0.8 * present.sum() and not graded):
         return None
-    return distinct(_words(cells))
+    return distinct(words_of(cells))
 
 
 def _useless(name: str, cells: pd.Series, categories: Sequence[str] | None) -> str | None:
     """Why a column is no input, if it is none."""
-    words = set() if pd.api.types.is_numeric_dtype(cells) else set(_words(cells.drop_duplicates()))
+    words = (
+        set() if pd.api.types.is_numeric_dtype(cells) else set(words_of(cells.drop_duplicates()))
+    )
     present = {word for word in words if word.lower() not in MISSING}
     if len(present) > _FEW and all(map(_OTHER_DATE.fullmatch, present)):
         return "dates that are not written as 2020-01-28"
@@ -121,7 +123,11 @@ def _useless(name: str, cells: pd.Series, categories: Sequence[str] | None) -> s
 
 def match_columns(table: pd.DataFrame, schema: Mapping[str, Any]) -> dict[str, Any]:
     """The table's column for each of the schema's: of that very name, or else spelt alike."""
-    wanted = [*schema["columns"], *(schema[key] for key in OPTIONS if schema.get(key))]
+    wanted = [
+        *schema["columns"],
+        *schema.get("labels", ()),
+        *(schema[key] for key in OPTIONS if schema.get(key)),
+    ]
     spare = {plain_name(str(name)): name for name in table if name not in wanted}
     found = {
         name: name if name in table else spare.pop(plain_name(name), None)
@@ -143,16 +149,16 @@ def matrix(
     values, unseen = np.empty((len(table), len(found)), np.float32), set()
     for at, (name, own) in enumerate(zip(schema["columns"], found, strict=True)):
         if name in schema["categories"]:
-            values[:, at] = codes(list(_words(table[own])), schema["categories"][name])
+            values[:, at] = codes(list(words_of(table[own])), schema["categories"][name])
             if (values[:, at] < 0).any() and len(schema["categories"][name]) < _MOST_CATEGORIES:
                 unseen.add(name)
         else:
-            numbers = _numbers(table[own], file, encoded=schema["encoded"])
+            numbers = numbers_of(table[own], file, encoded=schema["encoded"])
             values[:, at] = numbers - schema["offsets"].get(name, 0)
     return values, unseen
 
 
-def _numbers(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
+def numbers_of(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
     def refuse(at: int, problem: str, cure: str) -> InputError:
         outside = (
             "rayx invents no encoding for weights that it did not train: leave the column out with "
@@ -166,8 +172,8 @@ def _numbers(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(dtype=float, na_value=np.nan)
     else:
-        words = _words(cells)
-        parsed = {word: _number(word) for word in words.unique()}
+        words = words_of(cells)
+        parsed = {word: number_of(word) for word in words.unique()}
         odd = {
             w for w, value in parsed.items() if value is None or (_DATE.match(w) and not encoded)
         }

@@ -26,8 +26,6 @@ _FASHION_CLASSES = (
 def read_named(name: str) -> Data[Samples]:
     if name == "digits":
         return _digits()
-    if name == "chestmnist":
-        raise InputError("chestmnist is multi-label, and rayx needs one class for each sample.")
     if name == "fashion-mnist" and _PACKAGED_FASHION_MNIST.is_dir():
         return Data(read_arrays(_PACKAGED_FASHION_MNIST, Reading()).splits, _FASHION_CLASSES)
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rayx"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.analysis.tasks import infer_task, task_named
+from rayx.analysis.tasks import Classification, infer_task, task_named
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.task import Task
@@ -18,9 +18,11 @@ from rayx.tables.delimited import parse_number, unit_of
 from rayx.tables.names import plain_name
 
 Schema = dict[str, Any]
-"""`kind` ('table' or 'images') and `classes`; `columns` and `categories`, or `size` and `channels`;
-and the options that it was read with.
+"""`kind` ('table' or 'images'); `classes`, or the columns that are `labels`; `columns` and
+`categories`, or `size` and `channels`; and the options that it was read with.
 """
+
+_MANY_CLASSES = 20
 OPTIONS = ("label", "id_column", "split_column", "split_by")
 
 
@@ -54,7 +56,17 @@ class Reading:
             raise InputError(f"The weights were trained for {self.task.name}. Leave out --task.")
         if self.task:
             return replace(self.task, names=tuple(names or self.task.names))
-        return (given or infer_task(values, trains=self.trains))(tuple(names or ()))
+        named = names and values.shape[1] == 1  # Only classes have names and one column.
+        kind = given or (Classification if named else infer_task(values, trains=self.trains))
+        if (
+            not (given or names)
+            and kind.has_classes
+            and (count := len(np.unique(values))) > _MANY_CLASSES
+        ):
+            notice(
+                f"The labels are taken as {count:,} classes. For amounts, give --task regression."
+            )
+        return kind(tuple(names or (() if kind.has_classes else kind.numbered(values.shape[1]))))
 
     def option(self, name: str) -> Any:
         return getattr(self.settings, name) or (self.schema or {}).get(name)
@@ -68,7 +80,7 @@ class Reading:
             return None
         given, saved = self.settings, self.schema
         conflicts = {
-            "--classes": given.classes and list(given.classes) != saved["classes"],
+            "--classes": given.classes and list(given.classes) != saved.get("classes"),
             "--drop": _plain(given.drop) & _plain(saved.get("columns")),
             "--categorical": _plain(given.categorical)
             & (_plain(saved.get("columns")) - _plain(saved.get("categories"))),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rayx.analysis.tasks import task_named
 from rayx.core.data_names import NAMES, canonical_name
 from rayx.core.errors import InputError, listing, nearest
 from rayx.core.samples import Samples
@@ -106,6 +107,14 @@ def _open(source: Any, reading: Reading) -> Data[Samples]:
     if not isinstance(source, Data):
         reading.known("images")
     if holds_images(source) and not holds_idx(source):
+        if (
+            not reading.arity
+            and not task_named(reading.settings.task or "classification").has_classes
+        ):
+            raise InputError(
+                "The folders of images are their classes. For another --task, give the images and "
+                "their targets in an .npz, or from file.py:function."
+            )
         return read_images(source, reading)
     if isinstance(source, Path):
         return read_arrays(source, reading)

@@ -1,6 +1,6 @@
 """Data as a table: a row for each sample, and a column of labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.core.samples import Samples
+from rayx.core.task import Task
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, place_of
-from rayx.data.schema import OPTIONS, Reading, class_numbers, distinct, text_of
+from rayx.data.labels import has_labels, label_values, task_of
+from rayx.data.schema import OPTIONS, Reading, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Data, Split, Streamed
 from rayx.settings import flag
 from rayx.tables.frames import frames_in, noting_skipped, read_frame
@@ -22,7 +24,6 @@ from rayx.tables.names import find_column, plain_name
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".jsonl")
 _LABEL_NAMES = ("label", "target", "class", "y")
-_NO_LABEL = ("", "?", "na", "n/a", "nan", "null", "#n/a")
 
 
 def is_table(source: Any) -> bool:
@@ -36,37 +37,47 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
         return Data({NEW: Streamed(partial(_new_rows, source, reading))})
     file, table = _loaded(source)
     known, named = reading.known("table"), _named_columns(table, reading)
-    twins = table.attrs.pop("twins", {}).get(named["label"])
-    if twins and pd.api.types.is_numeric_dtype(table[named["label"]]):
-        raise InputError(
-            f"{named['label']} in {file} holds both {twins[0]} and {twins[1]}. If they are one "
-            "class, write them alike; if two, put a letter before every label."
-        )
-    labels, labelled = table[named["label"]], _labelled(table[named["label"]])
+    twins, labels = (
+        table.attrs.pop("twins", {}),
+        table[_columns(table, named["label"].split(","), "label")],
+    )
+    if not (labelled := has_labels(labels)).any():
+        raise InputError(f"No row of {file} has a {named['label']}.")
     if not labelled.all():
         notice(
-            f"{(~labelled).sum():,} row(s) of {file} have no {named['label']} and are left "
-            f"out, the first at {place_of(labels, int(labelled.argmin()))}."
+            f"{(~labelled).sum():,} row(s) of {file} have no {' or no '.join(labels)} and are left "
+            f"out, the first at {place_of(labels.iloc[:, 0], int(labelled.argmin()))}."
         )
-    table = table[labelled]
-    schema = dict(known or _schema(table, named, reading, file)) | named
+    table, labels = table[labelled], labels[labelled]
+    if known:
+        task = reading.task_for(np.empty((0, 1)), known.get("classes") or known["labels"])
+    else:
+        task = task_of(labels, reading, file)
+    if task.has_classes and named["label"] in twins and labels.dtypes.iloc[0].kind in "fi":
+        raise InputError(
+            f"{named['label']} in {file} holds both {' and '.join(twins[named['label']])}. If they "
+            "are one class, write them alike; if two, put a letter before every label."
+        )
+    schema = dict(known or _schema(table, [*labels, *named.values()], reading, task)) | named
     values, unseen = matrix(table, schema, file)
     _notice_unseen(unseen)
-    numbers = class_numbers(list(labels[labelled]), schema["classes"], file)
-    if not known and (
-        rare := [schema["classes"][c] for c in np.flatnonzero(np.bincount(numbers) == 1)]
+    targets, classes = label_values(labels, schema, file), tuple(schema.get("classes", ())) or None
+    if (
+        classes
+        and not known
+        and (rare := [classes[c] for c in np.flatnonzero(np.bincount(targets) == 1)])
     ):
         notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
     ids, groups = (
         _texts(table, named.get("id_column"), unique=True),
         _texts(table, named.get("split_by")),
     )
-    whole = Split(values, numbers, "row", np.flatnonzero(labelled), ids, groups)
+    whole = Split(values, targets, "row", np.flatnonzero(labelled), ids, groups)
     if "split_column" not in named:
-        return Data({"train": whole}, tuple(schema["classes"]), schema, unsplit=True)
+        return Data({"train": whole}, classes, schema, unsplit=True, task=task)
     parts = _parts(table[named["split_column"]], file)
     splits = {name: whole.take(parts == name) for name in SPLIT_NAMES if name in parts}
-    return Data(splits, tuple(schema["classes"]), schema)
+    return Data(splits, classes, schema, task=task)
 
 
 def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Iterator[Split]:
@@ -79,16 +90,16 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         matched = match_columns(table, schema)
         named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
         values, strange = matrix(table, schema, file)
-        labels, unseen = np.full(len(table), np.nan), unseen | strange
-        if reading.labels and "label" in named:
-            labelled = _labelled(named["label"])
-            labels[labelled] = class_numbers(
-                list(named["label"][labelled]), schema["classes"], file
-            )
+        wanted, unseen = schema.get("labels") or [schema["label"]], unseen | strange
+        labelled = reading.labels and all(name in matched for name in wanted)
+        labels = np.full((len(table), len(wanted)), np.nan)
+        if (
+            labelled
+            and (known := has_labels(cells := table[[matched[name] for name in wanted]])).any()
+        ):
+            labels[known] = label_values(cells[known], schema, file).reshape(-1, len(wanted))
         ids = named["id_column"].map(_id_text).to_numpy(object) if "id_column" in named else None
-        rows = Split(
-            values, labels, "row", done + np.arange(len(table)), ids, labelled="label" in named
-        )
+        rows = Split(values, labels, "row", done + np.arange(len(table)), ids, labelled=labelled)
         if "split_column" in named and named["split_column"].notna().all():
             rows = rows.take(_parts(named["split_column"], file) == "test")
         yield from rows.batches(size)
@@ -126,61 +137,51 @@ def _named_columns(table: pd.DataFrame, reading: Reading) -> dict[str, str]:
         if wanted and (
             key == "label" or getattr(reading.settings, key) or plain_name(wanted) in present
         ):
-            named[key] = find_column(wanted, list(table.columns), f"{flag(key)} column")
+            named[key] = ",".join(
+                _columns(table, wanted.split(",") if key == "label" else [wanted], key)
+            )
     if "label" not in named:
         usual = [present[name] for name in _LABEL_NAMES if name in present]
         if len(usual) != 1:
             raise InputError(
-                "Say which column holds the classes, with --label. The table has "
+                "Say which column holds the classes or the targets, with --label. The table has "
                 f"{listing(table.columns, 30)}."
             )
-        notice(f"The classes are taken from the column {usual[0]}; --label names another.")
+        notice(f"The labels are taken from the column {usual[0]}; --label names another.")
         named["label"] = usual[0]
     return named
 
 
-def _labelled(labels: pd.Series) -> np.ndarray:
-    return (labels.notna() & ~labels.astype(str).str.strip().str.lower().isin(_NO_LABEL)).to_numpy(
-        bool
+def _schema(table: pd.DataFrame, others: list[str], reading: Reading, task: Task) -> dict[str, Any]:
+    """`others` are the columns that are no inputs."""
+    settings = reading.settings
+    dropped, categorical = (
+        _columns(table, getattr(settings, key) or (), key) for key in ("drop", "categorical")
     )
-
-
-def _schema(
-    table: pd.DataFrame, named: dict[str, str], reading: Reading, file: str
-) -> dict[str, Any]:
-    labels = table[named["label"]]
-    count = len(distinct(labels))
-    fractional = pd.api.types.is_float_dtype(labels) and (labels % 1).any() and count > 12
-    if count < 2 or fractional or count > max(12, len(labels) / 2):
-        raise InputError(
-            f"{named['label']} in {file} has {count:,} different value(s) in {len(labels):,} rows, "
-            "so it is no column of classes. rayx needs a classifier's labels."
-        )
-    dropped, categorical = (_listed(table, reading, key) for key in ("drop", "categorical"))
     if categorical and not reading.trains:
         raise InputError(
             "rayx invents no encoding for weights that it did not train. Leave out --categorical, "
             "or prepare the inputs in --data file.py:function."
         )
-    inputs = table.drop(columns=list({*named.values(), *dropped}))
+    inputs = table.drop(columns=list({*others, *dropped}), errors="ignore")
     return {
         "kind": "table",
         "encoded": reading.trains,
-        "classes": reading.classes(labels),
+        "classes" if task.has_classes else "labels": list(task.names),
         **choose_columns(inputs, trains=reading.trains, categorical=categorical),
     }
 
 
-def _listed(table: pd.DataFrame, reading: Reading, key: str) -> list[str]:
+def _columns(table: pd.DataFrame, given: Sequence[str], key: str) -> list[str]:
     """The columns that a flag lists. It was split at commas, which a name may hold too."""
-    words, columns, found = list(getattr(reading.settings, key) or ()), list(table.columns), []
+    words, columns, found = [word.strip() for word in given], list(table.columns), []
     spelt = set(map(plain_name, columns))
     while words:
         joined = (n for n in range(len(words), 1, -1) if plain_name(",".join(words[:n])) in spelt)
         count = next(joined, 1)
         found.append(find_column(",".join(words[:count]), columns, f"{flag(key)} column"))
         del words[:count]
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _id_text(value: Any) -> str:

@@ -22,7 +22,7 @@ from rayx.defense.ranges import Choice, Range, Space, config_at, described, draw
 from rayx.defense.spec import Coarse, Spec, read_spec
 from rayx.defense.trials import TrialRunner
 from rayx.runs import RunWriter
-from rayx.runs.attempt import GIVEN_AGAIN, Attempt, where_from
+from rayx.runs.attempt import GIVEN_AGAIN, Attempt, predated, where_from
 from rayx.runs.usage import usage_of
 from rayx.settings import DefendSettings, SweepSettings, takes
 from rayx.trainables.shipping import user_code_by_value
@@ -139,7 +139,13 @@ def _storable(plan: Spec) -> dict[str, Any] | None:
 def _same_task(attempt: Attempt, task: Any) -> None:
     if attempt.earlier is None:
         return
-    before, now = attempt.earlier.manifest, strict_json(_about(task))
+    before = dict(attempt.earlier.manifest)
+    if task and "train" in before:
+        task.settings = task.settings.model_copy(update=predated(before["train"], task.settings))
+        before["train"] = strict_json(
+            task.settings.parse(**before["train"]).model_dump(exclude_unset=True)
+        )
+    now = strict_json(_about(task))
     for key in ("model", "train"):
         own, earlier = now.get(key, {}), before.get(key, {})
         if bool(own) != bool(earlier) or any(

@@ -13,9 +13,10 @@ from rayx.cluster.tuning import run_tuner
 from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary, strict_json
-from rayx.data import Cut, Preprocess, complete_splits, read_data
+from rayx.data import Cut, Data, Preprocess, complete_splits, read_data
 from rayx.data.ood import with_ood
 from rayx.data.schema import Reading
+from rayx.data.split import parts_of
 from rayx.data.splitting import cut
 from rayx.ensembles.forecast import forecast
 from rayx.ensembles.ledger import Ledger
@@ -61,7 +62,8 @@ def nes(
     Args:
         data: A name, a path, arrays, torch Datasets, or a function that returns them.
         out: A new run folder.
-        space: 'nb201' (the default), 'darts', a `rayx.nas.Space`, or 'file.py:function'.
+        space: 'nb201' (the default for images), 'darts', 'mlp' (the default for tables), a
+            `rayx.nas.Space`, or 'file.py:function'.
         pool: An earlier run. Its cells are the candidates, its trainings are reused, and its
             settings are the defaults.
         val, test: Held-out data, in place of those splits of `data`.
@@ -72,10 +74,6 @@ def nes(
     """
     earlier = None if pool is None else Pool(pool)
     settings = NESSettings.parse(**{**(earlier.defaults() if earlier else {}), **options})
-    usual = "darts" if settings.preset == "paper" else "nb201"
-    if earlier and not earlier.search["space"].startswith("user:"):
-        usual = earlier.search["space"]
-    name, cells = find_space(usual if space is None else space)
     with (
         Attempt(out, "nes", resume=resume_if_exists) as attempt,
         allocated(
@@ -83,6 +81,10 @@ def nes(
         ) as allocation,
     ):
         settings = attempt.continued(settings)
+        found_data = read_data(data, val=val, test=test, reading=Reading(settings))
+        name, cells = find_space(
+            _usual_space(found_data, settings, earlier) if space is None else space
+        )
         budgets = _budgets(settings, attempt.earlier, name)
         raised = (
             {"budget": budgets[-1]}
@@ -96,13 +98,7 @@ def nes(
             else settings.budget
         )
         seed = earlier.search["training_seed"] if earlier else settings.seed
-        trainer = prepare_trainer(
-            read_data(data, val=val, test=test, reading=Reading(settings)),
-            name,
-            cells,
-            settings,
-            seed,
-        )
+        trainer = prepare_trainer(found_data, name, cells, settings, seed)
         trainer = replace(trainer, splits=with_ood(trainer.splits, ood))
         attempt.check_data(trainer.splits)
         pooled = earlier.open_for(trainer, name) if earlier else []
@@ -148,6 +144,14 @@ def nes(
         for doubt in found.doubts():
             notice(doubt)
         return attempt.finish(found.measures(), **usage_of(found.record.trials))
+
+
+def _usual_space(data: Data, settings: NESSettings, pool: Pool | None) -> str:
+    if pool and not pool.search["space"].startswith("user:"):
+        return str(pool.search["space"])
+    if all(part.ndim < 3 for part in parts_of(next(iter(data.splits.values())).inputs)):
+        return "mlp"
+    return "darts" if settings.preset == "paper" else "nb201"
 
 
 def _budgets(settings: NESSettings, earlier: Record | None, space: str) -> list[int]:

@@ -1,5 +1,6 @@
 """The trainings of a run: written as they end, or taken over from an earlier run."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -88,5 +89,7 @@ class Ledger(TrialCallback):
             self._failures.append(product.scores["failure"])
         else:
             self._unread[number] = product.arrays[self._array]
-            self._best = max(self._best or 0, product.scores[self._headline])
+            self._best = max(
+                -math.inf if self._best is None else self._best, product.scores[self._headline]
+            )
         self._advance(1, f"trainings, best {self._best or 0:.1%}")

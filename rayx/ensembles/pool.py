@@ -50,7 +50,7 @@ class Pool:
             if key != "reorder" and value != earlier[key]:
                 raise InputError(f"{self._name} used another {flag(key)}. Leave it out.")
         for key, value in asdict(trainer.proxy).items():
-            if self.search["proxy"][key] != value:
+            if self.search["proxy"].get(key, value) != value:
                 raise InputError(
                     f"{self._name} trained its proxies with {key} = {self.search['proxy'][key]}, "
                     f"not {value}. Leave that setting out, and the pool's is used."

@@ -8,6 +8,16 @@
 
 from rayx.hcm.head import HCMHead, HCMOutput
 from rayx.hcm.loss import HCMLoss, mixup
-from rayx.hcm.targets import Arc, Doubled, OneHot, Vector
+from rayx.hcm.targets import Arc, Doubled, Labels, OneHot, Vector
 
-__all__ = ["Arc", "Doubled", "HCMHead", "HCMLoss", "HCMOutput", "OneHot", "Vector", "mixup"]
+__all__ = [
+    "Arc",
+    "Doubled",
+    "HCMHead",
+    "HCMLoss",
+    "HCMOutput",
+    "Labels",
+    "OneHot",
+    "Vector",
+    "mixup",
+]

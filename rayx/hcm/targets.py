@@ -77,6 +77,24 @@ class OneHot(Targets):
         return vector.argmax(1)
 
 
+class Labels(OneHot):
+    """Several labels of 0 or 1: a one-hot pair for each, scaled to length 1 together."""
+
+    def __init__(self, labels: int) -> None:
+        super().__init__(2 * labels)
+
+    def encode(self, y: torch.Tensor) -> torch.Tensor:
+        if y.is_floating_point():
+            return super().encode(y)
+        return F.one_hot(y.long(), 2).flatten(1) / (self.dim / 2) ** 0.5
+
+    def decode(self, vector: torch.Tensor) -> torch.Tensor:
+        return vector.unflatten(1, (-1, 2)).argmax(2)
+
+    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+        return output.logits.unflatten(1, (-1, 2)).diff()[..., 0]
+
+
 class Vector(Targets):
     """Vectors as they are, as in the paper. u then sees doubt about their direction only."""
 
@@ -127,6 +145,14 @@ class Arc(Targets):
         self.register_buffer("unit", torch.where(high > low, high - low, 1) / self._RADIANS)
         self.dim = 2 * self.centre.numel()
 
+    @classmethod
+    def for_task(cls, count: int, targets: Any = None) -> "Arc":
+        return cls(torch.zeros(1, count) if targets is None else targets.copy())
+
+    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+        sigma = torch.maximum(output.sigma, self.unit / 1000)
+        return torch.cat([output.prediction, 2 * sigma.log()], 1)
+
     @property
     def width(self) -> int:
         return self.dim // 2 + 1
@@ -152,7 +178,7 @@ class Arc(Targets):
         return (-squared_length.log()).sqrt().reshape(-1, *[1] * self.unit.ndim) * self.unit
 
 
-SPHERES: dict[str, type[Targets]] = {"one-hot": OneHot}
+SPHERES: dict[str, type[Targets]] = {"one-hot": OneHot, "labels": Labels, "arc": Arc}
 
 
 def _at_least_two(count: int, what: str) -> int:

@@ -38,13 +38,14 @@ def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> Iterator[i
     x, task = torch.cat(features), predictor.task
     centre, scale = _spread(x)
     x, labels = (x - centre) / scale, to_tensors(train.labels, x.device)
+    shift, factor = map(x.new_tensor, task.output_scale() or ([0.0], [1.0]))
     weight = torch.zeros_like(head.weight, requires_grad=True)
     bias = x.new_zeros(len(weight), requires_grad=True)
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
 
     def objective() -> torch.Tensor:
         optimizer.zero_grad()
-        loss = task.training_loss(task.raw(F.linear(x, weight, bias)), labels)
+        loss = task.training_loss(task.raw(shift + factor * F.linear(x, weight, bias)), labels)
         # A Gaussian prior under which a logit has a standard deviation of about 4.
         loss = loss + weight.square().sum() * x.shape[1] / (32 * len(x))
         loss.backward()
@@ -52,8 +53,8 @@ def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> Iterator[i
 
     optimizer.step(objective)
     with torch.no_grad():
-        head.weight.copy_(weight / scale)
-        head.bias = nn.Parameter(bias - head.weight @ centre)
+        head.weight.copy_(factor[:, None] * weight / scale)
+        head.bias = nn.Parameter(shift + factor * bias - head.weight @ centre)
 
 
 def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predictor:

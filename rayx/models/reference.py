@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from rayx.analysis.tasks import load_task
+from rayx.analysis.tasks import Classification, load_task
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.task import Task
@@ -120,15 +120,12 @@ def prepare(
         else:
             network = architecture.build(shape, width, pretrained=pretrained)
         preprocess = _with_channels_of(network, splits, preprocess)
-        output = checked_output(network, splits, preprocess)
-        predictor = Predictor(network, preprocess, task.for_model(output, splits.targets, settings))
         if trained and settings.head == "hcm" and not isinstance(network, EndToEnd):
             raise InputError(
                 "--head hcm is for training. A trained model gets a post-hoc head without it."
             )
-        if not trained and settings.head == "hcm":
-            predictor = predictor.with_hcm(splits.train)
-    reference = Reference(architecture, predictor, output.shape[1], splits, cut, trained)
+        predictor, width = _checked(Predictor(network, preprocess, task), splits, settings)
+    reference = Reference(architecture, predictor, width, splits, cut, trained)
     if trained and (verdict := _at_chance(reference)):
         causes = [
             "that --weights belong to this data" if checkpoint else "that it has its --weights"
@@ -143,18 +140,31 @@ def prepare(
     return reference
 
 
+def _checked(
+    predictor: Predictor, splits: Splits, settings: TrainSettings
+) -> tuple[Predictor, int]:
+    """With the head that `settings` ask for, and the task fitted to it. Also the model's width."""
+    output = checked_output(predictor.model, splits, predictor.preprocess)
+    predictor = replace(predictor, task=predictor.task.for_model(output, splits.targets, settings))
+    if settings.head == "hcm" and not predictor.has_hcm:
+        predictor = predictor.with_hcm(splits.train)
+        wrapped = checked_output(predictor.model, splits, predictor.preprocess)
+        predictor = replace(
+            predictor, task=predictor.task.for_model(wrapped, splits.targets, settings)
+        )
+    return predictor, output.shape[1]
+
+
 def afresh(reference: Reference, settings: TrainSettings) -> Predictor:
-    """Another untrained model of its architecture, with the head that `settings` ask for."""
-    architecture, train = reference.architecture, reference.splits.train
+    """Another untrained model of its architecture, for other `settings`."""
+    architecture, splits = reference.architecture, reference.splits
+    task = splits.task.for_training(splits.targets, settings.head)
     shape, pretrained = (
-        input_shape(train, reference.preprocess),
+        input_shape(splits.train, reference.preprocess),
         architecture.published and settings.pretrained,
     )
-    predictor = replace(
-        reference.predictor,
-        model=architecture.build(shape, reference.outputs, pretrained=pretrained),
-    )
-    return predictor.with_hcm(train) if settings.head == "hcm" else predictor
+    model = architecture.build(shape, task.width, pretrained=pretrained)
+    return _checked(Predictor(model, reference.preprocess, task), splits, settings)[0]
 
 
 def reading_for(model: Any, weights: Checkpoint | None, settings: InputSettings) -> Reading:
@@ -221,12 +231,19 @@ def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn
     architecture = Architecture.of(model)
     architecture.check_name()
     split = next(iter(data.splits.values()))
-    splits = Splits(split, split, split, data.class_names, schema=data.schema)
+    splits = Splits(
+        split,
+        split,
+        split,
+        data.class_names,
+        schema=data.schema,
+        task=data.task or Classification(),
+    )
     preprocess = _choose_preprocess(architecture, settings, {}, published=True)
     preprocess = preprocess if architecture.family == "user" else with_encoding(preprocess, splits)
     preprocess.check(split)
     network = architecture.build(
-        input_shape(split, preprocess), (data.task and data.task.width) or splits.classes
+        input_shape(split, preprocess), splits.task.width or splits.classes
     )
     preprocess = _with_channels_of(network, splits, preprocess)
     checked_output(network, splits, preprocess)
@@ -282,12 +299,19 @@ def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Ref
                 for count in fit_last_layer(predictor, layer, train):
                     advance(count, "samples")
         else:
-            epochs = epochs_for(settings, len(train))
+            epochs, done = epochs_for(settings, train), 0
             with seeded(settings.seed), progress_bar("Training", epochs, show=progress) as advance:
                 for epoch in train_epochs(predictor, train, settings):
                     if not math.isfinite(epoch.loss):
                         raise InputError("Training diverged. Lower --lr, or scale the inputs.")
-                    advance(1, f"epochs, loss {epoch.loss:.3f}")
+                    now = epochs if epoch.last else epoch.number
+                    advance(
+                        now - done,
+                        f"epochs, loss {epoch.loss:.3f}"
+                        if now == epoch.number
+                        else f"stopped early, at {epoch.number}",
+                    )
+                    done = now
         if _at_chance(reference):
             notice(
                 "After training, the model is still at chance level. Try other --epochs or --lr."

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from operator import itemgetter
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -12,21 +13,39 @@ from rayx.core.errors import InputError
 from rayx.data import Inputs, Split
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs
+from rayx.data.splitting import cut
 from rayx.hcm import HCMLoss, mixup
 from rayx.models.heads import EndToEnd
 from rayx.models.inference import call_like
 from rayx.models.predictor import Predictor
+from rayx.models.stopping import Epoch, keep_best
+from rayx.models.units import in_target_units
 from rayx.settings import TrainSettings
 
-
-class Epoch(NamedTuple):
-    number: int
-    loss: float
-    last: bool
+_DECAY, _ENCODED_AT_ONCE = 1e-4, 50_000
+_ASIDE, _FEWEST_TO_STOP, _MOST_STEPS = 0.15, 40, 3000
 
 
-def epochs_for(settings: TrainSettings, samples: int) -> int:
-    return settings.epochs or min(30, max(10, 50_000 // samples))
+def small_data_decay(samples: int) -> float:
+    """A Gaussian prior on the weights, which counts for less as the data grows."""
+    return max(_DECAY, 2 / samples)
+
+
+def _too_few_groups(train: Split) -> bool:
+    return train.groups is not None and len(set(train.groups)) * _ASIDE < 1
+
+
+def stops_early(settings: TrainSettings, train: Split) -> bool:
+    flat = isinstance(train.inputs, np.ndarray) and train.inputs.ndim == 2
+    usual = flat and settings.epochs is None and settings.early_stop == "auto"
+    return (usual or settings.early_stop == "always") and len(train) >= _FEWEST_TO_STOP
+
+
+def epochs_for(settings: TrainSettings, train: Split) -> int:
+    """At most."""
+    if settings.epochs or not stops_early(settings, train):
+        return settings.epochs or min(30, max(10, 50_000 // len(train)))
+    return max(10, _MOST_STEPS // math.ceil(len(train) * (1 - _ASIDE) / settings.batch_size))
 
 
 def share_of_peak(step: int, steps: int) -> float:
@@ -43,9 +62,35 @@ def train_epochs(
     """Train in place, and yield after each epoch with the model in eval mode. Validation data plays
     no part, so it stays unseen.
     """
+    epochs = epochs_for(settings, train)
+    with in_target_units(predictor, train) as rescale:
+        if not stops_early(settings, train):
+            yield from _epochs(predictor, train, settings, epochs, augment)
+            return
+        aside, train = cut(
+            replace(train, groups=None) if _too_few_groups(train) else train,
+            math.ceil(len(train) * _ASIDE),
+            settings.seed,
+        )
+        if settings.weight_decay is None:
+            settings = settings.model_copy(update={"weight_decay": small_data_decay(len(train))})
+        yield from keep_best(
+            _epochs(predictor, train, settings, epochs, augment), epochs, predictor, aside, rescale
+        )
+
+
+def _epochs(
+    predictor: Predictor,
+    train: Split,
+    settings: TrainSettings,
+    epochs: int,
+    augment: Callable[[Inputs], Inputs],
+) -> Iterator[Epoch]:
     model, device = predictor.model, predictor.device
     inputs, labels = to_tensors(train.inputs, device), to_tensors(train.labels, device)
-    epochs = epochs_for(settings, len(train))
+    prepare: Callable[[Inputs], Inputs] = predictor.preprocess
+    if predictor.preprocess.table and len(train) <= _ENCODED_AT_ONCE:
+        inputs, prepare = prepare(inputs), lambda batch: batch
     # Batches of nearly equal size, since batch norm cannot train on a last batch of one.
     batches = max(1, min(math.ceil(len(train) / settings.batch_size), len(train) // 2))
     steps = epochs * batches
@@ -56,7 +101,7 @@ def train_epochs(
         model.train()
         total = torch.zeros((), device=device)
         for rows in torch.randperm(len(train), generator=shuffle).to(device).tensor_split(batches):
-            batch = augment(predictor.preprocess(map_inputs(itemgetter(rows), inputs)))
+            batch = augment(prepare(map_inputs(itemgetter(rows), inputs)))
             loss = loss_of(batch, labels[rows])
             loss.backward()
             optimizer.step()
@@ -94,7 +139,7 @@ def _optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimiz
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError("Every parameter of the model is frozen, so there is nothing to train.")
-    lr, decay = settings.lr, settings.weight_decay
+    lr, decay = settings.lr, _DECAY if settings.weight_decay is None else settings.weight_decay
     if settings.optimizer == "adam":
         betas = (settings.momentum, 0.999)
         return torch.optim.Adam(parameters, lr, betas, weight_decay=decay, fused=True)

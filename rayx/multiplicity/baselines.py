@@ -86,7 +86,7 @@ class WeightAttack(_OfWeights):
         own = self._task.options(reference, reference)[0]
         possible = own.isfinite().nonzero()[:, 0]
         target = int(possible[(own[possible].argmax() + 1 + other) % len(possible)])
-        step, retreats = _FIRST_STEP * _norm(parameters), 0
+        step, retreats, moved = _FIRST_STEP * _norm(parameters), 0, False
         for _ in range(_MOST_STEPS):
             scores = self._task.options(candidate.raw(candidate.prepared(inputs)), reference)[0]
             gradients = torch.autograd.grad(
@@ -99,10 +99,11 @@ class WeightAttack(_OfWeights):
                 )
                 if self._share_of_bound(self._logged(candidate, ["val"])) <= 1:
                     step *= 0.5 if retreats else _GROWTH
-                    retreats += bool(retreats)
+                    retreats, moved = retreats + bool(retreats), True
                 else:
                     torch._foreach_copy_(parameters, before)
-                    step, retreats = step / 2, retreats + 1
+                    # Weights in the unit of large targets make the first step far too long.
+                    step, retreats = (step / 2, retreats + 1) if moved else (step / 10, 0)
             if retreats > _RETREATS:
                 break
         return {**self._with_weights(candidate), "sample": row, "class": target}

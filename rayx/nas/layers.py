@@ -11,7 +11,7 @@ def stem(shape: tuple[int, ...], width: int, stride: int) -> nn.Module:
     if len(shape) != 3 or shape[2] <= 4 < shape[0]:
         raise InputError(
             f"Cell networks take images of shape (channels, height, width), but a sample has shape "
-            f"{tuple(shape)}. Reshape the data, or search a --space of your own."
+            f"{tuple(shape)}. Reshape the data, or give --space mlp."
         )
     return nn.Sequential(
         nn.Conv2d(shape[0], width, 2 * stride + 1, stride, stride, bias=False),

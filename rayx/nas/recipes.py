@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from rayx.models.training import small_data_decay
 from rayx.settings import RecipeSettings
 
 
@@ -19,6 +20,7 @@ class Recipe:
     lr: float
     batch_size: int
     weight_decay: float
+    early_stop: str = "never"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class _Stage:
 _STAGES = {
     ("quick", "nb201"): (_Stage(8, 1, 10, 24_000), _Stage(16, 1, 30, 432_000)),
     ("quick", "darts"): (_Stage(8, 1, 3, 4_000), _Stage(8, 1, 20, 110_000)),
+    ("quick", "mlp"): (_Stage(32, 1, 60, 100_000), _Stage(32, 1, 400, 600_000)),
+    ("paper", "mlp"): (_Stage(64, 1, 100), _Stage(64, 1, 400)),
     ("paper", "nb201"): (_Stage(16, 5, 12), _Stage(16, 5, 200)),
     ("paper", "darts"): (_Stage(16, 2, 50), _Stage(36, 6, 600)),
 }
@@ -54,6 +58,9 @@ def recipes(
     shared = _OPTIMIZERS[preset] | settings.model_dump(
         include={"lr", "batch_size"}, exclude_none=True
     )
+    if space == "mlp":
+        shared |= {"optimizer": "adam", "lr": settings.lr or 3e-3, "early_stop": "always"}
+        shared["weight_decay"] = small_data_decay(samples)
     shared["stride"] = settings.stride or math.ceil(side / _LARGEST_SIDE[preset])
 
     def recipe(name: str, stage: _Stage, used: int, augment: str) -> Recipe:
@@ -64,5 +71,5 @@ def recipes(
 
     proxy, final = _STAGES.get((preset, space), _STAGES[preset, "nb201"])
     used = int(min(samples, settings.proxy_samples or proxy.images))
-    augment = settings.augment or ("full" if preset == "paper" else "none")
+    augment = settings.augment or ("full" if preset == "paper" and space != "mlp" else "none")
     return recipe("proxy", proxy, used, "none"), recipe("final", final, samples, augment)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import nn
 
+import rayx.nas
 from rayx.core.errors import InputError, listing, nearest
 from rayx.core.user_code import call, load_function, names_a_function
 from rayx.nas.graph import Graph
@@ -34,16 +35,15 @@ class Space(Protocol):
     def graph(self, cell: str) -> Graph: ...
 
     def build(self, cell: str, shape: tuple[int, ...], classes: int, size: Size) -> nn.Module:
-        """An untrained network, from samples of `shape` to logits."""
+        """An untrained network, from samples of `shape` to `classes` outputs, whatever the task."""
 
 
-BUILT_IN = ("nb201", "darts")
+BUILT_IN = {"nb201": "NB201", "darts": "Darts", "mlp": "MLPs"}
 
 
 def find_space(space: Any) -> tuple[str, Space]:
     """The name and the space, from a built-in name, a space, its class, or `file.py:function`."""
-    from rayx.nas.darts import Darts
-    from rayx.nas.nb201 import NB201
+    classes = {name: getattr(rayx.nas, kind) for name, kind in BUILT_IN.items()}
 
     if names_a_function(space):
         space = load_function(space)
@@ -54,10 +54,10 @@ def find_space(space: Any) -> tuple[str, Space]:
                 f"There is no space {space!r}. {nearest(space, BUILT_IN)} Your own is named as "
                 "file.py:function."
             )
-        space = NB201 if name == "nb201" else Darts
+        space = classes[name]
     space = call(space) if callable(space) else space
     missing = [name for name in ("sample", "mutate", "graph", "build") if not hasattr(space, name)]
     if missing:
         raise InputError(f"The space {type(space).__name__} lacks the method {listing(missing)}.")
-    names = {NB201: "nb201", Darts: "darts"}
+    names = {kind: name for name, kind in classes.items()}
     return names.get(type(space), f"user:{type(space).__name__}"), space

@@ -18,7 +18,7 @@ from rayx.report.ensemble import ensemble_samples, ensemble_section
 from rayx.report.multiplicity import multiplicity_sections, sample_table
 from rayx.report.search import best_trial, by_group, failures_section, search_section
 from rayx.report.section import Section
-from rayx.report.uncertainty import regression_section, uncertainty_section
+from rayx.report.uncertainty import uncertainty_section
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.grouping import by_sample_group
 from rayx.runs.rashomon import RashomonSet
@@ -27,7 +27,6 @@ from rayx.tables.exports import TABLE_SUFFIXES, check_target, export_table, save
 from rayx.trials.joined import joined_predictions
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.reading import Source, each_source, merge, objective, read_logs
-from rayx.trials.regression import Regression
 from rayx.trials.uncertainty import HCM, Uncertainty
 
 
@@ -205,9 +204,6 @@ def _uncertainty(
 ) -> tuple[dict[str, Any] | None, Section | None]:
     if not settings.uncertainty:
         return None, None
-    if scored is None and (regression := Regression(logs)).trials:
-        of_regression = regression.measures(settings)
-        return of_regression, regression_section(regression, of_regression)
     measures = scored.measures(settings) if scored else None
     return measures, uncertainty_section(scored, measures, logs[0].record)
 

@@ -113,5 +113,5 @@ def _calibration(ax: Any, found: Summary) -> None:
         ax.plot(bins["confidence"], bins["accuracy"], linewidth=1, label=name.replace("_", " "))
         area = 5 + 200 * np.array(bins["samples"]) / sum(bins["samples"])
         ax.scatter(bins["confidence"], bins["accuracy"], s=area, alpha=0.6)
-    ax.set(xlabel="confidence", ylabel="accuracy")
+    ax.set(xlabel="confidence", ylabel="share that is right")
     ax.legend()

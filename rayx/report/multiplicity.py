@@ -35,7 +35,12 @@ def sample_table(found: RashomonSet) -> pd.DataFrame:
     rivals = np.full(len(found.labels), None)
     if len(contested := np.flatnonzero(changed.any(0))):
         rivals[contested] = task.text(
-            np.stack([task.rival(found.predicted[changed[:, at], at]) for at in contested])
+            np.stack(
+                [
+                    task.rival(found.predicted[changed[:, at], at], found.reference_predicted[at])
+                    for at in contested
+                ]
+            )
         )
     columns = {
         "sample": found.record.samples("test")["id"],

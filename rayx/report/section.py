@@ -65,7 +65,13 @@ def side_by_side(
 def cell(value: Any) -> str:
     """A value as a table shows it."""
     if isinstance(value, float | np.floating):
-        return "–" if math.isnan(value) else f"{value:.5g}"
+        return (
+            "–"
+            if math.isnan(value)
+            else f"{value:,.0f}"
+            if 1e4 <= abs(float(value)) < 1e12
+            else f"{value:.5g}"
+        )
     return "–" if value is None else str(value)
 
 

@@ -7,28 +7,42 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.uncertainty import risk_by_coverage
+from rayx.core.summary import amount
 from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
 from rayx.runs.record import Record
-from rayx.trials.regression import Regression
 from rayx.trials.uncertainty import HCM, Uncertainty
 
 _TITLE = "Which predictions to distrust"
 _MOST_SAMPLES, _MOST_TRIALS = 16, 10
-_ORDER = (HCM, "max-softmax", "entropy", "energy", "disagreement")
-_ABSENT = {"energy": "Energy needs logits.", "disagreement": "Disagreement needs two models."}
+_ORDER = (HCM, "max-softmax", "entropy", "energy", "disagreement", "sigma")
+_COLUMNS = {
+    "val_spearman": "size of the error: val Spearman",
+    "spearman": "test Spearman",
+    "val_auroc": "errors: val AUROC",
+    "test_auroc": "test AUROC",
+    "test_aurc": "AURC",
+    "ood_auroc": "OOD: AUROC",
+    "ood_fpr95": "FPR at 95% TPR",
+}
 
 
 def _shown(name: str) -> str:
-    return "HCM's u" if name == HCM else name
+    return {HCM: "HCM's u", "sigma": "σ"}.get(name, name)
 
 
 def _quantity(name: str) -> str:
-    """What a score's values are. All rise with doubt."""
+    """What a score's values are. All rise with uncertainty."""
     return "1 − confidence" if name == "max-softmax" else _shown(name)
 
 
 def _rounded(value: float | None) -> str:
-    return "–" if value is None or np.isnan(value) else f"{value:.3f}"
+    return (
+        "–"
+        if value is None or np.isnan(value)
+        else f"{value:.3f}"
+        if abs(value) < 10
+        else amount(value)
+    )
 
 
 def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record | None) -> Section:
@@ -40,12 +54,14 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         )
     scores, best = measures["scores"], measures["recommended"]
     section = Section(_TITLE, findings(measures))
+    if found.task.error_meaning:
+        section.findings.append(found.task.error_meaning)
     if found.choosing == found.judging:
         section.warnings.append("Only one split was logged, so scores are chosen and judged on it.")
     if found.wrong(found.judging).any():
         section.parts.append(
             Chart(
-                "The error rate if only the least doubtful predictions are used.",
+                "The error rate if only the most certain predictions are used.",
                 partial(_risk, found),
             )
         )
@@ -53,10 +69,11 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
     section.parts.append(
         Chart(f"How {_quantity(shown)} is distributed.", partial(_spread, found, shown))
     )
-    columns = {"val_auroc": "errors: val AUROC", "test_auroc": "test AUROC", "test_aurc": "AURC"}
-    if "ood" in found.splits:
-        columns |= {"ood_auroc": "OOD: AUROC", "ood_fpr95": "FPR at 95% TPR"}
-    notes = [text for name, text in _ABSENT.items() if name not in scores]
+    columns = {
+        key: name for key, name in _COLUMNS.items() if any(key in row for row in scores.values())
+    }
+    notes = [] if "disagreement" in scores else ["Disagreement needs two models."]
+    notes += ["Energy needs logits."] * (found.task.has_classes and "energy" not in scores)
     notes += [f"The HCM head was {measures['hcm']}."] if measures["hcm"] else []
     notes += [] if "ood" in found.splits else ["Give --ood to test on samples of another kind."]
     section.parts.append(
@@ -73,44 +90,57 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         )
     )
     if measures["trials"]:
-        keys = ("val_auroc", "test_auroc", "test_accuracy")
+        names = {
+            key: name
+            for key, name in (_COLUMNS | {"rmse": "test RMSE"}).items()
+            if key in measures["trials"][0]
+        }
+        names |= {} if "rmse" in names else {"test_accuracy": "test accuracy"}
         rows = [
-            (row["trial"], *(_rounded(row.get(key)) for key in keys)) for row in measures["trials"]
+            (row["trial"], *(_rounded(row[key]) for key in names)) for row in measures["trials"]
         ]
         caption = "The trials whose own u best finds their own errors, on validation data."
-        section.parts.append(
-            Table(
-                caption, ["trial", "val AUROC", "test AUROC", "test accuracy"], rows[:_MOST_TRIALS]
-            )
-        )
+        section.parts.append(Table(caption, ["trial", *names.values()], rows[:_MOST_TRIALS]))
     if (
         record
         and record.has_samples("test")
         and found.judging == "test"
         and record.about.data.splits
     ):
-        section.parts.append(_most_doubtful(found, best or shown, record))
+        section.parts.append(_least_certain(found, best or shown, record))
     return section
 
 
 def findings(measures: Mapping[str, Any]) -> list[str]:
     scores, best = measures["scores"], measures["recommended"]
+    key, measure = (
+        ("spearman", "rank correlation with the error")
+        if "within_1_sigma" in measures
+        else ("test_auroc", "AUROC")
+    )
     if best is None:
-        lines = ["There is no error on validation data to choose an uncertainty score by."]
+        lines = [
+            "No score can be chosen: there is no error on validation data, or no score varies."
+        ]
     else:
         beside = (
-            f"; HCM's u has {_rounded(scores[HCM]['test_auroc'])}"
-            if best != HCM and HCM in scores
-            else ""
+            f"; HCM's u has {_rounded(scores[HCM][key])}" if best != HCM and HCM in scores else ""
         )
         lines = [
-            f"To find errors, use {_shown(best)}, the best score on validation data. Its AUROC on "
-            f"test data is {_rounded(scores[best]['test_auroc'])}{beside}."
+            f"To find errors, use {_shown(best)}, the best score on validation data. Its {measure} "
+            "on "
+            f"test data is {_rounded(scores[best][key])}{beside}."
         ]
+    if "within_1_sigma" in measures:
+        lines.append(
+            f"{measures['within_1_sigma']:.0%} of the test targets lie within σ of their "
+            "prediction and "
+            f"{measures['within_2_sigma']:.0%} within 2σ; that should be 68% and 95%."
+        )
     for name, flags in measures["flags"].items():
         if np.isfinite(flags["errors_caught"]):
             lines.append(
-                f"Flagging {_quantity(name)} above {flags['threshold']:.3g} "
+                f"Flagging {_quantity(name)} above {amount(flags['threshold'])} "
                 f"({flags['rule']}) marks "
                 f"{flags['flagged']:.1%} of test samples and {flags['errors_caught']:.1%} "
                 "of the errors."
@@ -131,7 +161,7 @@ def _risk(found: Uncertainty, ax: Any) -> None:
             (kept + 1) / len(wrong),
             risk[kept],
             linewidth=1.2,
-            color=f"C{_ORDER.index(name)}",
+            color=f"C{(*_ORDER, name).index(name)}",
             label=_shown(name),
         )
     ax.set(xlabel="coverage", ylabel="risk", ylim=(0, None))
@@ -156,7 +186,7 @@ def _spread(found: Uncertainty, name: str, ax: Any) -> None:
     ax.legend()
 
 
-def _most_doubtful(found: Uncertainty, name: str, record: Record) -> Gallery:
+def _least_certain(found: Uncertainty, name: str, record: Record) -> Gallery:
     test = found.splits["test"]
     true, predicted = map(found.task.text, (found.labels["test"], test.predicted))
     pictures, ids = record.thumbnails(), record.samples("test")["id"]
@@ -167,51 +197,9 @@ def _most_doubtful(found: Uncertainty, name: str, record: Record) -> Gallery:
             [
                 f"True: {cell(true[at])}",
                 f"Predicted: {cell(predicted[at])}",
-                f"{_quantity(name)}: {test.scores[name][at]:.3g}",
+                f"{_quantity(name)}: {amount(test.scores[name][at])}",
             ],
         )
         for at in np.argsort(-test.scores[name], kind="stable")[:_MOST_SAMPLES]
     ]
-    return Gallery(f"The most doubtful test samples, by {_shown(name)}.", cards)
-
-
-def regression_section(found: Regression, measures: Mapping[str, Any]) -> Section:
-    best, scores = measures["recommended"], measures["scores"]
-    judged = found.together(list(found.splits)[-1])
-
-    def scatter(ax: Any) -> None:
-        ax.scatter(judged["hcm"], judged["error"], s=5, alpha=0.4, rasterized=True)
-        ax.set(xlabel="u", ylabel="error")
-
-    keys = ("val_spearman", "spearman", "pearson", "rmse", "within_1_sigma", "within_2_sigma")
-    header = ["val Spearman", "Spearman", "Pearson", "RMSE", "within σ̂", "within 2σ̂"]
-    return Section(
-        _TITLE,
-        [
-            f"To find large errors, use {_shown(best)}, the best score on validation data. Its "
-            f"Spearman correlation with the test error is {scores[best]['spearman']:.2f}.",
-            f"{measures['within_1_sigma']:.0%} of the errors lie within σ̂ and "
-            f"{measures['within_2_sigma']:.0%} within 2σ̂; for Gaussian noise that should "
-            "be 68% and 95%.",
-        ],
-        parts=[
-            Chart("The error of the mean prediction against its u.", scatter),
-            Table(
-                "Correlation with the error of the mean prediction.",
-                ["score", *header[:3]],
-                [
-                    (_shown(name), *(_rounded(row[key]) for key in keys[:3]))
-                    for name, row in scores.items()
-                ],
-                in_terminal=True,
-            ),
-            Table(
-                "The trials whose own u best follows their own error, on validation data.",
-                ["trial", *header],
-                [
-                    (row["trial"], *(_rounded(row[key]) for key in keys))
-                    for row in measures["trials"][:_MOST_TRIALS]
-                ],
-            ),
-        ],
-    )
+    return Gallery(f"The least certain test samples, by {_shown(name)}.", cards)

@@ -85,6 +85,7 @@ def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
     about = {
         "preprocess": asdict(run.preprocess),
         "schema": run.record.about.model.schema_,
+        "task": run.task.saved(),
         "trials": [member.trial for member in members],
         "r": str(r),
     }
@@ -112,7 +113,8 @@ def _plain(run: Run, member: Member, build: Any) -> nn.Module:
     inner = private_copy(model.model)
     last, head = inner.get_submodule(model.layer), model.head.linear
     own = dict(last.named_parameters())
-    if own.keys() != {"weight", "bias"} or len(own["bias"]) != len(head.bias) - 1:
+    fits = own.keys() == {"weight", "bias"} and len(own["bias"]) == len(head.bias) - 1
+    if not (fits and run.task.has_classes):
         raise InputError(
             "The HCM head does not fit the model's own last layer. Export a .pt2 program."
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from rayx.core.errors import InputError
 from rayx.core.summary import Summary
+from rayx.core.task import Task
 from rayx.runs import Record
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.rashomon import RashomonSet, reference_metrics
@@ -85,10 +86,14 @@ class Run:
     def __init__(self, record: Record) -> None:
         self.record = record
         """Its files as arrays: `record.stack('test_log_probs')`, `record.labels('test')`."""
-        self.task = record.task
 
     def __repr__(self) -> str:
         return f"<rayx {self.record.kind} run of {len(self.trials)} trials at {self.record.root}>"
+
+    @property
+    def task(self) -> Task:
+        """What its models predict: `task.name`, and the `task.names` of the classes or targets."""
+        return self.record.task
 
     @property
     def manifest(self) -> dict[str, Any]:

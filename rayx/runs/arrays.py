@@ -56,6 +56,17 @@ class ArrayFile:
                     raise EOFError("it is cut short")
 
 
+class HeldArray(ArrayFile):
+    """The same in memory."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        super().__init__(Location("a trial's log"))
+        self._values, self.header = values, (values.shape, values.dtype, 0)
+
+    def read_into(self, out: np.ndarray, rows: Sequence[int], first_sample: int) -> None:
+        out[:] = self._values[rows, first_sample : first_sample + out.shape[1]]
+
+
 class Stack:
     """Rows of several files as one array (models, samples, ...) that is read only when indexed.
 

@@ -12,7 +12,7 @@ from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import names_a_function
 from rayx.runs import Record, RunWriter, check_out
-from rayx.settings import PoolSettings, Settings, flag
+from rayx.settings import PoolSettings, Settings, TrainSettings, flag
 
 GIVEN_AGAIN = True
 """In a manifest's `sources`, for code and objects, which a run never holds."""
@@ -21,6 +21,15 @@ _HARMLESS = {"post_hoc", "sensitivity"}
 """A run that predates one of these can go on with it or without."""
 
 Own = TypeVar("Own", bound=Settings)
+
+
+def predated(recorded: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """For a run from before there was early stopping, the defaults that held then."""
+    if not isinstance(settings, TrainSettings) or "early_stop" in recorded:
+        return {}
+    return {"early_stop": "never"} | (
+        {"weight_decay": 1e-4} if settings.weight_decay is None else {}
+    )
 
 
 def where_from(**sources: Any) -> dict[str, Any]:
@@ -70,6 +79,8 @@ class Attempt:
         if self.earlier is None:
             return settings
         recorded = self.earlier.about.settings
+        settings = settings.model_copy(update=predated(recorded, settings))
+        recorded = predated(recorded, settings) | recorded
         before = type(settings).parse(**recorded).model_dump(exclude=_HARMLESS - recorded.keys())
         self.check_same(before, settings.model_dump(), flag)
         return settings

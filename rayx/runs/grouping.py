@@ -104,7 +104,7 @@ def _by_position(
         )
     if labels is not None:
         theirs = [_text(label).casefold() for label in labels.iloc[rows]]
-        if samples["label"].groupby(np.array(theirs)).nunique().max() > 1:
+        if samples["label"].map(str).groupby(np.array(theirs)).nunique().max() > 1:
             raise InputError(
                 f"The rows of --by are not those that the run read: their {labels.name} differs. "
                 "Give the table in its first order, or search with --id-column."

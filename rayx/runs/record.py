@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rayx.analysis.tasks import Classification, load_task
+from rayx.analysis.tasks import Classification, load_task, logged_task
 from rayx.core.errors import InputError, blaming
 from rayx.core.location import Location
 from rayx.core.task import Task
@@ -67,6 +67,10 @@ class Record:
     @cached_property
     def task(self) -> Task:
         data = self.about.data
+        if not data.splits:  # Its trials were the user's own.
+            return logged_task(
+                lambda name: (self.stack(f"val_{name}") or self.stack(f"test_{name}")).shape[2:]
+            )
         usual = Classification(data.class_names, self.threshold, data.class_weights)
         return load_task(self.about.task) if self.about.task else usual
 
@@ -179,7 +183,13 @@ class Record:
         return (self.root / layout.SAMPLES / f"{split}.parquet").is_file()
 
     def labels(self, split: str) -> np.ndarray:
-        return self.samples(split)["label"].to_numpy()
+        """The targets: classes as (samples,), and any others as (samples, k)."""
+        labels = self.samples(split)["label"].to_numpy()
+        return (
+            labels
+            if labels.dtype.kind in "iu"
+            else np.array(labels.tolist()).reshape(len(labels), -1)
+        )
 
     def reference(self, split: str) -> np.ndarray:
         """The reference's outputs: for classes, log-probabilities of shape (samples, classes)."""

@@ -121,8 +121,10 @@ class RunWriter:
     def add_samples(
         self, split: str, ids: Sequence[str], labels: np.ndarray, rows: np.ndarray | None = None
     ) -> None:
+        one_number = labels.dtype.kind == "f" and labels.size == len(labels)
+        label = labels.ravel() if labels.ndim == 1 or one_number else labels.tolist()
         table = pa.table(
-            {"id": ids, "label": labels, "row": np.arange(len(ids)) if rows is None else rows}
+            {"id": ids, "label": label, "row": np.arange(len(ids)) if rows is None else rows}
         )
         self.add_file(f"{layout.SAMPLES}/{split}.parquet", _parquet(table))
 

@@ -77,7 +77,7 @@ class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
         None,
         "Multiplicity by group: a column or array of the run's data, FILE:NAME, or an .npy file.",
     )
-    uncertainty: bool = option(True, "Judge the scores of doubt.")
+    uncertainty: bool = option(True, "Judge the uncertainty scores.")
 
 
 class MemberSettings(Settings):
@@ -96,6 +96,8 @@ class MemberSettings(Settings):
 class PredictSettings(UncertaintySettings, MemberSettings):
     """Which score flags."""
 
-    score: Literal["u", "max-softmax"] | None = option(
-        None, "Default: u, unless there is none or it does worse than chance on validation data."
+    score: Literal["u", "max-softmax", "sigma"] | None = option(
+        None,
+        "Default: for classes u, unless there is none or it does worse than chance on validation "
+        "data; else the better one there.",
     )

@@ -1,8 +1,18 @@
 """Settings of inputs and training."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from rayx.settings.base import Count, Names, Positive, Seed, Settings, Size, Split, option
+
+
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _softmax_is_auto(value: Any) -> Any:
+    return "auto" if value == "softmax" else value
 
 
 class DataSettings(Settings):
@@ -12,7 +22,9 @@ class DataSettings(Settings):
         None,
         "classification, regression or multilabel. Default: what the labels leave no doubt of.",
     )
-    label: str | None = option(None, "The column of classes.")
+    label: Annotated[str | None, BeforeValidator(_joined)] = option(
+        None, "The column to predict, or several: A,B,C."
+    )
     id_column: str | None = option(None, "The column that names each sample.")
     split_column: str | None = option(None, "The column that says train, val or test.")
     split_by: str | None = option(
@@ -43,9 +55,15 @@ class InputSettings(DataSettings):
 
 
 class HeadSettings(Settings):
-    """HCM, the head that says which predictions to distrust."""
+    """The last layer, and HCM, the head that says which predictions to distrust."""
 
-    head: Literal["softmax", "hcm"] = option("softmax", "'hcm' trains the model with an HCM head.")
+    head: Annotated[
+        Literal["auto", "hcm", "gaussian", "squared"], BeforeValidator(_softmax_is_auto)
+    ] = option(
+        "auto",
+        "'auto' is logits, or for regression 'gaussian': predictions and then their log-variances. "
+        "'squared' is predictions alone. 'hcm' trains with an HCM head.",
+    )
     hcm_lambda: float = option(0.0, "HCM: the weight λ of the pull to the sphere.", ge=0)
     hcm_loss: Literal["power", "huber", "smooth-l1"] = option("power", "HCM: the loss family φ.")
     hcm_power: float = option(2.0, "HCM: the p of the power loss.", ge=1)
@@ -53,7 +71,7 @@ class HeadSettings(Settings):
     mixup_target: Literal["mixed", "decomposed"] = option(
         "mixed", "HCM: a mixed label is d itself, or is taken apart into R < 1 and a unit d."
     )
-    post_hoc: bool = option(True, "Fit an HCM head on the frozen features of a softmax model.")
+    post_hoc: bool = option(True, "Fit an HCM head on the frozen features of any other model.")
 
 
 class TrainSettings(HeadSettings, InputSettings):
@@ -62,19 +80,35 @@ class TrainSettings(HeadSettings, InputSettings):
     seed: Seed = option(0, "Seeds every random choice but the splits.")
     split_seed: Seed = option(0, "Seeds the splits that rayx cuts. Saved with the weights.")
     threshold: float | None = option(
-        None, "Two classes: predict class 1 when its probability exceeds this."
+        None,
+        "Predict a label, or class 1 of two, above this probability. Regression: the cut-off that "
+        "a decision turns on.",
+    )
+    tolerance: Annotated[tuple[Positive, ...] | None, Split] = option(
+        None,
+        "Regression: a decision changes when a prediction moves by more than this; one number for "
+        "each target. Default: the model's validation RMSE.",
     )
     class_weight: Literal["none", "balanced"] = option(
         "none", "'balanced' weights the loss by the inverse class frequencies of train."
     )
     epochs: Count | None = option(
-        None, "Passes over train. Default: 10, or up to 30 on small data."
+        None, "Passes over train. Default: 10, or up to 30 on small data; see --early-stop."
+    )
+    early_stop: Literal["auto", "always", "never"] = option(
+        "auto",
+        "Set a part of train aside, and keep the epoch that does best on it. 'auto' does so for "
+        "tables and other flat inputs, unless --epochs is given.",
     )
     lr: Positive = option(2e-3, "The peak learning rate.")
     batch_size: Count = option(128, "Samples in one training step.")
     optimizer: Literal["adam", "sgd", "heavy-ball"] = option("adam", "The optimizer.")
     momentum: float = option(0.9, "Heavy ball's momentum, or Adam's first beta.", ge=0, lt=1)
-    weight_decay: float = option(1e-4, "The L2 penalty.", ge=0)
+    weight_decay: float | None = option(
+        None,
+        "The L2 penalty. Default: 1e-4, or with early stopping 2 / samples if that is more.",
+        ge=0,
+    )
     pretrained: bool = option(True, "Start torchvision and timm models from published weights.")
     finetune: bool = option(False, "Train all of a pretrained model, not only its new head.")
     samples: bool = option(True, "Keep thumbnails of test images in the run, for the report.")

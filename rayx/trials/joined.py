@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from rayx.analysis.tasks import Regression
+from rayx.core.errors import InputError
 from rayx.core.feedback import notice
-from rayx.runs.arrays import Stack
+from rayx.runs.arrays import HeldArray, Stack
 from rayx.trials.log import Predictions, TrialLog
 
 
@@ -18,7 +22,7 @@ def _sound(log: TrialLog) -> list[object]:
 
 def joined_predictions(logs: Sequence[TrialLog]) -> dict[str, Predictions]:
     """Of the trials that are in the tables, did not fail, and logged every split."""
-    each = [(log, logged) for log in logs if (logged := log.predictions())]
+    each = [(log, logged) for log in logs if (logged := log.predictions() or _separate_arrays(log))]
     splits = [split for split in ("val", "test") if any(split in logged for _, logged in each)]
     joined: dict[str, Predictions] = {}
     for log, logged in each:
@@ -44,3 +48,22 @@ def joined_arrays(logs: Sequence[TrialLog], name: str) -> Stack:
         if not len(joined) or stack.shape[1:] == joined.shape[1:]:
             joined += stack
     return joined
+
+
+def _separate_arrays(log: TrialLog) -> dict[str, Predictions]:
+    """Regression trials of the first release logged `prediction`, `sigma` and `targets` alone."""
+    found = {}
+    for split in ("val", "test"):
+        if not len(targets := log.arrays(f"{split}_targets").of(_sound(log))):
+            continue
+        if (targets[:] != targets[0]).any():
+            raise InputError(f"The trials logged other {split} targets. Choose some with --where.")
+        mean, sigma = (
+            log.arrays(f"{split}_{name}").of(targets.ids)[:] for name in ("prediction", "sigma")
+        )
+        held = HeldArray(np.stack([mean, np.maximum(sigma, 1e-12)], -1))
+        stack = Stack(targets.ids, [(held, row) for row in range(len(targets))])
+        found[split] = Predictions(
+            stack, targets[0].astype(float), Regression(Regression.numbered(mean.shape[2]))
+        )
+    return found

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rayx.analysis.tasks import TASKS, logged_task
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.runs import layout
@@ -13,18 +14,13 @@ from rayx.runs.arrays import ArrayFile, Stack, read_array, write_array
 from rayx.trials.log import Predictions
 
 SPLITS = ("val", "test")
-
-
-def _files(trial: Location, split: str) -> tuple[Location, Location]:
-    folder = trial / layout.PREDICTIONS
-    return folder / f"{split}_log_probs.npy", folder / f"{split}_labels.npy"
+_ENOUGH_TO_TELL = 20
 
 
 def write_logged(trial: Location, arrays: Mapping[str, np.ndarray]) -> None:
-    """Labels and log-probabilities come last, since they are what a reader looks for."""
-    for name in sorted(
-        arrays, key=lambda name: (name.endswith("log_probs"), name.endswith("targets"))
-    ):
+    """The task's outputs come last, since they are what a reader looks for."""
+    sought = (*(kind.array for kind in TASKS.values()), "targets")
+    for name in sorted(arrays, key=lambda name: name.endswith(sought)):
         values = arrays[name] if name.endswith("_labels") else arrays[name][None]
         write_array(trial / layout.PREDICTIONS / f"{name}.npy", values)
 
@@ -51,11 +47,20 @@ def gather_array(trials: Mapping[Any, Location], name: str) -> Stack:
 
 def gather_predictions(trials: Mapping[Any, Location]) -> dict[str, Predictions]:
     """For each split, the outputs of the trials that were run on the commonest set of samples."""
+    first = dict(list(trials.items())[:_ENOUGH_TO_TELL])
+    task = logged_task(
+        lambda name: (
+            gather_array(first, f"val_{name}") or gather_array(first, f"test_{name}")
+        ).shape[2:]
+    )
     gathered = {}
     for split in SPLITS:
         logged = {}
         for trial, folder in trials.items():
-            outputs, answers = _files(folder, split)
+            outputs, answers = (
+                folder / layout.PREDICTIONS / f"{split}_{name}.npy"
+                for name in (task.array, "labels")
+            )
             if outputs.is_file():
                 file, labels = ArrayFile(outputs), read_array(answers)
                 logged[trial] = (file, (file.header[0], hash(labels.tobytes())), answers)
@@ -69,5 +74,5 @@ def gather_predictions(trials: Mapping[Any, Location]) -> dict[str, Predictions]
             )
         alike = {trial: entry for trial, entry in logged.items() if entry[1] == common}
         stack = Stack(list(alike), [(file, 0) for file, _, _ in alike.values()])
-        gathered[split] = Predictions(stack, read_array(next(iter(alike.values()))[2]))
+        gathered[split] = Predictions(stack, read_array(next(iter(alike.values()))[2]), task)
     return gathered

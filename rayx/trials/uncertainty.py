@@ -1,13 +1,15 @@
-"""Which predictions of a classifier or an ensemble to distrust, from the logs alone."""
+"""Which predictions of a model or an ensemble to distrust, from the logs alone."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rayx.analysis import uncertainty as doubt
+from rayx.analysis import uncertainty as formulas
 from rayx.analysis.blocks import map_blocks
 from rayx.analysis.means import member_weights
 from rayx.analysis.quality import auroc
@@ -26,6 +28,7 @@ class Scored:
     """One split. The scores are the whole ensemble's, (samples,) each."""
 
     scores: dict[str, np.ndarray]
+    mean: np.ndarray
     predicted: np.ndarray
     each_predicted: np.ndarray
     """(members, samples)."""
@@ -39,7 +42,7 @@ def mean_over_members(stack: Stack, of: Callable[[np.ndarray], np.ndarray]) -> n
 
 def u_of(hcm: np.ndarray) -> np.ndarray:
     """(..., 2) of R̂ and ‖d̂‖ -> (...)."""
-    return doubt.hcm_u(hcm[..., 0], hcm[..., 1])
+    return formulas.hcm_u(hcm[..., 0], hcm[..., 1])
 
 
 class Uncertainty:
@@ -65,6 +68,10 @@ class Uncertainty:
             notice("The models have not all been run on one --ood set, so it is left out.")
         self.splits = {split: self._score(split, stack) for split, stack in stacks.items()}
         self.choosing, self.judging = next(iter(logged)), list(logged)[-1]
+        self.task = self.task.calibrated(
+            lambda: self.splits[self.choosing].mean, self.labels[self.choosing]
+        )
+        self._stacks = stacks
         self.names = [
             n
             for n in self.splits[self.judging].scores
@@ -85,11 +92,11 @@ class Uncertainty:
             mean = task.combine(block, self._r, weights)
             return (
                 pd.DataFrame(task.uncertainties(block, mean, weights)),
-                task.decide(mean),
+                mean,
                 task.decide(block),
             )
 
-        found, predicted, each = zip(*map_blocks(of_block, stack), strict=True)
+        found, means, each = zip(*map_blocks(of_block, stack), strict=True)
         own = {name: values.to_numpy() for name, values in pd.concat(found).items()}
         disagreement = own.pop("disagreement")
         hcm, energy = (self._array(split, name, len(disagreement)) for name in (HCM, "energy"))
@@ -99,32 +106,52 @@ class Uncertainty:
         variance = None
         if len(hcm):
             variance = mean_over_members(
-                hcm, lambda b: doubt.hcm_variance(b[..., 0], b[..., 1], stack.shape[2])
+                hcm,
+                lambda b: formulas.hcm_variance(b[..., 0], b[..., 1], math.prod(stack.shape[2:])),
             )
-        return Scored(scores, np.concatenate(predicted), np.concatenate(each, 1), variance)
+        return Scored(
+            scores,
+            mean := np.concatenate(means),
+            task.decide(mean),
+            np.concatenate(each, 1),
+            variance,
+        )
 
     def measures(self, settings: UncertaintySettings) -> dict[str, Any]:
         scores = {name: self._quality(name) for name in self.names}
-        known = [name for name in scores if np.isfinite(scores[name]["val_auroc"])]
-        best = max(known, key=lambda name: scores[name]["val_auroc"], default=None)
-        has_hcm = HCM in scores
+        ranks = {name: row[f"val_{self.task.ranked_by}"] for name, row in scores.items()}
+        best = max(
+            (name for name in ranks if np.isfinite(ranks[name])),
+            key=ranks.__getitem__,
+            default=None,
+        )
+        has_hcm, plain = HCM in scores, scores[self.task.plain_score]
+        flags = {
+            name: self.flags(name, settings)[1]
+            for name in dict.fromkeys([HCM if has_hcm else best, best])
+            if name
+        }
+        ranked = has_hcm and (len(self.members) > 1 or "rmse" in plain)
         return {
+            "task": self.task.name,
             "members": len(self.members),
             "hcm": self._origin() if has_hcm else None,
             "recommended": best,
             "scores": scores,
-            "flags": {
-                name: self.flags(name, settings)[1]
-                for name in dict.fromkeys([HCM if has_hcm else best, best])
-                if name
+            **{key: value for key, value in plain.items() if key.startswith("within")},
+            **{
+                key: first[key]
+                for first in list(flags.values())[:1]
+                for key in ("threshold", "flagged")
             },
-            "trials": self._ranked()[:_MOST_RANKED] if has_hcm and len(self.members) > 1 else [],
+            "flags": flags,
+            "trials": self._ranked()[:_MOST_RANKED] if ranked else [],
         }
 
     def flags(self, name: str, settings: UncertaintySettings) -> tuple[np.ndarray, dict[str, Any]]:
         """Which judged samples the score flags, and to what end. A tolerance applies only to u."""
         tolerance = settings.tolerance if name == HCM else None
-        limit = doubt.flag_threshold(
+        limit = formulas.flag_threshold(
             self.splits[self.choosing].scores[name], tolerance, settings.quantile
         )
         flagged, wrong = self.splits[self.judging].scores[name] > limit, self.wrong(self.judging)
@@ -150,26 +177,43 @@ class Uncertainty:
         quality = {
             "val_auroc": auroc(chosen, self.wrong(self.choosing)),
             "test_auroc": auroc(judged, wrong),
-            "test_aurc": float(doubt.risk_by_coverage(judged, wrong).mean()),
+            "test_aurc": float(formulas.risk_by_coverage(judged, wrong).mean()),
         }
+        quality |= self._tracking((chosen, judged), lambda split: self.splits[split].mean)
         if "ood" in self.splits and name in self.splits["ood"].scores:
             unfamiliar = self.splits["ood"].scores[name]
             quality |= {
-                "ood_auroc": doubt.ood_auroc(judged, unfamiliar),
-                "ood_fpr95": doubt.fpr_at_95(judged, unfamiliar),
+                "ood_auroc": formulas.ood_auroc(judged, unfamiliar),
+                "ood_fpr95": formulas.fpr_at_95(judged, unfamiliar),
             }
         return quality
 
+    def _tracking(
+        self, scores: Sequence[np.ndarray], outputs: Callable[[str], np.ndarray]
+    ) -> dict[str, float]:
+        """From the scores on the split that chooses and on the one that judges."""
+        chosen, judged = (
+            self.task.tracking(own, partial(outputs, split), self.labels[split])
+            for own, split in zip(scores, (self.choosing, self.judging), strict=True)
+        )
+        return {f"val_{key}": chosen[key] for key in chosen.keys() & {self.task.ranked_by}} | judged
+
     def _ranked(self) -> list[dict[str, Any]]:
         """Each trial's u as a detector of its own errors, the best on validation data first."""
-        rows: dict[Any, dict[str, Any]] = {}
-        place = {trial: at for at, trial in enumerate(self.members)}
-        for key, split in (("val_auroc", self.choosing), ("test_auroc", self.judging)):
-            hcm = self._array(split, HCM, len(self.labels[split]))
-            for at, trial in enumerate(hcm.ids):
-                wrong = self.task.changed(
-                    self.splits[split].each_predicted[place[trial]], self.labels[split]
-                )
-                row = rows.setdefault(trial, {"trial": trial, "val_auroc": np.nan})
-                row |= {key: auroc(u_of(hcm[at]), wrong), "test_accuracy": 1 - float(wrong.mean())}
-        return sorted(rows.values(), key=lambda row: -np.nan_to_num(row["val_auroc"]))
+        splits, rows = (self.choosing, self.judging), []
+        stacks = [self._array(split, HCM, len(self.labels[split])) for split in splits]
+        places = [{trial: at for at, trial in enumerate(stack.ids)} for stack in stacks]
+        for member, trial in enumerate(self.members):
+            if not all(trial in place for place in places):
+                continue
+            u = [u_of(stack[place[trial]]) for stack, place in zip(stacks, places, strict=True)]
+            wrong = [
+                self.task.changed(self.splits[s].each_predicted[member], self.labels[s])
+                for s in splits
+            ]
+            found = {"val_auroc": auroc(u[0], wrong[0]), "test_auroc": auroc(u[1], wrong[1])}
+            found |= self._tracking(u, lambda split: self._stacks[split][member])  # noqa: B023
+            rows.append({"trial": trial, **found, "test_accuracy": 1 - float(wrong[1].mean())})
+        return sorted(
+            rows, key=lambda row: -np.nan_to_num(row[f"val_{self.task.ranked_by}"], nan=-1)
+        )

@@ -191,7 +191,7 @@ def test_outside_weights_get_their_columns_unchanged():
     [
         ({}, {"label": None}, "Say which column holds the classes"),
         ({}, {"label": "outcom3"}, "Did you mean Outcome"),
-        ({}, {"label": "income (€)"}, "no column of classes"),
+        ({}, {"label": "income (€)", "task": "classification"}, "no column of classes"),
         ({"Age": ["1,234", "2,345"] * 200}, {}, "row 1 of Age is '1,234', not a plain number"),
         ({"Age": [*range(399), "4O"]}, {}, "row 400 of Age is '4O'"),
         ({"Part": ["train", "tset"] * 200}, {"split_column": "part"}, "row 2 of Part is 'tset'"),

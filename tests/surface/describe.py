@@ -33,7 +33,7 @@ def parameters(function):
 def members(cls):
     """The public attributes that rayx itself gives a class; None for those that are not called."""
     if hasattr(cls, "model_fields"):
-        found = {"__init__": parameters(cls)}
+        found = {"__init__": ["*", *(f"{k}={v.default!r}" for k, v in cls.model_fields.items())]}
     else:
         found = {"__init__": parameters(cls)} if inspect.isfunction(cls.__init__) else {}
     if dataclasses.is_dataclass(cls):

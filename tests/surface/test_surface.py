@@ -11,8 +11,8 @@ from rayx.moved import MOVED
 
 HERE = Path(__file__).parent
 NOW = runpy.run_path(str(HERE / "describe.py"))["surface"]()
-# The old default is still taken, and is another word for the new one.
-RENAMED_DEFAULTS = {"head='softmax'": "head='auto'"}
+# 'softmax' is another word for 'auto', and None is 1e-4 unless training stops early.
+RENAMED_DEFAULTS = {"head='softmax'": "head='auto'", "weight_decay=0.0001": "weight_decay=None"}
 
 
 def accepts(now, then):

@@ -1,17 +1,21 @@
 """The tasks that `--task` can name. Their methods on tensors import torch only when called."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rayx.analysis.tasks.classification import Classification
+from rayx.analysis.tasks.multilabel import MultiLabel
+from rayx.analysis.tasks.regression import Regression
 from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import notice
 from rayx.core.task import Task
 
 TASKS: dict[str, type[Task]] = {
     "classification": Classification,
+    "regression": Regression,
+    "multilabel": MultiLabel,
 }
 
 
@@ -34,3 +38,11 @@ def infer_task(values: np.ndarray, *, trains: bool) -> type[Task]:
             notice(f"The task is taken to be {name}, since {why}. --task sets another.")
             return kind
     return Classification
+
+
+def logged_task(shape_of: Callable[[str], tuple[int, ...]]) -> Task:
+    """For trials that did not say: by the name and shape of one sample's outputs, () if absent."""
+    for kind in TASKS.values():
+        if len(shape := shape_of(kind.array)) == kind.axes and all(shape):
+            return kind(() if kind.has_classes else kind.numbered(shape[0]))
+    return Classification()

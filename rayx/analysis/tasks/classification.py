@@ -31,7 +31,8 @@ _CAPACITY_TOLERANCE = 1e-4
 class Classification(Task):
     """With a `threshold`, class 1 of two is predicted when its probability exceeds that."""
 
-    name, array, followed_array, sphere = "classification", "log_probs", "true_prob", "one-hot"
+    name, array, axes, followed_array = "classification", "log_probs", 1, "true_prob"
+    sphere = "one-hot"
     headline, plain_score, has_classes, enough_for_u = "accuracy", "max-softmax", True, 0.5
     decision, part, part_score = "label", "class", "recall"
     followed_meaning = "the true class's probability"
@@ -121,6 +122,11 @@ class Classification(Task):
         if settings.threshold is not None and not 0 < settings.threshold < 1:
             raise InputError(
                 f"--threshold {settings.threshold:g}: a probability is between 0 and 1."
+            )
+        if settings.head in ("gaussian", "squared") or settings.tolerance:
+            raise InputError(
+                f"That --head or --tolerance is for regression, and the task is {self.name}. Leave "
+                "it out, or give --task regression."
             )
         weights = tuple(balanced.tolist()) if settings.class_weight == "balanced" else None
         return replace(self, threshold=settings.threshold, class_weights=weights)

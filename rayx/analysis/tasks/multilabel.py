@@ -1,0 +1,203 @@
+"""Any number of labels for each sample, as so many two-class problems.
+
+A model returns a logit for each label. Outputs are log-probabilities of no and yes,
+(samples, labels, 2). A sample's decision changes when any of its labels does.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import compress
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from scipy.special import entr
+
+from rayx.analysis.predictions import balanced_weights, log_odds, of_true_class
+from rayx.analysis.quality import auroc
+from rayx.analysis.tasks.classification import Classification
+from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
+from rayx.core.task import TEMPERATURE, Part, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from rayx.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class MultiLabel(Classification):
+    name, axes, sphere, headline, has_classes, enough_for_u = (
+        "multilabel",
+        2,
+        "labels",
+        "auc",
+        False,
+        1,
+    )
+    decision, part = "set of labels", "label"
+    followed_meaning = "a label's probability"
+
+    raw, gap, comparison, weights = Task.raw, Task.gap, Task.comparison, Task.weights
+
+    @classmethod
+    def evidence(cls, values: np.ndarray, *, trains: bool) -> str | None:
+        if values.shape[1] > 1 and np.isin(values, (0, 1)).all() and (values.sum(1) != 1).any():
+            return f"each sample has {values.shape[1]} labels of 0 or 1"
+        return None
+
+    def targets(self, values: np.ndarray, source: str) -> np.ndarray:
+        labels = values.reshape(len(values), -1)
+        if self.names and labels.shape[1] != len(self.names):
+            raise InputError(
+                f"The {source} data has {labels.shape[1]} label(s) for each sample, not "
+                f"{len(self.names)}."
+            )
+        if len(odd := np.argwhere(~np.isin(labels, (0, 1)))):
+            name = self.names[odd[0, 1]] if self.names else odd[0, 1]
+            raise InputError(
+                f"The {source} data has {labels[tuple(odd[0])]:g} for the label {name}. Write each "
+                "of "
+                "several labels as 0 or 1, or as no or yes."
+            )
+        return labels.astype(np.int64)
+
+    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
+        if constant := list(compress(self.names, np.ptp(targets["train"], axis=0) == 0)):
+            notice(
+                f"The label {listing(constant)} is the same for every training sample, so the "
+                "model cannot learn it."
+            )
+        return self
+
+    def for_model(
+        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
+    ) -> Self:
+        if raw.shape[1] != self.width:
+            raise InputError(
+                f"The model has {raw.shape[1]} output(s) for {self.width} labels. It must return a "
+                "logit for each label, in their order."
+            )
+        return self._set(
+            settings, np.array([balanced_weights(each, 2) for each in targets["train"].T])
+        )
+
+    def could_be_sigmoids(self, width: int) -> bool:
+        return True
+
+    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
+        """If neither its loss beats guessing from the labels' frequencies, nor its AUC a coin."""
+        log_probs, shares = outputs(len(targets)), targets.mean(0)
+        guessing = np.mean(entr(shares) + entr(1 - shares))
+        loss = -of_true_class(log_probs, targets).mean()
+        return bool(loss > 0.98 * guessing) and self.metrics(log_probs, targets)["auc"] < 0.6
+
+    def arrays(self, raw: Tensor) -> dict[str, Tensor]:
+        return {"log_probs": _no_and_yes(raw)}
+
+    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        log_probs = _no_and_yes(raw)
+        weighted = (
+            log_probs * raw.new_tensor(self.class_weights) if self.class_weights else log_probs
+        )
+        return -weighted.gather(2, targets[..., None]).mean()
+
+    def options(self, raw: Tensor, reference: Tensor) -> Tensor:
+        """Staying, each label turning on, and each turning off."""
+        import torch
+
+        cut = log_odds(self.threshold or 0.5)
+        turned = [
+            (raw - cut).masked_fill(reference > cut, -math.inf),
+            (cut - raw).masked_fill(reference <= cut, -math.inf),
+        ]
+        return torch.cat([torch.zeros_like(raw[:, :1]), *turned], 1)
+
+    @property
+    def rivals(self) -> int:
+        return self.width
+
+    def _hessian(self, raw: Tensor) -> Tensor:
+        probs = (raw / TEMPERATURE).sigmoid()
+        return probs * (1 - probs) / self.width
+
+    def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
+        return normal * self._hessian(raw).sqrt()
+
+    def overconfidence(self, raw: Tensor) -> Tensor:
+        return raw * self._hessian(raw)
+
+    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
+        """Logits again."""
+        return super().combine_raw(_no_and_yes(raws), r).diff()[..., 0]
+
+    def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        weighted = outputs * np.array(self.class_weights) if self.class_weights else outputs
+        return -of_true_class(weighted, targets).mean(-1, dtype=float)
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """Accuracy and F1 are over all labels of all samples, and AUC is the labels' mean."""
+        decided, scores = self.decide(outputs), outputs[..., 1] - outputs[..., 0]
+        areas = [auroc(scores[:, at], own == 1) for at, own in enumerate(targets.T) if np.ptp(own)]
+        return {
+            **super().metrics(outputs, targets),
+            "f1": float(2 * (decided * targets).sum() / max(1, decided.sum() + targets.sum())),
+            "auc": float(np.mean(areas)) if areas else math.nan,
+        }
+
+    def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        return (decisions != reference).any(-1)
+
+    def capacity(self, outputs: np.ndarray) -> np.ndarray:
+        """The mean over the labels."""
+        return (
+            super()
+            .capacity(outputs.reshape(len(outputs), -1, 2))
+            .reshape(outputs.shape[1:3])
+            .mean(1)
+        )
+
+    def uncertainties(
+        self, outputs: np.ndarray, mean: np.ndarray, weights: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        return {
+            name: each.mean(1)
+            for name, each in super().uncertainties(outputs, mean, weights).items()
+        }
+
+    def text(self, decisions: np.ndarray) -> np.ndarray:
+        """The labels that apply, as a JSON list."""
+        return np.array(
+            [json.dumps(list(compress(self.names, row)), ensure_ascii=False) for row in decisions],
+            object,
+        )
+
+    def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
+        probs = {f"p_{name}": p for name, p in zip(self.names, np.exp(mean[..., 1]).T, strict=True)}
+        return {"confidence": self.followed(mean, self.decide(mean)).mean(1), **probs}
+
+    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
+        for at in np.flatnonzero(targets.any(0)):
+            own = decisions[..., at]
+            yield Part(self.names[at], own != own[0], own[:, targets[:, at] == 1].mean(1))
+
+    @property
+    def error_meaning(self) -> str:
+        return "An error is a sample with any label wrong."
+
+    @classmethod
+    def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:
+        area = metrics.get(f"{prefix}auc")
+        return f"{metrics[f'{prefix}accuracy']:.2%} of labels correct" + (
+            f" (mean AUC {area:.3f})" if area else ""
+        )
+
+
+def _no_and_yes(logits: Tensor) -> Tensor:
+    import torch
+
+    return torch.nn.functional.logsigmoid(torch.stack([-logits, logits], -1))

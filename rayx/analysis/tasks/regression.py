@@ -1,0 +1,384 @@
+"""One number or several for each sample, in the targets' own units.
+
+A model returns k predictions, or k predictions and then k log-variances. Outputs are Gaussians,
+(samples, k, 2): a mean and a σ. For a model that gives no σ, that is its validation RMSE.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from scipy.special import erf
+
+from rayx.analysis import gaussians
+from rayx.analysis.means import combine_tensors
+from rayx.analysis.quality import ErrorTally
+from rayx.analysis.uncertainty import correlations, coverage
+from rayx.core.errors import InputError
+from rayx.core.summary import amount
+from rayx.core.task import Part, Rescaling, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from rayx.settings import TrainSettings
+
+_FEW, _MANY = 12, 1000
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """A decision changes when a prediction moves by more than its `tolerance`; with a `threshold`,
+    when it crosses that instead.
+    """
+
+    name, array, axes, followed_array, sphere = "regression", "gaussians", 2, "predicted", "arc"
+    headline, plain_score, ranked_by = "r2", "sigma", "spearman"
+    decision, part, part_score = "decision", "target", "rmse"
+    followed_meaning = "the prediction, in the target's unit"
+
+    gaussian: bool = False
+    """Whether the model gives a σ. The loss is then the Gaussian NLL, not the squared error."""
+    centre: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    """The mean and standard deviation of each target on train."""
+    noise: tuple[float, ...] = ()
+    """The reference's validation RMSE for each target."""
+    tolerance: tuple[float, ...] = ()
+
+    def as_trained(self) -> Self:
+        return replace(super().as_trained(), noise=(), tolerance=())
+
+    @classmethod
+    def evidence(cls, values: np.ndarray, *, trains: bool) -> str | None:
+        distinct, counts = np.unique(values, return_counts=True)
+        if values.shape[1] > 1:
+            shares = values.min() >= 0 and np.allclose(values.sum(1), 1, atol=1e-3)
+            return (
+                None
+                if shares or len(distinct) < 3
+                else f"each sample has {values.shape[1]} numbers for a label"
+            )
+        # Classes are numbered from 0 or 1 with few gaps, or else each has several samples. A model
+        # from elsewhere may have many more classes than its data shows.
+        numbered = distinct[0] in (0, 1) and distinct[-1] < 1.5 * len(distinct)
+        scattered = len(distinct) > _MANY or (
+            (trains or distinct[-1] >= 10**5) and np.mean(counts == 1) > 0.2
+        )
+        if len(distinct) > _FEW and ((distinct % 1).any() or (scattered and not numbered)):
+            span = f"from {amount(distinct[0])} to {amount(distinct[-1])}"
+            return f"the labels are {len(distinct):,} different numbers {span}"
+        return None
+
+    def targets(self, values: np.ndarray, source: str) -> np.ndarray:
+        targets = values.reshape(len(values), -1).astype(np.float64)
+        if self.names and targets.shape[1] != len(self.names):
+            raise InputError(
+                f"The {source} data has {targets.shape[1]} target(s) for each sample, not "
+                f"{len(self.names)}."
+            )
+        return targets
+
+    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
+        if not (spread := np.ptp(targets["train"], axis=0)).all():
+            raise InputError(
+                f"The target {self.names[spread.argmin()]} is the same for every training sample."
+            )
+        return replace(self, gaussian=head != "squared")._scaled(targets["train"])
+
+    def _scaled(self, train: np.ndarray) -> Self:
+        scale = tuple(spread or 1.0 for spread in train.std(0).tolist())
+        return (
+            self if self.scale else replace(self, centre=tuple(train.mean(0).tolist()), scale=scale)
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.names) * (2 if self.gaussian else 1)
+
+    def for_model(
+        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
+    ) -> Self:
+        count, width, asked = len(self.names), raw.shape[1], settings.head == "gaussian"
+        gaussian = width == 2 * count and (self.gaussian or asked or settings.head == "hcm")
+        if not gaussian and (width != count or asked):
+            raise InputError(
+                f"The model has {width} output(s) for {count} target(s). It must return a "
+                "prediction "
+                "for each target; or with --head gaussian those, and then a log-variance for each."
+            )
+        if settings.class_weight != "none" or settings.classes:
+            raise InputError(
+                "--class-weight and --classes are for classes, and this is regression."
+            )
+        tolerance = settings.tolerance or ()
+        if settings.threshold is not None and (count > 1 or tolerance):
+            raise InputError(
+                "--threshold needs a single target, and takes the place of --tolerance."
+            )
+        if len(tolerance) not in (0, count):
+            raise InputError(f"--tolerance needs a number for each of the {count} target(s).")
+        return replace(
+            self, gaussian=gaussian, threshold=settings.threshold, tolerance=tolerance
+        )._scaled(targets["train"])
+
+    def calibrated(self, on_val: Callable[[], np.ndarray], targets: np.ndarray) -> Self:
+        if self.noise:
+            return self
+        rmse = np.sqrt(np.mean((on_val()[..., 0] - targets) ** 2, 0))
+        noise = tuple(np.maximum(rmse, 1e-7 * (np.abs(targets).max(0) + 1e-30)).tolist())
+        return replace(self, noise=noise, tolerance=self.tolerance or noise)
+
+    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
+        """Only if clearly worse than guessing the mean, as with targets in another unit."""
+        return self.metrics(outputs(len(targets)), targets)["r2"] < -0.25
+
+    def _split(self, raw: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and the σ."""
+        mean = raw[..., : len(self.names)]
+        if self.gaussian:
+            return mean, (raw[..., len(self.names) :] / 2).clamp(-60, 60).exp()
+        return mean, raw.new_tensor(self.noise or self.scale).expand_as(mean)
+
+    def arrays(self, raw: Tensor) -> dict[str, Tensor]:
+        import torch
+
+        return {"gaussians": torch.stack(self._split(raw), -1)}
+
+    def output_scale(self) -> Rescaling:
+        variances = [2 * math.log(scale) for scale in self.scale] * self.gaussian
+        return Rescaling([*self.centre, *variances], [*self.scale, *[1.0] * len(variances)])
+
+    def recalibration(
+        self, outputs: np.ndarray, targets: np.ndarray
+    ) -> tuple[float, Rescaling | None]:
+        """A network's σ soon fits the errors on train, which are too small and too uneven. So each
+        log-variance v becomes a·v + b, with a from 0 to 1. The best of many tries flatters the
+        model, so b is set one standard error high.
+        """
+        if not self.gaussian:
+            return super().recalibration(outputs, targets)
+        factors = np.linspace(0, 1, 5)[:, None, None]
+        with np.errstate(all="ignore"):
+            flattened = factors * 2 * np.log(outputs[..., 1], dtype=float)
+            ratios = (outputs[..., 0] - targets) ** 2 / np.exp(flattened)
+            shifts = np.log(ratios.mean(1) + ratios.std(1) / math.sqrt(len(targets)))
+        losses = (flattened.mean(1) + shifts + 1 + math.log(2 * math.pi)) / 2
+        best, count = losses.argmin(0), len(self.names)
+        shift = [*[0.0] * count, *shifts[best, range(count)].tolist()]
+        return float(losses.min(0).mean()), Rescaling(
+            shift, [*[1.0] * count, *factors.ravel()[best].tolist()]
+        )
+
+    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        """With a σ it is β-NLL (Seitzer et al. 2022) at β = ½: each term of the NLL is weighted by
+        its σ. Under the plain NLL a network gives up on the samples that it first fits badly.
+        """
+        scale, (mean, sigma) = raw.new_tensor(self.scale), self._split(raw)
+        error, sigma = (mean - targets.to(raw.dtype)) / scale, sigma / scale
+        if not self.gaussian:
+            return error.square().mean()
+        return (sigma.detach() * ((error / sigma).square() / 2 + sigma.log())).mean()
+
+    def options(self, raw: Tensor, reference: Tensor) -> Tensor:
+        """Staying, each prediction too high, and each too low. Noisy samples are the cheapest to
+        move, and away from the centre is cheaper than towards it, so those score highest.
+        """
+        import torch
+
+        mean, (own, sigma) = self._split(raw)[0], self._split(reference)
+        if self.threshold is not None:
+            return torch.cat([torch.zeros_like(mean), (mean - self.threshold) / sigma], 1)
+        tolerance = raw.new_tensor(self.tolerance)
+        outward = ((own - raw.new_tensor(self.centre)) / raw.new_tensor(self.scale)).tanh() / 10
+        moved = [
+            (side * (mean - own) - tolerance) / sigma * (1 - side * outward) for side in (1, -1)
+        ]
+        return torch.cat([torch.zeros_like(mean[:, :1]), *moved], 1)
+
+    @property
+    def rivals(self) -> int:
+        return 2 * len(self.names) if self.threshold is None else 1
+
+    def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
+        count = len(self.names)
+        if not self.gaussian:
+            return normal * math.sqrt(2 / count) / raw.new_tensor(self._units)
+        fisher = raw.new_full(raw.shape, 0.5)
+        fisher[:, :count] = self._split(raw)[1] ** -2
+        return normal * (fisher / count).sqrt()
+
+    @property
+    def _units(self) -> tuple[float, ...]:
+        """Several targets are weighed against each other by their spread."""
+        return self.scale if len(self.scale) > 1 else (1.0,)
+
+    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
+        """Always means and log-variances."""
+        import torch
+
+        mean, sigma = self._split(raws)
+        centre, unit = gaussians.closed_form(mean, sigma, int(r == 1), 1 / len(raws))
+        if r not in (0, 1):
+            mean, sigma = (mean - centre) / unit, sigma / unit
+            nodes, widths = gaussians.quadrature(mean, sigma, torch.stack, torch.msort)
+            heights = combine_tensors(
+                -(((nodes - mean[:, None]) / sigma[:, None]) ** 2) / 2 - sigma[:, None].log(), r
+            )
+            shift, spread = gaussians.moments_of(nodes, (heights - heights.amax(0)).exp() * widths)
+            centre, unit = centre + unit * shift, unit * spread
+        return torch.cat([centre, 2 * unit.log()], 1)
+
+    def check_outputs(self, outputs: np.ndarray) -> None:
+        gaussians.check_gaussians(outputs)
+
+    def log_likelihood(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return gaussians.log_density(outputs.astype(float), targets)
+
+    def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        if self.gaussian:
+            return -self.log_likelihood(outputs, targets).mean(-1)
+        return np.mean(((outputs[..., 0] - targets) / self._units) ** 2, -1)
+
+    def allowance(self, loss: float, epsilon: float) -> float:
+        """An NLL depends on the unit and may be negative, so a share of it would mean nothing. It
+        may rise by as much as it would if the variance of the errors rose by ε.
+        """
+        return math.log1p(epsilon) / 2 if self.gaussian else loss * epsilon
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        errors = outputs[..., 0] - targets
+        squares, variance = np.mean(errors**2, 0), targets.var(0)
+        each = {
+            f"rmse_{name}": math.sqrt(own) for name, own in zip(self.names, squares, strict=False)
+        }
+        return {
+            "rmse": math.sqrt(squares.mean()),
+            **(each if len(each) > 1 else {}),
+            "mae": float(np.abs(errors).mean()),
+            "r2": float(1 - np.mean(squares / np.where(variance > 0, variance, np.nan))),
+            "nll": -float(self.log_likelihood(outputs, targets).mean()),
+        }
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs[..., 0]
+
+    def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        return np.asarray(self._moved(decisions, reference).any(-1))
+
+    def _moved(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        if self.threshold is not None:
+            return (decisions > self.threshold) != (reference > self.threshold)
+        return np.abs(decisions - reference) > self.tolerance
+
+    def behaviour(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return decisions > targets
+
+    def divergence(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """As if both had the reference's σ, so that a change of σ alone counts for nothing."""
+        return erf(np.abs(outputs[..., 0] - reference[..., 0]) / reference[..., 1] / math.sqrt(8))
+
+    def followed(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return outputs[..., 0]
+
+    def combine(self, outputs: np.ndarray, r: float, weights: np.ndarray) -> np.ndarray:
+        """The mean and σ of that density."""
+        return self.combined(outputs, [r], weights, outputs[0, ..., 0])[0][0]
+
+    def combined(
+        self, outputs: np.ndarray, orders: Sequence[float], weights: np.ndarray, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return gaussians.gaussian_means(outputs, orders, weights, targets)
+
+    def tally(
+        self, outputs: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray
+    ) -> ErrorTally:
+        return ErrorTally.of(outputs, log_likelihood, targets)
+
+    def _size(self, values: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(values / self._units, axis=-1)
+
+    def uncertainties(
+        self, outputs: np.ndarray, mean: np.ndarray, weights: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        spread = gaussians.closed_form(outputs[..., 0].astype(float), 0, 1, weights[:, None, None])[
+            1
+        ]
+        return {"sigma": self._size(mean[..., 1]), "disagreement": self._size(spread)}
+
+    def tracking(
+        self, scores: np.ndarray, outputs: Callable[[], np.ndarray], targets: np.ndarray
+    ) -> dict[str, float]:
+        mean, sigma = np.moveaxis(outputs(), -1, 0)
+        rmse = math.sqrt(np.mean((mean - targets) ** 2))
+        return {
+            **correlations(scores, self._size(mean - targets)),
+            "rmse": rmse,
+            **coverage(sigma, mean - targets),
+        }
+
+    def text(self, decisions: np.ndarray) -> np.ndarray:
+        """Several targets make a JSON list."""
+        if decisions.shape[1] == 1:
+            return decisions[:, 0]
+        return np.array(
+            [json.dumps([float(f"{value:.7g}") for value in row]) for row in decisions], object
+        )
+
+    def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
+        each = {
+            f"{word}_{name}": mean[:, at, side]
+            for at, name in enumerate(self.names if len(self.names) > 1 else ())
+            for side, word in enumerate(("prediction", "sigma"))
+        }
+        return {"sigma": self.text(mean[..., 1]), **each}
+
+    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
+        """Each target; or of a single one, the quarters of its true values."""
+        moved, squares = self._moved(decisions, decisions[0]), (decisions - targets) ** 2
+        if len(self.names) > 1:
+            for at, name in enumerate(self.names):
+                yield Part(name, moved[..., at], np.sqrt(squares[..., at].mean(1)))
+            return
+        y = targets[:, 0]
+        quarter = np.searchsorted(np.quantile(y, [0.25, 0.5, 0.75]), y)
+        for own in (quarter == at for at in np.unique(quarter)):
+            name = f"{amount(y[own].min())} to {amount(y[own].max())}"
+            yield Part(name, moved[:, own, 0], np.sqrt(squares[:, own, 0].mean(1)))
+
+    def rival(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """The furthest."""
+        return decisions[self._size(decisions - reference).argmax()]
+
+    @property
+    def change_meaning(self) -> str:
+        if self.threshold is not None:
+            return f"A decision changes when the prediction crosses {amount(self.threshold)}."
+        return f"A decision changes when the prediction moves by more than {self._tolerances}."
+
+    @property
+    def error_meaning(self) -> str:
+        if self.threshold is not None:
+            return f"An error is a prediction on the wrong side of {amount(self.threshold)}."
+        return f"An error is a prediction that is off by more than {self._tolerances}."
+
+    @property
+    def _tolerances(self) -> str:
+        pairs, several = zip(self.names, self.tolerance, strict=True), len(self.names) > 1
+        each = " or ".join(f"{amount(own)}{f' for {name}' * several}" for name, own in pairs)
+        return each + ", the validation RMSE" * (self.tolerance == self.noise)
+
+    @classmethod
+    def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:
+        start = f"{prefix}rmse_"
+        each = [
+            f"{amount(v)} for {k.removeprefix(start)}"
+            for k, v in metrics.items()
+            if k.startswith(start)
+        ]
+        return f"RMSE {', '.join(each) or amount(metrics[f'{prefix}rmse'])}"
