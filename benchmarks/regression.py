@@ -32,7 +32,6 @@ parser.add_argument("--sets", nargs="+", default=list(PUBLISHED))
 parser.add_argument("--splits", type=int, default=20)
 args = parser.parse_args()
 torch.set_num_threads(1)
-torch.set_flush_denormal(True)
 logging.getLogger("rayx").setLevel(logging.ERROR)
 
 

@@ -14,7 +14,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def examples(page):
     blocks = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
-    return [(kind, code) for kind, code in blocks if not code.startswith(("make", "pip", "python"))]
+    return [
+        (kind, code)
+        for kind, code in blocks
+        if not code.startswith(("make", "pip", "python bench"))
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

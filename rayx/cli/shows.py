@@ -150,7 +150,7 @@ def predict(summary: Summary) -> None:
     right = f": {_verdict(summary, summary)}" if "nll" in summary else ""
     say(f"{summary.members:,} model(s) predicted {summary.samples:,} samples{right}.", "bold")
     differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
-    score = "1 − confidence" if summary.score == "max-softmax" else summary.score
+    score = {"max-softmax": "1 − confidence", "sigma": "σ"}.get(summary.score, summary.score)
     say(f"{summary.flagged:,} are flagged, for {score} above {amount(summary.threshold)}.{differ}")
     say(f"Predictions: {summary.out}")
 

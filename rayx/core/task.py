@@ -90,7 +90,6 @@ class Task(ABC):
 
     # The words of a report.
     decision: ClassVar[str]
-    part: ClassVar[str]
     part_score: ClassVar[str]
     followed_meaning: ClassVar[str]
 
@@ -311,6 +310,11 @@ class Task(ABC):
     @abstractmethod
     def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
         """What `rayx predict` writes of a model's outputs, besides the prediction."""
+
+    @property
+    @abstractmethod
+    def part(self) -> str:
+        """What one of the `parts` is called."""
 
     @abstractmethod
     def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]: ...

@@ -22,7 +22,7 @@ from rayx.models.stopping import Epoch, keep_best
 from rayx.models.units import in_target_units
 from rayx.settings import TrainSettings
 
-_DECAY, _ENCODED_AT_ONCE = 1e-4, 50_000
+_DECAY, _VANISHED, _ENCODED_AT_ONCE = 1e-4, 1e-15, 50_000
 _ASIDE, _FEWEST_TO_STOP, _MOST_STEPS = 0.15, 40, 3000
 
 
@@ -109,7 +109,17 @@ def _epochs(
             schedule.step()
             total += loss.detach()
         model.eval()
+        _zero_the_vanished(optimizer)
         yield Epoch(number, float(total) / batches, number == epochs)
+
+
+@torch.no_grad()
+def _zero_the_vanished(optimizer: torch.optim.Optimizer) -> None:
+    """Weight decay drives unused weights down to subnormal floats, on which some processors are
+    many times slower. At 0 they give the same outputs.
+    """
+    for weights in optimizer.param_groups[0]["params"]:
+        weights.copy_(nn.functional.hardshrink(weights, _VANISHED))
 
 
 def _loss(

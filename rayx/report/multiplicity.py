@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.multiplicity import multiplicity
+from rayx.analysis.multiplicity import growth, multiplicity
 from rayx.analysis.predictions import of_true_class
 from rayx.analysis.quality import auroc
 from rayx.core.summary import amount
@@ -171,7 +171,7 @@ def _over_epsilon(found: RashomonSet, ax: Any) -> None:
     counts = losses[order].searchsorted(
         [found.limit("val", epsilon) for epsilon in epsilons], "right"
     )
-    for name, values in found.growth(order).items():
+    for name, values in growth(found.changed[order]).items():
         ax.plot(epsilons, values[counts], label=name)
     ax.set(xlabel="ε", ylim=(0, None))
     ax.yaxis.set_major_formatter("{x:.1%}")
@@ -179,7 +179,7 @@ def _over_epsilon(found: RashomonSet, ax: Any) -> None:
 
 
 def _over_evaluations(found: RashomonSet, ax: Any) -> None:
-    values = found.growth(np.arange(len(found.members)))["ambiguity"]
+    values = growth(found.changed)["ambiguity"]
     spent = [0, *(found.members["trial"] + 1), found.trials["trial"].max() + 1]
     ax.step(spent, [*values, values[-1]], where="post")
     ax.set(xlabel="evaluations", ylabel="ambiguity", ylim=(0, None))

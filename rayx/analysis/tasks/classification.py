@@ -34,7 +34,7 @@ class Classification(Task):
     name, array, axes, followed_array = "classification", "log_probs", 1, "true_prob"
     sphere = "one-hot"
     headline, plain_score, has_classes, enough_for_u = "accuracy", "max-softmax", True, 0.5
-    decision, part, part_score = "label", "class", "recall"
+    decision, part_score = "label", "recall"
     followed_meaning = "the true class's probability"
 
     def targets(self, values: np.ndarray, source: str) -> np.ndarray:
@@ -259,6 +259,10 @@ class Classification(Task):
         names = self.names if len(set(self.names)) == mean.shape[1] else range(mean.shape[1])
         probs = {f"p_{name}": p for name, p in zip(names, np.exp(mean).T, strict=True)}
         return {"confidence": self.followed(mean, self.decide(mean)), **probs}
+
+    @property
+    def part(self) -> str:
+        return "class"
 
     def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
         for label in np.unique(targets):

@@ -31,15 +31,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class MultiLabel(Classification):
-    name, axes, sphere, headline, has_classes, enough_for_u = (
-        "multilabel",
-        2,
-        "labels",
-        "auc",
-        False,
-        1,
-    )
-    decision, part = "set of labels", "label"
+    name, axes, sphere = "multilabel", 2, "labels"
+    headline, has_classes, enough_for_u = "auc", False, 1
+    decision = "set of labels"
     followed_meaning = "a label's probability"
 
     raw, gap, comparison, weights = Task.raw, Task.gap, Task.comparison, Task.weights
@@ -61,8 +55,7 @@ class MultiLabel(Classification):
             name = self.names[odd[0, 1]] if self.names else odd[0, 1]
             raise InputError(
                 f"The {source} data has {labels[tuple(odd[0])]:g} for the label {name}. Write each "
-                "of "
-                "several labels as 0 or 1, or as no or yes."
+                "of several labels as 0 or 1, or as no or yes."
             )
         return labels.astype(np.int64)
 
@@ -179,6 +172,10 @@ class MultiLabel(Classification):
     def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
         probs = {f"p_{name}": p for name, p in zip(self.names, np.exp(mean[..., 1]).T, strict=True)}
         return {"confidence": self.followed(mean, self.decide(mean)).mean(1), **probs}
+
+    @property
+    def part(self) -> str:
+        return "label"
 
     def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
         for at in np.flatnonzero(targets.any(0)):

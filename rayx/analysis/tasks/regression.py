@@ -39,7 +39,7 @@ class Regression(Task):
 
     name, array, axes, followed_array, sphere = "regression", "gaussians", 2, "predicted", "arc"
     headline, plain_score, ranked_by = "r2", "sigma", "spearman"
-    decision, part, part_score = "decision", "target", "rmse"
+    decision, part_score = "decision", "rmse"
     followed_meaning = "the prediction, in the target's unit"
 
     gaussian: bool = False
@@ -109,8 +109,8 @@ class Regression(Task):
         if not gaussian and (width != count or asked):
             raise InputError(
                 f"The model has {width} output(s) for {count} target(s). It must return a "
-                "prediction "
-                "for each target; or with --head gaussian those, and then a log-variance for each."
+                "prediction for each target; or with --head gaussian those, and then a "
+                "log-variance for each."
             )
         if settings.class_weight != "none" or settings.classes:
             raise InputError(
@@ -337,6 +337,10 @@ class Regression(Task):
             for side, word in enumerate(("prediction", "sigma"))
         }
         return {"sigma": self.text(mean[..., 1]), **each}
+
+    @property
+    def part(self) -> str:
+        return "target" if len(self.names) > 1 else "quarter of the true values"
 
     def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
         """Each target; or of a single one, the quarters of its true values."""
