@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	$(BIN)/rayx demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -m slow

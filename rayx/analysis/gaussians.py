@@ -52,7 +52,7 @@ def check_gaussians(gaussians: np.ndarray) -> None:
 
 def log_density(gaussians: np.ndarray, y: np.ndarray) -> np.ndarray:
     mean, sigma = gaussians[..., 0], gaussians[..., 1]
-    return -(((y - mean) / sigma) ** 2) / 2 - np.log(sigma) - math.log(2 * math.pi) / 2
+    return np.square(y - mean) * (-0.5 / sigma**2) - np.log(sigma * math.sqrt(2 * math.pi))
 
 
 def gaussian_means(
@@ -65,7 +65,9 @@ def gaussian_means(
     if any(map(math.isnan, orders)):
         raise InputError("r is NaN. Give any real number, inf or -inf.")
     flat = members.reshape(len(members), -1, 2)[weights > 0].astype(float)
-    weights, step = weights[weights > 0], max(1, _NUMBERS_AT_ONCE // (4 * _MOST_CUTS * len(flat)))
+    weights = weights[weights > 0]
+    # The cases are the innermost axis, along which NumPy needs some length to be fast.
+    step = max(32, _NUMBERS_AT_ONCE // (4 * _MOST_CUTS * len(flat)))
     step = step if set(orders) - {0, 1} else flat.shape[1]
     parts = [
         _of_some(flat[:, at : at + step], orders, weights, y.ravel()[at : at + step])

@@ -55,6 +55,16 @@ def test_its_members_load_and_predict(kind, tmp_path):
     assert rayx.predict(RUNS / kind, inputs, tmp_path / "p.csv", model=model).samples == 40
 
 
+@pytest.mark.parametrize(("kind", "budget"), [("coverage", 18), ("nes", 4)])
+def test_it_is_extended_and_keeps_what_it_had(kind, budget, ray_session, tmp_path):
+    run = shutil.copytree(RUNS / kind, tmp_path / "run")
+    images = {name: (x.reshape(-1, 1, 2, 3), y) for name, (x, y) in DATA.items()}
+    given = {"data": images} if kind == "nes" else {"data": DATA, "model": build}
+    rayx.resume(run, budget=budget, evaluators=1, **given)
+    before, after = (rayx.open_run(each).trials["val_loss"] for each in (RUNS / kind, run))
+    assert len(after) >= budget and after[: len(before)].equals(before)
+
+
 def test_an_early_search_is_extended_and_given_a_head(ray_session, tmp_path):
     run = shutil.copytree(RUNS / "rashomon", tmp_path / "run")
     assert rayx.resume(run, model=build, data=DATA, budget=12, evaluators=1).evaluations == 12
