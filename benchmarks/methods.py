@@ -39,6 +39,7 @@ parser.add_argument("--epsilons", type=float, nargs="+", default=[0.05, 0.03, 0.
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--retrainings", type=int, default=20)
 parser.add_argument("--awp", type=int, default=45, help="pairs of a sample and a class")
+parser.add_argument("--only", nargs="+", help="of the searches and dropouts, only these")
 parser.add_argument("--settings", type=json.loads, default={}, help="for all methods, as JSON")
 args = parser.parse_args()
 torch.set_num_threads(1)
@@ -46,6 +47,7 @@ torch.set_flush_denormal(True)
 
 CHOICES = {
     "coverage": [{}],
+    "coverage, unscaled": [{"temperature_scaling": False}],
     "diverse": [{"dim": 8}, {"dim": 64}, {"dim": 8, "sigma": 0.2}],
     "gaussian-dropout": [{"dropout_on": "units"}, {"dropout_on": "weights"}],
     "bernoulli-dropout": [{"dropout_on": "units"}, {"dropout_on": "weights"}],
@@ -69,6 +71,7 @@ class Here:
 
 def search(**options):
     """The run's record. Its seconds include the method's own preparations."""
+    options["method"] = options["method"].partition(",")[0]
     folder = runs / ",".join(f"{key}={value}" for key, value in sorted(options.items()))
     if not (folder / "summary.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -138,7 +141,7 @@ def best_setting(method, epsilon):
 
 
 def rows_at(epsilon):
-    for method in CHOICES:
+    for method in args.only or CHOICES:
         own = best_setting(method, epsilon)
         for seed in range(args.seeds):
             record = search(method=method, budget=args.budget, epsilon=epsilon, seed=seed, **own)

@@ -5,7 +5,7 @@ from rayx.cli.command import Argument, Command
 
 _MODEL = Argument(
     "model",
-    "mlp, cnn, resnet20, vgg16, resnet50, torchvision:NAME, timm:NAME or file.py:function.",
+    "linear, mlp, cnn, resnet20, vgg16, resnet50, torchvision:NAME, timm:NAME or file.py:function.",
     required=True,
 )
 _OWN_MODEL = Argument(

@@ -40,7 +40,8 @@ def rashomon(summary: Summary) -> None:
             f"of memory and up to {summary.estimated_disk_bytes / 1e9:.2f} GB of disk."
         )
         return
-    from rayx.report.multiplicity import measure_rows
+    from rayx.report.equally_good import range_findings
+    from rayx.report.multiplicity import AIM_AT_THEM, measure_rows
     from rayx.runs import Record
 
     within = summary.get("within") or f"loss at most {summary.val_loss_limit:.4f}"
@@ -53,8 +54,8 @@ def rashomon(summary: Summary) -> None:
         task = Record(summary.out).task
         say(f"On test data {summary.holds_on_test:.1%} of them hold the bound too, and at least:")
         table(measure_rows(task, summary))
-        if task.change_meaning:
-            say(task.change_meaning)
+        for line in filter(None, [task.change_meaning, *range_findings(summary), AIM_AT_THEM]):
+            say(line)
     if summary.failed:
         say(f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow")
     if summary.advice:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from rayx.core.errors import InputError
 from rayx.core.task import Task
 
 
@@ -24,9 +25,25 @@ class Bound(ABC):
     name: ClassVar[str]
     """Its word in `--within`, and in the columns `val_NAME` and `test_NAME` of a run."""
     higher_is_better: ClassVar[bool] = False
+    two_sided: ClassVar[bool] = False
+    """Whether a change either way counts against it."""
 
     task: Task
     allowance: float
+
+    def __post_init__(self) -> None:
+        if cause := self.obstacle(self.task):
+            raise InputError(f"--within cannot bound {self.name}: {cause}. Bound the loss.")
+
+    @classmethod
+    def obstacle(cls, task: Task) -> str | None:
+        """Why it makes no sense for that task, if it does not."""
+        return None
+
+    @classmethod
+    def is_shown(cls, task: Task) -> bool:
+        """Whether every summary gives the members' range of it, also where it is not bounded."""
+        return False
 
     @abstractmethod
     def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -48,6 +65,7 @@ class Bound(ABC):
     def share(self, measure: Any, reference: float) -> Any:
         """How much of the room a measure uses, or each of many. A member uses at most 1."""
         worse = reference - measure if self.higher_is_better else measure - reference
+        worse = np.abs(worse) if self.two_sided else worse
         return np.round(worse / max(self.room(reference), 1e-300), 12)
 
     @np.errstate(all="ignore")
@@ -64,5 +82,7 @@ class Bound(ABC):
         )
 
     def describe(self, reference: float) -> str:
+        if self.two_sided:
+            return f"{self.name} within {self.allowance:g} of {reference:.4g}"
         side = "least" if self.higher_is_better else "most"
         return f"{self.name} at {side} {self.limit(reference):.5g}"

@@ -188,6 +188,25 @@ class Task(ABC):
     def rivals(self) -> int:
         """In how many ways a decision can change."""
 
+    def standing(self, raw: Tensor, reference: Tensor, rival: Tensor) -> Tensor:
+        """(samples,): a score that rises with what the reference decided, and falls towards each
+        sample's option `rival`. The ends of a viable range are found by moving it.
+        """
+        own = self.options(reference, reference).argmax(1, keepdim=True)
+        scores = self.options(raw, reference)
+        return (scores.gather(1, own) - scores.gather(1, rival[:, None]))[:, 0]
+
+    @abstractmethod
+    def excess(self, raw: Tensor, reference: Tensor) -> Tensor:
+        """The extra loss to be expected if the reference is right: for a likelihood, the KL
+        divergence from it. (..., samples, width), (samples, width) -> (..., samples)
+        """
+
+    @property
+    def convex(self) -> bool:
+        """Whether `excess` is convex in `raw`."""
+        return True
+
     @abstractmethod
     def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
         """From standard normal noise, noise whose covariance is the loss's Hessian in `raw`."""
@@ -235,6 +254,10 @@ class Task(ABC):
         """By how much a loss may rise, to be worse by the share ε."""
         return loss * epsilon
 
+    def epsilon_for(self, loss: float, rise: float) -> float:
+        """The inverse of that."""
+        return rise / max(loss, 1e-30)
+
     @abstractmethod
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]: ...
 
@@ -249,6 +272,19 @@ class Task(ABC):
     @abstractmethod
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """(..., samples): is the decision another one? Against the targets: is it wrong?"""
+
+    @property
+    def has_cut_off(self) -> bool:
+        """Whether each decision is a yes or a no, by a score and a cut-off."""
+        return False
+
+    def selected(self, outputs: np.ndarray) -> np.ndarray:
+        """If so, where it is yes. (samples, scores)."""
+        raise NotImplementedError
+
+    def shifted(self, outputs: np.ndarray, by: np.ndarray) -> np.ndarray:
+        """If so, the outputs with `by`, (scores,), added to every sample's. 1 is a large shift."""
+        raise NotImplementedError
 
     def behaviour(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whole numbers, equal wherever two models behave alike."""

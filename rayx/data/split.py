@@ -150,6 +150,8 @@ class Data(Generic[Held]):
     unsplit: bool = False
     """Whether its one split is called train only for want of a name."""
     task: Task | None = None
+    in_sample: bool = False
+    """Whether two splits may be the very same data."""
 
 
 def _array(values: Any, what: str) -> np.ndarray:

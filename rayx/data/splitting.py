@@ -183,7 +183,7 @@ def _check_alike(data: Data) -> None:
                 f"A {first_name} sample has shape {first.sample_shape} but a {name} sample "
                 f"{split.sample_shape}. Give all splits one shape."
             )
-        if seen.setdefault(split.fingerprint, name) != name:
+        if seen.setdefault(split.fingerprint, name) != name and not data.in_sample:
             raise InputError(
                 f"The {name} split is the same data as {seen[split.fingerprint]}. "
                 "Leave one out, and rayx cuts a separate one."

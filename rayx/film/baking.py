@@ -1,11 +1,13 @@
 """Writing a member's FiLM into the model's own weights, so that it needs no rayx to run."""
 
+from typing import cast
+
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from rayx.core.errors import InputError, listing
-from rayx.film.modulation import Film
+from rayx.film.modulation import Film, moved
 from rayx.film.sites import Site
 from rayx.models.architecture import private_copy
 
@@ -21,7 +23,13 @@ def bake(model: nn.Module, sites: tuple[Site, ...], film: Film) -> nn.Module:
     with torch.no_grad():
         for site in sites:
             layer, (gamma, beta) = model.get_submodule(site.module), film[site.name]
-            weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
+            weight, bias = layer.get_parameter("weight"), cast(torch.Tensor, layer.bias)
+            if site.kind == "last":
+                new = dict(
+                    zip(("weight", "bias"), moved(site, weight, bias, gamma, beta), strict=True)
+                )
+                layer.load_state_dict({name: new[name] for name in layer.state_dict()})
+                continue
             weight.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
             bias.mul_(gamma).add_(beta)
     return model
@@ -35,4 +43,4 @@ def _obstacle(model: nn.Module, site: Site) -> str | None:
     plain = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _BatchNorm)
     if not plain or "weight" not in own:
         return "it is no plain dense, convolution or batch norm layer"
-    return None if "bias" in own else "it has no bias to take β"
+    return None if "bias" in own or site.kind == "last" else "it has no bias to take β"

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from rayx.film.layers import Affine, Layer
+from rayx.film.layers import Affine, Layer, MovedLayer
 from rayx.film.sites import CONVOLUTIONS, Site, additions_in
 from rayx.film.trace import Node, Trace, is_addition, substitute, users_of
 
@@ -36,7 +36,9 @@ def fold(trace: Trace, sites: Sequence[Site], cache_bytes: float) -> Folded:
     graph.insert_film(trace, sites)
     graph.make_layers()
     graph.fold_norms()
-    first = next(i for i, node in enumerate(graph.nodes) if isinstance(node.func, Affine))
+    first = next(
+        i for i, node in enumerate(graph.nodes) if isinstance(node.func, Affine | MovedLayer)
+    )
     split = Folded(trace.inputs, graph.nodes[:first], graph.nodes[first:])
     size = 4 * sum(math.prod(node.shape) for node in split.handed_over)
     if size > cache_bytes or _cost(split.prefix) < _WORTH_CACHING * _cost(graph.nodes):
@@ -67,6 +69,10 @@ class _Graph:
         for site in sites:
             for source in [] if site.kind == "skip" else trace.returns[site.module]:
                 assert source is not None
+                if site.kind == "last":
+                    weights = source.argument(1, "weight"), source.argument(2, "bias")
+                    source.func, source.args = MovedLayer(site, *weights), source.args[:1]
+                    continue
                 film = Node(Affine(site.name, site.axis), (source,), shape=source.shape)
                 _redirect(users[source], source, film)
                 self.nodes.insert(self.nodes.index(source) + 1, film)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from rayx.film.modulation import Film, modulate
+from rayx.film.modulation import Film, modulate, moved
+from rayx.film.sites import Site
 from rayx.film.trace import Node
 
 _onednn: Any = torch.ops.mkldnn
@@ -29,6 +30,21 @@ class Affine:
     def __call__(self, h: torch.Tensor) -> torch.Tensor:
         h = modulate(h, self._gamma, self._beta, self.axis)
         return h.relu_() if self.relu else h
+
+
+@dataclass(eq=False)
+class MovedLayer:
+    """A last layer whose weights are the site."""
+
+    site: Site
+    weight: torch.Tensor
+    bias: torch.Tensor | None
+
+    def set(self, film: Film, dtype: torch.dtype) -> None:
+        self._moved = moved(self.site, self.weight, self.bias, *film[self.site.name])
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        return F.linear(x, *self._moved)
 
 
 @dataclass(eq=False)

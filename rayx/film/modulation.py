@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -44,15 +44,15 @@ class Projection:
 
     def to_bytes(self) -> bytes:
         """As a safetensors file, with the sites in its metadata."""
-        sites = json.dumps([asdict(site) for site in self.sites])
+        sites = json.dumps([site.saved() for site in self.sites])
         return save({"w_gamma": self.w_gamma, "w_beta": self.w_beta}, {"sites": sites})
 
     @staticmethod
     def from_bytes(content: bytes) -> "Projection":
         about = metadata_of(content)
-        sites = tuple(Site(**site) for site in json.loads(about["sites"]))
+        sites = tuple(Site.load(site) for site in json.loads(about["sites"]))
         if "kind" in about:
-            return {"Direct": Direct, "Masks": Masks}[about["kind"]](sites)
+            return {"Direct": Direct, "Masks": Masks, "Shifts": Shifts}[about["kind"]](sites)
         return Projection(sites, **load(content))
 
     @property
@@ -92,7 +92,7 @@ class Direct(Projection):
         super().__init__(tuple(sites), np.empty(0), np.empty(0))
 
     def to_bytes(self) -> bytes:
-        sites = json.dumps([asdict(site) for site in self.sites])
+        sites = json.dumps([site.saved() for site in self.sites])
         return save({}, {"sites": sites, "kind": type(self).__name__})
 
     @property
@@ -122,6 +122,33 @@ class Masks(Direct):
         return self._by_site(torch.stack([1 + z, torch.zeros_like(z)]))
 
 
+class Shifts(Direct):
+    """For a last layer: z is added to its weights, without a limit."""
+
+    @property
+    def dim(self) -> int:
+        return super().dim // 2
+
+    def film_of(self, z: torch.Tensor) -> Film:
+        return self._by_site(torch.stack([torch.ones_like(z), z]))
+
+
+def unprojected(sites: Sequence[Site]) -> Direct:
+    """A latent that reaches all that those sites can do."""
+    return Shifts(sites) if sites[0].kind == "last" else Direct(sites)
+
+
+def moved(
+    site: Site, weight: torch.Tensor, bias: Any, gamma: torch.Tensor, beta: torch.Tensor
+) -> tuple[torch.Tensor, Any]:
+    """A last layer's γ ⊙ W + β, and likewise its bias, if any. β acts on standardised features."""
+    count = weight.numel()
+    shift = beta[:count].reshape(weight.shape) / weight.new_tensor(site.scale)
+    if bias is not None:
+        bias = gamma[count:] * bias + beta[count:] - shift @ weight.new_tensor(site.centre)
+    return gamma[:count].reshape(weight.shape) * weight + shift, bias
+
+
 def modulate(h: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor, axis: int) -> torch.Tensor:
     """γ ⊙ h + β, with the channels of h along `axis`."""
     if axis == 1 and h.ndim > 2:
@@ -143,11 +170,17 @@ class _FiLM(nn.Module):
     def forward(self, h: torch.Tensor) -> torch.Tensor:
         return modulate(h, self.gamma, self.beta, self.site.axis)
 
-    def after(self, _module: nn.Module, _args: Any, output: torch.Tensor) -> torch.Tensor:
+    def after(self, module: Any, args: Any, output: torch.Tensor) -> torch.Tensor:
         return self.forward(output)
 
     def extra_repr(self) -> str:
         return f"{self.site.name}, {self.site.channels}"
+
+
+class _LastLayer(_FiLM):
+    def after(self, module: Any, args: Any, output: torch.Tensor) -> torch.Tensor:
+        own = moved(self.site, module.weight, module.bias, self.gamma, self.beta)
+        return nn.functional.linear(args[0], *own)
 
 
 class _SkipWatcher(TorchFunctionMode):
@@ -183,7 +216,7 @@ class Modulated(Wrapper):
 
     def __init__(self, model: nn.Module, sites: Sequence[Site]) -> None:
         super().__init__(private_copy(model))
-        self._films = [_FiLM(site) for site in sites]
+        self._films = [(_LastLayer if site.kind == "last" else _FiLM)(site) for site in sites]
         self.films = nn.ModuleList(self._films)
         modules = dict(self.model.named_modules())
         for film in self._films:

@@ -9,7 +9,7 @@ from torch import nn
 from rayx.data import Inputs, Preprocess
 from rayx.data.split import parts_of
 from rayx.film.folding import fold
-from rayx.film.layers import Affine, Layer
+from rayx.film.layers import Affine, Layer, MovedLayer
 from rayx.film.modulation import Film, Modulated
 from rayx.film.sites import Site
 from rayx.film.trace import Node, record, substitute, users_of
@@ -126,7 +126,7 @@ class _Replay:
 
     def set(self, film: Film, dtype: torch.dtype) -> None:
         for node, _, _ in self._steps:
-            if isinstance(node.func, Layer | Affine):
+            if isinstance(node.func, Layer | Affine | MovedLayer):
                 node.func.set(film, dtype)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:

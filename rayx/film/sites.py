@@ -1,20 +1,24 @@
 """Where FiLM goes: after hidden dense layers and convolutions, or after their batch norm.
 
 Never on the logits, and in transformers only in the MLPs. These rules follow the flow of data in
-a recorded pass and not the names of classes, so they hold for anybody's model.
+a recorded pass and not the names of classes, so they hold for anybody's model. A model with no such
+place has one site, at which the weights of its last layer move.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from rayx.core.errors import InputError, nearest
 from rayx.data.split import Inputs, map_inputs
 from rayx.film.trace import Node, Trace, is_addition, record, users_of
+from rayx.models.heads import feature_layer, with_features
+from rayx.models.inference import call_like
 
 CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 _LAYERS = {"linear", *CONVOLUTIONS, *(f"conv_transpose{n}d" for n in (1, 2, 3))}
@@ -37,7 +41,7 @@ class Site:
     """A tensor to modulate: the output of `module`, or for a skip, one side of a sum within it."""
 
     name: str
-    kind: Literal["dense", "conv", "norm", "skip"]
+    kind: Literal["dense", "conv", "norm", "skip", "last"]
     module: str
     channels: int
     axis: int
@@ -46,6 +50,17 @@ class Site:
     """For a skip: which of the sums that `module` computes, counted from 0."""
     operand: int = 0
     """For a skip: which side of that sum."""
+    centre: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    """For the last layer, whose `channels` are its weights: those of the features that enter."""
+
+    def saved(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value != ()}
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any]) -> "Site":
+        fields: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
+        return cls(**fields)
 
 
 def find_sites(
@@ -61,10 +76,12 @@ def find_sites(
     flow = _Flow(trace)
     found = [*flow.layer_sites(), *(flow.skip_sites() if skips else [])]
     found.sort(key=lambda entry: flow.order[entry[0]])
+    if not found and (last := last_layer_site(model, inputs)):
+        found = [(trace.nodes[-1], last, last.name)]
     if not found:
         raise InputError(
-            "The model has no hidden dense or convolution layer to modulate (FiLM never acts on "
-            "the logits). rayx needs a network with at least one that a module returns."
+            "The model has no hidden dense or convolution layer to modulate, and does not end in "
+            "an nn.Linear whose weights could move instead. rayx needs one or the other."
         )
     if skips and not any(site.kind == "skip" for _, site, _ in found):
         raise InputError("--skips was given, but the model has no residual skips. Leave it out.")
@@ -81,6 +98,21 @@ def find_sites(
             raise InputError(f"No site matches {pattern!r}. {nearest(pattern.strip('*'), names)}")
         chosen |= matching
     return [site for _, site, _ in found if site in chosen]
+
+
+@torch.no_grad()
+def last_layer_site(model: nn.Module, inputs: Inputs) -> Site | None:
+    """If the model ends in a plain dense layer."""
+    name = feature_layer(model, inputs)
+    if name is None or type(layer := model.get_submodule(name)).forward is not nn.Linear.forward:
+        return None
+    features = call_like(model, lambda *a, **k: with_features(model, name, *a, **k)[1], inputs)
+    spread, size = features.std(0), features.abs().amax(0)
+    centre = features.mean(0) * (layer.bias is not None)  # Only a bias can make up for centring.
+    scale = spread.where(spread > 1e-4 * size, size.clamp(min=1))
+    weights = sum(each.numel() for each in (layer.weight, layer.bias) if torch.is_tensor(each))
+    about = {"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())}
+    return Site(name or "model", "last", name, weights, -1, 0, 0, **about)
 
 
 def additions_in(trace: Trace, module: str) -> list[Node]:

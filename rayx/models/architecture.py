@@ -89,7 +89,7 @@ class Architecture:
 
     @property
     def takes_images(self) -> bool:
-        return self.family != "user" and self.name != "mlp"
+        return self.family != "user" and self.name not in ("linear", "mlp")
 
     @property
     def wants_colour(self) -> bool:

@@ -27,6 +27,17 @@ class MLP(nn.Module):
         return self.head(x)
 
 
+class Linear(nn.Module):
+    """Logistic regression, or for a regression least squares."""
+
+    def __init__(self, shape: Shape, classes: int) -> None:
+        super().__init__()
+        self.head = nn.Linear(math.prod(shape), classes)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(x.reshape(x.shape[0], -1).to(self.head.weight.dtype))
+
+
 class CNN(nn.Module):
     """Two convolutions and a hidden dense layer: quick enough for a laptop."""
 
@@ -110,6 +121,7 @@ def resnet50(shape: Shape, classes: int) -> nn.Module:
 
 
 BUILTIN: dict[str, Callable[[Shape, int], nn.Module]] = {
+    "linear": Linear,
     "mlp": MLP,
     "cnn": CNN,
     "resnet20": ResNet20,

@@ -77,15 +77,24 @@ def input_shape(split: Split, preprocess: Preprocess) -> Any:
 
 
 def load_reference(
-    model: Any, sources: Mapping[str, Any], settings: TrainSettings, *, retrain: bool = False
+    model: Any,
+    sources: Mapping[str, Any],
+    settings: TrainSettings,
+    *,
+    retrain: bool = False,
+    in_sample: bool = False,
 ) -> Reference:
-    """`prepare`, from the `data`, `val`, `test`, `ood` and `weights` that a job was given."""
+    """`prepare`, from the `data`, `val`, `test`, `ood` and `weights` that a job was given.
+
+    With `in_sample`, two splits may be the very same data.
+    """
     architecture, weights = Architecture.of(model), sources.get("weights")
     weights = None if weights is None else read_checkpoint(weights)
     reading = Reading(settings) if retrain else reading_for(architecture, weights, settings)
     data = read_data(
         sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
     )
+    data = replace(data, in_sample=in_sample)
     reference = prepare(architecture, data, settings, weights=weights, retrain=retrain)
     return replace(reference, splits=with_ood(reference.splits, sources.get("ood")))
 

@@ -82,7 +82,10 @@ class CoverageObjective(RashomonObjective):
         data.
         """
         best, least, task = (origin, self._reference), 0.0, self._task
-        if task.overconfidence(self._goal.reference[:1]) is None:
+        if (
+            not self._settings.temperature_scaling
+            or task.overconfidence(self._goal.reference[:1]) is None
+        ):
             return best
         rows = np.unique(np.linspace(0, len(self._goal.samples) - 1, _COOLING_SAMPLES).astype(int))
         gradient = self._gradients(

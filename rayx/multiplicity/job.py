@@ -73,8 +73,8 @@ def rashomon(
         _advise_islands(method, allocation)
         with torch_threads(this_machine().cpus):
             reference, problem = set_up(model, sources, method, attempt, progress)
-        task, earlier = problem.predictor.task, attempt.earlier
-        method, raised = _with_budget(method, earlier, task)
+        task, earlier, settings = problem.predictor.task, attempt.earlier, problem.settings
+        method, raised = _with_budget(method_of(settings), earlier, task)
         total = method.evaluations(task)
         member_bytes = 4 * (task.width + 3) * sum(map(count_of, problem.splits.held_out.values()))
         keep = _KEPT_BYTES // member_bytes if settings.keep is None else settings.keep
@@ -123,7 +123,7 @@ def rashomon(
             notice(warning)
         return attempt.finish(
             measures.result(),
-            **settings.model_dump(include={"method", "epsilon", "bound"}),
+            **{"epsilon": None} | settings.model_dump(include={"method", "epsilon", "bound"}),
             sigma=search.get("sigma"),
             sites=len(sites),
             sensitivity=by_site,

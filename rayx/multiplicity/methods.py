@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rayx.core.task import Task
-from rayx.film.modulation import Direct, Masks, Projection
+from rayx.film.modulation import Masks, Projection, unprojected
 from rayx.film.sites import Site
 from rayx.multiplicity.baselines import Retraining, UnitDropout, WeightAttack, WeightDropout
 from rayx.multiplicity.calibration import calibrate_rate, calibrate_sigma
@@ -44,7 +44,7 @@ class Method:
         return evaluations(self.settings)
 
     def projection(self, sites: Sequence[Site]) -> Projection:
-        return Direct(sites)
+        return unprojected(sites)
 
     def calibrate(self, pool: EvaluatorPool) -> dict[str, Any]:
         """What is measured before the search, and kept in the manifest."""
@@ -104,7 +104,7 @@ class Diverse(Method):
         }
         # Probes measure against the run's own ε, and the excess loss grows as σ².
         sigmas = [
-            auto[v.dim] * math.sqrt(v.epsilon / self.settings.epsilon)
+            auto[v.dim] * math.sqrt(float(v.epsilon) / float(self.settings.epsilon))
             if v.sigma == "auto"
             else v.sigma
             for v in self._variants

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.analysis.bounds import bounds_of, loss_bound, share_used, shown_with
 from rayx.core.bound import Bound, Estimate
 from rayx.core.task import Measures
 from rayx.data import Splits
@@ -95,8 +95,7 @@ class Objective:
         return bound.used(self._on(val, "val")[0], *self._on(self._reference, "val"))
 
     def _share_of_bound(self, val: Arrays) -> float:
-        """Of the bound that is nearest to breaking."""
-        return float(np.max([self._used(bound, val).value for bound in self._bounds]))
+        return share_used(self._bounds, self._on(val, "val")[0], *self._on(self._reference, "val"))
 
     def _verdict(
         self, arrays_of: Callable[[list[str]], Arrays], train: Measures | None = None
@@ -120,8 +119,9 @@ class Objective:
         changed = task.changed(
             task.decide(outputs), task.decide(self._on(self._reference, split)[0])
         )
+        recorded = shown_with(self._bounds) if split == "test" else self._bounds
         return {
-            **{f"{split}_{bound.name}": bound.measure(outputs, targets) for bound in self._bounds},
+            **{f"{split}_{bound.name}": bound.measure(outputs, targets) for bound in recorded},
             **task.judge(outputs, targets, split),
             f"{split}_disagreement": float(changed.mean()),
         }
@@ -156,10 +156,10 @@ class RashomonObjective(Objective):
             self._task, reference.T, train, settings
         )
 
-    def _excess(self, train: Measures, epsilon: float) -> float:
+    def _excess(self, train: Measures, epsilon: float | str) -> float:
         """Δ / ε, for Δ = (L − L_ref) / (L_ref + 1e-8). 1 is at the edge of the fitness's window."""
         return (train.loss - self._train_loss) / self._task.allowance(
-            self._train_loss + 1e-8, epsilon
+            self._train_loss + 1e-8, float(epsilon)
         )
 
     def reach(self, z: list[float]) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rayx.data import Split
-from rayx.film.modulation import Direct
+from rayx.film.modulation import unprojected
 from rayx.film.outputs import MemberOutputs
 from rayx.film.sites import Site
 from rayx.models.inference import default_device
@@ -35,7 +35,7 @@ def most_sensitive(
     predictor: Predictor, sites: Sequence[Site], split: Split, count: int, seed: int
 ) -> list[Site]:
     """Before any search: by the drop in TVD under a few small random modulations."""
-    projection, task = Direct(sites), predictor.task
+    projection, task = unprojected(sites), predictor.task
     few = split.take(np.unique(np.linspace(0, len(split) - 1, _PROBE_SAMPLES).astype(int)))
     arrays = MemberOutputs(predictor, projection, {"few": few.inputs}, device=default_device())
 

@@ -12,6 +12,7 @@ from rayx.analysis.predictions import of_true_class
 from rayx.analysis.quality import auroc
 from rayx.core.summary import amount
 from rayx.core.task import Task
+from rayx.report.equally_good import range_findings, range_tables
 from rayx.report.section import (
     Card,
     Chart,
@@ -25,6 +26,9 @@ from rayx.report.section import (
 from rayx.runs.rashomon import RashomonSet, advice, small_validation_warning
 
 _TITLE = "Equally good models that disagree"
+AIM_AT_THEM = (
+    "This search does not aim at the test samples. `rayx contest` does, and usually flips far more."
+)
 _MOST_SAMPLES = 24
 _MOST_PARTS = 20
 
@@ -112,6 +116,8 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
         f"They change the {task.decision} of at least {measures['ambiguity']:.1%} of test samples, "
         f"and one of them alone changes {measures['discrepancy']:.1%}.",
         *filter(None, [task.change_meaning]),
+        *range_findings(measures),
+        AIM_AT_THEM,
     ]
     overview.parts += [
         Chart(
@@ -127,6 +133,7 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
             ["measure", "at least", "meaning"],
             measure_rows(task, measures),
         ),
+        *range_tables(measures),
     ]
     return [overview, *([_contested(found)] if measures["ambiguity"] else []), _parts(found)]
 
@@ -167,7 +174,7 @@ def _fitness(found: RashomonSet, ax: Any) -> None:
 def _over_epsilon(found: RashomonSet, ax: Any) -> None:
     losses = found.members["val_loss"].to_numpy()
     order = np.argsort(losses, kind="stable")
-    epsilons = np.linspace(0, found.settings.epsilon, 41)
+    epsilons = np.linspace(0, float(found.settings.epsilon), 41)
     counts = losses[order].searchsorted(
         [found.limit("val", epsilon) for epsilon in epsilons], "right"
     )

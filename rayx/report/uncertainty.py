@@ -95,7 +95,7 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
             for key, name in (_COLUMNS | {"rmse": "test RMSE"}).items()
             if key in measures["trials"][0]
         }
-        names |= {} if "rmse" in names else {"test_accuracy": "test accuracy"}
+        names |= {} if "rmse" in names else {"test_accuracy": "test samples right"}
         rows = [
             (row["trial"], *(_rounded(row[key]) for key in names)) for row in measures["trials"]
         ]

@@ -12,7 +12,7 @@ from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import names_a_function
 from rayx.runs import Record, RunWriter, check_out
-from rayx.settings import PoolSettings, Settings, TrainSettings, flag
+from rayx.settings import BoundSettings, PoolSettings, Settings, TrainSettings, flag
 
 GIVEN_AGAIN = True
 """In a manifest's `sources`, for code and objects, which a run never holds."""
@@ -80,6 +80,8 @@ class Attempt:
             return settings
         recorded = self.earlier.about.settings
         settings = settings.model_copy(update=predated(recorded, settings))
+        if isinstance(settings, BoundSettings) and settings.epsilon == "auto":
+            settings = settings.with_epsilon(recorded.get("epsilon", 0))
         recorded = predated(recorded, settings) | recorded
         before = type(settings).parse(**recorded).model_dump(exclude=_HARMLESS - recorded.keys())
         self.check_same(before, settings.model_dump(), flag)

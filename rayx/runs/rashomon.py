@@ -1,7 +1,7 @@
 """A Rashomon run's members and their multiplicity, from its record."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rayx.analysis.blocks import map_blocks
-from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.analysis.bounds import bounds_of, loss_bound, shown_with
+from rayx.analysis.cut_off import cut_off_ambiguity
 from rayx.analysis.multiplicity import growth, multiplicity
 from rayx.core.bound import Bound
 from rayx.runs.arrays import Stack
@@ -21,6 +22,31 @@ def reference_metrics(record: Record) -> dict[str, float]:
         record.task.judge(record.reference(s), record.labels(s), s) for s in ("val", "test")
     )
     return val | test
+
+
+def describe_bounds(record: Record, bounds: Sequence[Bound]) -> str:
+    val = record.reference("val"), record.labels("val")
+    return " and ".join(bound.describe(bound.measure(*val)) for bound in bounds)
+
+
+def member_ranges(
+    record: Record, bounds: Sequence[Bound], members: pd.DataFrame
+) -> dict[str, dict[str, float]]:
+    """The members' accuracy and the like on test data, as far as the run recorded those."""
+    test = record.reference("test"), record.labels("test")
+    return {
+        bound.name: {
+            "reference": bound.measure(*test),
+            "lowest": float(members[column].min()),
+            "highest": float(members[column].max()),
+        }
+        for bound in shown_with(bounds)
+        if len(members) and (column := f"test_{bound.name}") in members
+    }
+
+
+def by_cut_off(record: Record, bounds: Sequence[Bound], outputs: np.ndarray) -> float | None:
+    return cut_off_ambiguity(bounds, record.reference("val"), record.labels("val"), outputs)
 
 
 class RashomonSet:
@@ -129,7 +155,9 @@ class RashomonSet:
             "capacity": None if self.capacity is None else float(self.capacity.mean()),
             "kept": len(self.stack(f"test_{self.task.array}")),
             "val_loss_limit": self.limit("val") if self.bounds_loss else None,
-            "within": " and ".join(b.describe(self.of_reference(b, "val")) for b in self.bounds),
+            "within": describe_bounds(self.record, self.bounds),
+            "member_ranges": member_ranges(self.record, self.bounds, members),
+            "cut_off_ambiguity": by_cut_off(self.record, self.bounds, self._outputs),
             "reference": self.reference,
         }
 

@@ -14,13 +14,22 @@ from rayx.settings.analysis import (
     UncertaintySettings,
 )
 from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
+from rayx.settings.contest import ContestSettings
 from rayx.settings.models import InputSettings, TrainSettings
 from rayx.settings.nes import MethodSettings, NESSettings, RecipeSettings
 from rayx.settings.pool import OptimizeSettings, PoolSettings, ResumeSettings, SweepSettings
-from rayx.settings.rashomon import RashomonSettings, SearchSettings, SiteListSettings, SiteSettings
+from rayx.settings.rashomon import (
+    BoundSettings,
+    RashomonSettings,
+    SearchSettings,
+    SiteListSettings,
+    SiteSettings,
+)
 
 __all__ = [
     "AnalyzeSettings",
+    "BoundSettings",
+    "ContestSettings",
     "Count",
     "DefendSettings",
     "EnsembleSettings",

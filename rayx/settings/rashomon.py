@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from rayx.settings.base import Count, Positive, Settings, Split, option
 from rayx.settings.models import InputSettings, TrainSettings
@@ -67,7 +67,56 @@ def _axes(grid: Any) -> dict[str, list[str]]:
     return axes
 
 
-class SearchSettings(Settings):
+class BoundSettings(Settings):
+    """What "equally good" means."""
+
+    epsilon: Positive | Literal["auto"] = option(
+        0.05,
+        "How much more validation loss a model may have: 0.05 is 5%. 'auto' allows one standard "
+        "error of that loss.",
+    )
+    within: Annotated[dict[str, Positive | Literal["auto"]] | None, BeforeValidator(_as_bounds)] = (
+        option(
+            None,
+            "Every bound that applies, of loss, accuracy, auc and rate (the selection rate): "
+            "'accuracy=0.01,loss=0.1' allows one point of accuracy and 10% more loss.",
+        )
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _join_epsilon(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """--epsilon X means loss=X."""
+        within = _as_bounds(given.get("within"))
+        if not isinstance(within, dict) or not ("loss" in within or "epsilon" in given):
+            return given
+        within = {"loss": given.get("epsilon"), **within}
+        return {"epsilon": within["loss"], **given, "within": within}
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        within = self.within or {}
+        if within.get("loss", self.epsilon) != self.epsilon:
+            raise ValueError("--epsilon and --within both bound the loss. Give one of them.")
+        if any(room == "auto" for name, room in within.items() if name != "loss"):
+            raise ValueError("In --within only the loss can be auto. Give the others a number.")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_unused_epsilon(self, dump: Any) -> dict[str, Any]:
+        return {k: v for k, v in dump(self).items() if k != "epsilon" or self.bounds_loss}
+
+    @property
+    def bounds_loss(self) -> bool:
+        return not self.within or "loss" in self.within
+
+    def with_epsilon(self, epsilon: float) -> Self:
+        """In place of 'auto'."""
+        within = self.within and {**self.within, "loss": epsilon}
+        return self.model_copy(update={"epsilon": epsilon, "within": within})
+
+
+class SearchSettings(BoundSettings):
     """The Rashomon search itself."""
 
     method: Literal[
@@ -76,14 +125,8 @@ class SearchSettings(Settings):
         "coverage",
         "The search, the paper's, or a baseline. A setting of 'diverse' alone implies it.",
     )
-    epsilon: Positive = option(0.05, "How much more validation loss a member may have.")
     bound: Literal["relative", "absolute"] = option(
         "relative", "'relative': L ≤ L_ref·(1 + ε). 'absolute': L ≤ L_ref + ε."
-    )
-    within: Annotated[dict[str, Positive] | None, BeforeValidator(_as_bounds)] = option(
-        None,
-        "Every bound that a member must meet, in place of --epsilon: 'accuracy=0.01,loss=0.1' "
-        "allows one point of accuracy and 10% more loss.",
     )
     goal: str | None = option(
         None, "What to look for: 'flips' or 'disagreement'. Default: the method's own."
@@ -108,6 +151,11 @@ class SearchSettings(Settings):
         1.3,
         "Coverage: standard errors to stay inside the bound, so that it holds on fresh data.",
         ge=0,
+    )
+    temperature_scaling: bool = option(
+        True,
+        "Coverage: first shrink the logits as far as that lowers the validation loss, which leaves "
+        "more of the bound to spend.",
     )
     grid: Annotated[tuple[str, ...] | None, BeforeValidator(_as_grid)] = option(
         None,
@@ -137,9 +185,9 @@ class SearchSettings(Settings):
     def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         if any(given.get(name, usual) != usual for name, usual in _OF_DIVERSE.items()):
             given = {"method": "diverse", **given}
-        if "loss" in (within := _as_bounds(given.get("within")) or {}):
-            given = {"epsilon": within["loss"], **given}
         if epsilons := _axes(given.get("grid")).get("epsilon"):
+            if "auto" in epsilons:
+                raise ValueError("--grid takes numbers for epsilon, and not auto.")
             given = {
                 **given,
                 "epsilon": max(SearchSettings.parse(epsilon=each).epsilon for each in epsilons),
@@ -150,8 +198,6 @@ class SearchSettings(Settings):
 
     @model_validator(mode="after")
     def _check_method(self) -> "SearchSettings":
-        if self.within and self.within.get("loss", self.epsilon) != self.epsilon:
-            raise ValueError("--epsilon and --within both bound the loss. Give one of them.")
         if self.goal and self.method not in ("coverage", "diverse"):
             raise ValueError("--goal steers --method coverage or diverse; a baseline has none.")
         if self.grid and self.method != "diverse":

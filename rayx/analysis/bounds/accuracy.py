@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayx.core.bound import Bound
-from rayx.core.errors import InputError
+from rayx.core.task import Task
 
 
 @dataclass(frozen=True)
@@ -14,11 +14,13 @@ class Accuracy(Bound):
 
     name, higher_is_better = "accuracy", True
 
-    def __post_init__(self) -> None:
-        if self.task.array != "log_probs":
-            raise InputError(
-                f"The task is {self.task.name}, which has no accuracy. Bound the loss."
-            )
+    @classmethod
+    def obstacle(cls, task: Task) -> str | None:
+        return None if task.array == "log_probs" else f"{task.name} has no accuracy"
+
+    @classmethod
+    def is_shown(cls, task: Task) -> bool:
+        return not cls.obstacle(task)
 
     def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (self.task.decide(outputs) == targets).reshape(len(targets), -1).mean(1)

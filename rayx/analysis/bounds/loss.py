@@ -19,9 +19,25 @@ class Loss(Bound):
     def room(self, reference: float) -> float:
         return self.task.allowance(reference, self.allowance)
 
+    def epsilon_for(self, loss: float, reference: float) -> float:
+        """The ε that allows just that loss."""
+        return self.task.epsilon_for(reference, loss - reference)
+
+    def noise(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        """The ε that allows one standard error of the reference's own loss."""
+        losses, loss = self.each(outputs, targets), self.measure(outputs, targets)
+        weights = self.weights(targets)
+        shares = (
+            np.full(len(losses), 1 / len(losses)) if weights is None else weights / weights.sum()
+        )
+        return self.epsilon_for(loss + float(np.linalg.norm(shares * (losses - loss))), loss)
+
 
 class AbsoluteLoss(Loss):
     """L ≤ L_ref + ε."""
 
     def room(self, reference: float) -> float:
         return self.allowance
+
+    def epsilon_for(self, loss: float, reference: float) -> float:
+        return loss - reference

@@ -181,6 +181,16 @@ class Classification(Task):
     def rivals(self) -> int:
         return self.width - 1
 
+    def standing(self, raw: Tensor, reference: Tensor, rival: Tensor) -> Tensor:
+        """The log-odds of the reference's class."""
+        own = self.options(reference, reference).argmax(1, keepdim=True)
+        return raw.gather(1, own)[:, 0] - raw.scatter(1, own, -np.inf).logsumexp(1)
+
+    def excess(self, raw: Tensor, reference: Tensor) -> Tensor:
+        # Along an axis that is not the last, a softmax over a few classes is several times faster.
+        own, other = (each.mT.contiguous().log_softmax(-2) for each in (reference, raw))
+        return (own.exp() * (own - other)).sum(-2)
+
     def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
         """Its covariance is diag(p) − ppᵀ."""
         probs = (raw / TEMPERATURE).softmax(1)
@@ -222,6 +232,17 @@ class Classification(Task):
 
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return decisions != reference
+
+    @property
+    def has_cut_off(self) -> bool:
+        return len(self.names) == 2
+
+    def selected(self, outputs: np.ndarray) -> np.ndarray:
+        return self.decide(outputs).reshape(len(outputs), -1) == 1
+
+    def shifted(self, outputs: np.ndarray, by: np.ndarray) -> np.ndarray:
+        odds = outputs[..., 1] - outputs[..., 0] + by
+        return -np.logaddexp(0, np.stack([odds, -odds], -1))
 
     def divergence(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return np.abs(np.exp(outputs) - np.exp(reference)).sum(-1) / 2

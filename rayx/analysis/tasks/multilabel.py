@@ -37,6 +37,7 @@ class MultiLabel(Classification):
     followed_meaning = "a label's probability"
 
     raw, gap, comparison, weights = Task.raw, Task.gap, Task.comparison, Task.weights
+    standing = Task.standing
 
     @classmethod
     def evidence(cls, values: np.ndarray, *, trains: bool) -> str | None:
@@ -114,6 +115,10 @@ class MultiLabel(Classification):
     def rivals(self) -> int:
         return self.width
 
+    def excess(self, raw: Tensor, reference: Tensor) -> Tensor:
+        own = _no_and_yes(reference)
+        return (own.exp() * (own - _no_and_yes(raw))).sum(-1).mean(-1)
+
     def _hessian(self, raw: Tensor) -> Tensor:
         probs = (raw / TEMPERATURE).sigmoid()
         return probs * (1 - probs) / self.width
@@ -144,6 +149,10 @@ class MultiLabel(Classification):
 
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return (decisions != reference).any(-1)
+
+    @property
+    def has_cut_off(self) -> bool:
+        return True
 
     def capacity(self, outputs: np.ndarray) -> np.ndarray:
         """The mean over the labels."""

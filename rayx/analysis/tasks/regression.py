@@ -10,7 +10,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from scipy.special import erf
@@ -205,6 +205,17 @@ class Regression(Task):
     def rivals(self) -> int:
         return 2 * len(self.names) if self.threshold is None else 1
 
+    def excess(self, raw: Tensor, reference: Tensor) -> Tensor:
+        (mean, sigma), (own, own_sigma) = self._split(raw), self._split(reference)
+        if not self.gaussian:
+            return ((mean - own) / raw.new_tensor(self._units)).square().mean(-1)
+        ratio = own_sigma / sigma
+        return ((((mean - own) / sigma).square() + ratio.square() - 1) / 2 - ratio.log()).mean(-1)
+
+    @property
+    def convex(self) -> bool:
+        return not self.gaussian
+
     def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
         count = len(self.names)
         if not self.gaussian:
@@ -251,6 +262,9 @@ class Regression(Task):
         """
         return math.log1p(epsilon) / 2 if self.gaussian else loss * epsilon
 
+    def epsilon_for(self, loss: float, rise: float) -> float:
+        return math.expm1(min(2 * rise, 700)) if self.gaussian else super().epsilon_for(loss, rise)
+
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         errors = outputs[..., 0] - targets
         squares, variance = np.mean(errors**2, 0), targets.var(0)
@@ -275,6 +289,16 @@ class Regression(Task):
         if self.threshold is not None:
             return (decisions > self.threshold) != (reference > self.threshold)
         return np.abs(decisions - reference) > self.tolerance
+
+    @property
+    def has_cut_off(self) -> bool:
+        return self.threshold is not None
+
+    def selected(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs[..., 0] > cast(float, self.threshold)
+
+    def shifted(self, outputs: np.ndarray, by: np.ndarray) -> np.ndarray:
+        return np.stack([outputs[..., 0] + by * self.noise, outputs[..., 1]], -1)
 
     def behaviour(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return decisions > targets

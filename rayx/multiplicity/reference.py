@@ -1,0 +1,90 @@
+"""The model that a search or a contest starts from: afresh, or as a run recorded it."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import torch
+
+from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
+from rayx.film import Site, find_sites
+from rayx.models.architecture import Architecture
+from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state
+from rayx.models.reference import (
+    Reference,
+    example_inputs,
+    load_reference,
+)
+from rayx.runs import Record, layout
+from rayx.runs.attempt import Attempt
+from rayx.settings import BoundSettings, ContestSettings, RashomonSettings
+
+Own = TypeVar("Own", bound=BoundSettings)
+
+
+def load_with_sites(
+    model: Any,
+    sources: Mapping[str, Any],
+    settings: RashomonSettings | ContestSettings,
+    attempt: Attempt,
+    *,
+    in_sample: bool = False,
+) -> tuple[Reference, list[Site]]:
+    """Checked, also against the run if that is to go on, but not yet trained."""
+    earlier, architecture = attempt.earlier, Architecture.of(model)
+    stored = _stored_weights(earlier) if earlier else None
+    # A model that came trained from the user's function comes from there again, to be compared.
+    came_trained = (
+        earlier
+        and architecture.family == "user"
+        and "weights" not in (earlier.about.sources or ["weights"])
+    )
+    if sources["weights"] is None and not came_trained:
+        sources = {**sources, "weights": stored}
+    reference = load_reference(architecture, sources, settings, in_sample=in_sample)
+    attempt.check_data(reference.splits)
+    if stored:
+        _same_weights(reference, stored)
+    task = reference.predictor.task
+    bounds_of(task, settings.within, loss_bound(task, 1))
+    example = example_inputs(reference.splits.train, reference.preprocess)
+    sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
+    if sites[0].kind == "last":
+        notice("The model has no hidden layer to modulate, so the weights of its last layer move.")
+    return reference, sites
+
+
+def with_measured_epsilon(settings: Own, reference: Reference, kind: str = "relative") -> Own:
+    """With a number in place of --epsilon auto."""
+    if settings.epsilon != "auto":
+        return settings
+    predictor, val = reference.predictor, reference.splits.val
+    noise = loss_bound(predictor.task, 1, kind).noise(predictor.outputs(val.inputs), val.labels)
+    if not (epsilon := float(f"{noise:.2g}")) > 0:
+        raise InputError("Every validation sample has the same loss. Give --epsilon a number.")
+    notice(f"ε is {epsilon:g}: one standard error of the loss on {len(val):,} validation samples.")
+    return settings.with_epsilon(epsilon)
+
+
+def _stored_weights(earlier: Record) -> Checkpoint:
+    file = earlier.root / layout.WEIGHTS
+    content = file.read() if file.is_file() else b""
+    if hashlib.sha256(content).hexdigest() != earlier.about.model.fingerprint:
+        raise InputError(
+            f"The weights in {file} have changed or gone, so the run cannot go on. Put them back."
+        )
+    return from_safetensors("the run", content)
+
+
+def _same_weights(reference: Reference, stored: Checkpoint) -> None:
+    own = plain_state(reference.model)
+    if own.keys() != stored.tensors.keys() or not all(
+        torch.equal(own[key], stored.tensors[key]) for key in own
+    ):
+        raise InputError(
+            "The model's weights have changed since the run was started, so it cannot go on. Give "
+            "the ones that it was started with (the run folder itself serves as "
+            "--weights), or choose a new --out."
+        )
