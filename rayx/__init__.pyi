@@ -16,6 +16,7 @@ from .defense.defending import defend as defend
 from .defense.job import sweep as sweep
 from .ensembles.job import nes as nes
 from .models.job import train as train
+from .multiplicity.contesting.job import contest as contest
 from .multiplicity.job import rashomon as rashomon
 from .multiplicity.sites import sites as sites
 from .report import analyze as analyze

@@ -21,28 +21,38 @@ def resume(
     val: Any = None,
     test: Any = None,
     ood: Any = None,
+    cases: Any = None,
     progress: bool = False,
     **options: Any,
 ) -> Summary:
-    """Continue an interrupted search, or extend a finished one with a larger `budget`.
+    """Continue an interrupted search, or extend one with a larger `budget` or more `cases`.
 
     >>> rayx.resume("runs/a", budget=2000)
 
     Args:
-        run: The folder of `rashomon`, `nes` or `sweep`.
+        run: The folder of `rashomon`, `contest`, `nes` or `sweep`.
         model: Your own model, search space or trainable. A run holds no code, so it is given again.
         weights, data, val, test, ood: Needed only if they have moved, or were code or objects. They
             must not have changed.
+        cases: More cases for a contest. Default: those that it was last given.
         progress: Show progress bars.
     """
     settings, record = ResumeSettings.parse(**options), Record(run)
-    if record.kind not in ("rashomon", "nes", "sweep"):
-        raise InputError(f"{run} is a run of `{record.kind}`; only rashomon, nes and sweep resume.")
+    if record.kind not in ("rashomon", "contest", "nes", "sweep"):
+        raise InputError(
+            f"{run} is a run of `{record.kind}`; only rashomon, contest, nes and sweep resume."
+        )
+    if record.kind == "contest" and (settings.budget or ood is not None):
+        raise InputError("A contest has no --budget or --ood. It goes on with --cases or --limit.")
+    if record.kind != "contest" and (settings.limit or cases is not None):
+        raise InputError(f"--cases and --limit are for a contest, and {run} is none.")
     given = {"data": data, "val": val, "test": test, "ood": ood}
     shared = {
         "resume_if_exists": True,
         "progress": progress,
-        **settings.model_dump(exclude_unset=True),
+        **settings.model_dump(
+            exclude_unset=True, exclude={"budget" if record.kind == "contest" else "limit"}
+        ),
     }
     shared.setdefault("timeout", record.about.settings.get("timeout"))
     if record.kind == "sweep":
@@ -63,11 +73,19 @@ def resume(
         space = _again("model", GIVEN_AGAIN if space.startswith("user:") else space, model)
         return nes(out=run, space=space, pool=sources.get("pool"), **inputs, **recorded | shared)
     from rayx.models.architecture import Architecture
-    from rayx.multiplicity.job import rashomon
 
     if weights is None and isinstance(file := sources.get("weights"), str) and Path(file).exists():
         weights = file
     model = Architecture.saved(record.about.model) if model is None else model
+    if record.kind == "contest":
+        from rayx.multiplicity.contesting.job import contest
+
+        del inputs["ood"]
+        recorded |= {} if cases is None else {"limit": None}
+        inputs["cases"] = _again("cases", sources.get("cases"), cases)
+        return contest(model, out=run, weights=weights, **inputs, **recorded | shared)
+    from rayx.multiplicity.job import rashomon
+
     return rashomon(model, out=run, weights=weights, **inputs, **recorded | shared)
 
 

@@ -17,7 +17,10 @@ def cut_off_ambiguity(
     samples alike, as far as the bounds allow on `val`. None if the task has no cut-off.
     """
     task = bounds[0].task
-    if not task.has_cut_off or (columns := task.selected(val).shape[1]) > _MOST_COLUMNS:
+    if (
+        not (task.has_cut_off and len(outputs))
+        or (columns := task.selected(val).shape[1]) > _MOST_COLUMNS
+    ):
         return None
     changed = np.zeros(len(outputs), bool)
     for direction in (*np.eye(columns), *-np.eye(columns)):

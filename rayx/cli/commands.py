@@ -70,6 +70,25 @@ _SEARCH = (
         settings.RashomonSettings,
     ),
     Command(
+        "contest",
+        "For each case, find the cheapest model that decides it otherwise.",
+        "--model mlp --data digits --limit 20 --out runs/c",
+        [
+            _MODEL,
+            _DATA,
+            _OUT,
+            _WEIGHTS,
+            Argument(
+                "cases",
+                "Samples like those of --data, labelled or not. Default: its test split.",
+                "FILE",
+            ),
+            *_HELD_OUT[:2],
+            *_SEARCHING,
+        ],
+        settings.ContestSettings,
+    ),
+    Command(
         "nes",
         "Search for architectures that make a good ensemble, and train it.",
         "--data fashion-mnist --out runs/ensemble",
@@ -114,6 +133,7 @@ _SEARCH = (
                 Argument(name, "Only if it has moved, or was file.py:function.")
                 for name in ("weights", "data", "val", "test", "ood")
             ),
+            Argument("cases", "More cases for a contest.", "FILE"),
         ],
         settings.ResumeSettings,
     ),
@@ -187,7 +207,7 @@ _CLUSTER = (
         [
             Argument(
                 "command",
-                "rashomon, nes, sweep, train or resume, with its flags.",
+                "rashomon, contest, nes, sweep, train or resume, with its flags.",
                 "-- COMMAND...",
                 list[str],
                 required=True,

@@ -26,12 +26,16 @@ def sites(summary: Summary) -> None:
     table((site.values() for site in summary.sites), ["site", "kind", "channels"])
 
 
-def rashomon(summary: Summary) -> None:
+def _reference(summary: Summary) -> None:
     reference = summary.reference
     say(
         f"Reference: {_verdict(summary, reference, 'test_')} on test data, "
         f"validation loss {amount(reference['val_loss'])}."
     )
+
+
+def rashomon(summary: Summary) -> None:
+    _reference(summary)
     if "estimated_seconds" in summary:
         say(
             f"{summary.evaluations:,} evaluations of {duration(summary.seconds_per_evaluation)} at "
@@ -62,6 +66,27 @@ def rashomon(summary: Summary) -> None:
         say(summary.advice, "yellow")
     say_usage(summary)
     say(f"Run folder: {summary.out}")
+
+
+def contest(summary: Summary) -> None:
+    _reference(summary)
+    if "estimated_seconds" in summary:
+        say(
+            f"{summary.cases:,} distinct cases of {duration(summary.seconds_per_case)} each, on "
+            f"{summary.evaluators} evaluator(s), would take about "
+            f"{duration(summary.estimated_seconds)}."
+        )
+        return
+    from rayx.report.contest import terminal_section
+    from rayx.runs import Record
+
+    show_sections([terminal_section(Record(summary.out).task, summary)], brief=True)
+    say_usage(summary)
+    say(f"Every case: {summary.out}/cases.csv")
+    if shown := [
+        row["member"] for row in summary.answers or summary.cheapest if row["member"] is not None
+    ]:
+        say(f"To keep a witness: rayx export {summary.out} --member {shown[0]} --out witness.pt2")
 
 
 def nes(summary: Summary) -> None:
@@ -100,7 +125,8 @@ def sweep(summary: Summary) -> None:
 
 
 def resume(summary: Summary) -> None:
-    (rashomon if "ambiguity" in summary else sweep if "defenses" in summary else nes)(summary)
+    shows = {"cases": contest, "ambiguity": rashomon, "defenses": sweep}
+    next((show for key, show in shows.items() if key in summary), nes)(summary)
 
 
 def demo(summary: Summary) -> None:
@@ -153,6 +179,8 @@ def predict(summary: Summary) -> None:
     differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
     score = {"max-softmax": "1 − confidence", "sigma": "σ"}.get(summary.score, summary.score)
     say(f"{summary.flagged:,} are flagged, for {score} above {amount(summary.threshold)}.{differ}")
+    if summary.advice:
+        say(summary.advice)
     say(f"Predictions: {summary.out}")
 
 

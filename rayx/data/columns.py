@@ -145,7 +145,11 @@ def matrix(
     matched = match_columns(table, schema)
     found = [matched.get(name) for name in schema["columns"]]
     if absent := [name for name, own in zip(schema["columns"], found, strict=True) if own is None]:
-        raise InputError(f"{file} lacks the column(s) {listing(absent)}, which the model takes.")
+        spare = [name for name in table if name not in matched.values()]
+        raise InputError(
+            f"{file} lacks the column(s) {listing(absent)}, which the model takes."
+            + f" It has {listing(spare)}, which the model does not." * bool(spare)
+        )
     values, unseen = np.empty((len(table), len(found)), np.float32), set()
     for at, (name, own) in enumerate(zip(schema["columns"], found, strict=True)):
         if name in schema["categories"]:

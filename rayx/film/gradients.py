@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
+from safetensors.torch import load, save
 
 from rayx.data import Split
 from rayx.film.modulation import Direct, Modulated
@@ -51,38 +53,60 @@ class Gradients:
         return total.nan_to_num(0, 0, 0)
 
 
+@dataclass(frozen=True, eq=False)
 class Curvature:
-    """H, the Gauss–Newton matrix of the loss, as its leading directions.
+    """H, the Gauss–Newton matrix of the loss, as its leading eigenvalues and directions."""
 
-    A probe is the gradient of a random sum of the outputs, drawn so that its outer product has the
-    mean H. That needs no gradients of single samples, and so works for any layout of a batch.
-    """
+    values: torch.Tensor
+    directions: torch.Tensor
+    mean: float
+    """Of all its eigenvalues."""
 
-    def __init__(self, gradients: Gradients, samples: int, dim: int, seed: int) -> None:
+    @classmethod
+    def estimate(
+        cls, gradients: Gradients, samples: int, dim: int, seed: int, count: int = _PROBES
+    ) -> Self:
+        """A probe is the gradient of a random sum of the outputs, drawn so that its outer product
+        has the mean H. That needs no gradients of single samples, and so works for any layout of a
+        batch.
+        """
         random = np.random.default_rng([seed, 3])
 
         def noise(raw: torch.Tensor, _: np.ndarray) -> torch.Tensor:
             normal = raw.new_tensor(random.standard_normal(tuple(raw.shape)))
             return raw * gradients.predictor.task.probe(raw.detach(), normal)
 
-        groups = np.resize(random.permutation(samples), (_PROBES, _SAMPLES_IN_A_PROBE))
+        groups = np.resize(random.permutation(samples), (count, _SAMPLES_IN_A_PROBE))
         probes = torch.stack(
             [gradients(rows, noise, torch.zeros(dim)) for rows in groups]
         ) / math.sqrt(groups.size)
+        if count > max(dim, _PROBES):
+            probes = torch.linalg.qr(probes, mode="r").R  # Fewer rows, with the same product.
         values, vectors = torch.linalg.eigh((probes @ probes.T).double())
         kept = values > 1e-6 * values[-1]
-        self._values = values[kept].float()
-        self._directions = (vectors[:, kept] / values[kept].sqrt()).T.float() @ probes
-        self._mean = float(values.sum()) / dim or 1.0
+        directions = (vectors[:, kept] / values[kept].sqrt()).T.float() @ probes
+        return cls(values[kept].float(), directions, float(values.sum()) / dim or 1.0)
+
+    def to_bytes(self) -> bytes:
+        mean = torch.tensor(self.mean, dtype=torch.float64)
+        return save({"values": self.values, "directions": self.directions, "mean": mean})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        saved = load(content)
+        return cls(saved["values"], saved["directions"], float(saved["mean"]))
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, values=self.values.to(device), directions=self.directions.to(device))
 
     def solve(self, gradient: torch.Tensor, damping: float) -> torch.Tensor:
-        """(H + λI)⁻¹ g, with λ in units of H's mean eigenvalue."""
-        ridge = damping * self._mean
-        shrunk = self._values / (self._values + ridge) * (self._directions @ gradient)
-        return (gradient - shrunk @ self._directions) / ridge
+        """(H + λI)⁻¹ g for each g, (..., dim), with λ in units of H's mean eigenvalue."""
+        ridge = damping * self.mean
+        shrunk = self.values / (self.values + ridge) * (gradient @ self.directions.T)
+        return (gradient - shrunk @ self.directions) / ridge
 
     def scaled(self, direction: torch.Tensor, cost: float, damping: float) -> torch.Tensor:
         """`direction`, at the length where ½ zᵀ(H + λI)z = `cost`."""
-        along = (self._values * (self._directions @ direction).square()).sum()
-        square = float(along + damping * self._mean * direction.square().sum())
+        along = (self.values * (self.directions @ direction).square()).sum()
+        square = float(along + damping * self.mean * direction.square().sum())
         return direction * math.sqrt(2 * cost / square) if square > 0 else direction

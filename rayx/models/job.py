@@ -25,7 +25,7 @@ from rayx.models.reference import (
 )
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.attempt import Attempt
-from rayx.runs.rashomon import reference_metrics
+from rayx.runs.equally_good import reference_metrics
 from rayx.settings import TrainSettings, takes
 
 

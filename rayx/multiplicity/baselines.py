@@ -16,11 +16,12 @@ from rayx.models.predictor import Predictor
 from rayx.models.training import train_epochs
 from rayx.models.variation import drop_weights, dropout_mask, flat_state, reinitialise
 from rayx.multiplicity.objective import Arrays, Objective
+from rayx.settings import RashomonSettings
 
 _FIRST_STEP, _GROWTH, _MOST_STEPS, _RETREATS = 2e-4, 1.5, 30, 2
 
 
-class UnitDropout(Objective):
+class UnitDropout(Objective[RashomonSettings]):
     """Scores {'rate': r, 'draw': n}: one fixed mask on the channels of every site."""
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,7 +37,7 @@ class UnitDropout(Objective):
         return dropout_mask(self._settings.method, config["rate"], size, random) - 1
 
 
-class _OfWeights(Objective):
+class _OfWeights(Objective[RashomonSettings]):
     """For candidates that are whole models, which run the plain way."""
 
     def _copy(self) -> Predictor:

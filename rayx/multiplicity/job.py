@@ -22,7 +22,8 @@ from rayx.multiplicity.problem import set_up
 from rayx.multiplicity.sensitivity import sensitivity
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.attempt import Attempt, where_from
-from rayx.runs.rashomon import RashomonSet, advice, small_validation_warning
+from rayx.runs.equally_good import small_validation_warning
+from rayx.runs.rashomon import RashomonSet, advice
 from rayx.runs.usage import search_seconds
 from rayx.searchers.strategy import import_cma
 from rayx.settings import RashomonSettings, takes

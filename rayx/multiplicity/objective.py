@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -18,25 +18,26 @@ from rayx.film.modulation import Projection
 from rayx.film.outputs import MemberOutputs
 from rayx.models.predictor import Predictor
 from rayx.multiplicity.goals import goal_named
-from rayx.settings import RashomonSettings
+from rayx.settings import ContestSettings, RashomonSettings
 
 Arrays = dict[str, np.ndarray]
+Own = TypeVar("Own", bound=RashomonSettings | ContestSettings)
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Generic[Own]):
     """All that an evaluator needs. Of train, `splits` has only what the search uses."""
 
     predictor: Predictor
     projection: Projection
     splits: Splits
-    settings: RashomonSettings
+    settings: Own
 
 
-class Objective:
+class Objective(Generic[Own]):
     """What all methods share. Only members are run on test data, and only they return outputs."""
 
-    def __init__(self, problem: Problem, device: str = "cpu") -> None:
+    def __init__(self, problem: Problem[Own], device: str = "cpu") -> None:
         self._problem, self._settings, self._task = (
             problem,
             problem.settings,
@@ -127,7 +128,7 @@ class Objective:
         }
 
 
-class RashomonObjective(Objective):
+class RashomonObjective(Objective[RashomonSettings]):
     """Scores {'z': …} by the DIVERSE fitness on train. A config may bring its own ε and λ."""
 
     goal = "disagreement"

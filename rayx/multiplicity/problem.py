@@ -25,7 +25,7 @@ def set_up(
     reference, sites = load_with_sites(model, sources, settings, attempt)
     train = reference.splits.train
     reference = fit(reference, settings, progress=progress)
-    settings = with_measured_epsilon(settings, reference, settings.bound)
+    settings = with_measured_epsilon(settings, reference)
     if method.train_samples and method.train_samples < len(train):
         train, _ = cut(replace(train, groups=None), method.train_samples, settings.seed)
     if earlier:

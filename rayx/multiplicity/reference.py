@@ -56,12 +56,13 @@ def load_with_sites(
     return reference, sites
 
 
-def with_measured_epsilon(settings: Own, reference: Reference, kind: str = "relative") -> Own:
+def with_measured_epsilon(settings: Own, reference: Reference) -> Own:
     """With a number in place of --epsilon auto."""
     if settings.epsilon != "auto":
         return settings
     predictor, val = reference.predictor, reference.splits.val
-    noise = loss_bound(predictor.task, 1, kind).noise(predictor.outputs(val.inputs), val.labels)
+    bound = loss_bound(predictor.task, 1, settings.bound)
+    noise = bound.noise(predictor.outputs(val.inputs), val.labels)
     if not (epsilon := float(f"{noise:.2g}")) > 0:
         raise InputError("Every validation sample has the same loss. Give --epsilon a number.")
     notice(f"ε is {epsilon:g}: one standard error of the loss on {len(val):,} validation samples.")

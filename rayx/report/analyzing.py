@@ -13,14 +13,16 @@ from rayx.core.summary import Summary
 from rayx.defense.defending import TooFewTrials, defend_logs
 from rayx.report.architectures import architectures_section
 from rayx.report.audit import audit_sections, witnesses_of
+from rayx.report.contest import contest_sections
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_samples, ensemble_section
 from rayx.report.multiplicity import multiplicity_sections, sample_table
 from rayx.report.search import best_trial, by_group, failures_section, search_section
 from rayx.report.section import Section
 from rayx.report.uncertainty import uncertainty_section
+from rayx.runs.contest import Contest
 from rayx.runs.ensemble import FoundEnsemble
-from rayx.runs.grouping import by_sample_group
+from rayx.runs.grouping import by_sample_group, groups_of_cases
 from rayx.runs.rashomon import RashomonSet
 from rayx.settings import AnalyzeSettings, DefendSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, check_target, export_table, save
@@ -67,6 +69,9 @@ def analyze(
         group = _group(log, settings)
         defenses = _defenses(logs, compare, goal, settings)
         rashomon = _rashomon_sets(logs)
+        contests = [Contest(e.record) for e in logs if e.record and e.record.kind == "contest"]
+        if len(contests) == len(logs):  # Witnesses make no ensemble.
+            settings = settings.model_copy(update={"ensemble": False, "uncertainty": False})
         logged = joined_predictions(logs) if settings.ensemble or settings.uncertainty else {}
         searched = [
             FoundEnsemble(e.record) for e in logs if e.record and FoundEnsemble.is_in(e.record)
@@ -84,12 +89,17 @@ def analyze(
     of_searches = [each.measures() for each in searched]
     measures = [found.measures() for found in rashomon]
     audit: list[Section] = []
-    if settings.by is not None and len(rashomon) != 1:
-        raise InputError("--by needs the folder of one `rayx rashomon`.")
+    if settings.by is not None and len(rashomon) + len(contests) != 1:
+        raise InputError("--by needs the folder of one `rayx rashomon` or `rayx contest`.")
+    of_contests = [each.measures() for each in contests]
+    for contest, own in zip(contests, of_contests, strict=True):
+        of_cases = None if settings.by is None else groups_of_cases(contest, settings.by)
+        own["groups"] = None if of_cases is None else contest.by(of_cases)
+        audit += contest_sections(contest, own, of_cases)
     if len(rashomon) == 1:
         groups = None if settings.by is None else by_sample_group(rashomon[0], settings.by)
         measures[0] |= {"witnesses": witnesses_of(rashomon[0]), "groups": groups}
-        audit = audit_sections(rashomon[0], measures[0]["witnesses"], groups)
+        audit += audit_sections(rashomon[0], measures[0]["witnesses"], groups)
     found = Analysis(
         trials=len(log.table),
         failed=int((log.table["status"] == "failed").sum()),
@@ -102,7 +112,7 @@ def analyze(
     sections = [
         search_section(log, column, group, settings.scope),
         architectures_section(searched, of_searches),
-        *multiplicity_sections(rashomon, measures),
+        *(multiplicity_sections(rashomon, measures) if rashomon or not contests else ()),
         *audit,
         *(map(defense_section, defenses) if defenses else [defense_section(None)]),
         ensemble_section(ensemble) if settings.ensemble else None,
@@ -112,6 +122,7 @@ def analyze(
     found.sections = [section for section in sections if section]
     found.update(
         rashomon=measures[0] if len(measures) == 1 else measures or None,
+        contest=of_contests[0] if len(of_contests) == 1 else of_contests or None,
         nes=of_searches[0] if len(of_searches) == 1 else of_searches or None,
         ensemble=ensemble,
         uncertainty=of_uncertainty,
@@ -122,6 +133,8 @@ def analyze(
     if export_samples:
         if len(rashomon) == 1:
             samples = sample_table(rashomon[0])
+        elif len(contests) == 1:
+            samples = contests[0].written
         elif logged:
             samples = ensemble_samples(logged.get("test") or logged["val"], r, settings.weights)
             if logs[0].record and logs[0].record.about.data.splits:

@@ -23,7 +23,8 @@ from rayx.report.section import (
     measure_name,
     side_by_side,
 )
-from rayx.runs.rashomon import RashomonSet, advice, small_validation_warning
+from rayx.runs.equally_good import small_validation_warning
+from rayx.runs.rashomon import RashomonSet, advice
 
 _TITLE = "Equally good models that disagree"
 AIM_AT_THEM = (

@@ -37,7 +37,7 @@ def uncertainty(
     >>> rayx.analyze("runs/a").uncertainty
 
     Args:
-        run: The folder of `train`, `rashomon` or `nes`. Files are added to it, and none is changed.
+        run: The folder of `train`, `rashomon`, `contest` or `nes`. Files are only added to it.
         data, val, test: What the run was given.
         model: Your own model, or search space, if the run used one.
         ood: Samples of another kind, labelled or not. They take the place of any earlier ones.
@@ -45,7 +45,7 @@ def uncertainty(
     """
     opened = open_run(run)
     record = opened.record
-    if record.kind not in ("train", "rashomon", "nes"):
+    if not (record.kind in ("train", "nes") or record.search):
         raise InputError(
             f"A run of `{record.kind}` keeps no weights to fit a head on. The built-in trainable "
             "logs u as it goes; your own can, with rayx.log_predictions(…, hcm=…)."
@@ -54,7 +54,7 @@ def uncertainty(
         raise InputError(f"{run} has not finished.")
     kept, schema = {None, *record.outputs("test").ids}, record.about.model.schema_
     members = [member for member in opened.members if member.trial in kept]
-    members = [opened.reference, *members] if record.kind == "rashomon" else members
+    members = [opened.reference, *members] if record.search else members
     with collect_notices() as notices:
         reading = Reading(schema=schema, task=record.task)
         splits = _splits_of(record, read_data(data, val=val, test=test, reading=reading))

@@ -36,7 +36,7 @@ def export(run: str | Path, out: str | Path, *, model: Any = None, **options: An
     >>> torch.export.load("member.pt2").module()(images)
 
     Args:
-        run: The folder of `train`, `rashomon` or `nes`.
+        run: The folder of `train`, `rashomon`, `contest` or `nes`.
         out: A .safetensors or .pt2 file.
         model: Your own model, or search space, if the run used one.
     """

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,10 @@ from rayx.trials.uncertainty import mean_over_members, u_of
 
 _NUMBERS_AT_ONCE = 2**23
 _CLEARLY_BETTER = 0.05
+_NOT_AIMED = (
+    "No member disagrees on {:,} sample(s). That does not show that no equally good model would: "
+    "`rayx contest --cases FILE` searches for one for each sample, and often finds it."
+)
 
 
 @takes(PredictSettings)
@@ -47,7 +50,7 @@ def predict(
     >>> rayx.predict("runs/a", "new.npz", "predictions.csv").flagged
 
     Args:
-        run: The folder of `train`, `rashomon` or `nes`.
+        run: The folder of `train`, `rashomon`, `contest` or `nes`.
         data: Anything that `--data` takes, with or without labels, or an .npy file. Of several
             splits, the test split is used. It is read in batches.
         out: A .csv or .parquet file.
@@ -58,13 +61,15 @@ def predict(
     check_target(out, TABLE_SUFFIXES, [data])
     opened = open_run(run)
     with collect_notices() as notices:
-        whole_set = opened.record.kind == "rashomon" and settings.member is None
-        members = [opened.reference, *opened.members] if whole_set else opened.some(settings.member)
-        rows, saved, task = (
-            _Rows(Models(opened, model, members), settings),
-            opened.record.about.model,
-            opened.task,
-        )
+        found = opened.equally_good
+        if whole_set := found is not None and settings.member is None:
+            within = set(found.members["trial"] if found else ())
+            members = [opened.reference, *(m for m in opened.members if m.trial in within)]
+        else:
+            members = opened.some(settings.member)
+        own = Models(opened, model, [opened.reference]) if found and not whole_set else None
+        rows = _Rows(Models(opened, model, members), own, settings)
+        saved, task = opened.record.about.model, opened.task
         schema = saved.schema_ or image_schema(saved.shapes, task.names if task.has_classes else ())
         reading = Reading(schema=schema, task=task, arity=len(saved.parts))
         numbers = max(len(members) * task.width, sum(math.prod(shape) for shape, _ in saved.parts))
@@ -96,13 +101,18 @@ def predict(
         },
         score=rows.score,
         threshold=rows.limit,
+        advice=_NOT_AIMED.format(agreed)
+        if whole_set and (agreed := counts["samples"] - counts["contested"])
+        else None,
         notices=notices,
         out=str(out),
     )
 
 
 class _Rows:
-    def __init__(self, models: Models, settings: PredictSettings) -> None:
+    def __init__(self, models: Models, reference: Models | None, settings: PredictSettings) -> None:
+        """`reference` is the user's own model, if the run has one that is not among `models`."""
+        self._reference = reference
         self._models, self._record, task = models, models.run.record, models.run.task
         self.r = models.run.r if settings.order is None else settings.order
         self._has_u = all(predictor.has_hcm for predictor in models.predictors)
@@ -184,15 +194,19 @@ class _Rows:
             )
         mean, plain = self._combined(outputs)
         prediction = task.decide(mean)
-        # As the data had its labels: the words of a table or a folder, or else numbers.
-        numbered = task.names == tuple(map(str, range(len(task.names))))
-        in_words = not task.has_classes or (self._record.about.model.schema_ and not numbered)
-        shown = task if in_words else replace(task, names=())
+        shown = self._record.written_task
         columns: dict[str, Any] = {"sample": batch.ids, "prediction": shown.text(prediction)}
-        if not (in_words or numbered):
+        if not shown.names and task.names != task.numbered(len(task.names)):
             columns["class_name"] = task.text(prediction)
         own = task.columns(mean)
         columns |= {name: own.pop(name) for name in list(own)[:1]}
+        if self._record.search:
+            first = (
+                next(self._reference.outputs({"new": batch.inputs}))
+                if self._reference
+                else arrays[0]
+            )
+            columns["reference"] = shown.text(task.decide(first[f"new_{task.array}"]))
         columns["disagreeing"] = task.changed(task.decide(outputs), prediction).sum(0)
         spread = viable_range(task.followed(outputs, prediction))
         columns["viable_range"] = spread.reshape(len(batch), -1).max(1)

@@ -12,8 +12,10 @@ from rayx.core.errors import InputError
 from rayx.core.summary import Summary
 from rayx.core.task import Task
 from rayx.runs import Record
+from rayx.runs.contest import Contest
 from rayx.runs.ensemble import FoundEnsemble
-from rayx.runs.rashomon import RashomonSet, reference_metrics
+from rayx.runs.equally_good import EquallyGood, reference_metrics
+from rayx.runs.rashomon import RashomonSet
 
 if TYPE_CHECKING:
     from torch import nn
@@ -107,28 +109,41 @@ class Run:
     @cached_property
     def summary(self) -> Summary:
         """What the command returned. For an unfinished search, the measures of what it found."""
-        if self.record.summary is None and self.record.kind == "rashomon":
-            return Summary(RashomonSet(self.record).measures())
+        if self.record.summary is None and self.equally_good:
+            return Summary(self.equally_good.measures())
         return Summary(self.record.summary or {})
+
+    @cached_property
+    def equally_good(self) -> EquallyGood | None:
+        """What a Rashomon search or a contest found."""
+        kinds: dict[str, Any] = {"rashomon": RashomonSet, "contest": Contest}
+        return kinds[self.record.kind](self.record) if self.record.search else None
+
+    @property
+    def cases(self) -> Any:
+        """A contest's cases.csv, as a pandas table."""
+        if not isinstance(self.equally_good, Contest):
+            raise InputError(f"A run of `{self.record.kind}` has no cases. `rayx contest` has.")
+        return self.equally_good.written
 
     @cached_property
     def reference(self) -> Member:
         """The model that was trained, or that the search started from."""
-        if self.record.kind not in ("train", "rashomon"):
+        if not (self.record.kind == "train" or self.record.search):
             raise InputError(f"A run of `{self.record.kind}` holds no model of that kind.")
         return Member(self, None, reference_metrics(self.record))
 
     @cached_property
     def members(self) -> list[Member]:
-        """The Rashomon set in the order in which it was found, the members of an ensemble
-        search, or the one trained model.
+        """The Rashomon set or a contest's witnesses in the order in which they were found, the
+        members of an ensemble search, or the one trained model.
         """
         if self.record.kind == "nes":
             rows = FoundEnsemble(self.record).members.to_dict("records")
             return [Member(self, row["trial"], row) for row in rows]
-        if self.record.kind != "rashomon":
+        if not self.equally_good:
             return [self.reference]
-        rows = RashomonSet(self.record).members.to_dict("records")
+        rows = self.equally_good.models.to_dict("records")
         return [Member(self, row["trial"], row) for row in rows]
 
     @cached_property

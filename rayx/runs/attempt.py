@@ -16,7 +16,7 @@ from rayx.settings import BoundSettings, PoolSettings, Settings, TrainSettings, 
 
 GIVEN_AGAIN = True
 """In a manifest's `sources`, for code and objects, which a run never holds."""
-_MAY_CHANGE = {*PoolSettings.model_fields, "budget"}
+_MAY_CHANGE = {*PoolSettings.model_fields, "budget", "limit"}
 _HARMLESS = {"post_hoc", "sensitivity"}
 """A run that predates one of these can go on with it or without."""
 
@@ -121,12 +121,15 @@ class Attempt:
         describe: Callable[[RunWriter], Mapping[str, Any]],
         pool: Mapping[str, Any] | None = None,
         changes: Mapping[str, Any] | None = None,
+        sources: Mapping[str, Any] | None = None,
     ) -> RunWriter:
         """`describe` writes what a new run starts with, and returns its manifest. `changes` are the
-        settings that a continuation raises.
+        settings that a continuation raises, and `sources` the inputs that it replaces.
         """
         if self.earlier:
-            self._writer.begin_again({"pool": pool, "settings": changes or {}})
+            self._writer.begin_again(
+                {"pool": pool, "settings": changes or {}, "sources": sources or {}}
+            )
         else:
             self._writer = self._held.enter_context(RunWriter(self._out))
             self._writer.begin(

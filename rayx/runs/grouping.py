@@ -1,4 +1,4 @@
-"""`--by`: the group of each test sample, from a table or an array that is seen to line up."""
+"""`--by`: the group of each test sample or case, from a table or an array that lines up."""
 
 import io
 from collections import Counter
@@ -12,6 +12,7 @@ from rayx.analysis.audit import wilson_interval
 from rayx.analysis.multiplicity import multiplicity
 from rayx.core.errors import InputError, blaming, listing, nearest
 from rayx.core.location import Location
+from rayx.runs.contest import TEST_SPLIT, Contest
 from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
 from rayx.tables.frames import read_frame
@@ -22,7 +23,7 @@ _MOST_GROUPS = 200
 
 def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     """The intervals are for the sampling of the test data, with the members as they are."""
-    groups, rows = _groups_of_samples(found.record, source), []
+    groups, rows = _as_groups(_cells_of_test(found.record, source)), []
     for name in sorted(set(groups)):
         own = groups == name
         measures, total = multiplicity(found.changed[:, own]), int(own.sum())
@@ -34,18 +35,49 @@ def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["ambiguity"])
 
 
-def _groups_of_samples(record: Record, source: Any) -> np.ndarray:
-    """(test samples,) of text. Spellings that differ only in letter case are one group."""
+def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
+    """Each list of cases is looked up in the file that it came from, unless `source` has a value
+    for every case.
+    """
+    record, cells = found.record, []
+    if not isinstance(source, str | Path) and np.size(source) == len(found.cases):
+        return _as_groups(pd.Series(np.ravel(source)))
+    for each in found.lists:
+        origin = each.table["source"].iloc[0]
+        if origin == TEST_SPLIT:
+            rows = record.samples("test")["row"].searchsorted(each.table["row"])
+            cells.append(_cells_of_test(record, source).iloc[rows])
+            continue
+        table, column = _source(source, origin)
+        rows = _by_id(table, each.table, record.about.model.schema_ or {})
+        if rows is None and len(table) <= each.table["row"].max():
+            raise InputError(
+                f"--by has {len(table):,} values, and there are more cases ({origin})."
+            )
+        cells.append(table[column].iloc[each.table["row"] if rows is None else rows])
+    return _as_groups(pd.concat(cells).iloc[found.cases.index])
+
+
+def _source(source: Any, own_file: Any) -> tuple[pd.DataFrame, Any]:
     if isinstance(source, str | Path):
-        table, column = _read(*_file_and_name(record, str(source)))
-    else:
-        table, column = pd.DataFrame({0: np.ravel(source)}), 0
+        return _read(*_file_and_name(own_file, str(source)))
+    return pd.DataFrame({0: np.ravel(source)}), 0
+
+
+def _cells_of_test(record: Record, source: Any) -> pd.Series:
+    sources = record.about.sources
+    table, column = _source(source, sources.get("test", sources.get("data")))
     samples, schema = record.samples("test"), record.about.model.schema_ or {}
     rows = _by_id(table, samples, schema)
     if rows is None:
         whole = record.about.data.splits["test"].source_rows
         rows = _by_position(table, samples, _column(table, schema.get("label")), whole)
-    texts = [_text(value) or "(missing)" for value in table[column].iloc[rows]]
+    return table[column].iloc[rows]
+
+
+def _as_groups(cells: pd.Series) -> np.ndarray:
+    """As text. Spellings that differ only in letter case are one group."""
+    texts = [_text(value) or "(missing)" for value in cells]
     spelling = {text.casefold(): text for text, _ in Counter(texts).most_common()[::-1]}
     if len(spelling) > _MOST_GROUPS:
         raise InputError(
@@ -112,15 +144,10 @@ def _by_position(
     return np.asarray(rows)
 
 
-def _file_and_name(record: Record, source: str) -> tuple[str, str]:
+def _file_and_name(own_file: Any, source: str) -> tuple[str, str]:
     """From FILE, FILE:NAME, or the NAME of a column or an array in the run's own data."""
-    sources = record.about.sources
     file, _, name = source.rpartition(":")
-    for path, column in (
-        (source, ""),
-        (file, name),
-        (sources.get("test", sources.get("data")), source),
-    ):
+    for path, column in ((source, ""), (file, name), (own_file, source)):
         if isinstance(path, str) and path and Location.of(path).is_file():
             return path, column
     raise InputError(f"--by {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")

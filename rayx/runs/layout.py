@@ -17,6 +17,8 @@ LOCK = ".rayx-lock"
 
 ROWS = "rows.parquet"
 MARKER = "shard.json"
+CURVATURE = f"{REFERENCE}/curvature.safetensors"
+CASES = "cases.csv"
 THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
 
 PREDICTIONS = "rayx_predictions"

@@ -1,7 +1,7 @@
 """A Rashomon run's members and their multiplicity, from its record."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,47 +9,13 @@ import numpy as np
 import pandas as pd
 
 from rayx.analysis.blocks import map_blocks
-from rayx.analysis.bounds import bounds_of, loss_bound, shown_with
-from rayx.analysis.cut_off import cut_off_ambiguity
 from rayx.analysis.multiplicity import growth, multiplicity
-from rayx.core.bound import Bound
 from rayx.runs.arrays import Stack
+from rayx.runs.equally_good import EquallyGood
 from rayx.runs.record import Record
 
 
-def reference_metrics(record: Record) -> dict[str, float]:
-    val, test = (
-        record.task.judge(record.reference(s), record.labels(s), s) for s in ("val", "test")
-    )
-    return val | test
-
-
-def describe_bounds(record: Record, bounds: Sequence[Bound]) -> str:
-    val = record.reference("val"), record.labels("val")
-    return " and ".join(bound.describe(bound.measure(*val)) for bound in bounds)
-
-
-def member_ranges(
-    record: Record, bounds: Sequence[Bound], members: pd.DataFrame
-) -> dict[str, dict[str, float]]:
-    """The members' accuracy and the like on test data, as far as the run recorded those."""
-    test = record.reference("test"), record.labels("test")
-    return {
-        bound.name: {
-            "reference": bound.measure(*test),
-            "lowest": float(members[column].min()),
-            "highest": float(members[column].max()),
-        }
-        for bound in shown_with(bounds)
-        if len(members) and (column := f"test_{bound.name}") in members
-    }
-
-
-def by_cut_off(record: Record, bounds: Sequence[Bound], outputs: np.ndarray) -> float | None:
-    return cut_off_ambiguity(bounds, record.reference("val"), record.labels("val"), outputs)
-
-
-class RashomonSet:
+class RashomonSet(EquallyGood):
     """Measures on test data. The reference counts as one of the equally good models.
 
     All are exact over every member except capacity, which needs whole outputs and so covers the
@@ -58,32 +24,12 @@ class RashomonSet:
 
     def __init__(self, record: Record, only: Iterable[int] | None = None) -> None:
         """`only` confines it to some trials."""
-        assert record.search
-        self.record, self.task, self.settings = record, record.task, record.search
-        self.trials = (
-            record.trials if only is None else record.trials[record.trials["trial"].isin(only)]
-        )
-        self.reference = reference_metrics(record)
+        super().__init__(record)
+        if only is not None:
+            self.trials = self.trials[self.trials["trial"].isin(only)]
         self.labels = record.labels("test")
         self._outputs = record.reference("test")
         self.reference_predicted = self.task.decide(self._outputs)
-        self.bounds = bounds_of(self.task, self.settings.within, self._loss_bound(None))
-
-    def _loss_bound(self, epsilon: float | None) -> Bound:
-        return loss_bound(
-            self.task, self.settings.epsilon if epsilon is None else epsilon, self.settings.bound
-        )
-
-    def limit(self, split: str, epsilon: float | None = None) -> float:
-        """The largest loss within ε."""
-        return self._loss_bound(epsilon).limit(self.reference[f"{split}_loss"])
-
-    @property
-    def bounds_loss(self) -> bool:
-        return self._loss_bound(None) in self.bounds
-
-    def of_reference(self, bound: Bound, split: str) -> float:
-        return bound.measure(self.record.reference(split), self.record.labels(split))
 
     @cached_property
     def members(self) -> pd.DataFrame:
@@ -139,26 +85,19 @@ class RashomonSet:
 
     def measures(self) -> dict[str, Any]:
         trials, members = self.trials, self.members
-        holds = [
-            bound.share(members[f"test_{bound.name}"], self.of_reference(bound, "test")) <= 1
-            for bound in (self.bounds if len(members) else ())
-        ]
         return {
             "task": self.task.name,
             "evaluations": len(trials),
             "failed": int(trials["failure"].notna().sum()) if "failure" in trials else 0,
             "members": len(members),
             "rashomon_ratio": len(members) / max(1, len(trials)),
-            "holds_on_test": float(np.all(holds, 0).mean()) if holds else None,
+            "holds_on_test": float(self.hold_on_test(members).mean()) if len(members) else None,
             **multiplicity(self.changed),
             "vpr": float(self.viable_range.mean(dtype=np.float64)),
             "capacity": None if self.capacity is None else float(self.capacity.mean()),
             "kept": len(self.stack(f"test_{self.task.array}")),
             "val_loss_limit": self.limit("val") if self.bounds_loss else None,
-            "within": describe_bounds(self.record, self.bounds),
-            "member_ranges": member_ranges(self.record, self.bounds, members),
-            "cut_off_ambiguity": by_cut_off(self.record, self.bounds, self._outputs),
-            "reference": self.reference,
+            **self.meaning(self._outputs),
         }
 
 
@@ -189,21 +128,4 @@ def advice(found: RashomonSet) -> str | None:
         f"No candidate met the bound ({found.measures()['within']}): the best validation loss was "
         f"{trials['val_loss'].min():.4g}. Try "
         f"{', '.join(cures)}{', or fewer --sites' * settings.modulates}."
-    )
-
-
-def small_validation_warning(found: RashomonSet) -> str | None:
-    """A warning, if the bound is within two standard errors of the reference's loss."""
-    if found.members.empty or "val_excess_error" not in found.members or not found.bounds_loss:
-        return None
-    error = float(found.members["val_excess_error"].median())
-    allowance = found.limit("val") - found.reference["val_loss"]
-    samples = len(found.record.labels("val"))
-    if not 2 * error > allowance:
-        return None
-    return (
-        f"The validation set is small for this ε: a member's extra loss is known to ±{error:.2g}, "
-        f"and the bound allows {allowance:.2g}. About "
-        f"{samples * (2 * error / allowance) ** 2:,.0f} samples instead of {samples:,}, or a "
-        "larger --epsilon, would make membership reliable."
     )

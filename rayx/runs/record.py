@@ -1,6 +1,7 @@
 """Reading a run folder: finished or not, moved or not, local or behind a URI."""
 
 import json
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ class Record:
         for changed in self._settings[1:]:
             self.manifest["settings"].update(changed)
             self.about.settings.update(changed)
+        for each in later:
+            self.about.sources.update(each.get("sources", {}))
 
     @staticmethod
     def is_at(where: str | Path | Location) -> bool:
@@ -74,6 +77,15 @@ class Record:
         usual = Classification(data.class_names, self.threshold, data.class_weights)
         return load_task(self.about.task) if self.about.task else usual
 
+    @property
+    def written_task(self) -> Task:
+        """The task that writes decisions as the data had its labels: in the words of a table or a
+        folder, or else as numbers.
+        """
+        task = self.task
+        worded = self.about.model.schema_ and task.names != task.numbered(len(task.names))
+        return task if worded or not task.has_classes else replace(task, names=())
+
     def outputs(self, split: str) -> Stack:
         """The task's outputs of every trial that has them."""
         return self.stack(f"{split}_{self.task.array}")
@@ -88,7 +100,7 @@ class Record:
     def trials(self) -> pd.DataFrame:
         """A row for each evaluated candidate, in order."""
         tables = [
-            _read_table(shard / layout.ROWS)
+            read_table(shard / layout.ROWS)
             for shard, marker in self._shards
             if marker.get("rows", True)
         ]
@@ -164,10 +176,10 @@ class Record:
 
     @cached_property
     def search(self) -> SearchSettings | None:
-        """The settings of a Rashomon search."""
+        """The settings of a search among equally good models. A contest is such a search."""
         return (
             SearchSettings.model_construct(**self.about.settings)
-            if self.kind == "rashomon"
+            if self.kind in ("rashomon", "contest")
             else None
         )
 
@@ -177,7 +189,7 @@ class Record:
 
     def samples(self, split: str) -> pd.DataFrame:
         """The `id` and `label` of each sample of val or test."""
-        return _read_table(self.root / layout.SAMPLES / f"{split}.parquet").to_pandas()
+        return read_table(self.root / layout.SAMPLES / f"{split}.parquet").to_pandas()
 
     def has_samples(self, split: str) -> bool:
         return (self.root / layout.SAMPLES / f"{split}.parquet").is_file()
@@ -220,6 +232,6 @@ def read_json(file: Location) -> dict[str, Any]:
         return {**json.loads(file.read())}
 
 
-def _read_table(file: Location) -> pa.Table:
+def read_table(file: Location) -> pa.Table:
     with undamaged(file):
         return pq.ParquetFile(pa.BufferReader(file.read())).read(use_threads=False)

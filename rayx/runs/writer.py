@@ -126,7 +126,10 @@ class RunWriter:
         table = pa.table(
             {"id": ids, "label": label, "row": np.arange(len(ids)) if rows is None else rows}
         )
-        self.add_file(f"{layout.SAMPLES}/{split}.parquet", _parquet(table))
+        self.add_table(f"{layout.SAMPLES}/{split}.parquet", table)
+
+    def add_table(self, name: str, table: pa.Table) -> None:
+        self.add_file(name, _parquet(table))
 
     def begin(self, kind: str, description: Mapping[str, Any]) -> None:
         """Write the manifest. From here on the folder opens as a run."""

@@ -18,6 +18,7 @@ class ContestSettings(PoolSettings, TrainSettings, SiteSettings, BoundSettings):
     )
     ranges: bool = option(True, "Also find each case's viable prediction range.")
     keep: int | None = option(
-        None, "Store full outputs of this many witnesses. Default: as many as fit in 128 MiB.", ge=0
+        None, "Store full outputs of this many witnesses. Default: as many as fit in 64 MiB.", ge=0
     )
+    fast: bool = option(True, "Judge witnesses with the tuned evaluator, not plain hooks.")
     post_hoc: bool = option(False, "Also fit an HCM head, so that `rayx predict` gives u.")

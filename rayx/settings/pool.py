@@ -30,6 +30,7 @@ class ResumeSettings(PoolSettings):
     """How far the run goes."""
 
     budget: Count | None = option(None, "A larger total than the run had.")
+    limit: Count | None = option(None, "For a contest: go on to the first N cases.")
 
 
 class OptimizeSettings(PoolSettings):

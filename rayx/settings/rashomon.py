@@ -82,6 +82,9 @@ class BoundSettings(Settings):
             "'accuracy=0.01,loss=0.1' allows one point of accuracy and 10% more loss.",
         )
     )
+    bound: Literal["relative", "absolute"] = option(
+        "relative", "'relative': L ≤ L_ref·(1 + ε). 'absolute': L ≤ L_ref + ε."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -124,9 +127,6 @@ class SearchSettings(BoundSettings):
     ] = option(
         "coverage",
         "The search, the paper's, or a baseline. A setting of 'diverse' alone implies it.",
-    )
-    bound: Literal["relative", "absolute"] = option(
-        "relative", "'relative': L ≤ L_ref·(1 + ε). 'absolute': L ≤ L_ref + ε."
     )
     goal: str | None = option(
         None, "What to look for: 'flips' or 'disagreement'. Default: the method's own."

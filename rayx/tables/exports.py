@@ -50,7 +50,7 @@ def save(path: str | Path, content: bytes) -> None:
 
 def export_table(table: pd.DataFrame, path: str | Path) -> None:
     if str(path).lower().endswith(".csv"):
-        save(path, _csv(table, header=True))
+        save(path, csv_bytes(table, header=True))
         return
     mixed = [name for name in table if len({type(value) for value in table[name].dropna()}) > 1]
     buffer = io.BytesIO()
@@ -76,7 +76,7 @@ class TableWriter:
     def add(self, rows: pd.DataFrame) -> None:
         with _writing(self._path):
             if self._path.suffix.lower() == ".csv":
-                self._file.write(_csv(rows, header=not self._file.tell()))
+                self._file.write(csv_bytes(rows, header=not self._file.tell()))
                 return
             table = pa.Table.from_pandas(rows, preserve_index=False)
             self._parquet = self._parquet or pq.ParquetWriter(self._file, table.schema)
@@ -97,7 +97,7 @@ class TableWriter:
             self._partial.unlink(missing_ok=True)
 
 
-def _csv(table: pd.DataFrame, *, header: bool) -> bytes:
+def csv_bytes(table: pd.DataFrame, *, header: bool) -> bytes:
     safe = table.apply(lambda c: c if pd.api.types.is_numeric_dtype(c) else c.map(_as_text))
     text = safe.rename(columns=_as_text).to_csv(index=False, header=header)
     mark = "\ufeff" if header and not text.isascii() else ""  # It makes Excel read UTF-8.

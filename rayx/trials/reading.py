@@ -13,7 +13,7 @@ from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.runs import layout
 from rayx.runs.ensemble import FoundEnsemble
-from rayx.runs.rashomon import reference_metrics
+from rayx.runs.equally_good import reference_metrics
 from rayx.runs.record import Record
 from rayx.settings import ReadSettings, takes
 from rayx.tables.names import implied_mode, plain_name
@@ -169,9 +169,11 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
         table = table[table["stage"] != "coarse"]
     failed = table["failure"].notna() if "failure" in table else np.zeros(len(table), bool)
     table = table.assign(status=np.where(failed, "failed", "finished"))
-    adaptive = record.kind in ("rashomon", "optimize", "nes")
+    adaptive = record.kind in ("rashomon", "contest", "optimize", "nes")
 
     def predictions() -> dict[str, Predictions]:
+        if record.kind == "contest":  # Its witnesses are built to mislead, and make no ensemble.
+            return {}
         stacks = {split: record.outputs(split) for split in SPLITS}
         if FoundEnsemble.is_in(record):
             members = FoundEnsemble(record).trials

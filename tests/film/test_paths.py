@@ -186,7 +186,8 @@ def test_no_sites_is_explained():
     with pytest.raises(InputError, match="Did you mean fc1"):
         built("mlp", patterns=["fc11"])
     with pytest.raises(InputError, match="no hidden"):
-        built(lambda: torch.nn.Linear(6, 3))
+        built(lambda: torch.nn.BatchNorm1d(6))
+    assert [site.kind for site in built(lambda: torch.nn.Linear(6, 3))[2]] == ["last"]
 
 
 def test_the_users_model_is_never_changed():

@@ -37,7 +37,7 @@ def read(tmp_path):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("cp1252"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),

@@ -16,13 +16,16 @@ from rayx.core.feedback import notice
 from rayx.core.user_code import names_a_function
 from rayx.tables.yaml_file import read_yaml
 
-COMMANDS = ("rashomon", "nes", "sweep", "train", "resume")
+COMMANDS = ("rashomon", "contest", "nes", "sweep", "train", "resume")
 INPUTS = "rayx_inputs"
 """The package of files that only the driver reads. `remote` replaces this word by its path."""
 RUN = "rayx_run"
 """Likewise for the run folder on the cluster."""
 
-_NAME_FILES = ("--model", "--weights", "--data", "--val", "--test", "--ood", "--space", "--pool")
+_NAME_FILES = (
+    *("--model", "--weights", "--space", "--pool"),
+    *("--data", "--val", "--test", "--ood", "--cases"),
+)
 _SWITCHES = ("--json", "--check", "--resume-if-exists")
 _MOST_BYTES = 500 * 2**20  # Ray's limit is 512 MiB for a package.
 _MOST_CODE_FILES = 2000

@@ -1,0 +1,1 @@
+"""`rayx contest`: for each case, the cheapest model that decides it otherwise."""

@@ -1,0 +1,86 @@
+"""Where batches of cases are solved: in this process, or on the pool through Tune."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rayx.core.location import Location
+from rayx.models.inference import default_device
+from rayx.multiplicity.contesting.objective import ContestObjective, ContestProblem
+
+Solved = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
+"""A batch's number, config, scores and arrays."""
+Configs = Sequence[dict[str, Any]]
+
+_MOST_BATCHES_HERE = 4
+_BATCHES_IN_A_ROUND = 4
+
+
+class Workers(NamedTuple):
+    start: dict[str, Any]
+    """What `Objective.reference` returns."""
+    pool: dict[str, Any]
+    solve: Callable[[Location, Callable[[list[Solved]], None]], dict[str, Any]]
+    """Passes on the solved batches in order, and returns how busy the evaluators were."""
+
+
+def needs_pool(problem: ContestProblem, configs: Configs) -> bool:
+    """A few batches are solved in less time than Ray takes to start."""
+    settings = problem.settings
+    asked = settings.address or settings.evaluators or settings.gpus_per_evaluator
+    return bool(
+        configs and (asked or os.environ.get("RAY_ADDRESS") or len(configs) > _MOST_BATCHES_HERE)
+    )
+
+
+def objective_here(problem: ContestProblem) -> ContestObjective:
+    device = "cpu" if problem.settings.gpus_per_evaluator == 0 else str(default_device())
+    return ContestObjective(problem, device)
+
+
+@contextmanager
+def in_this_process(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
+    objective = objective_here(problem)
+
+    def solve(_: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
+        for number, config in enumerate(configs):
+            started, result = time.time(), objective(config)
+            timing = {"eval_started": started, "eval_seconds": time.time() - started}
+            arrays = {name: own for name, own in result.items() if np.ndim(own)}
+            record([(number, config, timing, arrays)])
+        return {"evaluators": 0, "utilisation": None}
+
+    yield Workers(objective.reference(), {"evaluators": 0}, solve)
+
+
+@contextmanager
+def on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
+    # Importing Ray takes longer than one case does.
+    from rayx.cluster.rounds import run_rounds
+    from rayx.cluster.session import allocated, ray_session
+    from rayx.searchers import Rounds
+    from rayx.searchers.listed import ListSearcher
+    from rayx.trainables import Channel, EvaluatorPool
+
+    settings = problem.settings
+    with (
+        allocated(settings, len(configs)) as allocation,
+        ray_session(settings),
+        EvaluatorPool(
+            ContestObjective, {"problem": problem}, allocation=allocation, timeout=settings.timeout
+        ) as pool,
+    ):
+        channel = Channel()
+
+        def solve(root: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
+            listed = ListSearcher(configs, metric="flipped", mode="max")
+            rounds = Rounds(listed, size=_BATCHES_IN_A_ROUND * allocation.evaluators)
+            run_rounds(rounds, pool, channel, root, record)
+            return pool.usage()
+
+        yield Workers(pool.call("reference")[0], asdict(allocation), solve)
