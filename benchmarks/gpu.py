@@ -1,4 +1,4 @@
-"""Whole Rashomon searches on one GPU: agreement with the CPU, throughput, and sharing.
+"""Whole searches and contests on one GPU: agreement with the CPU, throughput, and sharing.
 
 python benchmarks/gpu.py mnist.npz
 """
@@ -17,6 +17,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
 parser.add_argument("--models", nargs="+", default=["mlp", "resnet20"])
 parser.add_argument("--budget", type=int, default=160)
+parser.add_argument("--cases", type=int, default=256)
 args = parser.parse_args()
 
 PLACES = {
@@ -46,3 +47,18 @@ with ray_session():
                     f"evaluator's by {np.abs(losses[:10] / first[:10] - 1).max():.1e}",
                     flush=True,
                 )
+        first = None
+        for place, resources in PLACES.items():
+            if model != "mlp" and "CPU" in place:
+                continue
+            limit = args.cases if model == "mlp" else args.cases // 8
+            options = {"weights": weights, "limit": limit, "keep": 0, **resources}
+            found = rayx.contest(model, args.data, next(folders), **options)
+            costs = rayx.open_run(found.out).trials["val_divergence"].to_numpy()
+            first = costs if first is None else first
+            print(
+                f"{model}, contest, {place}: {limit / found.search_seconds:.1f} cases/s, ambiguity "
+                f"{found.ambiguity:.2%}; the median witness's divergence differs from one GPU "
+                f"evaluator's by {np.nanmedian(np.abs(costs / first - 1)):.1e}",
+                flush=True,
+            )

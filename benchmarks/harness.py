@@ -8,16 +8,14 @@ import psutil
 
 
 def make_problem(model, data, weights, **options):
-    from rayx.data import read_data
     from rayx.film import Projection, find_sites
-    from rayx.models.reference import example_inputs, fit, prepare
+    from rayx.models.reference import example_inputs, fit, load_reference
     from rayx.multiplicity.objective import Problem
     from rayx.settings import RashomonSettings
 
     settings = RashomonSettings.parse(**options)
-    reference = fit(
-        prepare(model, read_data(data), settings, weights=weights), settings, progress=False
-    )
+    reference = load_reference(model, {"data": data, "weights": weights}, settings)
+    reference = fit(reference, settings, progress=False)
     sites = find_sites(
         reference.model, example_inputs(reference.splits.train, reference.preprocess)
     )

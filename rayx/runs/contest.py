@@ -141,10 +141,9 @@ class Contest(EquallyGood):
         witness = models.reindex(best[trial]).reset_index(drop=True)
 
         def cells(decisions: np.ndarray, known: np.ndarray) -> pd.Series:
-            return (
-                pd.Series(text(decisions), np.flatnonzero(known))
-                .convert_dtypes(convert_floating=False, convert_integer=task.has_classes)
-                .reindex(range(len(trial)))
+            own = pd.Series(text(decisions), np.flatnonzero(known))
+            return (own.astype("Int64") if own.dtype.kind == "i" else own).reindex(
+                range(len(trial))
             )
 
         labels = [np.asarray(label) for label in self.cases["label"]]

@@ -11,10 +11,10 @@ class ContestSettings(PoolSettings, TrainSettings, SiteSettings, BoundSettings):
 
     limit: Count | None = option(None, "Contest only the first N cases.")
     steps: int = option(
-        20, "Gradient steps that make each witness cheaper. A last layer is solved outright.", ge=0
+        30, "Gradient steps that make each witness cheaper. A last layer is solved outright.", ge=0
     )
     step_samples: Count | None = option(
-        None, "Samples of train in each step. Default: 512, or down to 64 for a large network."
+        None, "Samples of train in each step. Default: 256, or down to 64 for a large network."
     )
     ranges: bool = option(True, "Also find each case's viable prediction range.")
     keep: int | None = option(

@@ -36,7 +36,7 @@ class Plan:
     def for_network(cls, predictor: Predictor, train: Split, step_samples: int | None) -> Self:
         trace = record(predictor.model, example_inputs(train, predictor.preprocess, 2))
         size = max(1, sum(math.prod(node.shape) for node in trace.nodes if node.varies) // 2)
-        samples = step_samples or int(np.clip(_IN_A_STEP // size, 64, 512))
+        samples = step_samples or int(np.clip(_IN_A_STEP // size, 64, 256))
         samples = max(2, min(samples, len(train)))
         batch = 16 if size < 2**14 else 4 if size < 2**22 else 1
         chunks = min(math.ceil(batch * samples * size / _IN_MEMORY), samples // 2)

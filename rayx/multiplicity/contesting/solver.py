@@ -17,8 +17,8 @@ from rayx.multiplicity.contesting.landscape import Landscape
 Score = Callable[[Tensor], Tensor]
 """From each case's raw outputs under its own latent, (cases, width), to (cases,)."""
 
-_MOST_NEWTON_STEPS = 20
-_FIRST_STRIDE, _MOMENTUM = 0.5, 0.5
+_MOST_NEWTON_STEPS = 40
+_FIRST_STRIDE = 0.7
 _MOST_ITERATIONS, _CONVERGED = 200, 1e-5
 
 
@@ -90,14 +90,13 @@ class Solver:
         """Each step sees other samples, so the steps shrink towards the end to average those out.
         They are measured against the length of z itself, both by H.
         """
-        point, velocity = start, torch.zeros_like(start.z)
+        point = start
         for step in range(steps):
             slope = self._landscape.cost(point.z, step)[1]
             downhill = point.tangent(self._landscape.solve(slope))
             length = _dot(point.gradient, point.z).abs() / point.ease.sqrt()
             unit = (length / _dot(slope, downhill).clamp(min=1e-30).sqrt())[:, None] * downhill
-            velocity = _MOMENTUM * velocity + (1 - _MOMENTUM) * unit
-            stride = _FIRST_STRIDE * (1 - step / steps) * point.tangent(velocity)
+            stride = _FIRST_STRIDE * (1 - step / steps) * unit
             point = self.at(point.z + self._within_reach(self._newton(point, target) - stride))
         point = self.project(point, target)
         return point.where(self.meets(point, target), start)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from rayx.multiplicity.contesting.plan import MOST_RIVALS, Plan
 from rayx.multiplicity.contesting.solver import Point, Solver, choose
 
 _RIVALS_WEIGHED = 4
+_SPREADS = (0, 0.3, 0.6, 1, 1)
 
 Share = Callable[[np.ndarray], float]
 """How much of the bounds a latent uses on validation data."""
@@ -44,26 +46,41 @@ class Batch:
 
     def witnesses(self, steps: int) -> tuple[Tensor, Tensor]:
         """A latent for each case, 0 where none was found, and the option that it aims at."""
-        margin, outright = self._landscape.margin, self._plan.outright
-        rivals = self._rivals[:, : MOST_RIVALS if outright else _RIVALS_WEIGHED]
+        rivals = self._rivals[:, : MOST_RIVALS if self._plan.outright else _RIVALS_WEIGHED]
         starts = [self._against(rival).at(self._origin) for rival in rivals.T]
         estimates = torch.stack([start.score.square() / start.ease for start in starts], 1)
         rivals = rivals.gather(1, estimates.argsort(dim=1, stable=True))
-        z, aimed = self._origin, rivals[:, 0]
-        least = torch.full_like(starts[0].score, torch.inf)
+        return self._cheapest(rivals) if self._plan.outright else self._cheap(rivals, steps)
+
+    def _cheapest(self, rivals: Tensor) -> tuple[Tensor, Tensor]:
+        z, aimed, margin = self._origin, rivals[:, 0], self._landscape.margin
+        least = torch.full_like(z[:, 0], torch.inf)
         for rival in rivals.T:
             solver = self._against(rival)
-            point = solver.project(solver.at(self._origin), margin)
-            if outright:
-                point, cost = solver.converge(point, margin, least)
-            else:
-                point = solver.descend(point, margin, steps)
-                cost = torch.where(solver.meets(point, margin), 0, torch.inf)
-            better = cost < least
-            z, aimed = choose(better, point.z, z), choose(better, rival, aimed)
+            point, cost = solver.converge(
+                solver.project(solver.at(self._origin), margin), margin, least
+            )
+            z, aimed = choose(cost < least, point.z, z), choose(cost < least, rival, aimed)
             least = least.minimum(cost)
-            if not outright and least.isfinite().all():
+        return z, aimed
+
+    def _cheap(self, rivals: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+        """Towards the likeliest rival that can be reached. Newton's steps may strand a case among
+        units that are switched off or saturated, and are then tried from random starts.
+        """
+        z, aimed, margin = self._origin, rivals[:, 0], self._landscape.margin
+        found, random = torch.zeros_like(aimed, dtype=torch.bool), np.random.default_rng(0)
+        for spread, rival in product(_SPREADS, rivals.T):
+            start = z.new_tensor(spread * random.standard_normal(z.shape[1])).expand_as(z)
+            solver = self._against(choose(found, aimed, rival))
+            point = solver.project(solver.at(choose(found, z, start)), margin)
+            new = solver.meets(point, margin) & ~found
+            z, aimed, found = choose(new, point.z, z), choose(new, rival, aimed), found | new
+            if found.all():
                 break
+        if found.any():
+            solver = self._against(aimed)
+            z = choose(found, solver.descend(solver.at(z), margin, steps).z, z)
         return z, aimed
 
     @torch.no_grad()
