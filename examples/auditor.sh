@@ -15,4 +15,8 @@ PYTHON
 # For a classifier of your own, add: --model net.py:build --weights net.pt
 rayx rashomon --model mlp --data cases.csv --label diagnosis --id-column case --out runs/audit
 rayx analyze runs/audit --by size --report audit.html
-rayx predict runs/audit --data cases.csv --out contested.csv
+rayx predict runs/audit --data cases.csv --out predictions.csv
+
+# That search aims at no case. This one asks of each test case what it costs to decide it otherwise.
+rayx contest --model mlp --weights runs/audit --data cases.csv --out runs/contest
+rayx analyze runs/contest --by size --report contest.html

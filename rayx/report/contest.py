@@ -28,11 +28,7 @@ def _cost(measures: Measures, value: float) -> str:
         return "no witness"
     if measures["bound"] == "absolute":
         return f"{value:.2g}"
-    return (
-        f"{value:,.0%}"
-        if abs(value) >= 0.995
-        else f"{float(f'{100 * value:.2g}'):f}".rstrip("0").rstrip(".") + "%"
-    )
+    return f"{value:,.0%}" if abs(value) >= 0.995 else f"{round(100 * value, 4) + 0:.2g}%"
 
 
 def _with_error(measures: Measures, case: Mapping[Any, Any]) -> str:
@@ -58,16 +54,8 @@ def _answer(task: Task, measures: Measures, case: Mapping[str, Any]) -> str:
             f"{_with_error(measures, case)} in validation loss, and is outside the bound."
         )
     if "viable_range" in case:
-        what = (
-            f"probability of {cell(case['prediction'])}"
-            if task.has_classes
-            else task.followed_meaning
-        )
-        what = (
-            f"its {what}"
-            if task.has_classes
-            else what + (f" ({case['viable_of']})" if "viable_of" in case else "") + ","
-        )
+        what = task.followed_meaning + (f" ({case['viable_of']})" if "viable_of" in case else "")
+        what = f"the probability of {case['prediction']}" if task.has_classes else what
         text += (
             f" Within the bound, {what} runs from {amount(case['viable_low'])} to "
             f"{amount(case['viable_high'])}."
@@ -127,7 +115,10 @@ def _warnings(measures: Measures) -> list[str]:
 
 def _curve_table(measures: Measures, groups: Sequence[Measures] = (), name: str = "") -> Table:
     epsilons = [_cost(measures, epsilon) for epsilon in measures["curve"]["epsilon"]]
-    shares = lambda own: (f"{share:.1%}" for share in own["curve"]["ambiguity"])  # noqa: E731
+
+    def shares(own: Measures) -> list[str]:
+        return [f"{share:.1%}" for share in own["curve"]["ambiguity"]]
+
     caption = "The share of cases that flip within each ε of extra validation loss."
     if not groups:
         return Table(caption, ["ε", *epsilons], [("flip", *shares(measures))], in_terminal=True)
@@ -179,10 +170,7 @@ def contest_sections(
     if not measures["cases"]:
         return [Section(_TITLE, ["No case has been solved yet."])]
     overview = _overview(found.task, measures)
-    overview.findings += [
-        _answer(found.task, measures, case)
-        for case in found.answers(list(zip(found.cases["id"], found.cases["key"], strict=True)))
-    ]
+    overview.findings += [_answer(found.task, measures, case) for case in found.answers()]
     overview.warnings += filter(None, [small_validation_warning(found)])
     overview.parts[:0] = [
         Chart(

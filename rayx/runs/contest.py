@@ -216,14 +216,13 @@ class Contest(EquallyGood):
         ]
         return sorted(rows, key=lambda row: row["median_flip_cost"])
 
-    def answers(self, asked: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
-        """The rows of the cases with those ids and keys, if they are few enough to read."""
+    def answers(self, asked: Sequence[tuple[str, str]] | None = None) -> list[dict[str, Any]]:
+        """The rows of the cases with those ids and keys, or of all, if they are few enough."""
+        every = list(zip(self.cases["id"], self.cases["key"], strict=True))
+        asked = asked or every
         if len(asked) > _MOST_ANSWERS:
             return []
-        places = {
-            pair: at
-            for at, pair in enumerate(zip(self.cases["id"], self.cases["key"], strict=True))
-        }
+        places = {pair: at for at, pair in enumerate(every)}
         return _records(self.table.iloc[[places[pair] for pair in asked]])
 
     def measures(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Regression(Task):
     name, array, axes, followed_array, sphere = "regression", "gaussians", 2, "predicted", "arc"
     headline, plain_score, ranked_by = "r2", "sigma", "spearman"
     decision, part_score = "decision", "rmse"
-    followed_meaning = "the prediction, in the target's unit"
+    followed_meaning = "the prediction in the target's unit"
 
     gaussian: bool = False
     """Whether the model gives a σ. The loss is then the Gaussian NLL, not the squared error."""

@@ -20,7 +20,7 @@ from rayx.data.thumbnails import thumbnails
 from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, input_shape
 from rayx.runs import Record, RunWriter
-from rayx.runs.contest import CaseList, case_lists
+from rayx.runs.contest import IN_PYTHON, TEST_SPLIT, CaseList, case_lists
 
 _SHEET = 1024
 """A witness is tried on this many cases, its own among them. Trying it on all would make the work
@@ -79,8 +79,10 @@ class Docket:
     """
 
     def __init__(
-        self, offered: Split, source: str, predictor: Predictor, earlier: Record | None
+        self, offered: Split, origin: Any, predictor: Predictor, earlier: Record | None
     ) -> None:
+        """`origin` is what `where_from` notes of the cases, and None for the test split."""
+        source = origin if isinstance(origin, str) else IN_PYTHON if origin else TEST_SPLIT
         keys = [
             hashlib.sha256(b"".join(part.tobytes() for part in row)).hexdigest()[:32]
             for row in zip(*parts_of(offered.inputs), strict=True)

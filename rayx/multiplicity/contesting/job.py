@@ -1,35 +1,25 @@
 """`rayx contest`: can an equally good model decide a case otherwise, and at what cost?"""
 
-import math
-import time
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import asdict, replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.location import Location
 from rayx.core.summary import Summary
-from rayx.models.job import write_reference
 from rayx.multiplicity.contesting import workers
 from rayx.multiplicity.contesting.cases import Docket, read_cases
-from rayx.multiplicity.contesting.objective import ContestProblem
+from rayx.multiplicity.contesting.forecast import forecast
+from rayx.multiplicity.contesting.log import write_batches
 from rayx.multiplicity.contesting.problem import afresh, recorded
 from rayx.multiplicity.reference import load_with_sites
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.attempt import Attempt, where_from
-from rayx.runs.contest import IN_PYTHON, TEST_SPLIT, Contest
+from rayx.runs.contest import Contest
 from rayx.runs.equally_good import small_validation_warning
 from rayx.runs.usage import search_seconds
 from rayx.settings import ContestSettings, takes
 from rayx.tables.exports import csv_bytes
-
-_KEPT_BYTES = 2**26
 
 
 @takes(ContestSettings)
@@ -75,53 +65,32 @@ def contest(
             ground = recorded(reference, settings, earlier)
         else:
             ground = afresh(reference, sites, settings, progress)
-        reference, settings, predictor = (
-            ground.reference,
-            ground.settings,
-            ground.reference.predictor,
-        )
-        origin = where_from(cases=cases).get("cases", TEST_SPLIT)
-        docket = Docket(
-            offered, origin if isinstance(origin, str) else IN_PYTHON, predictor, earlier
-        )
-        splits = replace(reference.splits, train=ground.train)
-        shared = predictor, ground.projection, splits, settings, ground.plan, ground.curvature
-        problem = ContestProblem(*shared, docket.cases, docket.raw)
-        member_bytes = 4 * (predictor.task.width + 3) * (len(splits.val) + len(splits.test))
-        keep = _KEPT_BYTES // member_bytes if settings.keep is None else settings.keep
-        configs = list(docket.batches(ground.plan.batch, keep))
+        origin = where_from(cases=cases).get("cases")
+        docket = Docket(offered, origin, ground.reference.predictor, earlier)
+        problem = ground.problem(docket)
+        configs = list(docket.batches(ground.plan.batch, ground.keep))
         if check:
-            return Summary(_forecast(problem, configs, docket.left), notices=attempt.notices)
+            return Summary(forecast(problem, configs, docket.left), notices=attempt.notices)
         if not (configs or docket.new) and (finished := attempt.finished({})):
             answers = Contest(Record(out)).answers(docket.offered)
             return Summary(finished, answers=answers, notices=attempt.notices)
-        place = (
-            workers.on_the_pool if workers.needs_pool(problem, configs) else workers.in_this_process
-        )
-        with place(problem, configs) as (start, pool, solve):
+        with workers.started(problem, configs) as (start, pool, solve):
             for message in start["notices"]:
                 notice(message)
 
             def describe(writer: RunWriter) -> dict[str, Any]:
-                writer.add_file(layout.FILM, ground.projection.to_bytes())
-                if ground.curvature:
-                    writer.add_file(layout.CURVATURE, ground.curvature.to_bytes())
-                names = [site.name for site in ground.projection.sites]
-                return {
-                    **write_reference(writer, reference, start["outputs"], settings),
-                    "search": {"plan": asdict(ground.plan), "sites": names},
-                    "sources": where_from(**sources, cases=cases),
-                }
+                about = ground.write(writer, start["outputs"])
+                return {**about, "sources": where_from(**sources, cases=cases)}
 
-            latest = {"cases": where_from(cases=cases).get("cases")}
-            writer = attempt.begin(
-                describe, pool | start["evaluator"], {"limit": settings.limit}, latest
-            )
+            limit = {"limit": settings.limit}
+            writer = attempt.begin(describe, pool | start["evaluator"], limit, {"cases": origin})
             docket.write(writer, pictures=settings.samples)
-            with progress_bar(
-                "Contesting", docket.left, show=progress and docket.left > 1
-            ) as advance:
-                usage = solve(writer.root, lambda solved: _write(writer, solved, keep, advance))
+            show = progress and len(configs) > 1
+            with progress_bar("Contesting", docket.left, show=show) as advance:
+                usage = solve(
+                    writer.root,
+                    lambda done: advance(write_batches(writer, done, ground.keep), "cases"),
+                )
         found = Contest(Record(writer.root))
         writer.add_file(layout.CASES, csv_bytes(found.written, header=True))
         if warning := small_validation_warning(found):
@@ -146,63 +115,3 @@ def _check_unused(out: str | Path, resume: bool) -> None:
             f"{out} already holds a contest. Add cases to it with `rayx resume {out} --cases FILE` "
             "or --resume-if-exists, or choose a new --out."
         )
-
-
-def _write(
-    writer: RunWriter, solved: list[workers.Solved], keep: int, advance: Callable[[int, str], None]
-) -> None:
-    """A row for each trial, and a shard for each sheet, since its size shapes the arrays."""
-    for _, batches in groupby(solved, lambda batch: batch[1]["sheet"]):
-        rows: list[dict[str, Any]] = []
-        arrays: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-        for _, config, scores, results in batches:
-            count = len(range(*config["rows"]))
-            seconds = scores["eval_seconds"] / count
-            for at, trial in enumerate(range(config["first"], config["first"] + count)):
-                row: dict[str, Any] = {
-                    key: scores[key] for key in ("evaluator", "failure") if key in scores
-                }
-                row |= {
-                    "eval_started": scores["eval_started"] + at * seconds,
-                    "eval_seconds": seconds,
-                }
-                rows.append({"trial": trial, "witness": False, **row})
-                for name, values in results.items():
-                    if values.ndim == 1 and results["witness"][at]:
-                        rows[-1][name] = values[at].item()
-                    elif name == "ends" or (
-                        results["witness"][at]
-                        and (trial < keep or not name.startswith(("val_", "test_")))
-                    ):
-                        arrays[name][trial] = values[at]
-        writer.add_shard(rows, arrays)
-        advance(len(rows), "cases")
-
-
-def _forecast(problem: ContestProblem, configs: workers.Configs, left: int) -> dict[str, Any]:
-    """From one batch, solved here as an evaluator would."""
-    from rayx.cluster.session import allocated
-    from rayx.models.inference import torch_threads
-
-    seconds, evaluators, threads = 0.0, 1, math.inf
-    if workers.needs_pool(problem, configs):
-        with allocated(problem.settings, len(configs)) as allocation:
-            evaluators, threads = allocation.evaluators, allocation.cpus
-    with torch_threads(min(threads, 2**10)):
-        objective = workers.objective_here(problem)
-        if configs:
-            start = time.perf_counter()
-            objective(configs[0])
-            seconds = (time.perf_counter() - start) / len(range(*configs[0]["rows"]))
-    task, outputs = problem.predictor.task, objective.reference()["outputs"]
-    reference: dict[str, float] = {}
-    for name in ("val", "test"):
-        reference |= task.judge(outputs[f"{name}_{task.array}"], problem.splits[name].labels, name)
-    return {
-        "task": task.name,
-        "reference": reference,
-        "cases": left,
-        "evaluators": evaluators,
-        "seconds_per_case": seconds,
-        "estimated_seconds": seconds * left / evaluators,
-    }

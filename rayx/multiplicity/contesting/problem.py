@@ -1,7 +1,6 @@
 """From a contest's inputs to what its evaluators need, afresh or as a run recorded it."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,20 +8,23 @@ import torch
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
-from rayx.data import Split
 from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import Direct, unprojected
 from rayx.film.sites import Site, last_layer_site
 from rayx.models.inference import default_device
-from rayx.models.job import with_hcm_head
+from rayx.models.job import with_hcm_head, write_reference
 from rayx.models.reference import Reference, example_inputs, fit
+from rayx.multiplicity.contesting.cases import Docket
 from rayx.multiplicity.contesting.last_layer import ends_in
+from rayx.multiplicity.contesting.objective import ContestProblem
 from rayx.multiplicity.contesting.plan import Plan
 from rayx.multiplicity.reference import with_measured_epsilon
 from rayx.results.loading import load_head, load_projection
-from rayx.runs import Record, layout
+from rayx.runs import Record, RunWriter, layout
 from rayx.runs.arrays import undamaged
 from rayx.settings import ContestSettings
+
+_KEPT_BYTES = 2**26
 
 
 class Ground(NamedTuple):
@@ -35,13 +37,32 @@ class Ground(NamedTuple):
     curvature: Curvature | None
 
     @property
-    def train(self) -> Split:
-        """What the steps use, in their order."""
-        train, plan, settings = self.reference.splits.train, self.plan, self.settings
-        if plan.outright:
-            return train
-        order = np.random.default_rng([settings.seed, 7]).permutation(len(train))
-        return train.take(order[: max(1, settings.steps) * plan.step_samples])
+    def keep(self) -> int:
+        """How many witnesses have their whole outputs stored."""
+        splits, width = self.reference.splits, self.reference.predictor.task.width
+        each = 4 * (width + 3) * (len(splits.val) + len(splits.test))
+        return _KEPT_BYTES // each if self.settings.keep is None else self.settings.keep
+
+    def problem(self, docket: Docket) -> ContestProblem:
+        """Of train it has what the steps use, in their order."""
+        (reference, settings, projection, plan, curvature), splits = self, self.reference.splits
+        if not plan.outright:
+            order = np.random.default_rng([settings.seed, 7]).permutation(len(splits.train))
+            used = order[: max(1, settings.steps) * plan.step_samples]
+            splits = replace(splits, train=splits.train.take(used))
+        shared = reference.predictor, projection, splits, settings
+        return ContestProblem(*shared, plan, curvature, docket.cases, docket.raw)
+
+    def write(self, writer: RunWriter, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Returns its entries for the manifest."""
+        writer.add_file(layout.FILM, self.projection.to_bytes())
+        if self.curvature:
+            writer.add_file(layout.CURVATURE, self.curvature.to_bytes())
+        sites = [site.name for site in self.projection.sites]
+        return {
+            **write_reference(writer, self.reference, outputs, self.settings),
+            "search": {"plan": asdict(self.plan), "sites": sites},
+        }
 
 
 def recorded(reference: Reference, settings: ContestSettings, earlier: Record) -> Ground:
@@ -66,8 +87,9 @@ def afresh(
         gradients = Gradients(predictor, projection := unprojected(sites), train, default_device())
         if _gives_gradients(gradients, len(train), projection.dim):
             plan = Plan.for_network(predictor, train, settings.step_samples)
-            how: Mapping[str, Any] = {"seed": settings.seed, "count": plan.probes}
-            curvature = Curvature.estimate(gradients, len(train), projection.dim, **how)
+            curvature = Curvature.estimate(
+                gradients, len(train), projection.dim, settings.seed, plan.probes
+            )
             return Ground(reference, settings, projection, plan, curvature)
         last = last_layer_site(reference.model, example)
         if not (last and ends_in(predictor, last, few.inputs)):

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -38,19 +38,23 @@ def needs_pool(problem: ContestProblem, configs: Configs) -> bool:
     )
 
 
+def started(problem: ContestProblem, configs: Configs) -> AbstractContextManager[Workers]:
+    return (_on_the_pool if needs_pool(problem, configs) else _in_this_process)(problem, configs)
+
+
 def objective_here(problem: ContestProblem) -> ContestObjective:
     device = "cpu" if problem.settings.gpus_per_evaluator == 0 else str(default_device())
     return ContestObjective(problem, device)
 
 
 @contextmanager
-def in_this_process(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
+def _in_this_process(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
     objective = objective_here(problem)
 
     def solve(_: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
         for number, config in enumerate(configs):
-            started, result = time.time(), objective(config)
-            timing = {"eval_started": started, "eval_seconds": time.time() - started}
+            began, result = time.time(), objective(config)
+            timing = {"eval_started": began, "eval_seconds": time.time() - began}
             arrays = {name: own for name, own in result.items() if np.ndim(own)}
             record([(number, config, timing, arrays)])
         return {"evaluators": 0, "utilisation": None}
@@ -59,7 +63,7 @@ def in_this_process(problem: ContestProblem, configs: Configs) -> Iterator[Worke
 
 
 @contextmanager
-def on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
+def _on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
     # Importing Ray takes longer than one case does.
     from rayx.cluster.rounds import run_rounds
     from rayx.cluster.session import allocated, ray_session
