@@ -43,6 +43,8 @@ class Reading:
     """
     labels: bool = True
     """Whether the labels of new samples are of interest."""
+    names_spare: bool = False
+    """Whether a notice names the columns of new samples that play no part."""
 
     @property
     def unnamed(self) -> str:

@@ -90,7 +90,8 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         matched = match_columns(table, schema)
         named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
         values, strange = matrix(table, schema, file)
-        if not done and (spare := [name for name in table if name not in matched.values()]):
+        spare = [name for name in table if name not in matched.values()]
+        if reading.names_spare and spare and not done:
             notice(f"The model does not take the column(s) {listing(spare)}, which play no part.")
         wanted, unseen = schema.get("labels") or [schema["label"]], unseen | strange
         labelled = reading.labels and all(name in matched for name in wanted)

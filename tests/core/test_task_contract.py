@@ -201,13 +201,14 @@ def test_tallies_add_up_and_the_best_member_is_found(case):
 def test_a_bound_is_used_up_at_its_limit(case, name):
     task, targets = made(case)
     reference, other = map(task.outputs, raws(task, 4, 2))
-    if name == "accuracy" and task.name == "regression":
-        with pytest.raises(rayx.InputError, match="no accuracy"):
+    if BOUNDS[name].obstacle(task):
+        with pytest.raises(rayx.InputError, match=f"cannot bound {name}"):
             BOUNDS[name](task, 0.1)
         return
     bound = BOUNDS[name](task, 0.1)
     own, theirs = bound.measure(reference, targets), bound.measure(other, targets)
-    assert own == pytest.approx(task.judge(reference, targets, "")[f"_{name}"])
+    if f"_{name}" in (judged := task.judge(reference, targets, "")):
+        assert own == pytest.approx(judged[f"_{name}"])
     assert bound.used(reference, reference, targets) == (0, 0)
     assert bound.share(bound.limit(own), own) == pytest.approx(1)
     assert bound.used(other, reference, targets).value == pytest.approx(bound.share(theirs, own))

@@ -105,7 +105,7 @@ def test_the_encoding_is_fitted_on_train_and_applied_again(lender, tmp_path):
     assert (
         list(predicted["sample"]) == list(ids["test"])
         and summary.accuracy is None
-        and not summary.notices
+        and not any("categories" in notice for notice in summary.notices)
     )
     assert np.allclose(predicted["p_repaid"], np.exp(run.reference.log_probs()[:, 1]), atol=1e-5)
     assert set(predicted["prediction"]) == {"repaid", "in default"}

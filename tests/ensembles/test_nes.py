@@ -135,7 +135,7 @@ def test_a_users_space_whose_failures_are_recorded(ray_session, tmp_path):
         ("digits", {"space": "dart"}, "Did you mean darts"),
         ("digits", {"budget": 4}, "needs at least 5"),
         ("digits", {"space": object}, "lacks the method sample"),
-        (blob_splits(), {}, "take images"),
+        (blob_splits(), {"space": "nb201"}, "take images"),
     ],
 )
 def test_mistakes_are_named_before_anything_is_written(data, options, message, tmp_path):

@@ -38,7 +38,9 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
     if table := bool(schema and schema["kind"] == "table"):
         schema = {key: own for key, own in (schema or {}).items() if key != "split_column"}
         source = _as_table(source)
-    reading = Reading(schema=schema, task=task, arity=len(parts_of(splits.train.inputs)))
+    reading = Reading(
+        schema=schema, task=task, arity=len(parts_of(splits.train.inputs)), names_spare=True
+    )
     parts = []
     for part in new_samples(source, reading, min(limit or 4096, 4096)):
         parts.append(part)
