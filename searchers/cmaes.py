@@ -1,13 +1,11 @@
 """CMA-ES over an ordinary Tune search space."""
 
 import secrets
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from ray.tune.result import DEFAULT_METRIC
-from ray.tune.search.variant_generator import assign_value
 
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
@@ -148,8 +146,4 @@ class CMAESSearcher(GenerationalSearcher):
             self._mean = [axis.encode(float(lookup(best, axis.path))) for axis in self._cube.axes]
 
     def _completed(self, point: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
-        config = self._cube.config(self._mean, random)
-        for path in [axis.path for axis in self._cube.axes] + [p for p, _ in self._cube.choices]:
-            with suppress(LookupError):
-                assign_value(config, path, lookup(point, path))
-        return config
+        return self._cube.completed(point, self._cube.config(self._mean, random), random)

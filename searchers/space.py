@@ -1,17 +1,16 @@
 """A Tune search space as the unit cube that CMA-ES searches."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from ray.tune.search import sample
 from ray.tune.search.variant_generator import assign_value, parse_spec_vars
-from ray.tune.utils import flatten_dict
 
-from rayx.core.errors import InputError, nearest
+from rayx.core.errors import InputError, listing, nearest
 
 Path = tuple[Any, ...]
 
@@ -104,6 +103,7 @@ class Space:
             if isinstance(domain, sample.Float | sample.Integer):
                 self.axes.append(Axis.of(path, domain))
             elif isinstance(domain, sample.Categorical):
+                _refuse_unsearchable(domain, path)
                 self.choices.append((path, domain))
             else:
                 raise InputError(
@@ -112,22 +112,16 @@ class Space:
                 )
 
     def check(self, point: dict[str, Any]) -> None:
-        """Refuse a given point that has an unknown name, or a value out of range."""
-        known = [*flatten_dict(self._template), *(name_of(axis.path) for axis in self.axes)]
-        for name in flatten_dict(point):
-            if not any(f"{name}/".startswith(f"{key}/") for key in known):
-                raise InputError(
-                    f"A point to evaluate sets {name!r}, which is not in the space. "
-                    f"{nearest(name, known)}"
-                )
-        for axis in self.axes:
-            with suppress(LookupError):
-                value = lookup(point, axis.path)
-                if axis.scale != "normal" and not axis.low <= value <= axis.high:
-                    raise InputError(
-                        f"A point to evaluate has {name_of(axis.path)} = {value}, outside "
-                        f"{axis.low:g} to {axis.high:g}."
-                    )
+        """Refuse a given point that the space could not have given."""
+        self.completed(
+            point, self.config([0.5] * len(self.axes), random := np.random.default_rng(0)), random
+        )
+
+    def completed(
+        self, point: dict[str, Any], drawn: dict[str, Any], random: np.random.Generator
+    ) -> dict[str, Any]:
+        """The point, with what it leaves open taken from `drawn`."""
+        return dict(_completed(self._template, point, drawn, (), random))
 
     def config(self, point: list[float], random: np.random.Generator) -> dict[str, Any]:
         config = _copy(self._template)
@@ -136,6 +130,89 @@ class Space:
         for path, choice in self.choices:
             assign_value(config, path, _draw(choice, random))
         return dict(config)
+
+
+def _refuse_unsearchable(value: Any, path: Path) -> None:
+    """Tune does not look inside a choice."""
+    if isinstance(value, sample.Function) or (
+        isinstance(value, dict) and value.keys() & {"grid_search", "eval"} and len(value) == 1
+    ):
+        kind = (
+            "grid_search" if isinstance(value, dict) and "grid_search" in value else "sample_from"
+        )
+        raise InputError(
+            f"{name_of(path)} is a {kind} inside a choice, which CMA-ES cannot search. Use a "
+            "choice, or compute it in the trainable."
+        )
+    for option in value.categories if isinstance(value, sample.Categorical) else ():
+        _refuse_unsearchable(option, path)
+    for key, item in _items(value):
+        _refuse_unsearchable(item, (*path, key))
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return list(value.items())
+    return list(enumerate(value)) if type(value) in (list, tuple) else []
+
+
+def _completed(own: Any, given: Any, drawn: Any, path: Path, random: np.random.Generator) -> Any:
+    """`given` where `own` is that part of the space, filled in from `drawn`."""
+
+    def refusal(why: str) -> InputError:
+        return InputError(f"A point to evaluate has {name_of(path)} = {given!r}, {why}.")
+
+    if isinstance(own, sample.Categorical):
+        errors = []
+        for option in own.categories:
+            try:
+                # A branch that is given whole draws nothing, so the later draws stay as they are.
+                return _completed(option, given, option, path, random)
+            except InputError as error:
+                errors.append(error)
+        if len(errors) == 1:
+            raise errors[0]
+        raise refusal(f"which fits none of the choices {listing(map(repr, own.categories))}")
+    if isinstance(own, sample.Float | sample.Integer):
+        axis = Axis.of(path, own)
+        if isinstance(given, bool) or not isinstance(given, Real) or not math.isfinite(given):
+            raise refusal("which is no number")
+        if axis.scale != "normal" and not axis.low <= float(given) <= axis.high:
+            raise refusal(f"outside {axis.low:g} to {axis.high:g}")
+        if axis.integer and float(given) % 1:
+            raise refusal("which is no whole number")
+        return round(float(given)) if axis.integer else given
+    if not _items(own) or not _items(given):
+        if given is own or (isinstance(own, dict) and given == {}) or np.array_equal(given, own):
+            return _draw(drawn, random)
+        raise refusal(f"but the space has {own!r} there")
+    parts = _by_key(own, given, path)
+    if not isinstance(given, dict) and len(given) != len(own):
+        raise refusal(f"but the space has {len(own)} values there")
+    filled = {
+        key: _completed(item, parts[key], drawn[key], (*path, key), random)
+        if key in parts
+        else _draw(drawn[key], random)
+        for key, item in _items(own)
+    }
+    return filled if isinstance(own, dict) else type(own)(filled.values())
+
+
+def _by_key(own: Any, given: Any, path: Path) -> dict[Any, Any]:
+    """The parts of `given` under the keys of `own`. A name may be flattened: 'optimizer/lr'."""
+    keys, parts = {str(key): key for key, _ in _items(own)}, dict[Any, Any]()
+    for name, value in _items(given):
+        first, _, rest = str(name).partition("/")
+        if str(name) in keys:
+            parts[keys[str(name)]] = value
+        elif first in keys and rest:
+            parts[keys[first]] = {**dict(_items(parts.get(keys[first]))), rest: value}
+        else:
+            raise InputError(
+                f"A point to evaluate sets {name_of((*path, name))!r}, which is not in the space. "
+                f"{nearest(first, keys)}"
+            )
+    return parts
 
 
 def lookup(config: dict[str, Any], path: Path) -> Any:

@@ -7,14 +7,17 @@ from typing import Any
 from ray import tune
 
 from rayx.core.errors import InputError, nearest
+from rayx.core.task import Task
 from rayx.data import Split
 from rayx.data.split import SPLIT_NAMES
 from rayx.models.architecture import seeded
 from rayx.models.frozen import with_post_hoc
 from rayx.models.predictor import Predictor
+from rayx.models.probe import with_made_up_weights
 from rayx.models.reference import (
     Reference,
     afresh,
+    example_inputs,
     load_reference,
 )
 from rayx.models.training import train_epochs
@@ -61,17 +64,25 @@ class Classifier:
         val: Any = None,
         test: Any = None,
         ood: Any = None,
+        earlier_task: Task | None = None,
         **options: Any,
     ) -> None:
         self.settings = TrainSettings.parse(**options)
         sources = {"data": data, "val": val, "test": test, "ood": ood}
-        self.reference = load_reference(model, sources, self.settings, retrain=True)
+        self.reference = load_reference(
+            model, sources, self.settings, retrain=True, task=earlier_task
+        )
 
     @property
     def metrics(self) -> list[str]:
         """What each epoch reports."""
         few = self.reference.splits.val.take(slice(2))
         return ["train_loss", *_judged(self.reference.predictor, few, few)]
+
+    def made_up(self) -> tuple[Any, Any]:
+        """Its architecture with weights that depend on no seed, and inputs that it takes."""
+        inputs = example_inputs(self.reference.splits.train, self.reference.preprocess)
+        return with_made_up_weights(self.reference.model), inputs
 
     def trainable(self) -> Callable[[dict[str, Any]], None]:
         """Ray must be running. The data is put in its object store, once."""

@@ -83,6 +83,8 @@ class Task(ABC):
     """The one of its `uncertainties` that needs only one model."""
     has_classes: ClassVar[bool] = False
     """Whether a table's labels are names to be numbered, and not numbers already."""
+    takes_logits: ClassVar[bool] = False
+    """Whether raw outputs are logits, which a model's last softmax or sigmoid would hide."""
     ranked_by: ClassVar[str] = "auroc"
     """The measure by which an uncertainty score is recommended."""
     enough_for_u: ClassVar[float] = 1
@@ -134,10 +136,6 @@ class Task(ABC):
         self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
     ) -> Self:
         """With the user's settings, once some outputs of the model are seen to suit the targets."""
-
-    def could_be_sigmoids(self, width: int) -> bool:
-        """Whether a model's outputs are each a logit by itself, which a sigmoid may have spoilt."""
-        return False
 
     def calibrated(self, on_val: Callable[[], np.ndarray], targets: np.ndarray) -> Self:
         """With whatever it learns from a trained model's outputs on validation data."""

@@ -12,8 +12,9 @@ import pandas as pd
 
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
-from rayx.data.schema import OPTIONS, codes, distinct, text_of
-from rayx.tables.delimited import MISSING, WORDS, culprit, parse_number, unit_of
+from rayx.data.categories import categories_in, positions
+from rayx.data.schema import OPTIONS, codes, text_of
+from rayx.tables.cells import MISSING, WORDS, culprit, parse_number, unit_of
 from rayx.tables.names import plain_name
 
 _MOST_CATEGORIES, _FEW = 100, 12
@@ -55,7 +56,7 @@ def choose_columns(
     for name, cells in table.items():
         names = None
         if name in categorical:
-            names = distinct(words_of(cells))
+            names = categories_in(cells)
         elif trains:
             names = _categories(cells)
             if reason := _useless(str(name), cells, names):
@@ -79,7 +80,16 @@ def choose_columns(
         else pd.DataFrame()
     )
     offsets = {name: float(c.min()) for name, c in numeric.items() if 1e6 < abs(c.min()) < 1e30}
-    return {"columns": columns, "categories": categories, "offsets": offsets}
+    dates = [c for c in columns if trains and c not in categories and _holds_dates(table[c])]
+    found = {"columns": columns, "categories": categories, "offsets": offsets, "dates": dates}
+    return found | {"exact_codes": True}
+
+
+def _holds_dates(cells: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(cells):
+        return False
+    present = [word for word in words_of(cells) if word.lower() not in MISSING]
+    return sum(bool(_DATE.match(word)) for word in present) > len(present) / 2
 
 
 def _categories(cells: pd.Series) -> list[str] | None:
@@ -89,7 +99,7 @@ def _categories(cells: pd.Series) -> list[str] | None:
     counts = words_of(cells).value_counts()
     present = counts[[word.lower() not in MISSING for word in counts.index]]
     if len(counts) <= _FEW and any(word.lower() in WORDS for word in counts.index):
-        return distinct(words_of(cells))
+        return categories_in(cells)
     odd = present[[number_of(word) is None for word in present.index]]
     looks_numeric = present[[bool(_NUMBER_LIKE.fullmatch(word)) for word in present.index]]
     # Such as the number of children: 0, 1, 2, 3+.
@@ -98,7 +108,7 @@ def _categories(cells: pd.Series) -> list[str] | None:
     )
     if odd.empty or (looks_numeric.sum() > 0.8 * present.sum() and not graded):
         return None
-    return distinct(words_of(cells))
+    return categories_in(cells)
 
 
 def _useless(name: str, cells: pd.Series, categories: Sequence[str] | None) -> str | None:
@@ -153,13 +163,40 @@ def matrix(
     values, unseen = np.empty((len(table), len(found)), np.float32), set()
     for at, (name, own) in enumerate(zip(schema["columns"], found, strict=True)):
         if name in schema["categories"]:
-            values[:, at] = codes(list(words_of(table[own])), schema["categories"][name])
+            values[:, at] = (
+                positions(table[own], schema["categories"][name])
+                if schema.get("exact_codes")
+                else codes(list(words_of(table[own])), schema["categories"][name])
+            )
             if (values[:, at] < 0).any() and len(schema["categories"][name]) < _MOST_CATEGORIES:
                 unseen.add(name)
         else:
+            if "dates" in schema and schema["encoded"]:
+                _refuse_mixed_dates(table[own], name in schema["dates"], file)
             numbers = numbers_of(table[own], file, encoded=schema["encoded"])
             values[:, at] = numbers - schema["offsets"].get(name, 0)
     return values, unseen
+
+
+def _refuse_mixed_dates(cells: pd.Series, dates: bool, file: object) -> None:
+    """A number among dates may count days from any start, as a spreadsheet's do from 1900."""
+    if not dates and pd.api.types.is_numeric_dtype(cells):
+        return
+    words = words_of(cells)
+    present = (word for word in words.unique() if word.lower() not in MISSING)
+    odd = next(
+        (w for w in present if bool(_DATE.match(w)) != dates and number_of(w) is not None), ""
+    )
+    if odd:
+        raise InputError(
+            f"In {file}, {place_of(cells, int((words == odd).argmax()))} of {cells.name} is "
+            f"{text_of(odd)}, but the column holds "
+            + (
+                "dates. Write them as 2020-01-28: in a spreadsheet, format the cells as dates."
+                if dates
+                else "numbers. Write all its cells alike."
+            )
+        )
 
 
 def numbers_of(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:

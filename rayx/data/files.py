@@ -15,6 +15,7 @@ from rayx.core.errors import InputError, blaming, listing
 from rayx.data.arrays import ArrayStream, sort_keys
 from rayx.data.schema import Reading
 from rayx.data.split import Data, Split, Streamed, check_counts
+from rayx.data.tables import SUFFIXES
 
 _CLASS_KEYS = ("class_names", "classes", "target_names", "label_names")
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -32,6 +33,11 @@ def read_arrays(path: Path, reading: Reading) -> Data[Streamed]:
         for (split, part), file in files.items():
             found.setdefault(split, {})[part.replace("images", "inputs")] = partial(_open_idx, file)
         return _data(path, found, reading, listing(file.name for file in files.values()))
+    if not zipfile.is_zipfile(path) and path.suffix.lower() not in (".npz", ".npy"):
+        raise InputError(
+            f"{path} is no kind of data that rayx reads. Arrays end in .npz, and a table in "
+            f"{listing(SUFFIXES, 20)}."
+        )
     if reading.arity and not zipfile.is_zipfile(path):
         return _data(
             path, {reading.unnamed: {"inputs": partial(_open_npy, path, None)}}, reading, ""

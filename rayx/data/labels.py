@@ -13,7 +13,7 @@ from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data.columns import number_of, place_of, words_of
 from rayx.data.schema import Reading, class_numbers, distinct
-from rayx.tables.delimited import unit_of
+from rayx.tables.cells import unit_of
 
 _NO_LABEL = ("", "?", "na", "n/a", "nan", "null", "#n/a")
 _ANSWERS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}

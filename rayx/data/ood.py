@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.data.preprocess import Preprocess
-from rayx.data.schema import Reading, Schema, image_schema
+from rayx.data.schema import Reading, Schema, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import Split, join_inputs, map_inputs, parts_of
 from rayx.data.splitting import Splits
@@ -27,7 +27,7 @@ def with_ood(splits: Splits, source: Any) -> Splits:
 
 def read_ood(source: Any, like: Split, schema: Schema | None) -> Split:
     """Its first 10,000 samples. Their labels play no part, and are all 0."""
-    schema = schema or image_schema(like.sample_shape, ())
+    schema = for_new_samples(schema, like.sample_shape, ())
     reading = Reading(schema=schema, arity=len(parts_of(like.inputs)), labels=False)
     batches, count = [], 0
     for batch in new_samples(source, reading, 1000):

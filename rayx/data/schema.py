@@ -14,14 +14,16 @@ from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data.split import NEW
 from rayx.settings import InputSettings
-from rayx.tables.delimited import parse_number, unit_of
+from rayx.tables.cells import parse_number, unit_of
 from rayx.tables.names import plain_name
 
 Schema = dict[str, Any]
-"""`kind` ('table' or 'images'); `classes`, or the columns that are `labels`; `columns` and
-`categories`, or `size` and `channels`; and the options that it was read with.
+"""`kind` ('table', 'images' or 'arrays'); `classes`, or the columns that are `labels`; `columns`,
+`categories` and `dates`, or `size` and `channels`; and the options that it was read with.
 """
 
+ARRAYS = "arrays"
+"""Arrays have a schema only if their labels are not 0, 1, 2, …"""
 _MANY_CLASSES = 20
 OPTIONS = ("label", "id_column", "split_column", "split_by")
 
@@ -79,7 +81,7 @@ class Reading:
                 "The model was trained on a table, so it needs a table with the same columns."
             )
         if not self.schema or self.schema["kind"] != kind:
-            return None
+            return (self.schema or {}).get(kind)
         given, saved = self.settings, self.schema
         conflicts = {
             "--classes": given.classes and list(given.classes) != saved.get("classes"),
@@ -118,16 +120,14 @@ def _plain(names: Iterable[str] | None) -> set[str]:
     return set(map(plain_name, names or ()))
 
 
-def image_schema(shape: Any, classes: Sequence[str]) -> Schema | None:
-    """For image files, where a model's own data were arrays of `shape`."""
-    if not (isinstance(shape, tuple | list) and len(shape) == 3 and shape[0] in (1, 3)):
-        return None
-    return {
-        "kind": "images",
-        "classes": list(classes),
-        "channels": shape[0],
-        "size": list(shape[1:]),
-    }
+def for_new_samples(schema: Schema | None, shape: Any, classes: Sequence[str]) -> Schema | None:
+    """A model whose own data were arrays of `shape` may also be given image files."""
+    like_images = isinstance(shape, tuple | list) and len(shape) == 3 and shape[0] in (1, 3)
+    if not like_images or (schema and schema["kind"] != ARRAYS):
+        return schema
+    size = {"channels": shape[0], "size": list(shape[1:])}
+    images = {"kind": "images", "classes": list(classes), **size}
+    return {**schema, "images": images} if schema else images
 
 
 def text_of(value: Any) -> str:

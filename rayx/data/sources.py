@@ -17,6 +17,7 @@ from rayx.data.arrays import check_fits
 from rayx.data.files import holds_idx, read_arrays
 from rayx.data.images import holds_images, read_images
 from rayx.data.named import read_named
+from rayx.data.numbering import numbered, with_known_numbers
 from rayx.data.objects import read_object
 from rayx.data.schema import OPTIONS, Reading
 from rayx.data.split import NEW, SPLIT_NAMES, Data, Split
@@ -33,13 +34,7 @@ def read_data(
     """
     reading = reading or Reading()
     found = _open(data, reading)
-    given = [
-        n for n in (*OPTIONS, "drop", "categorical", "classes") if getattr(reading.settings, n)
-    ]
-    if given and found.schema is None:
-        raise InputError(
-            f"{flag(given[0])} is for a table or a folder of images, and --data is neither."
-        )
+    _refuse_idle_options(found, reading, (*OPTIONS, "drop", "categorical", "columns"))
     samples = dict(found.splits)
     for name, source in (("val", val), ("test", test)):
         if source is None:
@@ -58,11 +53,24 @@ def read_data(
     splits |= {
         n: replace(splits[n], source=n) for n, s in (("val", val), ("test", test)) if s is not None
     }
+    found = numbered(
+        Data(splits, found.class_names, found.schema, found.unsplit, found.task), reading
+    )
+    _refuse_idle_options(found, reading, ("classes",))
+    splits = {name: split.loaded() for name, split in found.splits.items()}
     labels = [split.labels.reshape(len(split), -1) for split in splits.values()]
     alike = [each for each in labels if each.shape[1] == labels[0].shape[1]]
     task = found.task or reading.task_for(np.concatenate(alike), found.class_names)
     splits = {name: replace(s, labels=task.targets(s.labels, name)) for name, s in splits.items()}
     return Data(splits, found.class_names, found.schema, found.unsplit and len(splits) == 1, task)
+
+
+def _refuse_idle_options(found: Data[Any], reading: Reading, names: tuple[str, ...]) -> None:
+    for name in names:
+        if found.schema is None and getattr(reading.settings, name):
+            raise InputError(
+                f"{flag(name)} is for a table or a folder of images, and --data is neither."
+            )
 
 
 def new_samples(source: Any, reading: Reading, size: int) -> Iterator[Split]:
@@ -79,7 +87,8 @@ def new_samples(source: Any, reading: Reading, size: int) -> Iterator[Split]:
     batches = splits[min(splits, key=["test", NEW, "val", "train"].index)].batches(size)
     if (first := next(batches, None)) is None:
         raise InputError("The data has no samples, or none in its test split.")
-    yield from chain([first], batches)
+    for batch in chain([first], batches):
+        yield batch if table or batch.names is not None else with_known_numbers(batch, reading)
 
 
 def _resolve(source: Any) -> Any:

@@ -183,10 +183,16 @@ def _checked_inputs(values: Any, source: str) -> np.ndarray:
 
 def _checked_labels(values: Any, source: str) -> np.ndarray:
     labels = _array(values, f"{source} labels")
+    if labels.dtype == object and all(isinstance(label, str) for label in labels.flat):
+        labels = labels.astype(str)
+    if labels.dtype.kind in "US" and labels.ndim and labels.size == len(labels) > 0:
+        return (
+            np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+        ).ravel()
     if labels.dtype.kind not in "fiub" or labels.ndim == 0:
         raise InputError(
-            f"The {source} labels are not an array of numbers (their type is {labels.dtype}). "
-            "Number the classes 0, 1, 2, … in the order of the model's outputs."
+            f"The {source} labels are not an array of numbers or of text (their type is "
+            f"{labels.dtype}). Number the classes 0, 1, 2, … in the order of the model's outputs."
         )
     if labels.size == 0:
         raise InputError(f"The {source} data has no samples.")

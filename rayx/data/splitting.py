@@ -1,5 +1,6 @@
 """Cutting the splits that a source lacks, so that no model is judged on what it was trained on."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -157,21 +158,38 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
 
 
 def _notice_overlap(data: Data) -> None:
-    """A few repeats are natural; many mean that held-out samples were taken from train."""
-    if "train" not in data.splits:
+    """Of held-out samples that were taken from train. Rows of a few coarse features simply repeat,
+    and do so within train just as often.
+    """
+    if "train" not in data.splits or len(data.splits) < 2:
         return
-
-    def digests(split: Split) -> list[int]:
-        rows = zip(*parts_of(split.inputs), strict=True)
-        return [hash(b"".join(part.tobytes() for part in row)) for row in rows]
-
-    seen = set(digests(data.splits["train"]))
+    train = data.splits["train"].inputs
+    digests = _digests(train)
+    seen, natural = set(digests), _repeating(digests) if _is_coarse(train) else 0
     for name in sorted(data.splits.keys() - {"train"}):
-        share = np.mean([digest in seen for digest in digests(data.splits[name])])
-        if share > _MOST_OVERLAP:
+        share = np.mean([digest in seen for digest in _digests(data.splits[name].inputs)])
+        luck = 3 * np.sqrt(natural * (1 - natural) / len(data.splits[name]))
+        if share - natural > max(_MOST_OVERLAP * (1 - natural), luck, 0.01):
             notice(
                 f"{share:.0%} of the {name} samples are also in train, so it is not truly held out."
             )
+
+
+def _digests(inputs: Inputs) -> list[int]:
+    rows = zip(*parts_of(inputs), strict=True)
+    return [hash(b"".join(part.tobytes() for part in row)) for row in rows]
+
+
+def _repeating(digests: list[int]) -> float:
+    """The share of samples that equal another."""
+    return 1 - list(Counter(digests).values()).count(1) / len(digests)
+
+
+def _is_coarse(inputs: Inputs) -> bool:
+    """Whether rows would repeat by chance, with each column shuffled by itself."""
+    if not isinstance(inputs, np.ndarray) or inputs.ndim != 2:
+        return False
+    return _repeating(_digests(np.random.default_rng(0).permuted(inputs, axis=0))) > 0.005
 
 
 def _check_alike(data: Data) -> None:

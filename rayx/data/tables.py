@@ -1,6 +1,6 @@
 """Data as a table: a row for each sample, and a column of labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,18 @@ from rayx.core.task import Task
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, place_of
 from rayx.data.labels import has_labels, label_values, task_of
+from rayx.data.leaks import notice_leaks
 from rayx.data.schema import OPTIONS, Reading, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Data, Split, Streamed
 from rayx.settings import flag
-from rayx.tables.frames import frames_in, noting_skipped, read_frame
+from rayx.tables.frames import frames_in, notice_skipped, read_frame, without_repeats
+from rayx.tables.header import Hints
 from rayx.tables.names import find_column, plain_name
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".jsonl")
+SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".test", ".dat", ".arff"),
+    *(".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".jsonl", ".ndjson", ".json"),
+)
 _LABEL_NAMES = ("label", "target", "class", "y")
 
 
@@ -35,12 +40,18 @@ def is_table(source: Any) -> bool:
 def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
     if reading.arity:
         return Data({NEW: Streamed(partial(_new_rows, source, reading))})
-    file, table = _loaded(source)
-    known, named = reading.known("table"), _named_columns(table, reading)
-    twins, labels = (
-        table.attrs.pop("twins", {}),
-        table[_columns(table, named["label"].split(","), "label")],
-    )
+    file, table = _loaded(source, reading)
+    known, named = reading.known("table"), _named_columns(table, reading, file)
+    twins = table.attrs.pop("twins", {})
+    wanted = _columns(table, named["label"].split(","), "label", file)
+    # A repeated column that a model knows under its new name stays, even where it is the same.
+    table.attrs["repeats"] = {
+        own: first
+        for own, first in table.attrs.get("repeats", {}).items()
+        if not known or own not in known["columns"]
+    }
+    table = without_repeats(table, file, vital=wanted)
+    labels = table[wanted]
     if not (labelled := has_labels(labels)).any():
         raise InputError(f"No row of {file} has a {named['label']}.")
     if not labelled.all():
@@ -53,12 +64,12 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
         task = reading.task_for(np.empty((0, 1)), known.get("classes") or known["labels"])
     else:
         task = task_of(labels, reading, file)
-    if task.has_classes and named["label"] in twins and labels.dtypes.iloc[0].kind in "fi":
+    if task.has_classes and named["label"] in twins:
         raise InputError(
             f"{named['label']} in {file} holds both {' and '.join(twins[named['label']])}. If they "
             "are one class, write them alike; if two, put a letter before every label."
         )
-    schema = dict(known or _schema(table, [*labels, *named.values()], reading, task)) | named
+    schema = dict(known or _schema(table, [*labels, *named.values()], reading, task, file)) | named
     values, unseen = matrix(table, schema, file)
     _notice_unseen(unseen)
     targets, classes = label_values(labels, schema, file), tuple(schema.get("classes", ())) or None
@@ -68,10 +79,10 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
         and (rare := [classes[c] for c in np.flatnonzero(np.bincount(targets) == 1)])
     ):
         notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
-    ids, groups = (
-        _texts(table, named.get("id_column"), unique=True),
-        _texts(table, named.get("split_by")),
-    )
+    if not known:
+        notice_leaks(values, targets, schema)
+    ids = _texts(table, named.get("id_column"), file, unique=True)
+    groups = _texts(table, named.get("split_by"), file)
     whole = Split(values, targets, "row", np.flatnonzero(labelled), ids, groups)
     if "split_column" not in named:
         return Data({"train": whole}, classes, schema, unsplit=True, task=task)
@@ -85,8 +96,11 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
     schema, done, unseen = reading.schema or {}, 0, set[str]()
     file = source.name if isinstance(source, Path) else "the table"
     for table in (
-        frames_in(Location.of(source), file) if isinstance(source, Path) else [_loaded(source)[1]]
+        frames_in(Location.of(source), file, _hints(reading))
+        if isinstance(source, Path)
+        else [_loaded(source, reading)[1]]
     ):
+        table.attrs.clear()
         matched = match_columns(table, schema)
         named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
         values, strange = matrix(table, schema, file)
@@ -118,12 +132,27 @@ def _notice_unseen(columns: set[str]) -> None:
         )
 
 
-def _loaded(source: Path | pd.DataFrame) -> tuple[str, pd.DataFrame]:
+def _hints(reading: Reading) -> Hints:
+    schema, settings = reading.schema or {}, reading.settings
+    codes = [*(settings.categorical or ()), *schema.get("categories", ())]
+    if schema and not schema.get("exact_codes"):  # Its categories were read as numbers.
+        codes = []
+    label, ids = reading.option("label") or "", reading.option("id_column")
+    return Hints(
+        samples=True,
+        columns=settings.columns or schema.get("header", ()),
+        wanted=[label, *label.split(","), *schema.get("columns", ())],
+        text=[*codes, *([ids] if ids else ())],
+    )
+
+
+def _loaded(source: Path | pd.DataFrame, reading: Reading) -> tuple[str, pd.DataFrame]:
     if isinstance(source, pd.DataFrame):
         file, table = "the table", source.reset_index() if source.index.name else source
     else:
         file = source.name
-        table = noting_skipped(*read_frame(Location.of(source), file, samples=True), file)
+        table, skipped = read_frame(Location.of(source), file, _hints(reading))
+        notice_skipped(skipped, file)
     table = table.rename(columns=lambda name: str(name).strip())
     if table.empty or not table.columns.is_unique:
         raise InputError(
@@ -132,71 +161,94 @@ def _loaded(source: Path | pd.DataFrame) -> tuple[str, pd.DataFrame]:
     return file, table
 
 
-def _named_columns(table: pd.DataFrame, reading: Reading) -> dict[str, str]:
+def _named_columns(table: pd.DataFrame, reading: Reading, file: str) -> dict[str, str]:
     """Those that the user named must be there; those that the weights remember may be missing."""
     present, named = {plain_name(name): name for name in table}, {}
     for key in OPTIONS:
         wanted = reading.option(key)
+        if key == "label" and reading.schema and not _has_label(present, wanted, reading.schema):
+            raise InputError(
+                f"{file} has no column {wanted}, so a model cannot be judged on it. For rows "
+                "without labels, use `rayx predict`."
+            )
         if wanted and (
             key == "label" or getattr(reading.settings, key) or plain_name(wanted) in present
         ):
             named[key] = ",".join(
-                _columns(table, wanted.split(",") if key == "label" else [wanted], key)
+                _columns(table, wanted.split(",") if key == "label" else [wanted], key, file)
             )
     if "label" not in named:
         usual = [present[name] for name in _LABEL_NAMES if name in present]
         if len(usual) != 1:
             raise InputError(
-                "Say which column holds the classes or the targets, with --label. The table has "
-                f"{listing(table.columns, 30)}."
+                "Say which column holds the classes or the targets, with --label. "
+                f"The columns of {file} are {listing(table.columns, 30)}."
             )
         notice(f"The labels are taken from the column {usual[0]}; --label names another.")
         named["label"] = usual[0]
     return named
 
 
-def _schema(table: pd.DataFrame, others: list[str], reading: Reading, task: Task) -> dict[str, Any]:
+def _has_label(present: Container[str], given: str | None, schema: Mapping[str, Any]) -> bool:
+    names = [
+        name
+        for label in (given or "", schema.get("label", ""))
+        for name in (label, *label.split(","))
+    ]
+    return any(plain_name(name) in present for name in names)
+
+
+def _schema(
+    table: pd.DataFrame, others: list[str], reading: Reading, task: Task, file: str
+) -> dict[str, Any]:
     """`others` are the columns that are no inputs."""
     settings = reading.settings
     dropped, categorical = (
-        _columns(table, getattr(settings, key) or (), key) for key in ("drop", "categorical")
+        _columns(table, getattr(settings, key) or (), key, file) for key in ("drop", "categorical")
     )
     if categorical and not reading.trains:
         raise InputError(
             "rayx invents no encoding for weights that it did not train. Leave out --categorical, "
             "or prepare the inputs in --data file.py:function."
         )
+    categorical += table.attrs.get("nominal", []) if reading.trains else []
     inputs = table.drop(columns=list({*others, *dropped}), errors="ignore")
     return {
         "kind": "table",
         "encoded": reading.trains,
+        **({"header": list(settings.columns)} if settings.columns else {}),
         "classes" if task.has_classes else "labels": list(task.names),
         **choose_columns(inputs, trains=reading.trains, categorical=categorical),
     }
 
 
-def _columns(table: pd.DataFrame, given: Sequence[str], key: str) -> list[str]:
+def _columns(table: pd.DataFrame, given: Sequence[str], key: str, file: str) -> list[str]:
     """The columns that a flag lists. It was split at commas, which a name may hold too."""
     words, columns, found = [word.strip() for word in given], list(table.columns), []
     spelt = set(map(plain_name, columns))
     while words:
         joined = (n for n in range(len(words), 1, -1) if plain_name(",".join(words[:n])) in spelt)
         count = next(joined, 1)
-        found.append(find_column(",".join(words[:count]), columns, f"{flag(key)} column"))
+        found.append(find_column(",".join(words[:count]), columns, f"{flag(key)} column", file))
         del words[:count]
     return list(dict.fromkeys(found))
 
 
 def _id_text(value: Any) -> str:
-    return text_of(value) if isinstance(value, float) else str(value)
+    if pd.isna(value):
+        return ""
+    return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _texts(table: pd.DataFrame, column: str | None, *, unique: bool = False) -> np.ndarray | None:
+def _texts(
+    table: pd.DataFrame, column: str | None, file: str, *, unique: bool = False
+) -> np.ndarray | None:
     if column is None:
         return None
     if (empty := table[column].isna().to_numpy()).any():
         raise InputError(
-            f"{column} is empty at {place_of(table[column], int(empty.argmax()))}. Fill it in."
+            f"In {file}, {column} is empty at {place_of(table[column], int(empty.argmax()))}. "
+            "Fill it in."
         )
     texts = table[column].map(_id_text if unique else lambda value: text_of(value).casefold())
     if unique and not texts.is_unique:

@@ -1,5 +1,6 @@
 """Two contenders' trials, made ready for a defense, and the reasons to doubt them."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -159,6 +160,21 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
             )
 
 
+def _grid(configs: pd.DataFrame, trials: int) -> list[int] | None:
+    """How many values each hyperparameter takes, if all their combinations were tried equally
+    often. One hyperparameter makes a grid if its values are evenly spaced.
+    """
+    varying = configs.loc[:, configs.nunique(dropna=False) > 1]
+    sides = varying.nunique(dropna=False).tolist()
+    if not sides or math.prod(sides) != len(configs) or trials % len(configs) or len(configs) < 4:
+        return None
+    if len(sides) > 1 or varying.dtypes.iloc[0].kind != "f":
+        return sides if len(sides) > 1 else None
+    values = np.sort(varying.iloc[:, 0].to_numpy())
+    steps = [np.diff(values), *([np.diff(np.log(values))] if values[0] > 0 else [])]
+    return sides if any(np.allclose(step, step[0], rtol=0.01, atol=0) for step in steps) else None
+
+
 def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
     table = side.log.table
     ended = table[(table["status"] != "running") & ~np.isnan(side.values)]
@@ -177,6 +193,8 @@ def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
     configs = pd.DataFrame(dict(side.parameters)).drop_duplicates()
     if continuous and len(configs) <= len(table) / 2:
         yield f"they repeat only {len(configs)} configs, as in a grid"
+    elif sides := _grid(configs, len(table)):
+        yield f"they form a full grid of {' × '.join(map(str, sides))} values"
     elif len(table) >= 20 and not side.log.dependence and np.ptp(scores) > 0:
         order = table["started"] if "started" in table else pd.Series(np.arange(len(table)))
         ranks = pd.DataFrame({"order": order.to_numpy(), "score": scores}).rank().corr().iloc[0, 1]

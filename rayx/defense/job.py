@@ -74,7 +74,7 @@ def sweep(
         sizes = attempt.earlier.history("r") if attempt.earlier else [plan.r]
         raised = {"r": plan.r} if plan.r > sizes[-1] else {}
         sizes = [*sizes, *raised.values()]
-        task = _built_in(plan, spaces) if plan.trainable is None else None
+        task = _built_in(plan, spaces, attempt) if plan.trainable is None else None
         own = load_function(plan.trainable) if isinstance(plan.trainable, str) else plan.trainable
         _same_task(attempt, task)
         if check:
@@ -155,7 +155,11 @@ def _same_task(attempt: Attempt, task: Any) -> None:
                 f"The sweep was started with another `{key}`. Give the same, or choose a new --out."
             )
     if task:
+        from rayx.models.probe import check_probe
+
         attempt.check_data(task.reference.splits)
+        if probe := attempt.earlier.about.probe:
+            check_probe(task.made_up()[0], probe, str(attempt.earlier.root))
 
 
 def _about(task: Any) -> dict[str, Any]:
@@ -172,11 +176,13 @@ def _described(spaces: dict[str, Space]) -> dict[str, Any]:
     return {name: described(space) for name, space in spaces.items()}
 
 
-def _built_in(plan: Spec, spaces: dict[str, Space]) -> Any:
+def _built_in(plan: Spec, spaces: dict[str, Space], attempt: Attempt) -> Any:
     """The built-in trainable, once every range is seen to hold values that it accepts."""
     from rayx.trainables.classifier import Classifier, settings_for  # Imports torch.
 
-    task = Classifier(plan.model, plan.data, **plan.train)
+    earlier = attempt.earlier
+    known = earlier.task.as_trained() if earlier and earlier.about.data.splits else None
+    task = Classifier(plan.model, plan.data, earlier_task=known, **plan.train)
     for metric in (plan.metric, plan.coarse and plan.coarse.metric):
         if metric and metric not in task.metrics:
             raise InputError(
@@ -200,11 +206,12 @@ def _describe_data(writer: RunWriter, task: Any) -> dict[str, Any]:
     if task is None:
         return {}
     from rayx.models.job import write_data
+    from rayx.models.probe import take_probe
 
     reference = task.reference
-    return _about(task) | write_data(
-        writer, reference.splits, reference.predictor.task, pictures=False
-    )
+    data = write_data(writer, reference.splits, reference.predictor.task, pictures=False)
+    probed = reference.architecture.family == "user"
+    return _about(task) | data | {"probe": take_probe(*task.made_up()) if probed else None}
 
 
 def _paired(

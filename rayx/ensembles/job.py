@@ -24,7 +24,8 @@ from rayx.ensembles.pool import Pool
 from rayx.models.architecture import seeded
 from rayx.models.checks import checked_output
 from rayx.models.job import write_data
-from rayx.models.reference import describe_inputs, input_shape, with_encoding
+from rayx.models.probe import check_probe, take_probe, with_made_up_weights
+from rayx.models.reference import describe_inputs, example_inputs, input_shape, with_encoding
 from rayx.nas.methods import Finding
 from rayx.nas.recipes import VAL_SAMPLES, recipes
 from rayx.nas.space import BUILT_IN, find_space
@@ -81,7 +82,11 @@ def nes(
         ) as allocation,
     ):
         settings = attempt.continued(settings)
-        found_data = read_data(data, val=val, test=test, reading=Reading(settings))
+        known = attempt.earlier.task.as_trained() if attempt.earlier else None
+        schema = attempt.earlier.about.model.schema_ if attempt.earlier else None
+        found_data = read_data(
+            data, val=val, test=test, reading=Reading(settings, schema, task=known)
+        )
         name, cells = find_space(
             _usual_space(found_data, settings, earlier) if space is None else space
         )
@@ -101,6 +106,8 @@ def nes(
         trainer = prepare_trainer(found_data, name, cells, settings, seed)
         trainer = replace(trainer, splits=with_ood(trainer.splits, ood))
         attempt.check_data(trainer.splits)
+        network = with_made_up_weights(_first_network(trainer))
+        check_probe(network, attempt.earlier.about.probe if attempt.earlier else None, str(out))
         pooled = earlier.open_for(trainer, name) if earlier else []
         drawn_from = {"seed": seed, "cells": hashlib.sha256("\n".join(pooled).encode()).hexdigest()}
         if attempt.earlier and attempt.earlier.manifest.get("drawn_from", drawn_from) != drawn_from:
@@ -116,6 +123,7 @@ def nes(
         rest = {
             "sources": where_from(data=data, val=val, test=test, ood=ood, pool=pool),
             "drawn_from": drawn_from,
+            "probe": take_probe(network, example_inputs(trainer.splits.train, trainer.preprocess)),
         }
         writer = attempt.begin(
             lambda new: _describe(new, trainer, name, settings) | rest, asdict(allocation), raised
@@ -192,12 +200,7 @@ def prepare_trainer(data: Any, name: str, space: Any, settings: NESSettings, see
         settings.post_hoc,
     )
     with blaming(f"The space {name} failed"):
-        random = np.random.default_rng(0)
-        cell = space.mutate(space.sample(random), random)
-        if not isinstance(cell, str) or not space.graph(cell).key:
-            raise TypeError(f"a cell must be text, not {type(cell).__name__}")
-        with seeded(0):
-            network = trainer.build(Training(cell)).eval()
+        network = _first_network(trainer)
     task, output = splits.task, checked_output(network, splits, preprocess)
     if task.for_model(output, splits.targets, TrainSettings()).width != task.width:
         raise InputError(
@@ -205,6 +208,15 @@ def prepare_trainer(data: Any, name: str, space: Any, settings: NESSettings, see
             "for."
         )
     return trainer
+
+
+def _first_network(trainer: Trainer) -> Any:
+    space, random = trainer.space, np.random.default_rng(0)
+    cell = space.mutate(space.sample(random), random)
+    if not isinstance(cell, str) or not space.graph(cell).key:
+        raise TypeError(f"a cell must be text, not {type(cell).__name__}")
+    with seeded(0):
+        return trainer.build(Training(cell)).eval()
 
 
 def _describe(

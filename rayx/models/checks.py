@@ -1,6 +1,8 @@
 """Catching a model that does not suit its data, before any time is spent on it."""
 
+import re
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +12,13 @@ from rayx.core.errors import InputError, describe, listing
 from rayx.data import Preprocess, Split, Splits
 from rayx.data.split import map_inputs
 from rayx.data.splitting import stratified_order
-from rayx.models.inference import call_model, logits_in
+from rayx.models.inference import call_like, call_model, logits_in
 from rayx.models.predictor import Predictor
+
+_HALF = (
+    "The model casts to half precision in its forward pass. rayx runs it in float32, since the "
+    "differences that it measures are small: remove the half(), bfloat16() or autocast."
+)
 
 
 def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> torch.Tensor:
@@ -19,11 +26,16 @@ def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> 
     inputs = splits.train.take(np.arange(6) % len(splits.train)).inputs
     try:
         with torch.no_grad():
-            output = call_model(model, preprocess(inputs))
+            _refuse_misplaced_logits(
+                returned := call_like(model, model, preprocess(inputs)), splits
+            )
+            output = logits_in(returned)
             again = call_model(model, preprocess(map_inputs(lambda part: part[:3], inputs)))
     except InputError:
         raise
     except Exception as error:
+        if re.search(r"Half|BFloat16|\bhalf\b|float16", str(error)):
+            raise InputError(f"{_HALF} It raised {describe(error)}.") from error
         shape = map_inputs(lambda part: tuple(part.shape[1:]), preprocess(inputs))
         if columns := (splits.schema or {}).get("columns"):
             raise InputError(
@@ -37,6 +49,8 @@ def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> 
             f"raised {describe(error)}. Check the input shape; --resize changes that of images, "
             "and --data file.py:function can prepare anything else."
         ) from error
+    if output.dtype in (torch.float16, torch.bfloat16):
+        raise InputError(_HALF)
     if output.ndim == 0 or len(output) != 6 or sum(size > 1 for size in output.shape[1:]) > 1:
         raise InputError(
             f"For 6 samples the model returned shape {tuple(output.shape)}. "
@@ -52,12 +66,31 @@ def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> 
     return output.reshape(6, -1)
 
 
-def refuse_one_probability(predictor: Predictor, split: Split) -> None:
-    """A trained model's lone logits do not stay within [0, 1]; the outputs of a sigmoid do."""
+def _refuse_misplaced_logits(returned: Any, splits: Splits) -> None:
+    """As in (features, logits)."""
+    if not isinstance(returned, tuple | list):
+        return
+    widths = [part[0].numel() if torch.is_tensor(part) and part.ndim else 0 for part in returned]
+    wanted = splits.task.width or splits.classes
+    fitting = {wanted, 1} if splits.task.has_classes and wanted == 2 else {wanted}
+    fitting |= set() if splits.task.takes_logits else {2 * wanted}
+    if widths[0] not in fitting and (places := [at for at, n in enumerate(widths) if n in fitting]):
+        raise InputError(
+            f"The model returns a tuple, whose first element rayx takes as the outputs. That has "
+            f"{widths[0]} numbers for a sample, like features, while element {places[0] + 1} has "
+            f"the {widths[places[0]]} that the labels need. Return the logits first, or alone."
+        )
+
+
+def refuse_probabilities(predictor: Predictor, split: Split) -> None:
+    """A trained model's logits do not stay within [0, 1]."""
     sample = split.take(stratified_order(split.labels, seed=0)[:64])
     output = predictor.run(lambda *a, **k: logits_in(predictor.model(*a, **k)), sample.inputs, 32)
     if output.min() > -1e-5 and output.max() < 1 + 1e-5 and output.max() - output.min() > 0.1:
-        raise InputError("The model returns a probability. Return the logit: drop its sigmoid.")
+        raise InputError(
+            "The model seems to return probabilities, since all its outputs lie between 0 and 1, "
+            "and they do not come straight from a softmax or a sigmoid. Return the logits."
+        )
 
 
 def at_chance(predictor: Predictor, split: Split) -> str | None:

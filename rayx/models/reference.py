@@ -14,6 +14,7 @@ from rayx.core.feedback import notice, progress_bar
 from rayx.core.task import Task
 from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits, read_data
 from rayx.data.columns import fit_encoding
+from rayx.data.numbering import from_one, renumbered, schema_of
 from rayx.data.ood import with_ood
 from rayx.data.schema import Reading
 from rayx.data.split import map_inputs
@@ -22,12 +23,14 @@ from rayx.models.checkpoints import Checkpoint, read_checkpoint
 from rayx.models.checks import (
     at_chance,
     checked_output,
-    refuse_one_probability,
+    refuse_probabilities,
 )
 from rayx.models.frozen import fit_last_layer
 from rayx.models.heads import EndToEnd
 from rayx.models.inference import default_device
 from rayx.models.predictor import Predictor
+from rayx.models.probabilities import return_logits, way_taken, way_to_logits
+from rayx.models.probe import take_probe
 from rayx.models.training import epochs_for, train_epochs
 from rayx.models.weights import build_with_weights
 from rayx.settings import InputSettings, TrainSettings
@@ -62,6 +65,8 @@ class Reference:
             "cut": self.cut and asdict(self.cut),
             "schema": self.splits.schema,
             "task": self.predictor.task.saved(),
+            "logits_by": way_taken(self.model),
+            "probe": take_probe(self.model, example_inputs(self.splits.train, self.preprocess)),
             "hcm_layer": self.model.layer if isinstance(self.model, EndToEnd) else None,
         }
 
@@ -83,14 +88,17 @@ def load_reference(
     *,
     retrain: bool = False,
     in_sample: bool = False,
+    task: Task | None = None,
 ) -> Reference:
     """`prepare`, from the `data`, `val`, `test`, `ood` and `weights` that a job was given.
 
-    With `in_sample`, two splits may be the very same data.
+    With `in_sample`, two splits may be the very same data. `task` is that of a run which goes on.
     """
     architecture, weights = Architecture.of(model), sources.get("weights")
     weights = None if weights is None else read_checkpoint(weights)
-    reading = Reading(settings) if retrain else reading_for(architecture, weights, settings)
+    reading = (
+        Reading(settings, task=task) if retrain else reading_for(architecture, weights, settings)
+    )
     data = read_data(
         sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
     )
@@ -133,6 +141,9 @@ def prepare(
             raise InputError(
                 "--head hcm is for training. A trained model gets a post-hoc head without it."
             )
+        if trained and not origin:
+            splits = _numbered_for(network, splits, preprocess)
+            task = splits.task
         predictor, width = _checked(Predictor(network, preprocess, task), splits, settings)
     reference = Reference(architecture, predictor, width, splits, cut, trained)
     if trained and (verdict := _at_chance(reference)):
@@ -149,11 +160,35 @@ def prepare(
     return reference
 
 
+def _numbered_for(model: nn.Module, splits: Splits, preprocess: Preprocess) -> Splits:
+    """Labels that run from 1 to the number of a model's classes are those classes in order."""
+    if splits.schema or not splits.task.has_classes:
+        return splits
+    labels = np.concatenate(list(splits.targets.values()))
+    width = checked_output(model, splits, preprocess).shape[1]
+    if (labels.min(), labels.max()) != (1, max(2, width)):
+        return splits
+    classes = from_one(int(labels.max()))
+    notice(
+        f"The labels run from 1 to {classes[-1]}, and are taken as the model's outputs in order."
+    )
+    moved: Any = {name: renumbered(splits[name], classes) for name in splits.targets}
+    task = replace(splits.task, names=splits.class_names or tuple(classes))
+    return replace(splits, **moved, schema=schema_of(classes), task=task)
+
+
 def _checked(
     predictor: Predictor, splits: Splits, settings: TrainSettings
 ) -> tuple[Predictor, int]:
     """With the head that `settings` ask for, and the task fitted to it. Also the model's width."""
     output = checked_output(predictor.model, splits, predictor.preprocess)
+    example = example_inputs(splits.train, predictor.preprocess, 8)
+    if predictor.task.takes_logits and (way := way_to_logits(predictor.model, example)):
+        source = (
+            "the input of its last softmax or sigmoid" if way == "input" else "their logarithms"
+        )
+        notice(f"The model returns probabilities, so rayx takes {source} as the logits.")
+        output = checked_output(return_logits(predictor.model, way), splits, predictor.preprocess)
     predictor = replace(predictor, task=predictor.task.for_model(output, splits.targets, settings))
     if settings.head == "hcm" and not predictor.has_hcm:
         predictor = predictor.with_hcm(splits.train)
@@ -207,6 +242,7 @@ def rebuild(
 
     def build(outputs: int) -> nn.Module:
         model, layer = architecture.build(shape, outputs), checkpoint.origin.get("hcm_layer")
+        return_logits(model, checkpoint.origin.get("logits_by"))
         if layer is not None and layer not in dict(model.named_modules()):
             raise InputError(
                 f"The weights in {checkpoint.name} belong to a model with a layer {layer!r}."
@@ -292,8 +328,8 @@ def _choose_preprocess(
 
 def _at_chance(reference: Reference) -> str | None:
     predictor, val = reference.predictor, reference.splits.val
-    if predictor.task.could_be_sigmoids(reference.outputs):
-        refuse_one_probability(predictor, val)
+    if predictor.task.takes_logits and not isinstance(predictor.model, EndToEnd):
+        refuse_probabilities(predictor, val)
     return at_chance(predictor, val)
 
 

@@ -9,6 +9,7 @@ from torch import nn
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.models.checkpoints import Checkpoint, State
+from rayx.models.probe import check_probe
 
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 
@@ -39,6 +40,7 @@ def build_with_weights(
     if broken:
         raise InputError(f"The weights in {checkpoint.name} hold NaN, in {listing(broken, 3)}.")
     model.load_state_dict(state, strict=False)
+    check_probe(model.eval(), checkpoint.origin.get("probe"), checkpoint.name)
     used = set(keys.values())
     ignored = [key for key in checkpoint.tensors if key not in used]
     if ignored:

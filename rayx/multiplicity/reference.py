@@ -1,7 +1,7 @@
 """The model that a search or a contest starts from: afresh, or as a run recorded it."""
 
-import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -11,13 +11,13 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.film import Site, find_sites
 from rayx.models.architecture import Architecture
-from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state
+from rayx.models.checkpoints import Checkpoint, plain_state
 from rayx.models.reference import (
     Reference,
     example_inputs,
     load_reference,
 )
-from rayx.runs import Record, layout
+from rayx.results.loading import check_outputs, load_checkpoint
 from rayx.runs.attempt import Attempt
 from rayx.settings import BoundSettings, ContestSettings, RashomonSettings
 
@@ -34,7 +34,7 @@ def load_with_sites(
 ) -> tuple[Reference, list[Site]]:
     """Checked, also against the run if that is to go on, but not yet trained."""
     earlier, architecture = attempt.earlier, Architecture.of(model)
-    stored = _stored_weights(earlier) if earlier else None
+    stored = load_checkpoint(earlier) if earlier else None
     # A model that came trained from the user's function comes from there again, to be compared.
     came_trained = (
         earlier
@@ -45,8 +45,10 @@ def load_with_sites(
         sources = {**sources, "weights": stored}
     reference = load_reference(architecture, sources, settings, in_sample=in_sample)
     attempt.check_data(reference.splits)
-    if stored:
+    if earlier and stored:
         _same_weights(reference, stored)
+        predictor = replace(reference.predictor, task=earlier.task)
+        check_outputs(predictor, reference.splits.val, earlier.reference("val"), earlier)
     task = reference.predictor.task
     bounds_of(task, settings.within, loss_bound(task, 1))
     example = example_inputs(reference.splits.train, reference.preprocess)
@@ -67,16 +69,6 @@ def with_measured_epsilon(settings: Own, reference: Reference) -> Own:
         raise InputError("Every validation sample has the same loss. Give --epsilon a number.")
     notice(f"ε is {epsilon:g}: one standard error of the loss on {len(val):,} validation samples.")
     return settings.with_epsilon(epsilon)
-
-
-def _stored_weights(earlier: Record) -> Checkpoint:
-    file = earlier.root / layout.WEIGHTS
-    content = file.read() if file.is_file() else b""
-    if hashlib.sha256(content).hexdigest() != earlier.about.model.fingerprint:
-        raise InputError(
-            f"The weights in {file} have changed or gone, so the run cannot go on. Put them back."
-        )
-    return from_safetensors("the run", content)
 
 
 def _same_weights(reference: Reference, stored: Checkpoint) -> None:

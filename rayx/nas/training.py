@@ -19,7 +19,8 @@ from rayx.data.splitting import stratified_order
 from rayx.models.checkpoints import serialize_weights
 from rayx.models.frozen import with_post_hoc
 from rayx.models.predictor import Predictor
-from rayx.models.reference import input_shape
+from rayx.models.probe import take_probe
+from rayx.models.reference import example_inputs, input_shape
 from rayx.models.training import train_epochs
 from rayx.nas.recipes import Recipe
 from rayx.nas.space import Size, Space
@@ -126,7 +127,9 @@ class Trainer:
         return Product(
             scores,
             arrays,
-            serialize_weights(model, {}),
+            serialize_weights(
+                model, {"probe": take_probe(model, example_inputs(train, self.preprocess))}
+            ),
             predictor.head.to_bytes() if predictor.head else None,
         )
 

@@ -78,7 +78,7 @@ def analyze(
         ]
         if len(logs) == len(searched) == 1 and settings.order is None:
             settings = settings.model_copy(update={"order": searched[0].combined.r})
-        ensemble = _ensemble(logged, settings)
+        ensemble = _ensemble(logged, settings, _member_numbers(logs))
         r = ensemble.r if ensemble else 1 if settings.order is None else settings.order
         scored = (
             Uncertainty(logs, logged, r, settings.weights)
@@ -198,7 +198,24 @@ def _rashomon_sets(logs: list[TrialLog]) -> list[RashomonSet]:
     return [RashomonSet(log.record, log.table["trial"]) for log in runs if log.record]
 
 
-def _ensemble(logged: dict[str, Predictions], settings: AnalyzeSettings) -> Summary | None:
+def _member_numbers(logs: list[TrialLog]) -> dict[Any, Any]:
+    """From the ids of trials to the numbers that `--member` takes, for runs that have members."""
+    numbers: dict[Any, Any] = {}
+    for log in logs:
+        if log.record and FoundEnsemble.is_in(log.record):
+            trials = FoundEnsemble(log.record).trials
+        elif log.record and log.record.kind == "rashomon":
+            trials = RashomonSet(log.record).models["trial"].tolist()
+        else:
+            continue
+        for at, trial in enumerate(trials):
+            numbers |= {f"{log.name}/{trial}": f"{log.name}/{at}"} if len(logs) > 1 else {trial: at}
+    return numbers
+
+
+def _ensemble(
+    logged: dict[str, Predictions], settings: AnalyzeSettings, numbers: dict[Any, Any]
+) -> Summary | None:
     if not settings.ensemble or not logged or len(next(iter(logged.values())).stack) < 2:
         return None
     splits: Any = {split: (found.stack, found.labels) for split, found in logged.items()}
@@ -208,7 +225,7 @@ def _ensemble(logged: dict[str, Predictions], settings: AnalyzeSettings) -> Summ
         r=settings.order,
         size=settings.select,
         task=next(iter(logged.values())).task,
-        names=next(iter(logged.values())).stack.ids,
+        names=[numbers.get(trial, trial) for trial in next(iter(logged.values())).stack.ids],
     )
 
 

@@ -26,14 +26,14 @@ def member_rows(measures: Mapping[str, Any]) -> tuple[list[str], list[tuple[Any,
     keys = (_task(measures).headline, "loss")
     rows = [
         (
-            m["trial"],
+            at,
             *(measure_text(key, m[f"test_{key}"]) for key in keys),
             f"{m['parameters']:,}",
             m["cell"],
         )
-        for m in measures["members"]
+        for at, m in enumerate(measures["members"])
     ]
-    return ["trial", measure_name(keys[0]), "NLL", "parameters", "cell"], rows
+    return ["member", measure_name(keys[0]), "NLL", "parameters", "cell"], rows
 
 
 def findings(measures: Mapping[str, Any]) -> list[str]:
@@ -88,9 +88,9 @@ def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
         ]
     drawn = {member["cell"]: graph for member, graph in zip(members, found.graphs, strict=True)}
     for cell, graph in list(drawn.items())[:_MOST_DRAWN]:
-        trials = " and ".join(str(member["trial"]) for member in members if member["cell"] == cell)
+        numbers = " and ".join(str(at) for at, own in enumerate(members) if own["cell"] == cell)
         for kind, piece in _pieces(graph).items():
-            caption = f"The {kind}cell of trial {trials}. A node sums what enters it."
+            caption = f"The {kind}cell of member {numbers}. A node sums what enters it."
             parts.append(Chart(caption, partial(_cell, *piece)))
     parts.append(
         Table(

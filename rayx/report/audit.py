@@ -16,7 +16,10 @@ _SHARE, _MOST_WITNESSES, _MOST_BARS = 0.8, 100, 20
 
 def witnesses_of(found: RashomonSet) -> dict[str, Any]:
     chosen, reached = witnesses(found.changed, _SHARE, _MOST_WITNESSES)
-    return {"members": chosen, "share_of_ambiguity": reached}
+    # With --where, `found` has only some of the members that `--member` counts.
+    every = RashomonSet(found.record).members["trial"]
+    numbers = every.searchsorted(found.members["trial"].iloc[chosen]).tolist()
+    return {"members": numbers, "share_of_ambiguity": reached}
 
 
 def audit_sections(

@@ -13,7 +13,13 @@ from rayx.trials.log import TrialLog
 
 _MOST_ROWS = 10
 _MOST_FAILURES = 50
-_MOST_PARAMETERS = 6
+_MOST_PARAMETERS, _MOST_NAMED = 6, 24
+_UNFINISHED = {
+    "failed": "That trial failed after it reported this value.",
+    "pruned": "That trial was pruned, so this is not a final value; --where status=finished leaves "
+    "such trials out.",
+    "running": "That trial has not finished, so this is not its final value.",
+}
 
 
 def best_trial(log: TrialLog, metric: str, mode: str) -> dict[str, Any] | None:
@@ -22,7 +28,7 @@ def best_trial(log: TrialLog, metric: str, mode: str) -> dict[str, Any] | None:
         return None
     row = log.table.iloc[order[:1]].to_dict("records")[0]
     marked = [column for column in row if short_name(column) != column]
-    config = marked or log.parameters((metric,), seeds=True)
+    config = log.named or marked or log.parameters((metric,), seeds=True)
     return {
         "trial": row["trial"],
         "value": float(log.numbers(metric)[order[0]]),
@@ -52,7 +58,7 @@ def search_section(
     log: TrialLog, goal: tuple[str, str] | None, group: str | None, scope: str
 ) -> Section:
     counts = log.table["status"].value_counts()
-    states = [f"{counts[state]:,} {state}" for state in ("failed", "running") if state in counts]
+    states = [f"{counts[state]:,} {state}" for state in _UNFINISHED if state in counts]
     unit = "config" if "seeds" in log.table else "trial"
     read = f"The log {log.name} has {len(log.table):,} {unit}{'s' * (len(log.table) != 1)}"
     section = Section("The search", [f"{read} ({', '.join(states)})." if states else f"{read}."])
@@ -74,17 +80,18 @@ def search_section(
     shown = varying[:_MOST_PARAMETERS]
     config = [
         f"{short_name(c)} = {cell(best['config'][short_name(c)])}"
-        for c in shown
+        for c in varying
         if short_name(c) in best["config"]
     ]
     section.findings.append(
         f"The {'lowest' if mode == 'min' else 'highest'} {metric} is {best['value']:.6g}"
         f"{' at any iteration' if scope == 'best' else ''}, in trial {best['trial']}"
         + (f" of {best['source']}" if "source" in best else "")
-        + (f" ({', '.join(config)})." if config else ".")
+        + (f" ({listing(config, _MOST_NAMED)})." if config else ".")
     )
-    if best["status"] == "failed":
-        section.findings.append("That trial failed after it reported this value.")
+    section.findings += _caveats(log, _ranking(values, mode)[0], scope)
+    more = len(varying) - len(shown)
+    cut = f" {more} more hyperparameter(s) vary; --export-trials has all." if more else ""
     columns = [
         c for c in ("trial", "source", metric, f"{metric}_std", "seeds", *shown) if c in log.table
     ]
@@ -102,7 +109,9 @@ def search_section(
             if pd.api.types.is_numeric_dtype(log.table[c]) and log.table[c].nunique() > 2
         ),
         Table(
-            "The best trials.", list(map(short_name, columns)), list(top.itertuples(index=False))
+            f"The best trials.{cut}",
+            list(map(short_name, columns)),
+            list(top.itertuples(index=False)),
         ),
     ]
     if group:
@@ -112,6 +121,18 @@ def search_section(
             Table(f"{metric} by {header[0]}.", header, rows[:50], in_terminal=True)
         )
     return section
+
+
+def _caveats(log: TrialLog, best: int, scope: str) -> list[str]:
+    """Why the best trial's value may not be comparable with the others'."""
+    if said := _UNFINISHED.get(log.table["status"].iloc[best]):
+        return [said]
+    lengths = log.table.get("training_iteration")
+    if scope == "last" and lengths is not None and pd.api.types.is_numeric_dtype(lengths):
+        own, longest = lengths.iloc[best], lengths.max()
+        if own < longest:
+            return [f"That trial ended after {own:g} iteration(s), and others ran for {longest:g}."]
+    return []
 
 
 def failures_section(log: TrialLog, metric: str | None) -> Section | None:

@@ -14,6 +14,7 @@ from rayx.data.ood import read_ood
 from rayx.data.schema import Reading
 from rayx.models.frozen import with_post_hoc
 from rayx.models.heads import NO_LAYER
+from rayx.results.loading import check_outputs
 from rayx.results.run import open_run
 from rayx.results.scoring import Models
 from rayx.runs import Record, RunWriter, layout
@@ -61,6 +62,7 @@ def uncertainty(
         if ood is not None:
             splits["ood"] = read_ood(ood, splits["test"], schema)
         models, heads = Models(opened, model, members), dict[int | None, Any]()
+        check_outputs(models.predictors[0], splits["val"], members[0].outputs("val"), record)
         for at, (predictor, trial) in enumerate(
             zip(models.predictors, models.head_trials, strict=True)
         ):

@@ -7,10 +7,14 @@ import numpy as np
 from torch import nn
 
 from rayx.core.errors import InputError
+from rayx.core.feedback import notice
+from rayx.data import Split
 from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
-from rayx.models.checkpoints import stored_checkpoint
+from rayx.models.checkpoints import Checkpoint, from_safetensors
 from rayx.models.heads import PostHocHead
+from rayx.models.predictor import Predictor
+from rayx.models.probe import CURE, agree
 from rayx.models.reference import rebuild
 from rayx.models.variation import drop_weights, load_flat_state
 from rayx.models.weights import build_with_weights
@@ -18,14 +22,32 @@ from rayx.nas.space import BUILT_IN, Size, find_space
 from rayx.runs import Record, layout
 from rayx.runs.arrays import undamaged
 
+_CHECKED_SAMPLES = 32
+
+
+def load_checkpoint(record: Record, name: str = layout.WEIGHTS) -> Checkpoint:
+    with undamaged(record.root / name):
+        return from_safetensors(str(record.root), record.unchanged(name))
+
+
+def check_outputs(predictor: Predictor, val: Split, recorded: np.ndarray, record: Record) -> None:
+    """Where a run's data is at hand, a model is also held to its outputs on real samples."""
+    few = slice(_CHECKED_SAMPLES)
+    if not agree(predictor.outputs(val.take(few).inputs), recorded[few]):
+        raise InputError(
+            f"The model does not reproduce the outputs recorded in {record.root}. {CURE}"
+        )
+
 
 def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
     """The run's reference, modulated by `z` if there is one."""
     saved = record.about.model
     architecture = Architecture.saved(saved) if build is None else Architecture.of(build)
-    checkpoint = stored_checkpoint(record.root / layout.WEIGHTS)
+    checkpoint = load_checkpoint(record)
     with seeded(0):
         model = rebuild(architecture, saved.input_shape, saved.outputs, checkpoint, record.task)
+    if architecture.family == "user" and not checkpoint.origin.get("probe") and z is None:
+        notice(f"{record.root} has no record by which to check that this is its model's code.")
     if z is None:
         return model
     projection = load_projection(record)
@@ -43,13 +65,15 @@ def with_own_weights(reference: nn.Module, record: Record, row: Mapping[str, Any
 
 
 def load_projection(record: Record) -> Projection:
-    with undamaged(file := record.root / layout.FILM):
-        return Projection.from_bytes(file.read())
+    with undamaged(record.root / layout.FILM):
+        return Projection.from_bytes(record.unchanged(layout.FILM))
 
 
 def load_head(record: Record, trial: int | None) -> PostHocHead | None:
-    with undamaged(file := record.root / layout.head_file(trial)):
-        return PostHocHead.from_bytes(file.read(), record.task) if file.is_file() else None
+    if not (record.root / (name := layout.head_file(trial))).is_file():
+        return None
+    with undamaged(record.root / name):
+        return PostHocHead.from_bytes(record.unchanged(name), record.task)
 
 
 def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.Module:
@@ -69,5 +93,7 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
                 cell, tuple(shape) if isinstance(shape, list) else shape, outputs, size
             ),
             saved.outputs,
-            stored_checkpoint(record.weights_file(trial)),
+            load_checkpoint(
+                record, record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
+            ),
         ).eval()

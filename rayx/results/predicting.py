@@ -18,12 +18,12 @@ from rayx.core.feedback import collect_notices, notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
 from rayx.data import Split
-from rayx.data.schema import Reading, image_schema
+from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.results.run import open_run
 from rayx.results.scoring import Models
 from rayx.runs.arrays import Stack
-from rayx.settings import PredictSettings, takes
+from rayx.settings import InputSettings, PredictSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, TableWriter, check_target
 from rayx.trials.uncertainty import mean_over_members, u_of
 
@@ -70,8 +70,11 @@ def predict(
         own = Models(opened, model, [opened.reference]) if found and not whole_set else None
         rows = _Rows(Models(opened, model, members), own, settings)
         saved, task = opened.record.about.model, opened.task
-        schema = saved.schema_ or image_schema(saved.shapes, task.names if task.has_classes else ())
-        reading = Reading(schema=schema, task=task, arity=len(saved.parts))
+        schema = for_new_samples(
+            saved.schema_, saved.shapes, task.names if task.has_classes else ()
+        )
+        given = InputSettings(columns=settings.columns)
+        reading = Reading(given, schema, task=task, arity=len(saved.parts))
         numbers = max(len(members) * task.width, sum(math.prod(shape) for shape, _ in saved.parts))
         counts = Counter[str]()
         with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:

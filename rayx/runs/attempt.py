@@ -59,6 +59,7 @@ class Attempt:
             return
         if Record(out).kind != kind:
             raise InputError(f"{out} holds a run of `rayx {Record(out).kind}`. Choose a new --out.")
+        Record(out).trials  # noqa: B018 - it raises if a shard has been lost
         self._writer = self._held.enter_context(RunWriter.reopen(out))
         self.earlier = Record(out)
 

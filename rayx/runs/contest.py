@@ -231,6 +231,7 @@ class Contest(EquallyGood):
         return {
             "task": self.task.name,
             "cases": len(table),
+            "evaluations": len(trials),
             "contested": len(contested),
             "ambiguity": len(contested) / max(1, len(table)),
             "holds_on_test": float(contested["holds_on_test"].mean()) if len(contested) else None,

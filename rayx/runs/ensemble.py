@@ -45,7 +45,7 @@ class FoundEnsemble:
         losses = {
             r: nll for r, nll in zip(curve["r"], curve["val_nll"], strict=True) if 0 <= r <= 1
         }
-        return analyzed(r=min(losses, key=losses.__getitem__), names=self.trials)
+        return analyzed(r=min(losses, key=losses.__getitem__), names=range(len(self.trials)))
 
     def measures(self) -> dict[str, Any]:
         task, trials, (stack, labels) = self.record.task, self.record.trials, self._outputs("test")
@@ -69,6 +69,7 @@ class FoundEnsemble:
             "parameters",
             *(c for c in trials if c.startswith("test_")),
         ]
+        rows = self.members[shown].astype({"parameters": int}).to_dict("records")
         return {
             "task": task.name,
             "method": self.record.about.settings["method"],
@@ -81,7 +82,7 @@ class FoundEnsemble:
             "oracle_nll": float(oracle),
             "disagreement": float(disagreement),
             "mean_member": self.combined.test["mean_member"],
-            "members": self.members[shown].astype({"parameters": int}).to_dict("records"),
+            "members": [{"member": at, **row} for at, row in enumerate(rows)],
             "surrogates": self.surrogates
             and {k: v for k, v in self.surrogates.items() if not isinstance(v, dict)},
         }

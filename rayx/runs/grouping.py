@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from rayx.runs.contest import TEST_SPLIT, Contest
 from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
 from rayx.tables.frames import read_frame
+from rayx.tables.header import Hints
 from rayx.tables.names import find_column, plain_name
 
 _MOST_GROUPS = 200
@@ -48,7 +50,7 @@ def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
             rows = record.samples("test")["row"].searchsorted(each.table["row"])
             cells.append(_cells_of_test(record, source).iloc[rows])
             continue
-        table, column = _source(source, origin)
+        table, column = _source(source, origin, record)
         rows = _by_id(table, each.table, record.about.model.schema_ or {})
         if rows is None and len(table) <= each.table["row"].max():
             raise InputError(
@@ -58,15 +60,17 @@ def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
     return _as_groups(pd.concat(cells).iloc[found.cases.index])
 
 
-def _source(source: Any, own_file: Any) -> tuple[pd.DataFrame, Any]:
+def _source(source: Any, own_file: Any, record: Record) -> tuple[pd.DataFrame, Any]:
     if isinstance(source, str | Path):
-        return _read(*_file_and_name(own_file, str(source)))
+        file, name = _file_and_name(own_file, str(source))
+        header = (record.about.model.schema_ or {}).get("header", ()) if file == own_file else ()
+        return _read(file, name, header)
     return pd.DataFrame({0: np.ravel(source)}), 0
 
 
 def _cells_of_test(record: Record, source: Any) -> pd.Series:
     sources = record.about.sources
-    table, column = _source(source, sources.get("test", sources.get("data")))
+    table, column = _source(source, sources.get("test", sources.get("data")), record)
     samples, schema = record.samples("test"), record.about.model.schema_ or {}
     rows = _by_id(table, samples, schema)
     if rows is None:
@@ -153,15 +157,18 @@ def _file_and_name(own_file: Any, source: str) -> tuple[str, str]:
     raise InputError(f"--by {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")
 
 
-def _read(file: str, name: str) -> tuple[pd.DataFrame, Any]:
+def _read(file: str, name: str, header: Sequence[str]) -> tuple[pd.DataFrame, Any]:
     if not file.lower().endswith((".npy", ".npz")):
-        table = read_frame(Location.of(file), file, samples=True)[0]
+        hints = Hints(samples=True, columns=header, wanted=[name], text=None)
+        table = read_frame(Location.of(file), file, hints)[0]
         if not name and table.shape[1] > 1:
             raise InputError(
                 f"Say which column holds the groups: --by {file}:COLUMN. It has "
                 f"{listing(table.columns)}."
             )
-        return table, find_column(name, list(table.columns)) if name else table.columns[0]
+        return table, find_column(name, list(table.columns), file=file) if name else table.columns[
+            0
+        ]
     with blaming(f"{file} cannot be read", "Save text as a string array."):
         loaded = np.load(io.BytesIO(Location.of(file).read()), allow_pickle=False)
         if not isinstance(loaded, np.ndarray) and name not in loaded:

@@ -69,4 +69,8 @@ class Manifest(_Entry):
     data: DataEntry = Field(default_factory=DataEntry)
     search: dict[str, Any] = {}
     sources: dict[str, Any] = {}
+    files: dict[str, str] = {}
+    """The SHA-256 of the weights and the like that it started with."""
+    probe: dict[str, Any] | None = None
+    """Of the architecture, in a search that trains many models."""
     notices: list[str] = []

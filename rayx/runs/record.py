@@ -1,5 +1,6 @@
 """Reading a run folder: finished or not, moved or not, local or behind a URI."""
 
+import hashlib
 import json
 from dataclasses import replace
 from functools import cached_property
@@ -104,6 +105,7 @@ class Record:
             for shard, marker in self._shards
             if marker.get("rows", True)
         ]
+        self._check_whole([trial for table in tables for trial in table["trial"].to_pylist()])
         if not tables:
             return pd.DataFrame({"trial": np.empty(0, int)})
         try:
@@ -111,6 +113,35 @@ class Record:
         except pa.ArrowException:  # A user's column changed its type between shards.
             table = pd.concat([table.to_pandas() for table in tables])
         return table.sort_values("trial", ignore_index=True)
+
+    def _check_whole(self, trials: list[int]) -> None:
+        """A summary says how many trials there are, and rounds are written in order. Only nes and
+        sweep, which write each trial as it ends, may have gaps while they run.
+        """
+        counts = [
+            (self.summary or {}).get(key, 0) for key in ("evaluations", "trainings", "trials")
+        ]
+        in_order = self.kind != "sweep" and (self.kind != "nes" or self.summary is not None)
+        expected = max(*counts, in_order * (max(trials, default=-1) + 1))
+        if len(trials) < expected:
+            raise InputError(
+                f"{self.root} has lost a shard: it holds {len(trials):,} of its {expected:,} "
+                f"trials. Copy the folder again, with all of {layout.SHARDS}/."
+            )
+
+    def unchanged(self, name: str) -> bytes:
+        """A file of weights or the like, once it is seen to be the one that was written."""
+        with undamaged(file := self.root / name):
+            content = file.read()
+        known = {layout.WEIGHTS: self.about.model.fingerprint, **self.about.files}
+        if name.startswith(layout.SHARDS):
+            known[name] = read_json(file.parent / layout.MARKER).get("weights")
+        if known.get(name) not in (None, hashlib.sha256(content).hexdigest()):
+            raise InputError(
+                f"{file} has changed since the run wrote it, and no longer goes with its results. "
+                "Put the original back."
+            )
+        return content
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -124,7 +155,7 @@ class Record:
         """The array `name` of every trial that has one. The one model of `train` is trial 0."""
         if self.kind == "train":
             return self.reference_stack(name)
-        rows = self._rows(name)
+        rows = self._rows(name) if len(self.trials) else {}
         trials = sorted(rows.keys() - {layout.REFERENCE_TRIAL})
         return Stack(trials, [rows[trial] for trial in trials])
 

@@ -1,5 +1,6 @@
 """Writing a run folder. Files are added and never changed, and a marker comes last."""
 
+import hashlib
 import json
 import os
 import platform
@@ -83,6 +84,7 @@ class RunWriter:
         except BaseException:
             self.close()
             raise
+        self._digests: dict[str, str] = {}
         numbers = filter(str.isdecimal, (self.root / layout.SHARDS).entries()[0])
         self._shards, self._attempt = 1 + max(map(int, numbers), default=-1), 1
 
@@ -103,6 +105,8 @@ class RunWriter:
     def add_file(self, name: str, content: bytes) -> None:
         with self._failures_named():
             (self.root / name).write(content)
+        if name.endswith(".safetensors"):
+            self._digests[name] = hashlib.sha256(content).hexdigest()
 
     def add_array(self, name: str, array: np.ndarray) -> None:
         with self._failures_named():
@@ -134,6 +138,7 @@ class RunWriter:
     def begin(self, kind: str, description: Mapping[str, Any]) -> None:
         """Write the manifest. From here on the folder opens as a run."""
         head = {"format_version": layout.FORMAT_VERSION, "kind": kind, **_stamp()}
+        head["files"] = self._digests
         self.add_file(layout.MANIFEST, _json({**head, **description}))
 
     def begin_again(self, description: Mapping[str, Any]) -> None:
@@ -175,6 +180,7 @@ class RunWriter:
             self.add_array(f"{folder}/{name}.npy", np.stack(list(arrays[name].values())))
         if weights is not None:
             self.add_file(f"{folder}/{layout.WEIGHTS}", weights)
+            marker["weights"] = self._digests[f"{folder}/{layout.WEIGHTS}"]
         self.add_file(f"{folder}/{layout.MARKER}", json.dumps(marker).encode())
         self._shards += 1
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from rayx.settings.base import Count, Seed, Settings, Split, option
+from rayx.settings.base import Count, Names, Seed, Settings, Split, option
 
 
 def _as_conditions(value: Any) -> Any:
@@ -26,6 +26,9 @@ class ReadSettings(Settings):
     average_over: str | None = option(None, "Average trials that differ only in this column: seed.")
     params: Annotated[tuple[str, ...] | None, Split] = option(
         None, "The columns that are hyperparameters, if a table's names do not make it plain."
+    )
+    columns: Annotated[tuple[str, ...] | None, Names] = option(
+        None, "For a table without a header: the names of all its columns, in order."
     )
 
 
@@ -100,4 +103,7 @@ class PredictSettings(UncertaintySettings, MemberSettings):
         None,
         "Default: for classes u, unless there is none or it does worse than chance on validation "
         "data; else the better one there.",
+    )
+    columns: Annotated[tuple[str, ...] | None, Names] = option(
+        None, "For a table without a header: its columns, if they are not those of the run's."
     )

@@ -25,6 +25,9 @@ class DataSettings(Settings):
     label: Annotated[str | None, BeforeValidator(_joined)] = option(
         None, "The column to predict, or several: A,B,C."
     )
+    columns: Annotated[tuple[str, ...] | None, Names] = option(
+        None, "For a table without a header: the names of all its columns, in order."
+    )
     id_column: str | None = option(None, "The column that names each sample.")
     split_column: str | None = option(None, "The column that says train, val or test.")
     split_by: str | None = option(

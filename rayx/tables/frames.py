@@ -1,13 +1,14 @@
-"""A table in a file, as pandas: CSV and its kin, Parquet, JSON Lines or a workbook."""
+"""A table in a file, as pandas: CSV and its kin, Parquet, JSON Lines, ARFF or a workbook."""
 
 import gzip
 import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import IO, Any
 
+import arff
 import flatten_dict
 import numpy as np
 import pandas as pd
@@ -17,14 +18,17 @@ import pyarrow.parquet as pq
 from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import notice
 from rayx.core.location import Location
-from rayx.tables.delimited import read_delimited
+from rayx.tables.cells import printed_scalar
+from rayx.tables.delimited import Delimited, read_delimited
+from rayx.tables.header import Hints
 from rayx.tables.names import CONFIG
 from rayx.tables.text import decode
 from rayx.tables.workbook import workbook_text
 
 MOST_BYTES = 2**30
-_PART_BYTES = 2**22
+_PART_BYTES, _PART_CELLS = 2**22, 2**19
 _DEEPEST = 30
+_ARFF_START = re.compile(r"(?:[ \t]*(?:%.*)?\n)*+[ \t]*@relation\s", re.I)
 _JSON_START = re.compile(r"(?:[ \t]*(?:(?:#|//|```).*)?\n){0,20}\s*(?:\[\s*)?\{")
 
 
@@ -44,6 +48,8 @@ def _cell(value: Any, path: str) -> Any:
         )
     if type(value) is int and abs(value) >= 2**63:
         return str(value)
+    if type(value) is str and (scalar := printed_scalar(value)) is not None:
+        return scalar
     # Tune writes a float32 NaN as the string "null".
     return np.nan if type(value) is str and value == "null" else value
 
@@ -65,18 +71,17 @@ def json_rows(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
     return rows
 
 
-def read_frame(
-    file: Location, name: str, *, samples: bool = False
-) -> tuple[pd.DataFrame, Counter[str]]:
-    """The table, and counts of the lines that are not part of it."""
+def read_frame(file: Location, name: str, hints: Hints) -> tuple[pd.DataFrame, Counter[str]]:
+    """The table, and counts of the lines that are not part of it.
+
+    For trials, `attrs["nans"]` has the (row, column) of each NaN that was written, and is no gap.
+    """
     content = _content(file, name)
     skipped: Counter[str] = Counter()
     if content[:4] == b"PAR1":
         table = _parquet(content, name)
     elif content[:2] == b"PK":
-        table, skipped = read_delimited(
-            workbook_text(content, name, MOST_BYTES), name, samples=samples
-        )
+        table, skipped = read_delimited(workbook_text(content, name, MOST_BYTES), name, hints)
     elif content[:2] == b"\xd0\xcf" or content[:1] == b"\x80":
         raise InputError(
             f"{name} is an old or locked workbook, or a pickle. Save the table as CSV or .xlsx."
@@ -84,9 +89,14 @@ def read_frame(
     else:
         text = decode(content, name)
         if _JSON_START.match(text):
-            table = pd.DataFrame([flatten(row) for row in _json_table(text, skipped)])
+            table = pd.DataFrame(rows := [flatten(row) for row in _json_table(text, skipped)])
+            if not hints.samples:
+                cells = ((at, key, v) for at, row in enumerate(rows) for key, v in row.items())
+                table.attrs["nans"] = {(at, key) for at, key, value in cells if value != value}
+        elif _ARFF_START.match(text):
+            table = _arff(text, name)
         else:
-            table, skipped = read_delimited(text, name, samples=samples)
+            table, skipped = read_delimited(text, name, hints)
     return table, skipped
 
 
@@ -110,6 +120,33 @@ def _json_table(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
     return json_rows(text, skipped)
 
 
+def _arff(text: str, name: str) -> pd.DataFrame:
+    """`attrs["nominal"]` has the columns that are declared as categories."""
+    with blaming(f"{name} cannot be read as ARFF", "Save the table as CSV."):
+        found = arff.loads(text)
+    table = pd.DataFrame(found["data"], columns=[key for key, _ in found["attributes"]])
+    table.attrs["nominal"] = [key for key, kind in found["attributes"] if isinstance(kind, list)]
+    return table
+
+
+def without_repeats(
+    table: pd.DataFrame, name: str, *, vital: Container[str] | None
+) -> pd.DataFrame:
+    """Without the columns that repeat another's name and cells. One with other cells keeps its
+    new name, unless it is `vital`, as all are without a list.
+    """
+    repeats = table.attrs.pop("repeats", {})
+    same = [own for own, first in repeats.items() if table[own].equals(table[first])]
+    for own, first in repeats.items():
+        if own not in same and (vital is None or first in vital):
+            raise InputError(
+                f"{name} has more than one column called {first}, and they differ. Rename them."
+            )
+        fate = "is the same as the first, and is left out" if own in same else f"is called {own}"
+        notice(f"{name} has more than one column called {first}. The later one {fate}.")
+    return table.drop(columns=same)
+
+
 def _parquet(content: bytes, name: str) -> pd.DataFrame:
     with blaming(f"{name} is a damaged Parquet file"):
         about = pq.read_metadata(io.BytesIO(content))
@@ -127,28 +164,26 @@ def _plain(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(map(flatten, rows))
 
 
-def noting_skipped(table: pd.DataFrame, skipped: Mapping[str, int], name: str) -> pd.DataFrame:
-    if skipped:
-        notice(
-            f"Skipped in {name}: "
-            f"{', '.join(f'{kind}: {count}' for kind, count in skipped.items())}."
-        )
-    return table
+def notice_skipped(skipped: Counter[str], name: str) -> None:
+    if counts := ", ".join(f"{kind}: {count}" for kind, count in (+skipped).items()):
+        notice(f"Skipped in {name}: {counts}.")
 
 
-def frames_in(file: Location, name: str) -> Iterator[pd.DataFrame]:
+def frames_in(file: Location, name: str, hints: Hints) -> Iterator[pd.DataFrame]:
     """A table in parts, so that a large Parquet or CSV file needs little memory."""
     with file.open() as stream:
         head = stream.read(_PART_BYTES)
-        packed = (
-            head[:2] in (b"PK", b"\x1f\x8b") or b"\0" in head[:400] or head.lstrip()[:1] in b"[{"
-        )
+        packed = head[:2] in (b"PK", b"\x1f\x8b") or b"\0" in head[:400]
         if head[:4] == b"PAR1":
             yield from _parquet_parts(stream, name)
-        elif packed or len(head) < _PART_BYTES:
-            yield noting_skipped(*read_frame(file, name, samples=True), name)
+        elif packed or len(head) < _PART_BYTES or head.lstrip(b"\xef\xbb\xbf \r\n")[:1] in b"[{%@":
+            table, skipped = read_frame(file, name, hints)
+            notice_skipped(skipped, name)
+            yield table
         else:
-            yield from _text_parts(head, stream, name)
+            reader = Delimited(_lines(head, stream, name), name, hints)
+            yield from reader.tables(_PART_CELLS)
+            notice_skipped(reader.skipped, name)
 
 
 def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
@@ -164,18 +199,7 @@ def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
             done += len(part)
 
 
-def _text_parts(part: bytes, stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
-    """Each part ends with a whole row, and is read below the lines that head the first."""
-    header, lines = "", 0
+def _lines(part: bytes, stream: IO[bytes], name: str) -> Iterator[str]:
     while part:
-        part += stream.readline()
-        while part.count(b'"') % 2 and len(part) < 4 * _PART_BYTES and (line := stream.readline()):
-            part += line
-        text = decode(part, name)
-        if text.strip(" ,;\t\n"):
-            table = noting_skipped(*read_delimited(header + text, name, samples=True), name)
-            yield table.set_axis(table.index + lines - header.count("\n"))
-            header = header or "".join(
-                f"{line}\n" for line in text.split("\n")[: table.index[0] - 1]
-            )
-        part, lines = stream.read(_PART_BYTES), lines + text.count("\n")
+        yield from io.StringIO(decode(part + stream.readline(), name))
+        part = stream.read(_PART_BYTES)

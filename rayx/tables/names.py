@@ -17,6 +17,9 @@ _PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
 _RESULT_WORDS = {
     *("acc", "accuracy", "loss", "err", "error", "score", "reward", "auc", "auroc", "f1", "nll"),
     *("recall", "mse", "rmse", "mae", "value", "metrics", "test", "val", "valid", "validation"),
+    *("perplexity", "ppl", "brier", "ece", "latency", "bleu", "rouge", "fitness", "throughput"),
+    *("iou", "miou", "dice", "ndcg", "mcc", "psnr", "ssim", "fid", "wer", "r2", "mape", "flops"),
+    *("sensitivity", "specificity"),
 }
 _RECORD_WORDS = {
     *("id", "index", "number", "name", "run", "trial", "column", "unnamed", "state", "created"),
@@ -58,7 +61,7 @@ def short_name(column: str) -> str:
     )
 
 
-def find_column(name: str, columns: list[str], what: str = "column") -> str:
+def find_column(name: str, columns: list[str], what: str = "column", file: str = "") -> str:
     """The column that a user means: by its name, loosely spelt, or without its prefix.
 
     A 'metric' is a result, unless it is named in full. Any other column is a hyperparameter first.
@@ -95,9 +98,14 @@ def find_column(name: str, columns: list[str], what: str = "column") -> str:
                 f"The {what} {name!r} could be {listing(matches)}. Give its full name."
             )
     offered = [column for column in columns if column not in BOOKKEEPING]
-    raise InputError(f"There is no {what} {name!r}. {nearest(name, offered)}")
+    where = f" in {file}" if file else ""
+    raise InputError(f"There is no {what} {name!r}{where}. {nearest(name, offered)}")
 
 
-def looks_like_parameter(column: str) -> bool:
-    """For tables that do not mark their hyperparameters with a prefix."""
+def looks_like_parameter(column: str, *, fractions: bool = False) -> bool:
+    """For tables that do not mark their hyperparameters with a prefix. A precision is a result if
+    it holds `fractions`, and otherwise a number of bits.
+    """
+    if (fractions and "precision" in _words(column)) or plain_name(column) == "gradnorm":
+        return False
     return not _words(column) & (_RESULT_WORDS | _RECORD_WORDS) or column.lower() == "step_size"

@@ -19,7 +19,11 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         raise InputError(f"There is no file {path}.")
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, the limit for a sweep.")
-    text = re.sub(r"(?m)[ \t]+$", "", decode(path.read_bytes(), path).translate(_AS_TYPED))
+    return parse_yaml(path.read_bytes(), path)
+
+
+def parse_yaml(saved: bytes, path: object) -> dict[Any, Any]:
+    text = re.sub(r"(?m)[ \t]+$", "", decode(saved, path).translate(_AS_TYPED))
     yaml = YAML(typ="safe", pure=True)
     with blaming(f"{path} is not valid YAML"):
         try:
@@ -36,7 +40,7 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     return content
 
 
-def _checked(root: Node, path: Path) -> Node:
+def _checked(root: Node, path: object) -> Node:
     """Aliases count as what they stand for, so a small file cannot unfold into a huge one. On the
     way, values such as `yes` and `off` become true and false, and dates stay text.
     """

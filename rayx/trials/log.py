@@ -12,7 +12,7 @@ from rayx.core.errors import InputError
 from rayx.core.task import Task
 from rayx.runs.arrays import Stack
 from rayx.runs.record import Record
-from rayx.tables.delimited import MISSING, culprit, parse_number, unit_of
+from rayx.tables.cells import MISSING, culprit, parse_number, unit_of
 from rayx.tables.names import BOOKKEEPING, find_column, looks_like_parameter, short_name
 
 
@@ -48,6 +48,9 @@ class TrialLog:
     """Set for a rayx run."""
     arrays: Callable[[str], Stack] = field(default=lambda _: Stack([], []))
     """Reads any other logged array by its name, such as val_hcm."""
+
+    named: list[str] | None = None
+    """The columns that are hyperparameters, if that is known."""
 
     def column(self, name: str, what: str = "column") -> str:
         return find_column(name, list(self.table.columns), what)
@@ -85,10 +88,21 @@ class TrialLog:
         """
         columns = [c for c in self.table.columns if c not in BOOKKEEPING and c not in besides]
         marked = [column for column in columns if short_name(column) != column]
-        if not marked and self.record is None:
-            marked = list(filter(looks_like_parameter, columns))
+        if self.named is not None:
+            marked = [column for column in self.named if column in columns]
+        elif not marked and self.record is None:
+            marked = guessed_parameters(self.table[columns])
         wanted = [column for column in marked if seeds or "seed" not in column.lower()]
         return [column for column in wanted if self.table[column].nunique(dropna=False) > 1]
+
+
+def guessed_parameters(table: pd.DataFrame) -> list[str]:
+    return [
+        column
+        for column, cells in table.items()
+        if column not in BOOKKEEPING
+        and looks_like_parameter(column, fractions=cells.dtype.kind == "f" and (cells % 1).any())
+    ]
 
 
 def _number(cell: object) -> float | None:

@@ -16,12 +16,15 @@ from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.equally_good import reference_metrics
 from rayx.runs.record import Record
 from rayx.settings import ReadSettings, takes
+from rayx.tables.frames import notice_skipped
+from rayx.tables.header import Hints
 from rayx.tables.names import implied_mode, plain_name
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.logged_predictions import SPLITS
 from rayx.trials.subsets import averaged, filtered
 from rayx.trials.tables import from_frame, read_table
 from rayx.trials.tune_folder import read_tune_folder
+from rayx.trials.tune_state import is_state
 
 Source: TypeAlias = str | Path | pd.DataFrame
 
@@ -60,13 +63,19 @@ def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
         if not settings.metric:
             raise InputError("--scope best needs --metric, to know what is best.")
         best_of = (settings.metric, settings.mode or _mode_from_name(settings.metric))
-    logs = [_read(source, name, best_of) for source, name in zip(flat, _names(flat), strict=True)]
+    codes = [getattr(settings, key, None) for key in ("group", "pair_by")]
+    hints = Hints(
+        columns=settings.columns or (),
+        wanted=[settings.metric or ""],
+        text=list(filter(None, codes)),
+    )
+    logs = [_read(s, name, best_of, hints) for s, name in zip(flat, _names(flat), strict=True)]
     for log in logs:
+        if settings.params:
+            log.named = [log.column(name) for name in settings.params]
         if log.record and log.record.summary is None:
             notice(f"{log.name} has not finished; these are its results so far.")
-        if log.skipped:
-            counts = ", ".join(f"{kind}: {count}" for kind, count in log.skipped.items())
-            notice(f"Skipped in {log.name}: {counts}.")
+        notice_skipped(log.skipped, log.name)
     for condition in settings.where or ():
         logs = [filtered(log, condition) for log in logs]
     if settings.average_over:
@@ -117,9 +126,13 @@ def merge(logs: Sequence[TrialLog]) -> TrialLog:
         tables.append(log.table.rename(columns=renamed).assign(source=log.name))
         spelling = {plain_name(column): column for column in tables[-1]} | spelling
     skipped = sum((log.skipped for log in logs), Counter[str]())
-    return TrialLog(
+    merged = TrialLog(
         ", ".join(log.name for log in logs), pd.concat(tables, ignore_index=True), skipped
     )
+    if all(log.named is not None for log in logs):
+        names = (spelling[plain_name(column)] for log in logs for column in log.named or ())
+        merged.named = list(dict.fromkeys(names))
+    return merged
 
 
 def _names(sources: Sequence[Any]) -> list[str]:
@@ -132,11 +145,11 @@ def _names(sources: Sequence[Any]) -> list[str]:
     return short if len(set(short)) == len(short) and not {"", ".."} & set(short) else given
 
 
-def _read(source: Source, name: str, best_of: tuple[str, str] | None) -> TrialLog:
+def _read(source: Source, name: str, best_of: tuple[str, str] | None, hints: Hints) -> TrialLog:
     if isinstance(source, pd.DataFrame):
         if "logdir" in source and "training_iteration" in source:
             notice("Tune's own table does not say which trials failed. Its folder does.")
-        return from_frame(source, name)
+        return from_frame(source, name, best_of=best_of)
     location = Location.of(source)
     try:
         if location.is_file():
@@ -145,18 +158,18 @@ def _read(source: Source, name: str, best_of: tuple[str, str] | None) -> TrialLo
                 and (location.parent / "params.json").is_file()
             ):
                 return read_tune_folder(location.parent, name, best_of)
-            log = read_table(location, name)
-        elif (location / layout.MANIFEST).is_file():
-            log = read_run(location, name)
-        elif location.is_dir():
+            if is_state(location.name):
+                return read_tune_folder(location.parent, name, best_of, location.name)
+            return read_table(location, name, hints, best_of)
+        if (location / layout.MANIFEST).is_file():
+            if best_of:
+                notice(f"{name} has one value for each trial, so --scope best changes nothing.")
+            return read_run(location, name)
+        if location.is_dir():
             return read_tune_folder(location, name, best_of)
-        else:
-            raise InputError(f"There is no file or folder {source}.")
     except OSError as error:
         raise InputError(f"{source} cannot be read ({describe(error)}).") from None
-    if best_of:
-        notice(f"{name} has one value for each trial, so --scope best changes nothing.")
-    return log
+    raise InputError(f"There is no file or folder {source}.")
 
 
 def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:

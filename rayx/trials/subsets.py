@@ -14,7 +14,7 @@ from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.runs.arrays import Stack
 from rayx.settings import ReadSettings
-from rayx.tables.delimited import parse_number
+from rayx.tables.cells import parse_number
 from rayx.tables.names import short_name
 from rayx.trials.log import TrialLog
 
@@ -105,5 +105,10 @@ def _config_columns(
             f"{log.name}. Name all the hyperparameters with --params."
         )
     if keys and not table.duplicated(keys).any():
+        if not named and all(short_name(key) == key for key in keys):
+            raise InputError(
+                f"Nothing can be averaged: no two trials of {log.name} agree on {by}. If some of "
+                "those are results, name the hyperparameters with --params."
+            )
         notice(f"Nothing was averaged: no two trials of {log.name} agree on {by}. See --params.")
     return keys

@@ -4,7 +4,6 @@ Trials are found by their files and not by the experiment's state, which may be 
 missing. The state adds only what the files cannot say: statuses, and trials without a folder.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -21,7 +20,8 @@ from rayx.runs import layout
 from rayx.tables.names import find_column
 from rayx.trials.log import TrialLog
 from rayx.trials.logged_predictions import gather_array, gather_predictions
-from rayx.trials.tune_trial import TRIAL_FILES, TuneTrial, read_trial
+from rayx.trials.tune_state import States, is_state, read_states
+from rayx.trials.tune_trial import TRIAL_FILES, TuneTrial, is_lightning, read_lightning, read_trial
 
 _STATUS = {"TERMINATED": "finished", "ERROR": "failed"}
 _DEEPEST = 8
@@ -38,10 +38,13 @@ class _Found:
     skipped: Counter[str] = field(default_factory=Counter)
 
 
-def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None) -> TrialLog:
+def read_tune_folder(
+    root: Location, name: str, best_of: tuple[str, str] | None, state_file: str | None = None
+) -> TrialLog:
     """A row for each trial: its latest values, or those at its `best_of` (metric, mode)."""
     found = _explore(root)
-    states = _read_states(found)
+    states, of_other_runs = read_states(found.states, state_file, found.skipped)
+    _keep_one_run(found, states, of_other_runs)
     by_folder = {state.get("relative_logdir"): state for state in states.values()}
     experiments = {trial.folder.parent.path for trial in found.trials}
     rows, trials = [], []
@@ -55,7 +58,7 @@ def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None)
             row = trial.row()
         status = _status(trial, row, state)
         if not trial.reports and status != "failed":
-            found.skipped["trials with no result yet"] += 1
+            found.skipped["trials with no result yet"] += not trial.skipped["unreadable files"]
             continue
         identity = row.get("trial_id") or state.get("trial_id") or trial.folder.name
         own = {"trial": str(identity), "status": status}
@@ -73,7 +76,8 @@ def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None)
     if not rows:
         left = "".join(f" It has {count} {kind}." for kind, count in found.skipped.items() if count)
         raise InputError(
-            f"{name} holds no Tune trials: no result.json or progress.csv has a result.{left}"
+            f"{name} holds no Tune trials: no result.json, progress.csv or Lightning metrics.csv "
+            f"has a result.{left}"
         )
     table = _table(rows)
     dependence = list(_dependence(found, table))
@@ -96,6 +100,28 @@ def read_tune_folder(root: Location, name: str, best_of: tuple[str, str] | None)
         lambda: gather_predictions(logged),
         arrays=lambda name: gather_array(logged, name),
     )
+
+
+def _keep_one_run(found: _Found, states: States, others: States) -> None:
+    """A trial that no state lists yet goes with those whose ids start alike."""
+    if any(trial.from_tune for trial in found.trials):
+        foreign = sum(not trial.from_tune for trial in found.trials)
+        found.skipped["Lightning logs beside Tune's trials"] += foreign
+        found.trials = [trial for trial in found.trials if trial.from_tune]
+    if not others:
+        return
+    stems = {key[:5] for key in others if _RANDOM_SEARCH_ID.fullmatch(key)}
+    stems -= {key[:5] for key in states}
+    folders = {state.get("relative_logdir") for state in others.values()}
+
+    def is_other(trial: TuneTrial) -> bool:
+        key = str(trial.reports[0].get("trial_id")) if trial.reports else ""
+        return key not in states and (
+            key in others or key.partition("_")[0] in stems or trial.folder.name in folders
+        )
+
+    found.skipped["trials of other runs"] += sum(map(is_other, found.trials))
+    found.trials = [trial for trial in found.trials if not is_other(trial)]
 
 
 def _config(state: dict[str, Any]) -> dict[str, Any]:
@@ -155,7 +181,7 @@ def _explore(root: Location) -> _Found:
                     found.skipped["rayx runs further down (name them to read them)"] += 1
                 else:
                     found.names.update(files)
-                    found.states += [folder / f for f in files if _is_state(f)]
+                    found.states += [folder / f for f in files if is_state(f)]
                     deeper += [
                         folder / name for name in folders if not name.startswith((".", "__MACOSX"))
                     ]
@@ -163,16 +189,14 @@ def _explore(root: Location) -> _Found:
     return found
 
 
-def _is_state(name: str) -> bool:
-    return name.startswith("experiment_state") and name.endswith(".json")
-
-
 def _visit(folder: Location) -> tuple[TuneTrial | None, list[str], list[str]]:
     try:
         folders, files = folder.entries()
     except PermissionError:
         return TuneTrial(folder, skipped=Counter({"unreadable folders": 1})), [], []
-    if not (TRIAL_FILES | {"error.txt"}) & set(files) or any(map(_is_state, files)):
+    if is_lightning(folder, files) and not TRIAL_FILES & set(files):
+        return read_lightning(folder, files), folders, files
+    if not (TRIAL_FILES | {"error.txt"}) & set(files) or any(map(is_state, files)):
         return None, folders, files
     trial = read_trial(folder, files)
     # A user's own result.json or params.json may lie beside the trials.
@@ -181,25 +205,6 @@ def _visit(folder: Location) -> tuple[TuneTrial | None, list[str], list[str]]:
         not name.startswith("checkpoint") and name != layout.PREDICTIONS for name in folders
     )
     return trial if reported or trial.error or not holds_others else None, folders, files
-
-
-def _read_states(found: _Found) -> dict[Any, dict[str, Any]]:
-    """What Tune last knew of each trial. Later state files, from restores, come later by name."""
-    states = {}
-    for file in found.states:
-        try:
-            content = json.loads(file.read())
-            for entry in content.get("trial_data") or content.get("checkpoints") or []:
-                entry = entry[0] if isinstance(entry, list) else entry
-                state = json.loads(entry) if isinstance(entry, str) else entry
-                wanted = ("status", "config", "relative_logdir")
-                states[str(state["trial_id"])] = {
-                    "trial_id": str(state["trial_id"]),
-                    **{key: state[key] for key in wanted if isinstance(state.get(key), str | dict)},
-                }
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            found.skipped["unreadable state files"] += 1
-    return states
 
 
 def _dependence(found: _Found, table: pd.DataFrame) -> Iterator[str]:

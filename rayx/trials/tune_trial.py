@@ -1,4 +1,4 @@
-"""One trial folder of Ray Tune, from 0.8 on. Only its JSON, CSV and text files are read."""
+"""One trial folder of Ray Tune, from 0.8 on, or of Lightning. Only its text files are read."""
 
 import csv
 import io
@@ -9,12 +9,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from rayx.core.errors import InputError
 from rayx.core.location import Location
-from rayx.tables.delimited import parse_number
-from rayx.tables.frames import flatten, json_rows
+from rayx.tables.cells import parse_number, printed_scalar
+from rayx.tables.frames import flatten, json_rows, read_frame
+from rayx.tables.header import Hints
 from rayx.tables.names import CONFIG
+from rayx.tables.yaml_file import parse_yaml
+from rayx.trials.steps import reports_in
 
 TRIAL_FILES = {"result.json", "progress.csv", "params.json"}
+_STEPS, _HYPERPARAMETERS = "metrics.csv", "hparams.yaml"
 _CONSTANTS = {"True": True, "False": False, "": None, "null": math.nan}
 
 
@@ -28,6 +33,7 @@ class TuneTrial:
     skipped: Counter[str] = field(default_factory=Counter)
     mutated: bool = False
     """Whether its config changed as it ran, as under PBT."""
+    from_tune: bool = True
 
     def row(self, reports: int | None = None) -> dict[str, Any]:
         """The latest value of everything, as of the first `reports` reports."""
@@ -80,6 +86,24 @@ def read_trial(folder: Location, files: list[str]) -> TuneTrial:
     return trial
 
 
+def is_lightning(folder: Location, files: list[str]) -> bool:
+    return _STEPS in files and (_HYPERPARAMETERS in files or folder.name.startswith("version_"))
+
+
+def read_lightning(folder: Location, files: list[str]) -> TuneTrial:
+    """What Lightning's CSVLogger leaves of one training."""
+    trial = TuneTrial(folder, from_tune=False)
+    try:
+        table, trial.skipped = read_frame(folder / _STEPS, _STEPS, Hints())
+        nans = table.attrs.pop("nans", ())
+        trial.reports = reports_in(table, nans)
+        if _HYPERPARAMETERS in files:
+            trial.config = parse_yaml((folder / _HYPERPARAMETERS).read(), _HYPERPARAMETERS)
+    except (InputError, OSError):
+        trial.skipped["unreadable files"] += 1
+    return trial
+
+
 def cause_of(traceback: str) -> str:
     """The line that names the exception; advice may follow it."""
     lines = [line.strip() for line in traceback.splitlines() if line.strip()]
@@ -102,6 +126,9 @@ def _csv_reports(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
     except csv.Error:
         skipped["unreadable files"] += 1
         return []
+    if any(parse_number(cell) is not None for cell in header):  # It has lost its header.
+        skipped["unreadable files"] += 1
+        return []
     if rows and not text.endswith(("\n", "\r")):
         rows[-1] = []  # Tune ends every line, so this one's last cell may be cut.
     whole = [row for row in rows if len(row) == len(header) and row != header]
@@ -120,4 +147,4 @@ def _value(column: str, cell: str) -> Any:
     try:
         return int(cell) if cell.isdecimal() and len(cell) < 19 else float(cell)
     except ValueError:
-        return cell
+        return cell if (scalar := printed_scalar(cell)) is None else scalar

@@ -133,7 +133,7 @@ X = np.ones((4, 2))
         ((X, np.array([0, 1, -1, 1])), "out of range"),
         ((X, np.array([0, 1, 0.5, 1])), "not whole numbers"),
         ((X, np.array([0, 1, np.nan, 1])), "labels hold NaN"),
-        ((X, np.array(list("abab"))), "not an array of numbers"),
+        ((X, np.array([None] * 4)), "not an array of numbers"),
         ((X, np.array([0, 1, 0])), "4 inputs but 3 labels"),
         ({"trian": (X, np.zeros(4))}, "Did you mean train"),
         ("mnsit", "Did you mean mnist"),

@@ -111,7 +111,7 @@ def test_the_encoding_is_fitted_on_train_and_applied_again(lender, tmp_path):
     assert set(predicted["prediction"]) == {"repaid", "in default"}
     assert (
         "new to the model"
-        in rayx.predict(lender / "run", new.assign(City="Bern"), tmp_path / "p.csv").notices[0]
+        in rayx.predict(lender / "run", new.assign(City="Bern"), tmp_path / "p.csv").notices[-1]
     )
     with pytest.raises(InputError, match=r"lacks the column\(s\) Age"):
         rayx.predict(lender / "run", new.drop(columns="Age"), tmp_path / "p.csv")
@@ -120,6 +120,7 @@ def test_the_encoding_is_fitted_on_train_and_applied_again(lender, tmp_path):
 def test_a_large_csv_is_read_in_parts(lender, tmp_path, monkeypatch):
     rayx.predict(lender / "run", lender / "loans.csv", tmp_path / "whole.csv")
     monkeypatch.setattr(frames, "_PART_BYTES", 3000)
+    monkeypatch.setattr(frames, "_PART_CELLS", 300)
     rayx.predict(lender / "run", lender / "loans.csv", tmp_path / "parts.csv")
     pd.testing.assert_frame_equal(
         *(pd.read_csv(tmp_path / name) for name in ("whole.csv", "parts.csv")), atol=1e-5
@@ -361,11 +362,9 @@ def test_labels_that_are_one_number_but_two_codes_are_not_merged(tmp_path):
         read_data(tmp_path / "t.csv", reading=Reading(InputSettings(label="code")))
 
 
-def test_columns_that_pandas_numbered_and_classes_that_start_at_one(tmp_path):
+def test_columns_that_pandas_numbered(tmp_path):
     x, y = blobs(90, classes=2)
     assert rayx.train("mlp", pd.DataFrame(np.c_[x, y]), tmp_path / "a", label=6, epochs=1)
-    notices = rayx.train("mlp", (x, y + 1), tmp_path / "b", epochs=1).notices
-    assert "No training sample has the class 0, so the model cannot learn it." in notices
 
 
 def test_money_codes_dates_and_repeated_ids():

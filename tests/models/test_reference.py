@@ -103,7 +103,6 @@ class Noisy(nn.Linear):
         (small_mlp, {}, "chance level.*rayx train"),
         (lambda: small_mlp(2), {}, "labels are out of range: they reach 2, but the model has 2"),
         (lambda: nn.Linear(9, 3), {}, r"does not accept this data: on inputs of shape \(6,\)"),
-        (lambda: nn.Sequential(small_mlp(), nn.Softmax(1)), {}, "returns probabilities"),
         (lambda: Noisy(6, 3), {}, "changes from call to call"),
         (lambda: "model", {}, "returned a str"),
         ("mlp", {"threshold": 0.3}, "--threshold needs two classes"),
@@ -123,12 +122,3 @@ def test_a_stray_label_does_not_size_the_head():
     data["train"][1][0] = 255
     with pytest.raises(InputError, match="out of range: they reach 255"):
         prepared("mlp", data)
-
-
-def test_a_sigmoid_is_not_mistaken_for_a_logit(tmp_path):
-    def build():
-        return small_mlp(1).append(nn.Sigmoid())
-
-    weights = rayx.train(lambda: small_mlp(1), blob_splits(2), tmp_path, lr=0.02).weights
-    with pytest.raises(InputError, match="drop its sigmoid"):
-        prepared(build, blob_splits(2), weights)

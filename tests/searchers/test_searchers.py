@@ -188,6 +188,8 @@ def test_given_points_run_first_and_one_dimension_is_enough():
     [
         ({"x": tune.grid_search([1, 2])}, "grid_search"),
         ({"x": tune.sample_from(lambda _: 1)}, "sample_from"),
+        ({**SPACE, "head": tune.choice([{"w": tune.grid_search([1])}])}, "head/w is a grid_search"),
+        ({**SPACE, "head": tune.choice([[tune.sample_from(len)]])}, "head/0 is a sample_from"),
         ({"x": tune.choice([1, 2])}, "nothing for CMA-ES to adapt"),
     ],
 )
@@ -196,12 +198,40 @@ def test_spaces_that_cma_es_cannot_search(space, message):
         CMAESSearcher(space)
 
 
+BRANCHES = {
+    "x": tune.uniform(-5, 5),
+    "depth": tune.randint(1, 9),
+    "epochs": 10,
+    "act": tune.choice(["relu", "tanh"]),
+    "opt": tune.choice([{"name": "sgd", "mom": tune.uniform(0, 1)}, {"name": "adam"}]),
+}
+
+
 @pytest.mark.parametrize(
-    ("point", "message"), [({"X": 1}, "Did you mean x"), ({"x": 99}, "outside -5 to 5")]
+    ("point", "message"),
+    [
+        ({"X": 1}, "Did you mean x"),
+        ({"z": 1}, r"Choose from x, depth, epochs, act, opt\.$"),
+        ({"x": 99}, "outside -5 to 5"),
+        ({"x": "1e-3"}, "no number"),
+        ({"depth": None}, "no number"),
+        ({"depth": 2.5}, "no whole number"),
+        ({"epochs": 50}, "the space has 10"),
+        ({"act": "rleu"}, "none of the choices"),
+        ({"opt": {"name": "sgd", "mom": 2}}, "none of the choices"),
+    ],
 )
 def test_a_wrong_point_is_refused(point, message):
     with pytest.raises(InputError, match=message):
-        CMAESSearcher(SPACE, points_to_evaluate=[point])
+        CMAESSearcher(BRANCHES, points_to_evaluate=[point])
+
+
+@pytest.mark.parametrize("branch", [{"opt": {"name": "sgd"}}, {"opt/name": "sgd"}])
+def test_a_point_is_kept_and_its_branch_filled_in(branch):
+    point = {"x": 0.5, "depth": 3, "epochs": 10, "act": "tanh"}
+    config = CMAESSearcher(BRANCHES, "loss", "min", [point | branch], seed=0).suggest("t")
+    assert {key: config[key] for key in point} == point
+    assert config["opt"]["name"] == "sgd" and 0 <= config["opt"]["mom"] <= 1
 
 
 def test_rounds_hold_a_generation_and_restore():

@@ -32,7 +32,7 @@ class Classification(Task):
     """With a `threshold`, class 1 of two is predicted when its probability exceeds that."""
 
     name, array, axes, followed_array = "classification", "log_probs", 1, "true_prob"
-    sphere = "one-hot"
+    sphere, takes_logits = "one-hot", True
     headline, plain_score, has_classes, enough_for_u = "accuracy", "max-softmax", True, 0.5
     decision, part_score = "label", "recall"
     followed_meaning = "the true class's probability"
@@ -130,9 +130,6 @@ class Classification(Task):
             )
         weights = tuple(balanced.tolist()) if settings.class_weight == "balanced" else None
         return replace(self, threshold=settings.threshold, class_weights=weights)
-
-    def could_be_sigmoids(self, width: int) -> bool:
-        return width == 1
 
     def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
         """Chance means that neither its loss nor its balanced accuracy beats guessing from the

@@ -80,9 +80,6 @@ class MultiLabel(Classification):
             settings, np.array([balanced_weights(each, 2) for each in targets["train"].T])
         )
 
-    def could_be_sigmoids(self, width: int) -> bool:
-        return True
-
     def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
         """If neither its loss beats guessing from the labels' frequencies, nor its AUC a coin."""
         log_probs, shares = outputs(len(targets)), targets.mean(0)

@@ -13,7 +13,7 @@ import torch
 from rayx.core.errors import InputError, blaming, listing
 from rayx.core.feedback import notice
 from rayx.data import Split
-from rayx.data.schema import Reading, image_schema
+from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import join_inputs, parts_of
 from rayx.data.thumbnails import thumbnails
@@ -34,7 +34,7 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
     if source is None:
         return splits.test.take(slice(limit))
     shape = input_shape(splits.train, reference.preprocess)
-    schema = splits.schema or image_schema(shape, task.names if task.has_classes else ())
+    schema = for_new_samples(splits.schema, shape, task.names if task.has_classes else ())
     if table := bool(schema and schema["kind"] == "table"):
         schema = {key: own for key, own in (schema or {}).items() if key != "split_column"}
         source = _as_table(source)

@@ -68,8 +68,10 @@ class Ground(NamedTuple):
 def recorded(reference: Reference, settings: ContestSettings, earlier: Record) -> Ground:
     predictor = replace(reference.predictor, task=earlier.task, head=load_head(earlier, None))
     plan = Plan(**earlier.about.search["plan"])
-    with undamaged(file := earlier.root / layout.CURVATURE):
-        curvature = None if plan.outright else Curvature.from_bytes(file.read())
+    with undamaged(earlier.root / layout.CURVATURE):
+        curvature = (
+            None if plan.outright else Curvature.from_bytes(earlier.unchanged(layout.CURVATURE))
+        )
     projection = cast(Direct, load_projection(earlier))
     return Ground(replace(reference, predictor=predictor), settings, projection, plan, curvature)
 
