@@ -26,7 +26,10 @@ def range_findings(measures: Mapping[str, Any]) -> list[str]:
     rows, findings = _rows(measures), []
     rows = [row for row in rows if row[0] != "loss"] or rows
     if rows:
-        spans = (f"{name} from {low} to {high} (yours: {own})" for name, own, low, high in rows)
+        spans = (
+            f"{name} {low if low == high else f'from {low} to {high}'} (yours: {own})"
+            for name, own, low, high in rows
+        )
         findings.append(f"On test data the equally good models have {sentence_list(spans)}.")
     if (share := measures.get("cut_off_ambiguity")) is not None:
         findings.append(

@@ -151,8 +151,9 @@ def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
         parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
         schema = run.record.about.model.schema_ or {}
         notice(
-            f"The program takes the columns {schema['columns']}, less {schema['offsets']}, with "
-            f"NaN for a gap and categories as their positions in {schema['categories']}."
+            f"The program takes the columns {schema['columns']}, with NaN for a gap."
+            + f" Subtract {schema['offsets']} first." * bool(schema["offsets"])
+            + f" A category is its position in {schema['categories']}." * bool(schema["categories"])
         )
     free = {0: torch.export.Dim.DYNAMIC}
     if run.preprocess.colour and run.record.about.model.grey:

@@ -10,6 +10,8 @@ from rayx.tables.cells import MISSING, WORDS, is_number
 from rayx.tables.names import plain_name
 from rayx.tables.records import Record
 
+_NO_UNIT = {"-", "–", "—"}
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -57,6 +59,8 @@ def header_of(records: Sequence[Record], hints: Hints, name: object) -> Header:
         )
     if not below:
         raise InputError(f"{name} has no header row with rows below it.")
+    if below[1:] and set(below[0].cells) - {""} <= _NO_UNIT:
+        return Header(first.cells, start + 2, skipped + Counter({"second header rows": 1}))
     if not (words := _second_header(below[0], below[1:])) or below[0].cells == first.cells:
         return Header(first.cells, start + 1, skipped)
     if len(_plain(below[0].cells) & _plain(hints.wanted)) > len(named):

@@ -65,6 +65,7 @@ def predicted(tmp_path):
         ("t.arff", ARFF + BODY, {}),
         ("t.csv", "X1,X2,X3,Y\n" + CLEAN, {}),
         ("t.csv", f"{HEADER}\ncm,,points,\n{BODY}", {}),
+        ("t.csv", f"{HEADER}\n-,,-,\n{BODY}", {}),
         (
             "t.csv",
             TABLE[["size", "colour", "score", "score", "late", "late"]].to_csv(index=False),
@@ -73,7 +74,7 @@ def predicted(tmp_path):
         ("t.csv", TABLE.assign(note='a 5" disk').to_csv(index=False, quoting=3), {"drop": "note"}),
         ("t.csv", TABLE.assign(note="one, two\nthree").to_csv(index=False), {"drop": "note"}),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_published_form_gives_the_clean_samples(read, name, text, options):
     found = read(text, name, **options).splits["train"]
