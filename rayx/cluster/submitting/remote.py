@@ -20,16 +20,8 @@ ANSWER = "rayx-answer: "
 _LEAST = {"Python": (3, 11), "Ray": (2, 61)}
 _NEEDED = (
     *("cma", "numpy", "pandas", "pyarrow", "pydantic", "rich", "safetensors", "scipy", "sklearn"),
-    *(
-        "tensorboardX",
-        "torch",
-        "typer",
-        "ruamel",
-        "charset_normalizer",
-        "filelock",
-        "flatten_dict",
-        "lazy_loader",
-    ),
+    *("tensorboardX", "torch", "typer", "ruamel", "charset_normalizer", "filelock"),
+    *("flatten_dict", "lazy_loader", "arff"),
 )
 
 
