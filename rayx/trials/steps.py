@@ -77,7 +77,10 @@ def _jump(parameters: pd.DataFrame, runs: pd.Series) -> bool:
 
 
 def _are_steps(rest: pd.DataFrame, steps: pd.DataFrame, runs: pd.Series) -> bool:
-    """They never go back, and no step has two values of one thing."""
+    """They keep their seed and never go back, and no step has two values of one thing."""
+    seeds = rest[[column for column in rest if plain_name(short_name(column)) == "seed"]]
+    if (seeds.groupby(runs).nunique() > 1).any(axis=None):
+        return False
     forward = steps.groupby(runs).ffill().groupby(runs).diff()
     if (forward < 0).any(axis=None) or not (forward > 0).any(axis=None):
         return False

@@ -55,7 +55,7 @@ def test_the_report_draws_the_cells_and_the_surrogates(found, tmp_path):
     analysis = rayx.analyze(found.out, report=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert all(
-        text in page for text in ("The cell of trial", "diversity embedding", "accuracy surrogate")
+        text in page for text in ("The cell of member", "diversity embedding", "accuracy surrogate")
     )
     assert analysis.ensemble.test["ensemble"]["nll"] == pytest.approx(found.test_nll)
     assert analysis.trials == 12

@@ -191,7 +191,7 @@ def test_the_curvature_is_the_gauss_newton_matrix():
         )
         / 200
     )
-    curvature = Curvature(
+    curvature = Curvature.estimate(
         Gradients(
             Predictor(model, Preprocess(), Classification()), projection, split, torch.device("cpu")
         ),

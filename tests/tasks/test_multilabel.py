@@ -101,7 +101,9 @@ def test_nes_takes_several_labels(ray_session, tmp_path):
     rayx.analyze(found.out, report=tmp_path / "r.html")
 
 
-def test_a_model_that_ends_in_sigmoids_is_refused(tagged, tmp_path):
-    model = nn.Sequential(rayx.open_run(tagged.out).reference.load(), nn.Sigmoid())
-    with pytest.raises(rayx.InputError, match="drop its sigmoid"):
-        rayx.rashomon(model, {"test": (X, Y)}, tmp_path / "run")
+def test_a_model_that_ends_in_sigmoids_is_read_by_its_logits(tagged, tmp_path):
+    model, data = rayx.open_run(tagged.out).reference.load(), {"test": (X, Y)}
+    plain = rayx.rashomon(model, data, tmp_path / "a", check=True)
+    squashed = rayx.rashomon(nn.Sequential(model, nn.Sigmoid()), data, tmp_path / "b", check=True)
+    assert squashed.reference == pytest.approx(plain.reference)
+    assert any("returns probabilities" in message for message in squashed.notices)
