@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test test-slow wheel lint format
+.PHONY: demo test test-slow test-gpu wheel lint format
 
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -15,8 +15,15 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# A Ray that rayx did not start asks cloud metadata addresses about itself, so these get no route out.
+# Those that install packages need one, and isolate any such Ray themselves.
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -m slow
+	tests/isolated.sh $(BIN)/pytest -m 'slow and not installs'
+	$(BIN)/pytest -m installs
+
+test-gpu: $(VENV)/installed
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch can use no GPU here'"
+	$(BIN)/pytest -m gpu
 
 # mypy and import-linter do not follow the mapping of searchers/ and trainables/ into the
 # package, so they run on the installed layout.

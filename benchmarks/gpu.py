@@ -1,5 +1,7 @@
 """Whole searches and contests on one GPU: agreement with the CPU, throughput, and sharing.
 
+It has not yet been run on one.
+
 python benchmarks/gpu.py mnist.npz
 """
 

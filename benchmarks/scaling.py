@@ -1,20 +1,16 @@
 """How a search scales with evaluators and with its length.
 
 python benchmarks/scaling.py real --data fashion-mnist   # one evaluator against two
-python benchmarks/scaling.py wide                        # simulated: candidates that sleep 100 ms
+python benchmarks/scaling.py wide                        # simulated: candidates that sleep
 python benchmarks/scaling.py long                        # simulated: 5,000 and 50,000 evaluations
 """
 
 import argparse
-import os
 import tempfile
 import time
 
-os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-
 import numpy as np
 import psutil
-import ray
 
 import rayx
 from rayx.cluster.rounds import run_rounds
@@ -55,7 +51,7 @@ def simulated(pool, islands, budget, folder, after_round=lambda trials: None):
     return np.array(times)
 
 
-with tempfile.TemporaryDirectory() as scratch:
+with tempfile.TemporaryDirectory() as scratch, rayx.ray_session():
     if args.kind == "real":
         weights = rayx.train("mlp", args.data, f"{scratch}/mlp").out
         options = {"weights": weights, "cpus_per_evaluator": 1, "budget": 480, "islands": 4}
@@ -70,25 +66,22 @@ with tempfile.TemporaryDirectory() as scratch:
             )
         print(f"Two are {found[0].search_seconds / found[1].search_seconds:.2f}× faster")
     elif args.kind == "wide":
-        ray.init(num_cpus=32, include_dashboard=False, logging_level="ERROR", log_to_driver=False)
-        for evaluators in (16, 32):
-            with EvaluatorPool(
-                sleeper, {"seconds": 0.1}, evaluators=evaluators, alike=True
-            ) as pool:
+        for evaluators, seconds in ((16, 0.1), (32, 0.1), (64, 0.5)):
+            slim = {"evaluators": evaluators, "cpus_per_evaluator": 0.01}
+            with EvaluatorPool(sleeper, {"seconds": seconds}, alike=True, **slim) as pool:
                 pool.wait()
                 for each in (5, 10):
                     size, rounds = each * evaluators, 100 // each
                     times = simulated(
                         pool, size // 10, rounds * size, f"{scratch}/{evaluators}-{each}"
                     )
-                    efficiency = 0.1 * each * rounds / (times[-1, 1] - times[0, 0])
+                    efficiency = seconds * each * rounds / (times[-1, 1] - times[0, 0])
                     gap = np.median(times[1:, 0] - times[:-1, 1])
                     print(
-                        f"{evaluators} evaluators, rounds of {size}: {efficiency:.1%} "
-                        f"efficient, {1e3 * gap:.0f} ms between rounds"
+                        f"{evaluators} evaluators of {seconds} s, rounds of {size}: "
+                        f"{efficiency:.1%} efficient, {1e3 * gap:.0f} ms between rounds"
                     )
     else:
-        ray.init(num_cpus=2, include_dashboard=False, logging_level="ERROR", log_to_driver=False)
         memory = {}
         with EvaluatorPool(sleeper, {"seconds": 0}, evaluators=2, alike=True) as pool:
             times = simulated(

@@ -2,9 +2,9 @@
 #   docker build -f clusters/Dockerfile -t REGISTRY/rayx .
 FROM python:3.12-slim
 
-# KubeRay's probes use wget, and Ray's launcher rsync.
+# KubeRay's probes use wget. Ray's launcher sets workers up by ssh and rsync, from the head.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends rsync wget \
+    && apt-get install -y --no-install-recommends openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md LICENSE /src/
@@ -17,4 +17,9 @@ RUN pip install --no-cache-dir /src "ray==2.61.0" boto3 google-api-python-client
 RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray
-ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# The launcher mounts its files under HOME.
+ENV HOME=/home/ray RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+# The launcher does not pass --gpus, so the image has to ask for them.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin

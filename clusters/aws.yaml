@@ -16,11 +16,14 @@ auth:
 head_node_type: head
 setup_commands: []
 head_setup_commands: []
+# A second `ray up` finds Ray running. `ray stop` reaches only this container's processes.
 head_start_ray_commands:
+  - ray stop
   - >-
     ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - ray stop
   - ray start --address=$RAY_HEAD_IP:6379
 provider:
   type: aws

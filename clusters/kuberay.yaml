@@ -1,14 +1,16 @@
 # A search on GPU workers that come and go. It needs KubeRay 1.5.1 or later.
 # Replace REGISTRY/rayx (see the Dockerfile) and BUCKET, and create the secret rayx-storage with the
-# bucket's credentials. Then: kubectl apply -f clusters/kuberay.yaml
+# bucket's credentials. The head has no GPU, so the model comes trained, as from
+#   rayx train --model resnet20 --data cifar10 --out s3://BUCKET/runs/model
+# Then: kubectl apply -f clusters/kuberay.yaml
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: rayx
 spec:
   entrypoint: >-
-    rayx rashomon --model resnet20 --data cifar10 --dim 64 --islands 4
-    --gpus-per-evaluator 0.25 --out s3://BUCKET/runs/audit --resume-if-exists
+    rayx rashomon --model resnet20 --weights s3://BUCKET/runs/model --data cifar10
+    --islands 4 --gpus-per-evaluator 0.25 --out s3://BUCKET/runs/audit --resume-if-exists
   # If the head is lost, a new cluster continues the run from the bucket.
   backoffLimit: 3
   shutdownAfterJobFinishes: true
@@ -29,6 +31,8 @@ spec:
           containers:
             - name: head
               image: REGISTRY/rayx
+              env:
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void}
               envFrom:
                 - secretRef:
                     name: rayx-storage

@@ -8,6 +8,7 @@ import math
 import random
 from pathlib import Path
 
+import rayx
 from ray import tune
 
 
@@ -16,12 +17,13 @@ def train(config):
     return {"loss": 0.3 + 0.05 * (math.log10(config["lr"]) - best) ** 2 + random.gauss(0, 0.02)}
 
 
-tune.Tuner(
-    train,
-    param_space={"optimizer": tune.grid_search(["adam", "sgd"]), "lr": tune.loguniform(1e-4, 1e-1)},
-    tune_config=tune.TuneConfig(num_samples=40, reuse_actors=True),
-    run_config=tune.RunConfig(name="last-month", storage_path=str(Path("results").resolve())),
-).fit()
+with rayx.ray_session():
+    tune.Tuner(
+        train,
+        param_space={"optimizer": tune.grid_search(["adam", "sgd"]), "lr": tune.loguniform(1e-4, 1e-1)},
+        tune_config=tune.TuneConfig(num_samples=40, reuse_actors=True),
+        run_config=tune.RunConfig(name="last-month", storage_path=str(Path("results").resolve())),
+    ).fit()
 PYTHON
 
 rayx defend results/last-month --group optimizer --compare adam sgd --metric loss

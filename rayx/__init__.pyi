@@ -6,6 +6,7 @@ from .analysis.ensemble import analyze_ensemble as analyze_ensemble
 from .analysis.means import generalized_mean as generalized_mean
 from .analysis.selection import forward_selection as forward_selection
 from .cluster.optimizing import optimize as optimize
+from .cluster.session import ray_session as ray_session
 from .cluster.submitting.commands import fetch as fetch
 from .cluster.submitting.commands import logs as logs
 from .cluster.submitting.commands import status as status

@@ -2,6 +2,7 @@
 
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from rayx.cluster.session import ray_session
 from rayx.core.summary import Summary
@@ -11,6 +12,7 @@ from rayx.models.job import train
 from rayx.multiplicity.job import rashomon
 from rayx.report.analyzing import analyze, write_report
 from rayx.runs import check_out
+from rayx.settings import DeviceSettings, takes
 
 _OPTIMIZERS = {
     "model": "cnn",
@@ -28,10 +30,12 @@ _OPTIMIZERS = {
 }
 
 
-def demo(out: str | Path | None = None, *, progress: bool = False) -> Summary:
+@takes(DeviceSettings)
+def demo(out: str | Path | None = None, *, progress: bool = False, **options: Any) -> Summary:
     """Train a small network, search its Rashomon set, search for an ensemble, set Adam against
     SGD, combine their models, and write one report. `out` defaults to a new runs/demo-N.
     """
+    DeviceSettings.parse(**options)
     folder = Path(
         out or next(f"runs/demo-{n}" for n in count(1) if not Path(f"runs/demo-{n}").exists())
     )

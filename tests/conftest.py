@@ -14,6 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    if "slow" in marks and "installs" not in marks and "RAYX_ISOLATED" not in os.environ:
+        pytest.skip("it may start a Ray that calls out: run it under tests/isolated.sh")
+    if "gpu" in marks and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("it needs a GPU")
+
+
 @pytest.fixture(scope="session")
 def ray_session():
     """One real local Ray for all the tests that need one."""

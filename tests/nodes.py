@@ -1,5 +1,6 @@
 """Real Ray nodes and rayx drivers as child processes, which are ended by their ids."""
 
+import json
 import os
 import secrets
 import signal
@@ -129,3 +130,28 @@ def local_cluster(folder, workers):
         with suppress(psutil.TimeoutExpired):
             script.wait(10)
         kill(everyone)
+
+
+def marked(mark):
+    """The live processes that inherited the variable RAYX_TEST_MARK=`mark`."""
+
+    def has_mark(process):
+        with suppress(psutil.Error):
+            return process.environ().get("RAYX_TEST_MARK") == mark
+
+    return alive(filter(has_mark, psutil.process_iter()))
+
+
+def jobs(trained, folder, size=1):
+    """A short command of each kind, but for its --out."""
+    spec = {"model": "mlp", "data": "digits", "metric": "val_loss", "mode": "min", "k": 3 * size}
+    spec["contenders"] = {name: {"lr": {"loguniform": [1e-3, 1e-2]}, "epochs": 20} for name in "ab"}
+    (folder / "spec.yaml").write_text(json.dumps(spec | {"r": 2}))
+    model = ["--model", "mlp", "--data", "digits", "--weights", trained]
+    brief = ["--proxy-epochs", 1, "--final-epochs", 1, "--final-width", 8, "--ensemble-size", 2]
+    return {
+        "rashomon": ["rashomon", *model, "--budget", 160 * size],
+        "contest": ["contest", *model, "--limit", 440, "--steps", 4 * size],
+        "nes": ["nes", "--data", "digits", "--method", "nes-rs", "--budget", 12 * size, *brief],
+        "sweep": ["sweep", folder / "spec.yaml"],
+    }

@@ -34,6 +34,7 @@ def python(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+@pytest.mark.installs
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_the_demo_beside_a_users_trainables(source, python, tmp_path):
     pip, wanted = (python, "-m", "pip"), f"git+{ROOT.as_uri()}"
@@ -65,7 +66,8 @@ def test_each_example_ends_in_a_report_without_noise(user, tmp_path):
     done = run(ROOT / "examples" / f"{user}.sh", cwd=tmp_path)
     assert len(list(tmp_path.glob("*.html"))) == 1
     assert all(
-        line.startswith(("Note: ", "Training", "Searching")) for line in done.stderr.splitlines()
+        line.startswith(("Note: ", "Training", "Searching", "Contesting"))
+        for line in done.stderr.splitlines()
     ), done.stderr
 
 
@@ -90,3 +92,24 @@ asyncio.run(cell())
 
 def test_inside_an_event_loop_and_the_users_own_ray(tmp_path):
     run(sys.executable, "-c", NOTEBOOK, cwd=tmp_path)
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize(("ray", "version"), [("ray==2.52.0", "3.11"), ("ray", "3.13")])
+def test_the_lowest_and_the_newest_ray(ray, version, tmp_path):
+    """A search, a sweep, Ray's internals and a submitted job."""
+    if not (base := shutil.which(f"python{version}")):
+        pytest.skip(f"there is no python{version}")
+    python = tmp_path / "venv" / "bin" / "python"
+    run(base, "-m", "venv", tmp_path / "venv", cwd=tmp_path)
+    run("git", "clone", ROOT, "source", cwd=tmp_path)
+    run(python, "-m", "pip", "install", ray, "-e", "./source", "pytest", "hypothesis", cwd=tmp_path)
+    chosen = [
+        "tests/trainables",
+        "tests/clusters/test_internals.py",
+        "tests/clusters/test_resume.py",
+        "tests/clusters/test_submit.py::test_a_job_with_a_users_files_comes_home",
+    ]
+    command = ["tests/isolated.sh", python, "-m", "pytest", "-m", "", *chosen]
+    run(*command, cwd=tmp_path / "source", path=python.parent)
+    shutil.rmtree(tmp_path / "venv")

@@ -7,7 +7,7 @@ from ray import tune
 
 from rayx.nas.training import Trainer, Training
 from rayx.trainables.channel import Channel
-from rayx.trainables.limits import keep_within
+from rayx.trainables.limits import device_note, keep_within
 from rayx.trainables.shipping import Shipment
 
 
@@ -29,6 +29,7 @@ class ArchitectureTrainable(tune.Trainable):
         self._channel = channel
         resources = self.trial_resources.required_resources if self.trial_resources else {}
         self._device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
+        self._note = device_note(self._device, resources.get("GPU", 0))
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -45,7 +46,7 @@ class ArchitectureTrainable(tune.Trainable):
             product = end.value
         product.scores.update(eval_started=self._started, eval_seconds=time.time() - self._started)
         self._channel.send(self.config["number"], product)
-        return {**product.scores, "done": True}
+        return {**product.scores, **self._note, "done": True}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Weights go by the channel. Tune calls this unless `checkpoint_at_end` is off."""

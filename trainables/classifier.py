@@ -22,7 +22,7 @@ from rayx.models.reference import (
 )
 from rayx.models.training import train_epochs
 from rayx.settings import TrainSettings
-from rayx.trainables.limits import keep_within
+from rayx.trainables.limits import device_note, keep_within
 from rayx.trainables.predictions import log_arrays
 from rayx.trainables.shipping import Shipment
 
@@ -129,4 +129,4 @@ def _train(config: dict[str, Any], task: Shipment) -> None:
                 )
                 labels = {f"{name}_labels": splits[name].labels for name in ("val", "test")}
                 log_arrays(predictor.logged(splits.held_out) | labels)
-            tune.report(metrics)
+            tune.report(metrics | device_note(device, resources.get("GPU", 0)))

@@ -4,19 +4,27 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.util.placement_group import (
+    PlacementGroup,
+    placement_group,
+    placement_group_table,
+    remove_placement_group,
+)
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayx.core.errors import describe
 from rayx.trainables.crashes import CRASHES_TO_FAIL, blame, node_was_lost
 from rayx.trainables.evaluator import EvaluatorActor, Outcome
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
+from rayx.trainables.workers import no_place
 
 _TIMEOUTS_TO_FAIL = 2
 _FAILED_STARTS = 3
@@ -24,6 +32,7 @@ _FAILED_STARTS = 3
 _LATE, _HUNG = (3, 0.25), (30, 60)
 # Evaluators that wait for a place are what the autoscaler sees. This many more than have started.
 _LEAST_DEMAND = 16
+_LONGEST_START_SECONDS = 3600
 
 
 @dataclass(eq=False)
@@ -61,6 +70,8 @@ class Dispatcher:
         self._seconds: deque[float] = deque(maxlen=101)
         self._servers: list[asyncio.Task[None]] = []
         self._actors: dict[int, Any] = {}
+        self._places: list[PlacementGroup] = []
+        self._starting = 0
         self._timer: asyncio.TimerHandle | None = None
         self._broken: str | None = None
         self._ready = self._peak = 0
@@ -68,12 +79,28 @@ class Dispatcher:
         self._counted_to: float | None = None
 
     async def start(self) -> None:
-        self._grow()
+        asyncio.get_running_loop().set_exception_handler(
+            lambda _, about: self._crashed(about.get("exception"))
+        )
+        self._watcher = self._spawn(self._watch())
+
+    async def awaited(self) -> str | None:
+        """What the pool is waiting for, while no evaluator can work."""
+        if self._broken:
+            raise Broken(self._broken)
+        if self._ready:
+            return None
+        return "an evaluator to start" if self._starting else f"{self._allocation.place} to be free"
 
     async def wait(self, count: int) -> None:
+        patience, since = self._allocation.patience, time.monotonic()
         while self._ready < count:
             if self._broken:
                 raise Broken(self._broken)
+            if self._ready + self._starting >= count:
+                since = time.monotonic()
+            elif patience and time.monotonic() - since > patience:
+                raise Broken(no_place(self._allocation.place, patience))
             await asyncio.sleep(0.01)
 
     async def call(self, method: str, each: Sequence[tuple[Any, ...]]) -> list[Any]:
@@ -94,10 +121,40 @@ class Dispatcher:
         }
 
     async def stop(self) -> None:
-        for server in self._servers:
-            server.cancel()
+        for task in (self._watcher, *self._servers):
+            task.cancel()
         for actor in self._actors.values():
             ray.kill(actor)
+        for place in self._places:
+            remove_placement_group(place)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(work)
+        task.add_done_callback(
+            lambda done: self._crashed(None if done.cancelled() else done.exception())
+        )
+        return task
+
+    def _crashed(self, error: BaseException | None) -> None:
+        if error:
+            self._break(f"The pool's dispatcher failed with {describe(error)}")
+
+    def _break(self, cause: str) -> None:
+        self._broken = self._broken or cause
+        for job in (*self._queue, *self._running):
+            if not job.result.done():
+                job.result.set_exception(Broken(self._broken))
+
+    async def _watch(self) -> None:
+        """Gives up when no evaluator has had a place for too long."""
+        self._grow()
+        patience, since = self._allocation.patience, time.monotonic()
+        while patience and not self._broken:
+            await asyncio.sleep(0.25)
+            if self._ready or self._starting:
+                since = time.monotonic()
+            elif time.monotonic() - since > patience:
+                self._break(no_place(self._allocation.place, patience))
 
     async def _all(self, jobs: list[_Job]) -> list[Any]:
         if self._broken:
@@ -110,7 +167,7 @@ class Dispatcher:
         allocation = self._allocation
         wanted = min(allocation.most, max(allocation.evaluators, 2 * self._ready + _LEAST_DEMAND))
         for number in range(len(self._servers), max(wanted, allocation.evaluators)):
-            self._servers.append(asyncio.create_task(self._serve(number)))
+            self._servers.append(self._spawn(self._serve(number)))
 
     def _count(self, change: int) -> None:
         """Add up the time that evaluators have been on offer, before their number changes."""
@@ -122,16 +179,25 @@ class Dispatcher:
         self._peak = max(self._peak, self._ready)
 
     async def _serve(self, number: int) -> None:
+        """An evaluator's CPUs are held by a placement group and not by the actor, so that any Ray
+        tasks that the objective starts can have them.
+        """
         allocation, failed_starts = self._allocation, 0.0
-        kind = ray.remote(EvaluatorActor).options(
-            num_cpus=allocation.cpus, num_gpus=allocation.gpus
-        )
         while not self._broken:
-            actor = self._actors[number] = kind.remote(allocation, number)
+            self._places.append(place := placement_group([allocation.place.bundle]))
+            while placement_group_table(place)["state"] != "CREATED":
+                await asyncio.sleep(0.02 if not self._peak else 0.5)
+            inside = PlacementGroupSchedulingStrategy(place, 0, True)
+            actor: Any = (
+                ray.remote(EvaluatorActor)
+                .options(num_cpus=0, num_gpus=allocation.gpus, scheduling_strategy=inside)
+                .remote(allocation, number)
+            )
+            self._actors[number] = actor
             try:
-                await actor.warm.remote(self._recipe)  # type: ignore[attr-defined]
+                await self._warm(actor)
             except RayError as error:
-                ray.kill(actor)  # type: ignore[arg-type]
+                self._retire(actor, place)
                 failed_starts += 0 if node_was_lost(error) else 1
                 self._could_not_start(error, failed_starts)
                 await asyncio.sleep(min(60, failed_starts**2 / 4))
@@ -142,24 +208,35 @@ class Dispatcher:
             while await self._work(actor, await self._next_job()):
                 pass
             self._count(-1)
-            ray.kill(actor)  # type: ignore[arg-type]
+            self._retire(actor, place)
+
+    async def _warm(self, actor: Any) -> None:
+        self._starting += 1
+        try:
+            await asyncio.wait_for(actor.warm.remote(self._recipe), _LONGEST_START_SECONDS)
+        except TimeoutError:
+            raise GetTimeoutError("it was not ready after an hour") from None
+        finally:
+            self._starting -= 1
+
+    def _retire(self, actor: Any, place: PlacementGroup) -> None:
+        ray.kill(actor)
+        remove_placement_group(place)
+        self._places.remove(place)
 
     def _could_not_start(self, error: RayError, failures: float) -> None:
         """One bad node is no reason to stop, as long as others work."""
-        raised = isinstance(error, RayTaskError)
+        raised = isinstance(error, RayTaskError | GetTimeoutError)
         if self._ready or (
             failures < _FAILED_STARTS * (1 + bool(self._peak)) and (self._peak or not raised)
         ):
             return
-        self._broken = (
+        self._break(
             f"An evaluator could not start: {describe(getattr(error, 'cause', error))}"
             if raised or "RuntimeEnv" in type(error).__name__
             else "An evaluator died while it started, most often for lack of memory. "
             "Use fewer --evaluators."
         )
-        for job in self._queue:
-            if not job.result.done():
-                job.result.set_exception(Broken(self._broken))
 
     async def _next_job(self) -> _Job:
         self._idle.append(turn := asyncio.Future[_Job]())

@@ -11,6 +11,7 @@ import numpy as np
 from flatten_dict import flatten
 
 from rayx.analysis.predictions import as_array
+from rayx.core.device import is_device_fault
 from rayx.core.errors import describe
 from rayx.trainables.limits import keep_within
 from rayx.trainables.resources import Allocation
@@ -64,10 +65,8 @@ class EvaluatorActor:
 
 def _of_the_machine(error: Exception) -> bool:
     """Such an error says nothing about the candidate, and may leave the device unusable."""
-    return isinstance(error, MemoryError) or type(error).__name__ in (
-        "OutOfMemoryError",
-        "AcceleratorError",
-    )
+    short = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return short or is_device_fault(error)
 
 
 def _sorted_out(result: Any) -> Outcome:

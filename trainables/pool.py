@@ -1,22 +1,22 @@
 """Warm evaluators that take candidates as they come free."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from rayx.core.errors import InputError
-from rayx.core.feedback import notice
+from rayx.core.feedback import Waiting
 from rayx.settings import PoolSettings
 from rayx.trainables.channel import this_node
 from rayx.trainables.dispatcher import Broken, Dispatcher
 from rayx.trainables.evaluator import Outcome
-from rayx.trainables.resources import Allocation, allocate_on_cluster
+from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
-
-_PATIENCE_SECONDS = 60
+from rayx.trainables.workers import allocate_on_cluster, once_there_is_room
 
 
 class EvaluatorPool:
@@ -37,7 +37,8 @@ class EvaluatorPool:
             one then gets a second copy on an idle evaluator, and `timeout` has a default.
         allocation: In place of `useful` and `resources`, if those have been worked out.
         resources: `evaluators`, `cpus_per_evaluator` and `gpus_per_evaluator`, which default to
-            filling the cluster, also as it grows; and `timeout`, in seconds for a candidate.
+            filling the cluster, also as it grows; `timeout`, in seconds for a candidate; and
+            `wait`, in seconds for a place.
     """
 
     def __init__(
@@ -51,7 +52,10 @@ class EvaluatorPool:
         **resources: Any,
     ) -> None:
         settings = PoolSettings.parse(**resources)
-        self.allocation = allocation or allocate_on_cluster(settings, useful)
+        self.allocation = allocation or once_there_is_room(
+            settings, allocate_on_cluster(settings, useful)
+        )
+        self._waiting, self._asked = Waiting(), time.monotonic()
         self._recipe = Shipment((objective, dict(arguments or {})))
         here: Any = ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=this_node())
         self._dispatcher: Any = here.remote(self._recipe, self.allocation, settings.timeout, alike)
@@ -73,15 +77,24 @@ class EvaluatorPool:
 
     def wait(self, count: int | None = None) -> None:
         """Block until `count` evaluators, by default all that fit, have built their objective."""
-        ready = self._dispatcher.wait.remote(len(self) if count is None else count)
-        if not ray.wait([ready], timeout=_PATIENCE_SECONDS)[0]:
-            notice("Still waiting for an evaluator. The cluster may be busy, or starting a node.")
-        _get(ready)
+        wanted = len(self) if count is None else count
+        self._await(self._dispatcher.wait.remote(wanted), f"{wanted} evaluators to be ready")
+
+    def watch(self, otherwise: str | None = None) -> None:
+        """Say what the pool is waiting for, and raise if it has given up. Call it often."""
+        if time.monotonic() - self._asked >= 1:
+            self._asked = time.monotonic()
+            self._waiting.on(_get(self._dispatcher.awaited.remote()) or otherwise)
+
+    def _await(self, ref: Any, what: str | None = None) -> Any:
+        while not ray.wait([ref], timeout=1, fetch_local=False)[0]:
+            self.watch(what)
+        return _get(ref)
 
     def call(self, method: str, each: Sequence[tuple[Any, ...]] = ((),)) -> list[Any]:
         """Call another method of the objective, once for each tuple of arguments."""
         self.wait(1)
-        return _get(self._dispatcher.call.remote(method, each))
+        return self._await(self._dispatcher.call.remote(method, each))
 
     def map(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
         """Each config's outcome, in order. Work that an evaluator loses is done again."""
@@ -92,7 +105,7 @@ class EvaluatorPool:
         return self._dispatcher.evaluate.remote(configs)
 
     def result(self, submitted: Any) -> list[Outcome]:
-        return _get(submitted)
+        return self._await(submitted)
 
     def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> list[Any]:
         """The ObjectRefs of the outcomes, once all have reached this node."""
@@ -112,3 +125,8 @@ def _get(ref: Any) -> Any:
         if isinstance(error.cause, Broken):
             raise InputError(str(error.cause)) from None
         raise
+    except RayActorError as error:
+        raise InputError(
+            "The pool's dispatcher died, most often for lack of memory on this node. "
+            "`rayx resume` continues a search."
+        ) from error

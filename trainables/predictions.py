@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import ray
 from pyarrow import fs
-from ray.tune import Trainable
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayx.analysis.outputs import arrays_to_log
+from rayx.cluster import internals
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.trials.logged_predictions import SPLITS, write_logged
+
+_driver_node = cache(internals.driver_node)
 
 
 def log_predictions(
@@ -50,7 +52,7 @@ def log_predictions(
     """
     if split not in (*SPLITS, "ood"):
         raise InputError(f"split must be 'val', 'test' or 'ood', not {split!r}.")
-    _trial_storage()
+    _trial_folder()
     if labels is None and split != "ood":
         raise InputError(f"Give the labels of the {split} samples too.")
     arrays = arrays_to_log(outputs, None if split == "ood" else labels, hcm, task, sigma)
@@ -62,10 +64,10 @@ def log_predictions(
 
 def log_arrays(arrays: dict[str, np.ndarray]) -> None:
     """Write arrays, named as in a run folder, into the folder of the running trial."""
-    storage = _trial_storage()
-    local = isinstance(storage.storage_filesystem, fs.LocalFileSystem)
-    folder = Location(storage.trial_fs_path, None if local else storage.storage_filesystem)
-    if not local or _driver_node() == ray.get_runtime_context().get_node_id():
+    folder, here = _trial_folder(), ray.get_runtime_context().get_node_id()
+    if folder is None:
+        return
+    if folder.filesystem or (_driver_node() or here) == here:
         write_logged(folder, arrays)
         return
     there = NodeAffinitySchedulingStrategy(_driver_node(), soft=False)
@@ -76,25 +78,14 @@ def log_arrays(arrays: dict[str, np.ndarray]) -> None:
     )
 
 
-def _trial_storage() -> Any:
-    """Tune has no public way to a trial's results folder, for functions and classes alike."""
-    actors = getattr(ray._private.worker.global_worker, "actors", {})
-    for actor in actors.values():
-        if isinstance(actor, Trainable) and actor._storage:
-            return actor._storage
-    raise InputError(
-        "rayx.log_predictions must be called inside a Tune trial. "
-        "For arrays at hand, use rayx.analyze_ensemble."
-    )
-
-
-@cache
-def _driver_node() -> str:
-    job = ray.get_runtime_context().get_job_id()
-    worker: Any = ray._private.worker.global_worker
-    found = worker.gcs_client.get_all_job_info(
-        job_or_submission_id=job,
-        skip_submission_job_info_field=True,
-        skip_is_running_tasks_field=True,
-    )
-    return next(iter(found.values())).driver_address.node_id.hex()
+def _trial_folder() -> Location | None:
+    """None if this Ray does not tell."""
+    trials = internals.running_trials()
+    if trials == []:
+        raise InputError(
+            "rayx.log_predictions must be called inside a Tune trial. "
+            "For arrays at hand, use rayx.analyze_ensemble."
+        )
+    for path, filesystem in trials or ():
+        return Location(path, None if isinstance(filesystem, fs.LocalFileSystem) else filesystem)
+    return None

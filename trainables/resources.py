@@ -1,18 +1,15 @@
 """How many evaluators to start, and what each one gets."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import ray
-
+from rayx.core.device import chosen_device
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.settings import PoolSettings
 
-_MOST_NODES = 1000
-_PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -20,17 +17,33 @@ class Machine:
     cpus: float
     gpus: float
 
+    def __str__(self) -> str:
+        return f"{self.cpus:g} CPU" + (f" and {self.gpus:g} GPU" if self.gpus else "")
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
 
 @dataclass(frozen=True)
 class Allocation:
     evaluators: int
-    """Those that fit the cluster, with the nodes that its autoscaler can add."""
+    """Those that fit the cluster as it is."""
     cpus: float
     gpus: float
     most: int = field(default=0, compare=False)
     """Those that would be used if further nodes joined."""
     room: int = field(default=0, compare=False)
-    """Those that the cluster could hold, if there were work for them."""
+    """Those that the cluster could hold, if there were work for them. 0 until it has a worker."""
+    reserved: float | None = field(default=None, compare=False)
+    """The CPUs that each takes from Ray, if that is fewer than it uses."""
+    patience: float | None = field(default=PATIENCE_SECONDS, compare=False)
+    """Seconds to wait while none has a place."""
+
+    @property
+    def place(self) -> Machine:
+        """What each takes from Ray."""
+        return Machine(self.reserved or self.cpus, self.gpus)
 
     @property
     def at_once(self) -> int:
@@ -38,39 +51,18 @@ class Allocation:
         return max(self.evaluators, min(self.most, 2 * self.evaluators + 16))
 
 
-def cluster_machines() -> list[Machine]:
-    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Machine(node.get("CPU", 0), node.get("GPU", 0)) for node in alive]
+def asked_gpus(settings: PoolSettings) -> float | None:
+    """An evaluator's share, as far as `settings` fix it."""
+    on_cpu = (settings.device or chosen_device().name) == "cpu"
+    return 0 if on_cpu and settings.gpus_per_evaluator is None else settings.gpus_per_evaluator
 
 
-def _possible_machines() -> list[Machine]:
-    """All that an autoscaler may start. Ray has no public way to ask."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        Machine(group.resources.get("CPU", 0), group.resources.get("GPU", 0))
-        for group in (config.node_group_configs if config else ())
-        for _ in range(group.max_count if 0 <= group.max_count < _MOST_NODES else _MOST_NODES)
-    ]
-
-
-def allocate_on_cluster(settings: PoolSettings, useful: int) -> Allocation:
-    """On the Ray that is running. Unless this process started it, nodes may join."""
-    if getattr(ray._private.worker._global_node, "head", False):
-        return allocate(settings, cluster_machines(), useful)
-    if not _size(_machines_in_sight()):
-        notice("The cluster has no worker yet. Waiting a minute for one to join.")
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not _size(_machines_in_sight()) and time.monotonic() < deadline:
-            time.sleep(0.5)
-    return allocate(settings, _machines_in_sight(), useful, may_grow=True)
-
-
-def _size(machines: Sequence[Machine]) -> float:
-    return sum(machine.cpus + machine.gpus for machine in machines)
-
-
-def _machines_in_sight() -> list[Machine]:
-    return max(cluster_machines(), _possible_machines(), key=_size)
+def least(settings: PoolSettings) -> Machine:
+    """The smallest machine on which an evaluator fits."""
+    gpus = asked_gpus(settings)
+    return Machine(
+        settings.cpus_per_evaluator or 1, bool(settings.device) * 1 if gpus is None else gpus
+    )
 
 
 def allocate(
@@ -80,11 +72,11 @@ def allocate(
     evaluators. A request that cannot be met is refused here; Ray would wait for ever.
     """
     all_cpus, all_gpus = sum(m.cpus for m in machines), sum(m.gpus for m in machines)
-    gpus = settings.gpus_per_evaluator
+    gpus = asked_gpus(settings)
     if gpus is None and all_gpus:
         sharing = math.ceil((settings.evaluators or 1) / all_gpus)
         gpus = math.floor(1e4 / sharing) / 1e4  # Ray counts in ten-thousandths.
-    gpus = gpus or 0
+    gpus = gpus or least(settings).gpus
 
     def room(cpus: float) -> int:
         per_gpu = math.floor(1 / gpus + 1e-9) if gpus else None
@@ -103,13 +95,15 @@ def allocate(
         )
         evaluators = fitting
     if evaluators > fitting:
-        each = f"{cpus:g} CPU" + (f" and {gpus:g} GPU" if gpus else "")
+        each = Machine(cpus, gpus)
         raise InputError(
             f"{evaluators} evaluator(s) of {each} each were asked for, but there is room for "
             f"{room(cpus)}: the cluster has {all_cpus:g} CPUs and {all_gpus:g} GPUs on "
             f"{len(machines)} node(s). Lower --evaluators, --cpus-per-evaluator or "
-            "--gpus-per-evaluator."
+            "--gpus-per-evaluator" + (", or say --device cpu." if gpus and not all_gpus else ".")
         )
     while settings.cpus_per_evaluator is None and room(cpus + 1) >= evaluators:
         cpus += 1
-    return Allocation(evaluators, cpus, gpus, most, fitting)
+    return Allocation(
+        evaluators, cpus, gpus, most, fitting, patience=settings.wait or PATIENCE_SECONDS
+    )

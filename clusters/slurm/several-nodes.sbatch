@@ -25,6 +25,8 @@ secrets=$(mktemp -d "$HOME/.rayx-job-XXXXXX")
 python -c 'import secrets; print(secrets.token_hex(32))' >"$secrets/token"
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=$secrets/token
 export RAY_USAGE_STATS_ENABLED=0 HF_HUB_OFFLINE=1
+# If /dev/shm is too small for the object store, Ray puts it on disk, and does not refuse.
+export RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE=1
 
 # Not `ray stop`, which would also end your other jobs on these nodes.
 finish() {
@@ -45,8 +47,12 @@ start_on() {
 
 start_on "${nodes[0]}" --head --node-ip-address "$head" --port "$port" --include-dashboard false \
   --ray-client-server-port $((port + 10000)) --temp-dir "/tmp/rayx-$SLURM_JOB_ID"
-until ray health-check --address "$head:$port" >/dev/null 2>&1; do
-  kill -0 "${started[0]}"
+echo "Waiting for Ray's head on ${nodes[0]}." >&2
+until timeout 30 ray health-check --address "$head:$port" >/dev/null 2>&1; do
+  if ! kill -0 "${started[0]}" || ((SECONDS > 300)); then
+    echo "Ray's head did not start." >&2
+    exit 1
+  fi
   sleep 2
 done
 for node in "${nodes[@]:1}"; do

@@ -54,6 +54,7 @@ _SEARCH = (
         "Try rayx on scikit-learn's digits. Nothing is downloaded.",
         "--out runs/tour",
         [Argument("out", "Where to write. Default: runs/demo-N.", "DIR")],
+        settings.DeviceSettings,
     ),
     Command(
         "train",
@@ -171,6 +172,7 @@ _RESULTS = (
         "Add HCM heads, or out-of-distribution data, to a finished run.",
         "runs/a --data fashion-mnist --ood mnist",
         [_RUN, _DATA, _OWN_MODEL, *_HELD_OUT],
+        settings.DeviceSettings,
     ),
     Command(
         "predict",

@@ -11,7 +11,7 @@ from ray.tune.search import Searcher
 from ray.tune.utils import flatten_dict
 
 from rayx.cluster.rounds import Candidate, run_rounds
-from rayx.cluster.session import allocated, ray_session
+from rayx.cluster.session import allocated, workers_for
 from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import progress_bar
 from rayx.core.summary import Summary, strict_json
@@ -59,14 +59,18 @@ def optimize(
             )
         with (
             allocated(settings, settings.budget) as allocation,
-            ray_session(settings),
+            workers_for(settings, allocation) as allocation,
             EvaluatorPool(
                 objective, arguments, allocation=allocation, timeout=settings.timeout
             ) as pool,
             progress_bar("Searching", settings.budget, show=progress) as advance,
         ):
             # Any other searcher learns only between rounds, so its rounds are kept short.
-            size = settings.budget if isinstance(searcher, GenerationalSearcher) else 4 * len(pool)
+            size = (
+                settings.budget
+                if isinstance(searcher, GenerationalSearcher)
+                else 4 * allocation.at_once
+            )
             channel = Channel()
             pool.wait(1)
             description = {"settings": settings.model_dump(), "searcher": type(searcher).__name__}

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial
 
 from rayx.cluster.supervision import DriverCallback
 from rayx.cluster.tuning import run_tuner
+from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.searchers import Rounds
 from rayx.searchers.state import JsonSearcher, Uncopied
@@ -68,8 +70,8 @@ class _Starter(Uncopied, JsonSearcher):
 class _Recorder(DriverCallback):
     """Passes on each round from a thread of its own, so that writing never delays the next."""
 
-    def __init__(self, starter: _Starter, record: Receiver) -> None:
-        self._starter, self._record = starter, record
+    def __init__(self, starter: _Starter, pool: EvaluatorPool, record: Receiver) -> None:
+        self._starter, self._pool, self._record = starter, pool, record
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] | None = None
 
@@ -81,6 +83,9 @@ class _Recorder(DriverCallback):
     ) -> None:
         self.flush()
         self._last = self._thread.submit(self._record, self._starter.finished)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        self._pool.watch()
 
     def flush(self) -> None:
         """Wait for the last round to be written, and raise what that raised."""
@@ -104,7 +109,7 @@ def run_rounds(
     searcher is told of it.
     """
     starter = _Starter(rounds, pool, channel, arrived)
-    recorder = _Recorder(starter, record)
+    recorder = _Recorder(starter, pool, record)
     try:
         run_tuner(
             RoundTrainable.on(pool, channel),
@@ -115,6 +120,10 @@ def run_rounds(
             trial_dirname_creator=lambda trial: f"round-{trial.config['round']:06d}",
         )
         recorder.flush()
+    except RayTaskError as error:
+        if isinstance(error.cause, InputError):  # The round's trial heard of it first.
+            raise error.cause from None
+        raise
     finally:
         recorder.close()
         channel.close()

@@ -10,27 +10,23 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.accelerators import NvidiaGPUAcceleratorManager
-from ray._private.node import Node
-from ray._private.utils import get_num_cpus
 
-from rayx.cluster.reaper import reaped
+from rayx.cluster import internals
+from rayx.cluster.private import start_private, this_machine
 from rayx.cluster.submitting.staging import copy_rayx
+from rayx.core.device import release_gpu_memory
 from rayx.core.errors import InputError, describe
 from rayx.settings import PoolSettings
-from rayx.trainables.resources import (
-    Allocation,
-    Machine,
-    allocate,
-    allocate_on_cluster,
-)
+from rayx.trainables.resources import Allocation, allocate
+from rayx.trainables.workers import allocate_on_cluster, once_there_is_room
+
+_nodes_have_rayx = ContextVar("nodes_have_rayx", default=False)
 
 
 def _address(settings: PoolSettings) -> str | None:
@@ -38,34 +34,24 @@ def _address(settings: PoolSettings) -> str | None:
     return None if address == "local" else address
 
 
-def _from_slurm(*names: str) -> float | None:
-    values = (os.environ.get(f"SLURM_{name}", "") for name in names)
-    return next((int(value) for value in values if value.isdecimal() and int(value)), None)
-
-
-def this_machine() -> Machine:
-    """The CPUs and GPUs that this process may use: a container's, or a Slurm allocation's."""
-    cpus = get_num_cpus(override_docker_cpu_warning=True)
-    if hasattr(os, "sched_getaffinity"):
-        cpus = min(cpus, len(os.sched_getaffinity(0)))
-    cpus = min(cpus, _from_slurm("CPUS_PER_TASK", "CPUS_ON_NODE") or cpus)
-    if torch := sys.modules.get("torch"):  # It knows whether the driver and its build agree.
-        return Machine(cpus, torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    gpus = NvidiaGPUAcceleratorManager.get_current_node_num_accelerators()
-    visible = NvidiaGPUAcceleratorManager.get_current_process_visible_accelerator_ids()
-    return Machine(cpus, gpus if visible is None else min(gpus, len(visible)))
-
-
 @contextmanager
 def allocated(settings: PoolSettings, useful: int) -> Iterator[Allocation]:
-    """What a job will get. A running cluster is joined for the block; a private one is left for
-    `ray_session` to start, once the job's inputs have been checked.
+    """What a job will get, as far as can be told yet. A running cluster is joined for the block.
+    Nothing is started or asked for until `workers_for`, once the job's inputs have been checked.
     """
     if not ray.is_initialized() and not _address(settings):
         yield allocate(settings, [this_machine()], useful)
         return
     with ray_session(settings):
         yield allocate_on_cluster(settings, useful)
+
+
+@contextmanager
+def workers_for(settings: PoolSettings, allocation: Allocation) -> Iterator[Allocation]:
+    """A Ray with room for an evaluator, and what the job gets there."""
+    release_gpu_memory()
+    with ray_session(settings):
+        yield once_there_is_room(settings, allocation)
 
 
 @contextmanager
@@ -88,31 +74,31 @@ def quiet_ray() -> Iterator[None]:
 def ray_session(settings: PoolSettings | None = None) -> Iterator[None]:
     """Use the Ray that is running in this process, the one at the address, or a new local one.
 
+    >>> with rayx.ray_session():  # One start for several searches, or for your own Tuner.
+    ...     rayx.rashomon("mlp", "digits", "runs/a")
+
     Only what was started here is shut down. A local Ray listens on loopback alone and reports no
-    usage.
+    usage. Every node of a cluster runs this very rayx.
     """
-    if ray.is_initialized():
+    with ExitStack() as session:
+        if not ray.is_initialized():
+            _connect(session, _address(settings or PoolSettings()))
+        elif not (_nodes_have_rayx.get() or internals.started_here()):
+            with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
+                internals.send_with_actors(session, copy_rayx(Path(folder)))
+        session.callback(_nodes_have_rayx.reset, _nodes_have_rayx.set(True))
         yield
-        return
-    address = _address(settings or PoolSettings())
+
+
+def _connect(session: ExitStack, address: str | None) -> None:
     quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-    with ExitStack() as stack:
-        environment = {"RAY_USAGE_STATS_ENABLED": "0"}
-        if not address or _only_on_loopback(address):
-            environment[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-            # Ray read that variable when it was imported, so its copy has to change too.
-            stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        stack.enter_context(patch.dict(os.environ, environment))
-        afterwards = stack.enter_context(ExitStack())
-        stack.callback(ray.shutdown)
-        on_termination = signal.getsignal(signal.SIGTERM)
-        with quiet_ray():
-            _join(address, quiet) if address else _start(quiet)
-        if not address:
-            afterwards.enter_context(reaped(_agents()))
-        if callable(on_termination) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place.
-        yield
+    session.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+    internals.ignore_uv(session)
+    on_termination = signal.getsignal(signal.SIGTERM)
+    with quiet_ray():
+        _join(session, address, quiet) if address else start_private(session, quiet)
+    if callable(on_termination) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in its place.
 
 
 def _only_on_loopback(address: str) -> bool:
@@ -125,45 +111,21 @@ def _only_on_loopback(address: str) -> bool:
         return probe.connect_ex(("127.0.0.2", int(port))) != 0
 
 
-def _start(options: dict[str, Any]) -> None:
-    here = this_machine()
-    per_cpu = _from_slurm("MEM_PER_CPU")
-    if megabytes := _from_slurm("MEM_PER_NODE") or (per_cpu and per_cpu * here.cpus):
-        options = {**options, "object_store_memory": max(2**27, int(0.3 * megabytes * 2**20))}
-    size: dict[str, Any] = {"num_cpus": int(here.cpus), "num_gpus": int(here.gpus)}
-    # Without the dashboard's libraries, Ray starts light agents. Nor does a private Ray need the
-    # autoscaler, the API server or the forwarding of logs. Together that saves seconds.
-    starts = ("start_monitor", "start_api_server", "start_log_monitor")
-    skipped: dict[str, Any] = dict.fromkeys(starts, lambda *_, **__: None)
-    with (
-        patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
-        patch.multiple(Node, create=True, **skipped),
-    ):
-        ray.init("local", include_dashboard=False, **size, **options)
-
-
-def _agents() -> list[int]:
-    """The processes that this Ray's raylet has started."""
-    node: Any = ray._private.worker._global_node
-    return [
-        child.pid
-        for raylet in node.all_processes["raylet"]
-        for child in psutil.Process(raylet.process.pid).children()
-    ]
-
-
-def _join(address: str, options: dict[str, Any]) -> None:
+def _join(session: ExitStack, address: str, options: dict[str, Any]) -> None:
     if "://" in address:
         raise InputError(
             f"--address takes the HOST:PORT of a cluster that this machine is a node of, not "
             f"{address}. From outside it, use `rayx submit --address http://HOST:8265 -- …`."
         )
+    if _only_on_loopback(address):
+        internals.stay_on_loopback(session)
+    session.callback(ray.shutdown)
     host, _, port = address.rpartition(":")
     try:
         if port.isdecimal():  # Ray itself would go on trying for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
-            # Every node runs this very rayx. A submitted job has brought it along already.
+            # A submitted job has brought rayx along, and Ray refuses a second set of modules.
             if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
                 options = {**options, "runtime_env": {"py_modules": [str(copy_rayx(Path(folder)))]}}
             ray.init(address, **options)

@@ -6,17 +6,24 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.stopper import NoopStopper
 
+from rayx.cluster.internals import actor_of
+from rayx.core.device import FELL_BACK
 from rayx.core.errors import InputError
+from rayx.core.feedback import Waiting, notice
 from rayx.searchers.state import Uncopied
+from rayx.trainables.limits import ON_CPU_INSTEAD
+from rayx.trainables.resources import Allocation
+from rayx.trainables.workers import no_place
 from rayx.trials.tune_trial import cause_of
 
-_TIMED_OUT = "_rayx_timed_out"
+_timed_out: WeakKeyDictionary[Trial, str] = WeakKeyDictionary()
 
 
 class DriverCallback(Uncopied, tune.Callback):
@@ -40,7 +47,7 @@ def error_text(trial: Trial) -> str:
 
 
 def failure_of(trial: Trial) -> str:
-    return getattr(trial.temporary_state, _TIMED_OUT, None) or cause_of(error_text(trial))
+    return _timed_out.get(trial) or cause_of(error_text(trial))
 
 
 class TrialCallback(DriverCallback):
@@ -72,14 +79,18 @@ def check_hope(failures: Sequence[str], succeeded: bool, most: int) -> None:
 
 
 class Supervisor(DriverCallback):
-    """Passes Tune's events on to `inner`, and ends trials that exceed `timeout`.
+    """Passes Tune's events on to `inner`, ends trials that exceed `timeout`, and gives up when none
+    finds the place that `allocation` asks for.
 
     An exception that left Tune's loop would leave its actors running, and a signal could land in
     the middle of a write. So both stop the experiment first, and take effect when the block ends.
     A second signal takes effect at once.
     """
 
-    def __init__(self, inner: tune.Callback, timeout: float | None) -> None:
+    def __init__(
+        self, inner: tune.Callback, timeout: float | None, allocation: Allocation | None = None
+    ) -> None:
+        self._allocation, self._waiting, self._fell_back = allocation, Waiting(), False
         self._inner, self._timeout, self.brake = inner, timeout, _Brake()
         self._started: dict[Trial, float] = {}
         self._handlers: dict[int, Any] = {}
@@ -120,6 +131,9 @@ class Supervisor(DriverCallback):
         self._pass_on("on_trial_start", details)
 
     def on_trial_result(self, **details: Any) -> None:  # type: ignore[override]
+        if details["result"].get(ON_CPU_INSTEAD) and not self._fell_back:
+            self._fell_back = True
+            notice(FELL_BACK)
         self._pass_on("on_trial_result", details)
 
     def on_trial_complete(self, **details: Any) -> None:  # type: ignore[override]
@@ -133,11 +147,14 @@ class Supervisor(DriverCallback):
             t: start for t, start in self._started.items() if t.status == Trial.RUNNING
         }
         for trial, start in list(self._started.items()) if self._timeout else ():
-            if time.monotonic() - start > (self._timeout or 0) and trial.temporary_state.ray_actor:
-                setattr(
-                    trial.temporary_state, _TIMED_OUT, f"it timed out after {self._timeout:g} s"
-                )
+            if time.monotonic() - start > (self._timeout or 0) and (actor := actor_of(trial)):
+                _timed_out[trial] = f"it timed out after {self._timeout:g} s"
                 trial.max_failures = 0
-                ray.kill(trial.temporary_state.ray_actor)
+                ray.kill(actor)
                 del self._started[trial]
+        if allocation := self._allocation:
+            place, patience = allocation.place, allocation.patience
+            waited = self._waiting.on(None if self._started else f"a trial to start on {place}")
+            if patience and waited > patience:
+                self.brake.cause = self.brake.cause or InputError(no_place(place, patience))
         self._pass_on("on_step_end", details)

@@ -15,6 +15,7 @@ from rayx.cluster.session import quiet_ray
 from rayx.cluster.supervision import Supervisor
 from rayx.core.location import Location
 from rayx.runs import layout
+from rayx.trainables.resources import Allocation
 
 _ENVIRONMENT = {
     # With Tune's handler, an interrupted search would return as if it had finished.
@@ -33,16 +34,21 @@ def run_tuner(
     fail_fast: bool,
     retries: int = 0,
     timeout: float | None = None,
+    allocation: Allocation | None = None,
     **tune_config: Any,
 ) -> None:
-    """Run to the searcher's end, with Tune's own folder in `run_folder`."""
+    """Run to the searcher's end, with Tune's own folder in `run_folder`. `allocation` is for
+    trials that each need a place.
+    """
     parent = Location.of(run_folder) / layout.TUNE
+    if allocation:
+        tune_config["max_concurrent_trials"] = allocation.at_once
     name = f"attempt-{len(parent.entries()[0]) + 1}"
     with (
         _local_copy(parent, name) as storage,
         patch.dict(os.environ, _ENVIRONMENT),
         quiet_ray(),
-        Supervisor(callback, timeout) as supervisor,
+        Supervisor(callback, timeout, allocation) as supervisor,
     ):
         tune.Tuner(
             trainable,

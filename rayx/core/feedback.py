@@ -1,6 +1,7 @@
 """Notices and progress bars. Both go to stderr; stdout is kept for results."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -69,3 +70,27 @@ def progress_bar(
     finally:
         if live:
             bar.stop()
+
+
+class Waiting:
+    """Says what a wait is for: after `first` seconds, and then ever more seldom."""
+
+    def __init__(self, first: float = 15) -> None:
+        self._first = self._next = first
+        self._what: str | None = None
+        self._seconds, self._last = 0.0, time.monotonic()
+
+    def on(self, what: str | None) -> float:
+        """Call it at least every second or two, with None while work goes on. Returns how long this
+        wait has lasted, leaving out any time in which the caller was busy itself.
+        """
+        before, self._last = self._last, time.monotonic()
+        if what != self._what or what is None:
+            self._what, self._seconds, self._next = what, 0.0, self._first
+        else:
+            self._seconds += min(2, self._last - before)
+        if what and self._seconds >= self._next:
+            so_far = f" ({self._seconds:.0f} s so far)" if self._seconds else ""
+            logger.warning(f"Waiting for {what}{so_far}.")
+            self._next = self._seconds + min(600, max(45, self._seconds))
+        return self._seconds

@@ -12,7 +12,7 @@ import numpy as np
 from ray import tune
 
 from rayx.analysis.ranges import best_edge
-from rayx.cluster.session import allocated, ray_session
+from rayx.cluster.session import allocated, workers_for
 from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary, strict_json
@@ -93,13 +93,13 @@ def sweep(
                 "Report both."
             )
         head = {"settings": {**recorded, "r": plan.r}, "spec": _storable(plan)}
-        with ray_session(settings), user_code_by_value():
+        with workers_for(settings, allocation) as allocation, user_code_by_value():
             writer = attempt.begin(
                 lambda new: head | _describe_data(new, task), asdict(allocation), raised
             )
-            resources = {"cpu": allocation.cpus, "gpu": allocation.gpus}
+            resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
             trainable = tune.with_resources(task.trainable() if task else own, resources)
-            runner = TrialRunner(trainable, writer, allocation.at_once, settings.timeout)
+            runner = TrialRunner(trainable, writer, allocation, settings.timeout)
             if plan.coarse:
                 spaces = _widen(runner, spaces, plan, plan.coarse, progress)
             # Each extension draws from a stream of its own, so the trials before it stay as they

@@ -12,6 +12,7 @@ from ray.tune.utils.util import unflatten_dict
 
 from rayx.cluster.supervision import TrialCallback, check_hope, error_text
 from rayx.cluster.tuning import run_tuner
+from rayx.core.device import is_device_fault
 from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.core.summary import strict_json
@@ -20,6 +21,7 @@ from rayx.searchers.listed import ListSearcher
 from rayx.tables.frames import flatten
 from rayx.tables.names import BOOKKEEPING, CONFIG, find_column
 from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
+from rayx.trainables.resources import Allocation
 from rayx.trials.logged_predictions import SPLITS, read_logged
 
 _HOPELESS = 12
@@ -36,11 +38,11 @@ class TrialRunner:
     """Numbers the trials of all stages, and runs those that the run does not hold already."""
 
     def __init__(
-        self, trainable: Any, writer: RunWriter, at_once: int, timeout: float | None
+        self, trainable: Any, writer: RunWriter, allocation: Allocation, timeout: float | None
     ) -> None:
         self._trainable = trainable
         self._writer = writer
-        self._at_once = at_once
+        self._allocation = allocation
         self._timeout = timeout
         record = Record(writer.root)
         self._labels = {
@@ -73,7 +75,7 @@ class TrialRunner:
                 fail_fast=False,
                 timeout=self._timeout,
                 search_alg=wave.searcher,
-                max_concurrent_trials=self._at_once,
+                allocation=self._allocation,
                 trial_dirname_creator=wave.folder_name,
             )
         return [_value(self._rows[number], metric) for number in numbered]
@@ -149,12 +151,15 @@ class _Wave(TrialCallback):
         if (
             failure
             and "timed out after" not in failure
-            and any(sign in error_text(trial) for sign in _WORKER_DIED)
+            and (
+                is_device_fault(failure) or any(sign in error_text(trial) for sign in _WORKER_DIED)
+            )
         ):
             self._crashes[number] += blame(error_text(trial))
             if self._crashes[number] < CRASHES_TO_FAIL:
                 return
-            failure = f"it crashed {CRASHES_TO_FAIL} workers"
+            cause = f": {failure}" if is_device_fault(failure) else ""
+            failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
         row = {"trial": number, "stage": self._stage, "contender": config.pop("contender")}
         row |= flatten(strict_json(config), CONFIG) | {
             k: v for k, v in results.items() if k not in row

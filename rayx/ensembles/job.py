@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.cluster.session import allocated, ray_session
+from rayx.cluster.session import allocated, workers_for
 from rayx.cluster.tuning import run_tuner
 from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import notice, progress_bar
@@ -22,7 +22,7 @@ from rayx.ensembles.forecast import forecast
 from rayx.ensembles.ledger import Ledger
 from rayx.ensembles.pool import Pool
 from rayx.models.architecture import seeded
-from rayx.models.checks import checked_output
+from rayx.models.checks import check_on_device, checked_output
 from rayx.models.job import write_data
 from rayx.models.probe import check_probe, take_probe, with_made_up_weights
 from rayx.models.reference import describe_inputs, example_inputs, input_shape, with_encoding
@@ -201,6 +201,7 @@ def prepare_trainer(data: Any, name: str, space: Any, settings: NESSettings, see
     )
     with blaming(f"The space {name} failed"):
         network = _first_network(trainer)
+    check_on_device(network, splits.train, preprocess)
     task, output = splits.task, checked_output(network, splits, preprocess)
     if task.for_model(output, splits.targets, TrainSettings()).width != task.width:
         raise InputError(
@@ -242,12 +243,12 @@ def _train_all(
     settings: NESSettings,
     allocation: Allocation,
 ) -> None:
-    with ray_session(settings):
+    with workers_for(settings, allocation) as allocation:
         ledger.channel = channel = Channel()
         try:
             run_tuner(
                 ArchitectureTrainable.on(
-                    trainer, channel, cpus=allocation.cpus, gpus=allocation.gpus
+                    trainer, channel, cpus=allocation.place.cpus, gpus=allocation.gpus
                 ),
                 writer.root,
                 ledger,
@@ -255,7 +256,7 @@ def _train_all(
                 retries=3,
                 timeout=settings.timeout,
                 search_alg=searcher,
-                max_concurrent_trials=allocation.at_once,
+                allocation=allocation,
                 trial_dirname_creator=lambda trial: f"trial-{trial.config['number']:06d}",
             )
         finally:

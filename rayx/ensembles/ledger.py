@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from ray.tune.experiment import Trial
 
-from rayx.cluster.supervision import TrialCallback, check_hope
+from rayx.cluster.supervision import TrialCallback, check_hope, error_text
+from rayx.core.device import is_device_fault
+from rayx.core.errors import InputError
 from rayx.ensembles.pool import Pool
 from rayx.nas.training import Product, Trainer, Training
 from rayx.runs import Record, RunWriter, layout
@@ -66,6 +68,11 @@ class Ledger(TrialCallback):
     def ended(self, trial: Trial, failure: str | None) -> None:
         assert self.channel
         number = trial.config["number"]
+        if failure and is_device_fault(error_text(trial)):
+            raise InputError(
+                f"The GPU kept failing ({failure}). That says nothing about the architecture, so "
+                "it is not recorded. `rayx resume` continues the search, with --device cpu too."
+            )
         product = Product({"failure": failure}, {}) if failure else self.channel.receive(number)
         self._write(number, Training.of(trial.config), product)
         check_hope(self._failures, self._best is not None, _HOPELESS)

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from safetensors.torch import load, save
 
+from rayx.core.device import is_device_fault
+from rayx.core.errors import describe
 from rayx.data import Split
 from rayx.film.modulation import Direct, Modulated
-from rayx.models.inference import true_fp32
+from rayx.models.inference import for_gradients, true_fp32
 from rayx.models.predictor import Predictor
 
 _PROBES, _SAMPLES_IN_A_PROBE = 512, 4
@@ -28,29 +30,45 @@ class Gradients:
         self, predictor: Predictor, projection: Direct, train: Split, device: torch.device
     ) -> None:
         self._model = Modulated(predictor.model, projection.sites).requires_grad_(False).to(device)
+        for_gradients(self._model)
         self.predictor = replace(predictor, model=self._model)
-        self._projection, self._train = projection, train
-        self.available = True
-        """False once the model has been seen to give no gradients."""
+        self._projection, self._train, self._batch = projection, train, _BATCH
+        self.failure: str | None = None
+        """What the model raised, once it has been seen to give no gradients."""
+
+    @property
+    def available(self) -> bool:
+        return self.failure is None
 
     @true_fp32()
     @torch.enable_grad()
     def __call__(self, rows: np.ndarray, gain: Gain, at: torch.Tensor) -> torch.Tensor:
+        """When memory runs out, the batch is halved."""
         z, total = at.detach().to(self.predictor.device).requires_grad_(), torch.zeros_like(at)
-        batches = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BATCH))
-        for places in batches if self.available else ():
+        left = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / self._batch))
+        while left and self.available:
+            places = left.pop(0)
             # Never one sample alone: many models end in squeeze().
             taken = rows[places] if len(places) > 1 else rows[places].repeat(2)
             try:
-                self._model.follow(self._projection.film_of(z))
-                raw = self.predictor.raw(self.predictor.prepared(self._train.take(taken).inputs))
-                total += torch.autograd.grad(gain(raw[: len(places)], places).sum(), z)[0].cpu()
+                total += self._of_batch(z, taken, gain, places)
             except torch.OutOfMemoryError:
-                raise
-            except RuntimeError:
-                self.available = False
-                break
+                if len(places) <= 2:
+                    raise
+                self._batch = min(self._batch, math.ceil(len(places) / 2))
+                left[:0] = np.array_split(places, 2)
+            except RuntimeError as error:
+                if is_device_fault(error):
+                    raise
+                self.failure = describe(error)
         return total.nan_to_num(0, 0, 0)
+
+    def _of_batch(
+        self, z: torch.Tensor, taken: np.ndarray, gain: Gain, places: np.ndarray
+    ) -> torch.Tensor:
+        self._model.follow(self._projection.film_of(z))
+        raw = self.predictor.raw(self.predictor.prepared(self._train.take(taken).inputs))
+        return torch.autograd.grad(gain(raw[: len(places)], places).sum(), z)[0].cpu()
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from rayx.core.device import is_device_fault
 from rayx.core.errors import InputError, describe, listing
 from rayx.data import Preprocess, Split, Splits
+from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs
 from rayx.data.splitting import stratified_order
-from rayx.models.inference import call_like, call_model, logits_in
+from rayx.models.architecture import private_copy
+from rayx.models.inference import call_like, call_model, default_device, logits_in
 from rayx.models.predictor import Predictor
 
 _HALF = (
@@ -64,6 +67,37 @@ def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> 
             "batch. In eval mode it must use no dropout and no batch statistics."
         )
     return output.reshape(6, -1)
+
+
+def check_on_device(model: nn.Module, split: Split, preprocess: Preprocess) -> None:
+    """A model runs on its device, and on the CPU too, where rayx traces it. One that fails on both
+    has some other fault, which `checked_output` names.
+    """
+    if (device := default_device()).type == "cpu":
+        return
+    inputs = split.take(np.zeros(2, int)).inputs
+
+    def failure(place: torch.device | str) -> str | None:
+        try:
+            with torch.no_grad():
+                call_model(private_copy(model).to(place), preprocess(to_tensors(inputs, place)))
+        except Exception as error:
+            if isinstance(error, torch.OutOfMemoryError) or is_device_fault(error):
+                raise InputError(
+                    f"The GPU failed ({describe(error)}). Free it, or choose another --device."
+                ) from error
+            return describe(error)
+        return None
+
+    there, here = failure(device), failure("cpu")
+    if bool(there) != bool(here):
+        raise InputError(
+            f"The model runs on {'cpu' if there else device}, but not on "
+            f"{device if there else 'cpu'} ({there or here}). rayx uses both. In its forward pass, "
+            "make new tensors with device=x.device, and keep constants with register_buffer."
+            + " Or say --device cpu."
+            * bool(there)
+        )
 
 
 def _refuse_misplaced_logits(returned: Any, splits: Splits) -> None:

@@ -9,28 +9,55 @@ import numpy as np
 import torch
 from torch import nn
 
+from rayx.core.device import chosen_device, note_unusable_gpu
 from rayx.core.errors import InputError
 from rayx.data import Inputs
 from rayx.data.split import count_of, map_inputs
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """That of --device, or else a GPU if there is one."""
+    choice = chosen_device()
+    if choice.name == "cpu":
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (choice.index or 0) < gpus:
+        return torch.device(choice.name or "cuda")
+    if choice.name and not choice.on_cluster:
+        found = f"has {gpus} GPU(s), counted from 0" if gpus else "can use no GPU"
+        raise InputError(f"--device {choice.name}: torch {torch.__version__} {found} here.")
+    if not gpus:
+        note_unusable_gpu()
+    return torch.device("cpu")
 
 
 @contextmanager
 def true_fp32() -> Iterator[None]:
-    """Turn off TensorFloat-32, which CUDA convolutions use by default and which keeps 10 bits."""
+    """Turn off TensorFloat-32, which CUDA convolutions use by default and which keeps 10 bits. Also
+    ask cuDNN for kernels that give the same result every time.
+    """
     cudnn: Any = torch.backends.cudnn
     backends = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
     before = [backend.fp32_precision for backend in backends]
+    kernels = cudnn.deterministic, cudnn.benchmark
     for backend in backends:
         backend.fp32_precision = "ieee"
+    cudnn.deterministic, cudnn.benchmark = True, False
     try:
         yield
     finally:
+        cudnn.deterministic, cudnn.benchmark = kernels
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
+
+
+def for_gradients(model: nn.Module) -> None:
+    """cuDNN refuses an RNN's backward pass in eval mode. Without dropout, train mode gives the same
+    outputs.
+    """
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase):
+            module.train().dropout = 0
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 from torch import nn
 
 from rayx.analysis.tasks import Classification, load_task
+from rayx.core.device import chosen_device
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.task import Task
@@ -22,6 +23,7 @@ from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint, read_checkpoint
 from rayx.models.checks import (
     at_chance,
+    check_on_device,
     checked_output,
     refuse_probabilities,
 )
@@ -137,6 +139,7 @@ def prepare(
         else:
             network = architecture.build(shape, width, pretrained=pretrained)
         preprocess = _with_channels_of(network, splits, preprocess)
+        check_on_device(network, splits.train, preprocess)
         if trained and settings.head == "hcm" and not isinstance(network, EndToEnd):
             raise InputError(
                 "--head hcm is for training. A trained model gets a post-hoc head without it."
@@ -338,6 +341,10 @@ def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Ref
     predictor, train = reference.predictor, reference.splits.train
     if not reference.trained:
         predictor.model.to(default_device())
+        if (chosen_device().name or "cpu") != "cpu" and predictor.device.type == "cpu":
+            notice(
+                "This node has no GPU, so it trains the model on its CPU, for lack of --weights."
+            )
         frozen = reference.architecture.published and settings.pretrained and not settings.finetune
         if frozen and not predictor.has_hcm and (layer := predictor.last_layer(train)):
             with progress_bar("Fitting a head", len(train), show=progress) as advance:

@@ -12,6 +12,7 @@ import torch
 
 from rayx.data.splitting import stratified_order
 from rayx.models.architecture import private_copy, seeded
+from rayx.models.inference import for_gradients
 from rayx.models.predictor import Predictor
 from rayx.models.training import train_epochs
 from rayx.models.variation import drop_weights, dropout_mask, flat_state, reinitialise
@@ -82,6 +83,7 @@ class WeightAttack(_OfWeights):
         turn, other = divmod(config["draw"], self._task.rivals)
         row = int(stratified_order(test.labels, seed=0)[turn % len(test)])
         inputs = test.take(np.array([row, row])).inputs
+        for_gradients(candidate.model)
         parameters: list[torch.Tensor] = list(candidate.model.requires_grad_(True).parameters())
         reference = candidate.raw(candidate.prepared(inputs)).detach()
         own = self._task.options(reference, reference)[0]

@@ -36,7 +36,7 @@ class CoverageObjective(RashomonObjective):
         if not self._gradients.available:
             self._notices.append(
                 "The model gives no gradients, so directions are random. That finds fewer "
-                "contested samples."
+                f"contested samples. It raised {self._gradients.failure}"
             )
         self._centre, self._at_centre = self._cooled(torch.zeros(dim))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rayx.cluster.rounds import run_rounds
-from rayx.cluster.session import allocated, ray_session, this_machine
+from rayx.cluster.session import allocated, this_machine, workers_for
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
@@ -84,15 +84,13 @@ def rashomon(
             return Summary(cost, notices=attempt.notices)
         if finished := attempt.finished(raised):
             return finished
-        how: Any = {
-            "allocation": allocation,
-            "alike": not settings.retrains,
-            "timeout": settings.timeout,
-        }
+        how: Any = {"alike": not settings.retrains, "timeout": settings.timeout}
         with (
             ThreadPoolExecutor(1) as meanwhile,
-            ray_session(settings),
-            EvaluatorPool(method.objective, {"problem": problem}, **how) as pool,
+            workers_for(settings, allocation) as allocation,
+            EvaluatorPool(
+                method.objective, {"problem": problem}, allocation=allocation, **how
+            ) as pool,
         ):
             channel = Channel()
             import_cma()  # It takes a second, in which the evaluators are starting anyway.

@@ -11,6 +11,7 @@ import torch
 
 from rayx.analysis.bounds import bounds_of, loss_bound, share_used, shown_with
 from rayx.core.bound import Bound, Estimate
+from rayx.core.device import FELL_BACK
 from rayx.core.task import Measures
 from rayx.data import Splits
 from rayx.film.evaluator import Evaluator
@@ -46,9 +47,7 @@ class Objective(Generic[Own]):
         self._notices: list[str] = []
         if device != "cpu" and not torch.cuda.is_available():
             device = "cpu"
-            self._notices.append(
-                "Ray gave the evaluators a GPU that torch cannot use, so they run on the CPU."
-            )
+            self._notices.append(FELL_BACK)
         self.device, self._precision = torch.device(device), "fp32"
         held_out, settings = problem.splits.held_out, problem.settings
         self._arrays = MemberOutputs(

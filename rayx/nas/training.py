@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from rayx.core.device import is_device_fault
 from rayx.core.errors import describe
 from rayx.core.task import Task
 from rayx.data import Preprocess, Splits
@@ -79,11 +80,14 @@ class Trainer:
         self, training: Training, device: str = "cpu"
     ) -> Generator[dict[str, float], None, Product]:
         """Yields the metrics of each epoch but the last. Whatever goes wrong, such as divergence or
-        a lack of memory, is the product's `failure`. It seeds torch's global generator.
+        a lack of memory, is the product's `failure`; a fault of the device is raised. It seeds
+        torch's global generator.
         """
         try:
             return (yield from self._train(training, device))
         except Exception as error:
+            if is_device_fault(error):
+                raise
             failure = describe(error)
         if device != "cpu":
             torch.cuda.empty_cache()

@@ -18,10 +18,12 @@ from rayx.results.loading import check_outputs
 from rayx.results.run import open_run
 from rayx.results.scoring import Models
 from rayx.runs import Record, RunWriter, layout
+from rayx.settings import DeviceSettings, takes
 
 _MEMBERS_IN_A_SHARD = 32
 
 
+@takes(DeviceSettings)
 def uncertainty(
     run: str | Path,
     data: Any,
@@ -31,6 +33,7 @@ def uncertainty(
     val: Any = None,
     test: Any = None,
     progress: bool = False,
+    **options: Any,
 ) -> Summary:
     """Fit the HCM heads that a run lacks, and log u and energy, also on out-of-distribution data.
 
@@ -44,6 +47,7 @@ def uncertainty(
         ood: Samples of another kind, labelled or not. They take the place of any earlier ones.
         progress: Show a progress bar.
     """
+    DeviceSettings.parse(**options)
     opened = open_run(run)
     record = opened.record
     if not (record.kind in ("train", "nes") or record.search):

@@ -15,6 +15,7 @@ from rayx.settings.analysis import (
 )
 from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
 from rayx.settings.contest import ContestSettings
+from rayx.settings.device import DeviceSettings
 from rayx.settings.models import InputSettings, TrainSettings
 from rayx.settings.nes import MethodSettings, NESSettings, RecipeSettings
 from rayx.settings.pool import OptimizeSettings, PoolSettings, ResumeSettings, SweepSettings
@@ -32,6 +33,7 @@ __all__ = [
     "ContestSettings",
     "Count",
     "DefendSettings",
+    "DeviceSettings",
     "EnsembleSettings",
     "InputSettings",
     "MemberSettings",

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from rayx.settings.base import Count, Names, Seed, Settings, Split, option
+from rayx.settings.device import DeviceSettings
 
 
 def _as_conditions(value: Any) -> Any:
@@ -96,7 +97,7 @@ class MemberSettings(Settings):
     )
 
 
-class PredictSettings(UncertaintySettings, MemberSettings):
+class PredictSettings(DeviceSettings, UncertaintySettings, MemberSettings):
     """Which score flags."""
 
     score: Literal["u", "max-softmax", "sigma"] | None = option(

@@ -1,8 +1,10 @@
 """What settings are made of: validation, errors that name a flag, and shared types."""
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, Self, TypeVar
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import (
     BaseModel,
@@ -79,6 +81,11 @@ class Settings(BaseModel):
         return flag(name)
 
     @classmethod
+    def in_force(cls, options: Mapping[str, Any]) -> AbstractContextManager[None]:
+        """What holds for all that a function does, once it has been given `options`."""
+        return nullcontext()
+
+    @classmethod
     def parse(cls, /, **options: Any) -> Self:
         """Validate `options`, or raise an `InputError` that names the wrong one."""
         for name in options.keys() - cls.model_fields.keys():
@@ -90,7 +97,11 @@ class Settings(BaseModel):
             if not first["loc"]:
                 raise InputError(first["msg"].removeprefix("Value error, ")) from None
             name = str(first["loc"][0])
-            rules = (e["msg"].removeprefix("Input ") for e in error.errors() if e["loc"][0] == name)
+            rules = (
+                e["msg"].removeprefix("Input ").removeprefix("Value error, ")
+                for e in error.errors()
+                if e["loc"][0] == name
+            )
             given = f" {options[name]!r}" if name in options else ""
             raise InputError(
                 f"{cls.spelling(name)}{given}: {', or '.join(dict.fromkeys(rules))}."
@@ -100,7 +111,12 @@ class Settings(BaseModel):
 def takes(settings: type[Settings]) -> Callable[[Function], Function]:
     """Show the settings that a function accepts as `**options` in its signature and `help()`."""
 
-    def decorate(function: Function) -> Function:
+    def decorate(inner: Function) -> Function:
+        @wraps(inner)
+        def function(*arguments: Any, **options: Any) -> Any:
+            with settings.in_force(options):
+                return inner(*arguments, **options)
+
         signature = inspect.signature(function)
         own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
         fields = settings.model_fields
@@ -111,6 +127,6 @@ def takes(settings: type[Settings]) -> Callable[[Function], Function]:
         function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
         lines = [f"    {name}: {field.description}" for name, field in fields.items()]
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Settings:", *lines])
-        return function
+        return cast(Function, function)
 
     return decorate

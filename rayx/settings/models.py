@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from rayx.settings.base import Count, Names, Positive, Seed, Settings, Size, Split, option
+from rayx.settings.device import DeviceSettings
 
 
 def _joined(value: Any) -> Any:
@@ -77,7 +78,7 @@ class HeadSettings(Settings):
     post_hoc: bool = option(True, "Fit an HCM head on the frozen features of any other model.")
 
 
-class TrainSettings(HeadSettings, InputSettings):
+class TrainSettings(DeviceSettings, HeadSettings, InputSettings):
     """How a model is trained and judged."""
 
     seed: Seed = option(0, "Seeds every random choice but the splits.")

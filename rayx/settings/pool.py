@@ -1,11 +1,14 @@
 """Settings of the cluster, and of the searches that need little else."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from rayx.settings.base import Count, Positive, Seed, Settings, option
+from pydantic import model_validator
+
+from rayx.settings.base import Count, Positive, Seed, option
+from rayx.settings.device import DeviceSettings
 
 
-class PoolSettings(Settings):
+class PoolSettings(DeviceSettings):
     """Where candidates are evaluated."""
 
     address: str | None = option(None, "A running Ray cluster. Default: a private local one.")
@@ -24,6 +27,18 @@ class PoolSettings(Settings):
         "Seconds after which a candidate has hung. Default: none, or for rashomon a minute "
         "and 30 times the usual.",
     )
+    wait: Positive | None = option(
+        None,
+        "Seconds to wait while no evaluator has a place. Default: 300, or no limit if an "
+        "autoscaler may add nodes.",
+    )
+
+    @model_validator(mode="after")
+    def _one_kind_of_device(self) -> Self:
+        share = self.gpus_per_evaluator
+        if self.device and share is not None and (self.device == "cpu") != (share == 0):
+            raise ValueError(f"--device {self.device} contradicts --gpus-per-evaluator {share:g}.")
+        return self
 
 
 class ResumeSettings(PoolSettings):

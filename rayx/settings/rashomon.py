@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from rayx.settings.base import Count, Positive, Settings, Split, option
+from rayx.settings.device import DeviceSettings
 from rayx.settings.models import InputSettings, TrainSettings
 from rayx.settings.pool import PoolSettings
 
@@ -20,7 +21,7 @@ class SiteSettings(Settings):
     skips: bool = option(False, "Also modulate residual skips.")
 
 
-class SiteListSettings(InputSettings, SiteSettings):
+class SiteListSettings(DeviceSettings, InputSettings, SiteSettings):
     """What `rayx sites` needs."""
 
 

@@ -165,9 +165,9 @@ cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 8, "num_gpus
 ray.init(cluster.address)
 with EvaluatorPool(whereabouts, gpus_per_evaluator=0.25) as pool:
     assert evaluators_on_each_gpu(pool, 4) == [4]
-    asked = get_cluster_status(cluster.address).resource_demands.ray_task_actor_demand
+    asked = get_cluster_status(cluster.address).resource_demands.placement_group_demand
     waiting = [entry.bundle for demand in asked for entry in demand.bundles_by_count]
-    assert {"CPU": 2, "GPU": 0.25} in waiting, waiting
+    assert {"CPU": 1, "GPU": 0.25} in waiting, waiting
     cluster.add_node(num_cpus=8, num_gpus=1)
     assert evaluators_on_each_gpu(pool, 8) == [4, 4]
 ray.shutdown()

@@ -1,7 +1,6 @@
 """The files in clusters/ are valid and safe by default."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -25,7 +24,10 @@ def test_launcher_files(cloud):
     schema = Path(ray.__file__).parent / "autoscaler" / "ray-schema.json"
     jsonschema.validate(config, json.loads(schema.read_text()))
     assert config["auth_mode"] == "token" and config["idle_timeout_minutes"] <= 10
-    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][0]
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][1]
+    assert (
+        config["head_start_ray_commands"][0] == config["worker_start_ray_commands"][0] == "ray stop"
+    )
     assert config["available_node_types"]["gpu"]["min_workers"] == 0
 
 
@@ -40,32 +42,39 @@ def test_the_rayjob_is_safe_and_its_pods_and_command_are_valid():
             {"apiVersion": "v1", "kind": "Pod", **group["template"]}, "1.32", strict=True
         )
     _, name, *flags = shlex.split(spec["entrypoint"])
-    assert (
-        typer.main.get_command(app)
-        .commands[name]
-        .make_context(name, flags)
-        .params["resume_if_exists"]
-    )
+    given = typer.main.get_command(app).commands[name].make_context(name, flags).params
+    assert given["resume_if_exists"] and given["weights"] and given["gpus_per_evaluator"]
 
 
-@pytest.mark.skipif(
-    "KUBERAY_CRD" not in os.environ, reason="KUBERAY_CRD does not name ray.io_rayjobs.yaml"
-)
-def test_the_rayjob_fits_kuberays_own_schema():
-    versions = yaml.safe_load(Path(os.environ["KUBERAY_CRD"]).read_text())["spec"]["versions"]
-    (schema,) = (
-        version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1"
-    )
+def closed(schema):
+    """Kubernetes drops a field that it does not know, where JSON Schema would let it pass."""
+    if not isinstance(schema, dict):
+        return schema
+    inner = {key: closed(value) for key, value in schema.items()}
+    return inner | {"additionalProperties": False} if "properties" in schema else inner
+
+
+def test_the_rayjob_fits_kuberays_own_schema(outside_data):
+    definition = yaml.safe_load((outside_data / "clusters" / "rayjob-crd.yaml").read_text())
+    (version,) = (each for each in definition["spec"]["versions"] if each["name"] == "v1")
+    schema = closed(version["schema"]["openAPIV3Schema"])
     jsonschema.validate(JOB, schema)
-    assert JOB["spec"].keys() <= schema["properties"]["spec"]["properties"].keys()
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(JOB | {"spec": JOB["spec"] | {"backofLimit": 3}}, schema)
+
+
+def test_the_image_has_what_the_launcher_and_gpu_nodes_need():
+    words = (ROOT / "clusters" / "Dockerfile").read_text().split()
+    needed = {"openssh-client", "rsync", "HOME=/home/ray", "NVIDIA_VISIBLE_DEVICES=all"}
+    assert needed | {"LD_LIBRARY_PATH=/usr/local/nvidia/lib64"} <= set(words)
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="shellcheck is not installed")
 def test_scripts_pass_shellcheck():
     scripts = [
         *ROOT.glob("clusters/**/*.s[hb]*"),
-        *ROOT.glob("tests/clusters/*.sh"),
+        *ROOT.glob("tests/**/*.sh"),
         ROOT / ".ci" / "run",
     ]
     done = subprocess.run(["shellcheck", *scripts], capture_output=True, text=True)
-    assert len(scripts) == 5 and done.returncode == 0, done.stdout
+    assert len(scripts) >= 6 and done.returncode == 0, done.stdout

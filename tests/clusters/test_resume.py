@@ -172,7 +172,7 @@ def test_a_slurm_allocation_is_respected(monkeypatch):
     assert this_machine().cpus == 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_an_evaluator_is_held_to_its_share_of_a_real_gpu(ray_session):
     class Greedy:
         def __init__(self, zero, device):

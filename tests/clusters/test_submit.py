@@ -96,6 +96,20 @@ def test_a_job_with_a_users_files_comes_home(cluster, project):
 
 
 @pytest.mark.slow
+def test_a_job_brings_more_than_rays_server_takes_at_once(cluster, tmp_path):
+    x = np.random.default_rng(0).random((14_000, 2_100), np.float32)
+    np.savez(tmp_path / "wide.npz", x_train=x, y_train=np.arange(len(x)) % 2)
+    assert (tmp_path / "wide.npz").stat().st_size > 110 * 2**20
+    command = ["train", "--model", "mlp", "--data", "wide.npz", "--epochs", 1, "--out", "a"]
+    done = run_cli(
+        "submit", "--address", cluster.url, "--", *command, cwd=tmp_path, env=cluster.env
+    )
+    assert done.returncode == 0, done.stderr
+    splits = rayx.open_run(tmp_path / "a").manifest["data"]["splits"]
+    assert sum(split["samples"] for split in splits.values()) == len(x)
+
+
+@pytest.mark.slow
 def test_a_detached_job_is_stopped_fetched_and_resumed(cluster, project):
     there = {"cwd": project, "env": {**cluster.env, "RAY_API_SERVER_ADDRESS": cluster.url}}
     done = run_cli(

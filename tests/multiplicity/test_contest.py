@@ -355,7 +355,7 @@ def test_a_users_file_is_not_overwritten(model, tmp_path):
         contest(model, tmp_path)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_finds_what_the_cpu_does(model, tmp_path):
     on_gpu, on_cpu = (
         contest(model, tmp_path / "a")[1],

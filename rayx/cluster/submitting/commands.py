@@ -6,7 +6,6 @@ import os
 import platform
 import shutil
 import socket
-import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -151,9 +150,9 @@ def _remote_folder(out: str) -> str:
 
 def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
     """The run's summary, if it has finished."""
-    order = {"folder": job.metadata["rayx_folder"], "archive": f"{job.submission_id}.tar"}
+    order = {"folder": job.metadata["rayx_folder"], "archive": f"{job.submission_id}.zip"}
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
-        parcel, archive, digest = Parcel(Path(folder)), Path(folder, "run.tar"), hashlib.sha256()
+        parcel, archive, digest = Parcel(Path(folder)), Path(folder, "run.zip"), hashlib.sha256()
         log = cluster.outcome(cluster.start(parcel, {**order, "action": "pack"}, {}, {}))
         packed = json.loads(log.rpartition(ANSWER)[2].splitlines()[0])
         with archive.open("wb") as file:
@@ -164,8 +163,7 @@ def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
             raise InputError(
                 f"The run was damaged on its way. Try `rayx fetch {job.submission_id}`."
             )
-        with tarfile.open(archive) as tar:
-            tar.extractall(Path(folder, "run"), filter="data")
+        shutil.unpack_archive(archive, Path(folder, "run"))
         _place(Path(folder, "run"), target)
         cluster.outcome(cluster.start(parcel, {**order, **packed, "action": "clear"}, {}, {}))
     return {**(Record(target).summary or {}), "finished": packed["finished"]}

@@ -9,9 +9,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from rayx.cluster import internals
 from rayx.cluster.session import quiet_ray
 from rayx.cluster.submitting.staging import Parcel
 from rayx.core.errors import InputError, describe, listing
+from rayx.core.feedback import Waiting
 
 _POLL_SECONDS = 0.5
 _RAY_OWN_LINES = ("Running entrypoint for job", "\tINFO job_manager.py")
@@ -76,7 +78,7 @@ class Connection:
     ) -> str:
         """The order travels in a variable, so that no shell ever reads the user's words."""
         environment: dict[str, Any] = {
-            "py_modules": list(map(str, parcel.modules)),
+            "py_modules": list(map(str, parcel.packages())),
             "env_vars": {
                 **variables,
                 "RAYX_ORDER": json.dumps(order).replace("$", r"\u0024"),
@@ -123,24 +125,22 @@ class Connection:
         )
 
     def download(self, node: str, name: str) -> Iterator[bytes]:
-        """A file from a node's log folder. Ray's own function needs more than the dashboard."""
-        wanted = {"node_id": node, "filename": name, "lines": -1, "timeout": 3600}
-        with (
-            self.errors_named(),
-            self.client._do_request(
-                "GET", "/api/v0/logs/file", params=wanted, stream=True
-            ) as answer,
-        ):
-            answer.raise_for_status()
-            yield from answer.iter_content(2**20)
+        """A file from a node's log folder."""
+        with self.errors_named():
+            if (answer := internals.download(self.client, node, name)) is None:
+                raise InputError("Copy the run from the head's $RAYX_RUNS, or ~/rayx-runs.")
+            with answer:
+                answer.raise_for_status()
+                yield from answer.iter_content(2**20)
 
     def wait(self, job: str, *, echo: bool = False) -> tuple[Any, str]:
         """The job's last state and its log. `echo` prints the log as it grows, up to any error."""
-        shown = 0
+        shown, waiting = 0, Waiting()
         while True:
             with self.errors_named():
                 info = self.client.get_job_info(job)
-            ended = info.status.is_terminal()
+            ended, pending = info.status.is_terminal(), info.status.value == "PENDING"
+            waiting.on(f"the cluster to start the job {job}" if pending else None)
             if echo or ended:
                 log = self.log(job)
                 quiet_from = f"\n{log}".rfind("\nError: ")

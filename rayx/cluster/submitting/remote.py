@@ -12,16 +12,17 @@ import platform
 import runpy
 import shutil
 import sys
-import tarfile
+import tempfile
 from contextlib import suppress
 from pathlib import Path
+from zipfile import ZipFile
 
 ANSWER = "rayx-answer: "
-_LEAST = {"Python": (3, 11), "Ray": (2, 61)}
+_LEAST = {"Python": (3, 11), "Ray": (2, 52)}
 _NEEDED = (
     *("cma", "numpy", "pandas", "pyarrow", "pydantic", "rich", "safetensors", "scipy", "sklearn"),
     *("tensorboardX", "torch", "typer", "ruamel", "charset_normalizer", "filelock"),
-    *("flatten_dict", "lazy_loader", "arff"),
+    *("flatten_dict", "lazy_loader", "arff", "threadpoolctl"),
 )
 
 
@@ -65,12 +66,27 @@ def remove_if_idle(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
+def unpacked(parts: int) -> str:
+    """The folder of the inputs. It lies in Ray's cache, and goes when that is cleared."""
+    folders = [
+        Path(importlib.import_module(f"rayx_part_{number}").__file__ or "").parent
+        for number in range(parts)
+    ]
+    inputs = tempfile.mkdtemp(dir=folders[0])
+    with tempfile.TemporaryFile(dir=inputs) as whole:
+        for folder in folders:
+            whole.write((folder / "part").read_bytes())
+        ZipFile(whole).extractall(inputs)
+    return inputs
+
+
 def run(order: dict) -> None:
     check_cluster(order["versions"], order["command"][0])
-    inputs = str(Path(importlib.import_module("rayx_inputs").__file__ or "").parent)
     # The workers would each download the inputs too, though only this process reads them.
     config = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])
-    config["runtime_env"]["py_modules"].pop()
+    modules = config["runtime_env"]["py_modules"]
+    inputs = unpacked(len(modules) - 2)
+    del modules[2:]
     os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(config)
 
     code = Path(__file__).parent / "code"
@@ -103,8 +119,8 @@ def pack(order: dict) -> None:
     folder = folder_of(order)
     if not (folder / "rayx.json").is_file():
         fail("The cluster holds no run of this job: it wrote none, or it has been brought home.")
-    ray.init(logging_level=logging.ERROR)
-    logs = ray._private.worker._global_node.get_logs_dir_path()  # type: ignore[attr-defined]
+    session = ray.init(logging_level=logging.ERROR).address_info  # type: ignore[attr-defined]
+    logs = Path(session["session_dir"], "logs")
     archive, finished = Path(logs, order["archive"]), (folder / "summary.json").is_file()
     # A shard's marker goes first: if it is there, so are the files that it stands for.
     markers = sorted(folder.glob("shards/*/shard.json"))
@@ -114,13 +130,13 @@ def pack(order: dict) -> None:
         for f in sorted(folder.rglob("*"))
         if f.is_file() and f.relative_to(folder).parts[0] != "shards"
     ]
-    with tarfile.open(archive, "w") as tar:
+    with ZipFile(archive, "w", strict_timestamps=False) as content:
         for file in files:
             if not file.name.startswith(".") and (
                 finished
                 or (file.name != "summary.json" and "tune" not in file.relative_to(folder).parts)
             ):
-                tar.add(file, file.relative_to(folder).as_posix())
+                content.write(file, file.relative_to(folder).as_posix())
     digest = hashlib.sha256()
     with archive.open("rb") as stream:
         for block in iter(lambda: stream.read(2**20), b""):

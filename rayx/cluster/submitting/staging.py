@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import rayx
 from rayx.core.data_names import canonical_name
@@ -18,7 +19,7 @@ from rayx.tables.yaml_file import read_yaml
 
 COMMANDS = ("rashomon", "contest", "nes", "sweep", "train", "resume")
 INPUTS = "rayx_inputs"
-"""The package of files that only the driver reads. `remote` replaces this word by its path."""
+"""The folder of files that only the driver reads. `remote` replaces this word by its path."""
 RUN = "rayx_run"
 """Likewise for the run folder on the cluster."""
 
@@ -27,7 +28,8 @@ _NAME_FILES = (
     *("--data", "--val", "--test", "--ood", "--cases"),
 )
 _SWITCHES = ("--json", "--check", "--resume-if-exists")
-_MOST_BYTES = 500 * 2**20  # Ray's limit is 512 MiB for a package.
+_MOST_BYTES = 500 * 2**20  # The head keeps them in memory.
+_PART_BYTES = 90 * 2**20  # Ray's job server takes 100 MiB at a time.
 _MOST_CODE_FILES = 2000
 _SMALL_FILE, _SMALL_FILES = 2**20, (".json", ".yaml", ".yml", ".toml", ".txt", ".cfg", ".ini")
 
@@ -53,18 +55,32 @@ class Parcel:
     def __init__(self, folder: Path, command: Sequence[str] = ()) -> None:
         self.code, self.inputs = folder / "rayx_job" / "code", folder / INPUTS
         # Not a working_dir: Ray's nodes delete each other's when they share a machine.
-        self.modules = [copy_rayx(folder), self.code.parent, self.inputs]
+        self.modules = [copy_rayx(folder), self.code.parent]
         self.code.mkdir(parents=True)
         self.inputs.mkdir()
         shutil.copy(Path(__file__).with_name("remote.py"), self.code.parent / "__main__.py")
-        for package in self.modules[1:]:
-            (package / "__init__.py").touch()
+        (self.code.parent / "__init__.py").touch()
         self._placed: dict[Path, str] = {}
         self._folders: dict[Path, str] = {}
         self._bytes = 0
         self.out: str | None = None
         """Where the user wants the run."""
         self.command = self._rewritten(list(command)) if command else []
+
+    def packages(self) -> list[Path]:
+        """What to upload: the code, and then an archive of the inputs, cut into parts."""
+        parts: list[Path] = []
+        archive = self.inputs.with_suffix(".zip")
+        with ZipFile(archive, "w") as content:
+            for file in sorted(self.inputs.rglob("*")):
+                content.write(file, file.relative_to(self.inputs))
+        with archive.open("rb") as whole:
+            while block := whole.read(_PART_BYTES):
+                parts.append(self.inputs.with_name(f"rayx_part_{len(parts)}"))
+                parts[-1].mkdir(exist_ok=True)
+                (parts[-1] / "__init__.py").touch()
+                (parts[-1] / "part").write_bytes(block)
+        return [*self.modules, *parts]
 
     def _rewritten(self, command: list[str]) -> list[str]:
         if command[0] not in COMMANDS:

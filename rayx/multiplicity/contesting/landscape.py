@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayx.core.device import is_device_fault
 from rayx.data import Inputs, Split
 from rayx.data.split import map_inputs
 from rayx.film.gradients import Curvature
 from rayx.film.modulation import Direct, Modulated
+from rayx.models.inference import for_gradients
 from rayx.models.predictor import Predictor
 from rayx.multiplicity.contesting.plan import Plan
 
@@ -62,10 +64,11 @@ class Network(Landscape):
         device: torch.device,
     ) -> None:
         self._model = Modulated(predictor.model, projection.sites).requires_grad_(False).to(device)
+        for_gradients(self._model)
         self._predictor = replace(predictor, model=self._model)
         self._projection, self._train, self._plan = projection, train, plan
         self._curvature, self.origin = curvature.to(device), torch.zeros(projection.dim).to(device)
-        self._vectorised = True
+        self._vectorised, self._chunks = True, plan.chunks
         self._references: dict[tuple[int, int], Tensor] = {}
 
     def prepared(self, inputs: Inputs) -> Inputs:
@@ -84,17 +87,29 @@ class Network(Landscape):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     return torch.vmap(under)(z)
-            except RuntimeError:
+            except RuntimeError as error:
+                if isinstance(error, torch.OutOfMemoryError) or is_device_fault(error):
+                    raise
                 self._vectorised = False
         return torch.stack([under(latent) for latent in z])
 
     def cost(self, z: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        """When memory runs out, the step's samples are taken in parts of half the size."""
+        while True:
+            try:
+                return self._cost(z, step)
+            except torch.OutOfMemoryError:
+                if self._plan.step_samples < 4 * self._chunks:
+                    raise
+            self._chunks, self._references = 2 * self._chunks, {}
+
+    def _cost(self, z: Tensor, step: int) -> tuple[Tensor, Tensor]:
         task, size = self._predictor.task, self._plan.step_samples
         drawn = self._train.take((step * size + np.arange(size)) % len(self._train))
         weights = task.weights(drawn.labels)
         shares = z.new_tensor(np.ones(size) / size if weights is None else weights / weights.sum())
         z, value, gradient = z.detach().requires_grad_(), z.new_zeros(len(z)), torch.zeros_like(z)
-        for number, rows in enumerate(np.array_split(np.arange(size), self._plan.chunks)):
+        for number, rows in enumerate(np.array_split(np.arange(size), self._chunks)):
             batch = self.prepared(drawn.take(rows).inputs)
             if (step, number) not in self._references:
                 self._references[step, number] = self.raw(self.origin[None], batch)[0]

@@ -33,6 +33,7 @@ def needs_pool(problem: ContestProblem, configs: Configs) -> bool:
     """A few batches are solved in less time than Ray takes to start."""
     settings = problem.settings
     asked = settings.address or settings.evaluators or settings.gpus_per_evaluator
+    asked = asked or (settings.device not in (None, "cpu") and default_device().type == "cpu")
     return bool(
         configs and (asked or os.environ.get("RAY_ADDRESS") or len(configs) > _MOST_BATCHES_HERE)
     )
@@ -66,7 +67,7 @@ def _in_this_process(problem: ContestProblem, configs: Configs) -> Iterator[Work
 def _on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
     # Importing Ray takes longer than one case does.
     from rayx.cluster.rounds import run_rounds
-    from rayx.cluster.session import allocated, ray_session
+    from rayx.cluster.session import allocated, workers_for
     from rayx.searchers import Rounds
     from rayx.searchers.listed import ListSearcher
     from rayx.trainables import Channel, EvaluatorPool
@@ -74,7 +75,7 @@ def _on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]
     settings = problem.settings
     with (
         allocated(settings, len(configs)) as allocation,
-        ray_session(settings),
+        workers_for(settings, allocation) as allocation,
         EvaluatorPool(
             ContestObjective, {"problem": problem}, allocation=allocation, timeout=settings.timeout
         ) as pool,
@@ -83,7 +84,7 @@ def _on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]
 
         def solve(root: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
             listed = ListSearcher(configs, metric="flipped", mode="max")
-            rounds = Rounds(listed, size=_BATCHES_IN_A_ROUND * allocation.evaluators)
+            rounds = Rounds(listed, size=_BATCHES_IN_A_ROUND * allocation.at_once)
             run_rounds(rounds, pool, channel, root, record)
             return pool.usage()
 

@@ -1,0 +1,179 @@
+"""All that rayx takes from behind Ray's public interface.
+
+Any of it may be gone in another Ray. So each function imports what it needs when it is called, and
+if that fails it says what is lost, and rayx goes on without.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+
+from rayx.core.errors import describe
+from rayx.core.feedback import notice
+
+_KEPT_SECONDS = 20 * 24 * 3600
+_told: set[str] = set()
+
+
+def _without_it(consequence: str, default: Any = None) -> Callable[[Any], Callable[..., Any]]:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def guarded(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except (ImportError, AttributeError, TypeError) as error:
+                if consequence not in _told:
+                    _told.add(consequence)
+                    notice(
+                        f"Ray {ray.__version__} lacks a part that rayx uses ({describe(error)}), "
+                        f"so {consequence}."
+                    )
+                return default
+
+        return guarded
+
+    return decorate
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+@_without_it("a container's limit on CPUs is not seen", os.cpu_count() or 1)
+def cpus_here() -> float:
+    from ray._private.utils import get_num_cpus
+
+    return get_num_cpus(override_docker_cpu_warning=True)
+
+
+@_without_it("this machine's GPUs are not seen", 0)
+def gpus_here() -> int:
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager as manager
+
+    gpus = manager.get_current_node_num_accelerators()
+    visible = manager.get_current_process_visible_accelerator_ids()
+    return gpus if visible is None else min(gpus, len(visible))
+
+
+@_without_it("Ray may listen on every network interface")
+def stay_on_loopback(stack: ExitStack) -> None:
+    stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+    # Ray read that variable when it was imported, so its copy has to change too.
+    stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+
+
+@_without_it("under `uv run` Ray may upload the working directory")
+def ignore_uv(stack: ExitStack) -> None:
+    stack.enter_context(patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+
+
+@_without_it("Ray starts its API server, which asks cloud metadata addresses about this machine")
+def skip_api_server(stack: ExitStack) -> None:
+    stack.enter_context(patch("ray._private.node.Node.start_api_server", _nothing))
+
+
+@_without_it("Ray starts more slowly, and may print messages of its own")
+def skip_extras(stack: ExitStack) -> None:
+    """The autoscaler, and the forwarding of logs and errors. Without the dashboard's libraries,
+    Ray also starts light agents. Together that saves seconds.
+    """
+    for name in ("node.Node.start_monitor", "node.Node.start_log_monitor"):
+        stack.enter_context(patch(f"ray._private.{name}", _nothing))
+    stack.enter_context(patch("ray._private.worker.listen_error_messages", _nothing))
+    stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
+
+
+@_without_it("this process keeps the first token that it used")
+def forget_token() -> None:
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+@_without_it("a Ray that this process started is taken for a cluster", False)
+def started_here() -> bool:
+    from ray._private.worker import _global_node
+
+    return bool(_global_node and _global_node.head)
+
+
+@_without_it("rayx takes it that an autoscaler may add nodes", True)
+def autoscales() -> bool | None:
+    """None until the head has reported. Without an autoscaler, Ray gives each node a type of its
+    own, which is named by its id.
+    """
+    from ray.autoscaler._private.commands import debug_status
+    from ray.experimental.internal_kv import _internal_kv_get
+
+    address = ray.get_runtime_context().gcs_address
+    status = debug_status(_internal_kv_get("__autoscaling_status"), b"", address=address)
+    if "Active:" not in status:
+        return None
+    return not re.search(r"node_[0-9a-f]{56}", status)
+
+
+@_without_it("every node needs rayx installed")
+def send_with_actors(stack: ExitStack, package: Path) -> None:
+    """A job's own modules are fixed when it joins, and Tune has no option for its actors'."""
+    from ray._private.runtime_env.packaging import get_uri_for_package, pin_runtime_env_uri
+    from ray._private.runtime_env.packaging import upload_package_to_gcs as upload
+
+    with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
+        archive = Path(shutil.make_archive(f"{folder}/rayx", "zip", package.parent, package.name))
+        uri = get_uri_for_package(archive)
+        pin_runtime_env_uri(uri, expiration_s=_KEPT_SECONDS)  # For nodes that join late.
+        upload(uri, archive.read_bytes())
+    modules = [uri, *ray.get_runtime_context().runtime_env.get("py_modules", [])]
+    start = ray.actor.ActorClass._remote
+
+    def with_modules(self: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
+        options["runtime_env"] = {"py_modules": modules, **(options.get("runtime_env") or {})}
+        return start(self, args, kwargs, **options)
+
+    stack.enter_context(patch.object(ray.actor.ActorClass, "_remote", with_modules))
+
+
+@_without_it("--timeout cannot end a trial")
+def actor_of(trial: Any) -> Any:
+    return trial.temporary_state.ray_actor
+
+
+@_without_it("predictions are not logged")
+def running_trials() -> list[tuple[str, Any]]:
+    """The results folder and its file system, for the trial that this process runs, if any."""
+    from ray._private.worker import global_worker
+    from ray.tune import Trainable
+
+    actors = global_worker.actors.values() if ray.is_initialized() else ()
+    stores = [actor._storage for actor in actors if isinstance(actor, Trainable)]
+    return [(store.trial_fs_path, store.storage_filesystem) for store in stores if store]
+
+
+@_without_it("predictions are logged on the trial's own node, which needs a shared disk")
+def driver_node() -> str:
+    from ray._private.worker import global_worker
+
+    found = global_worker.gcs_client.get_all_job_info(  # type: ignore[attr-defined]
+        job_or_submission_id=ray.get_runtime_context().get_job_id(),
+        skip_submission_job_info_field=True,
+        skip_is_running_tasks_field=True,
+    )
+    return next(iter(found.values())).driver_address.node_id.hex()
+
+
+@_without_it("files cannot be fetched from a cluster")
+def download(client: Any, node: str, name: str) -> Any:
+    """The response with a file of a node's log folder. Ray's public function for that needs more
+    of the cluster than its dashboard.
+    """
+    wanted = {"node_id": node, "filename": name, "lines": -1, "timeout": 3600}
+    return client._do_request("GET", "/api/v0/logs/file", params=wanted, stream=True)

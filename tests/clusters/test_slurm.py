@@ -1,0 +1,35 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rayx
+from nodes import ROOT, jobs
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("slurmd"), reason="Slurm is not installed"),
+]
+
+
+@pytest.mark.parametrize(("script", "nodes"), [("one-node", 1), ("several-nodes", 2)])
+def test_a_requeued_job_continues_its_run(script, nodes, trained, tmp_path):
+    command = [ROOT / "tests" / "isolated.sh", Path(__file__).with_name("slurm.sh")]
+    command += [ROOT / "clusters" / "slurm" / f"{script}.sbatch", nodes, "run"]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        list(map(str, [*command, *jobs(trained, tmp_path, size=8)["rashomon"]])),
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path, "HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    log = "".join(file.read_text() for file in tmp_path.glob("job.log"))
+    assert "JobState=COMPLETED" in done.stdout and "Restarts=1" in done.stdout, done.stderr + log
+    run = rayx.open_run(tmp_path / "run")
+    assert list(run.trials["trial"]) == list(range(1280))
+    assert set(run.trials["attempt"].fillna(1)) == {1, 2} and run.summary.evaluators == nodes
+    assert not list(tmp_path.glob(".rayx-job-*"))
