@@ -16,6 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+from ray.runtime_env import RuntimeEnv
 
 from rayx.core.errors import describe
 from rayx.core.feedback import notice
@@ -136,7 +137,8 @@ def send_with_actors(stack: ExitStack, package: Path) -> None:
     start = ray.actor.ActorClass._remote
 
     def with_modules(self: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
-        options["runtime_env"] = {"py_modules": modules, **(options.get("runtime_env") or {})}
+        own = options.get("runtime_env") or {}
+        options["runtime_env"] = RuntimeEnv(**{"py_modules": modules, **own})
         return start(self, args, kwargs, **options)
 
     stack.enter_context(patch.object(ray.actor.ActorClass, "_remote", with_modules))

@@ -25,6 +25,7 @@ print(rayx.optimize(lambda c: c["x"], {"x": tune.uniform(0, 1)}, "run", budget=1
 
 def runs_quietly(*before, cwd, script=TINY, **variables):
     command = [*map(str, before), sys.executable, "-c", script]
+    variables["MPLCONFIGDIR"] = cwd  # pycma imports matplotlib, which wants a cache.
     env = os.environ | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout, done.stderr) == (0, "12\n", "")
