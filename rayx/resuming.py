@@ -72,11 +72,11 @@ def resume(
         space = record.about.search["space"]
         space = _again("model", GIVEN_AGAIN if space.startswith("user:") else space, model)
         return nes(out=run, space=space, pool=sources.get("pool"), **inputs, **recorded | shared)
-    from rayx.models.architecture import Architecture
+    from rayx.results.loading import architecture_of
 
     if weights is None and isinstance(file := sources.get("weights"), str) and Path(file).exists():
         weights = file
-    model = Architecture.saved(record.about.model) if model is None else model
+    model = architecture_of(record, None) if model is None else model
     if record.kind == "contest":
         from rayx.multiplicity.contesting.job import contest
 

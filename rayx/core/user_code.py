@@ -10,12 +10,12 @@ from typing import Any
 
 from rayx.core.errors import InputError, describe, nearest
 
-_PREFIX = "_rayx_user_"
+PRIVATE_PREFIX = "_rayx_user_"
 
 
 def is_user_file(module: ModuleType) -> bool:
     """Whether `load_function` ran it. It then has no name by which to import it."""
-    return module.__name__.startswith(_PREFIX)
+    return module.__name__.startswith(PRIVATE_PREFIX)
 
 
 def names_a_function(spec: object) -> bool:
@@ -32,7 +32,7 @@ def load_function(spec: str | Path) -> Callable[..., Any]:
         raise InputError(f"There is no file {file}.py.")
     # The name is private, so that a user's models.py or trainables.py shadows nothing.
     digest = hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
-    module_name = _PREFIX + digest
+    module_name = PRIVATE_PREFIX + digest
     if module_name not in sys.modules:
         module_spec = importlib.util.spec_from_file_location(module_name, path)
         assert module_spec and module_spec.loader

@@ -146,12 +146,8 @@ def match_columns(table: pd.DataFrame, schema: Mapping[str, Any]) -> dict[str, A
     return {name: own for name, own in found.items() if own is not None}
 
 
-def matrix(
-    table: pd.DataFrame, schema: Mapping[str, Any], file: object
-) -> tuple[np.ndarray, set[str]]:
-    """(rows, columns): numbers with NaN for gaps, and categories as their positions or −1. Also the
-    columns that hold a category which the schema lacks.
-    """
+def input_columns(table: pd.DataFrame, schema: Mapping[str, Any], file: object) -> list[Any]:
+    """The table's names for the model's inputs, in the model's order."""
     matched = match_columns(table, schema)
     found = [matched.get(name) for name in schema["columns"]]
     if absent := [name for name, own in zip(schema["columns"], found, strict=True) if own is None]:
@@ -160,6 +156,16 @@ def matrix(
             f"{file} lacks the column(s) {listing(absent)}, which the model takes."
             + f" It has {listing(spare)}, which the model does not." * bool(spare)
         )
+    return found
+
+
+def matrix(
+    table: pd.DataFrame, schema: Mapping[str, Any], file: object
+) -> tuple[np.ndarray, set[str]]:
+    """(rows, columns): numbers with NaN for gaps, and categories as their positions or −1. Also the
+    columns that hold a category which the schema lacks.
+    """
+    found = input_columns(table, schema, file)
     values, unseen = np.empty((len(table), len(found)), np.float32), set()
     for at, (name, own) in enumerate(zip(schema["columns"], found, strict=True)):
         if name in schema["categories"]:

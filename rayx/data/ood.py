@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.data.preprocess import Preprocess
-from rayx.data.schema import Reading, Schema, for_new_samples
+from rayx.data.schema import Encoder, Reading, Schema, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import Split, join_inputs, map_inputs, parts_of
 from rayx.data.splitting import Splits
@@ -17,18 +17,22 @@ from rayx.data.splitting import Splits
 _MOST = 10_000
 
 
-def with_ood(splits: Splits, source: Any) -> Splits:
+def with_ood(splits: Splits, source: Any, encoder: Encoder | None = None) -> Splits:
     return (
         splits
         if source is None
-        else replace(splits, ood=read_ood(source, splits.test, splits.schema))
+        else replace(splits, ood=read_ood(source, splits.test, splits.schema, encoder))
     )
 
 
-def read_ood(source: Any, like: Split, schema: Schema | None) -> Split:
+def read_ood(
+    source: Any, like: Split, schema: Schema | None, encoder: Encoder | None = None
+) -> Split:
     """Its first 10,000 samples. Their labels play no part, and are all 0."""
     schema = for_new_samples(schema, like.sample_shape, ())
-    reading = Reading(schema=schema, arity=len(parts_of(like.inputs)), labels=False)
+    reading = Reading(
+        schema=schema, arity=len(parts_of(like.inputs)), labels=False, encoder=encoder
+    )
     batches, count = [], 0
     for batch in new_samples(source, reading, 1000):
         shape = batch.sample_shape

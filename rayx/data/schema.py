@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,13 +19,33 @@ from rayx.tables.names import plain_name
 
 Schema = dict[str, Any]
 """`kind` ('table', 'images' or 'arrays'); `classes`, or the columns that are `labels`; `columns`,
-`categories` and `dates`, or `size` and `channels`; and the options that it was read with.
+`categories` and `dates`, what identifies an `estimator`, or `size` and `channels`; and the options that it was read with.
 """
 
 ARRAYS = "arrays"
 """Arrays have a schema only if their labels are not 0, 1, 2, …"""
 _MANY_CLASSES = 20
 OPTIONS = ("label", "id_column", "split_column", "split_by")
+
+
+class Encoder(Protocol):
+    """A model's own way from a table's columns to the inputs of its network."""
+
+    names: list[str] | None
+    """The columns that it was fitted on, if they had names."""
+    columns: list[str] | None
+    """Those of them that it uses."""
+    width: int | None
+    classes: list[str] | None
+    task: str | None
+    continuous: bool
+    """Whether its outputs are amounts, and not the numbers of leaves."""
+
+    def categories(self, columns: Sequence[str]) -> Mapping[str, Sequence[Any]]:
+        """The values that it knows, for those columns that it takes as categories."""
+
+    def __call__(self, cells: Any) -> np.ndarray:
+        """From a DataFrame of `columns`."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +67,9 @@ class Reading:
     """Whether the labels of new samples are of interest."""
     names_spare: bool = False
     """Whether a notice names the columns of new samples that play no part."""
+    encoder: Encoder | None = None
+    withheld: Sequence[str] = ()
+    """Columns that are no inputs of a model that rayx trains."""
 
     @property
     def unnamed(self) -> str:
@@ -98,9 +121,15 @@ class Reading:
 
     def classes(self, labels: Iterable[Any]) -> list[str]:
         """In the order of the model's outputs."""
+        own = (self.encoder and self.encoder.classes) or []
+        named = list(map(_key, own)) != list(map(str, range(len(own))))
         if given := self.option("classes"):
+            if named and any(at not in (-1, n) for n, at in enumerate(codes(given, own))):
+                raise InputError(f"The model's classes are {listing(own)}. Leave out --classes.")
             return list(given)
         names = distinct(labels)
+        if named or (own and (codes(names, own) >= 0).all()):
+            return own
         numbers = [parse_number(name) for name in names]
         if None in numbers:
             names = sorted(names)

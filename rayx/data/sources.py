@@ -14,6 +14,7 @@ from rayx.core.errors import InputError, listing, nearest
 from rayx.core.samples import Samples
 from rayx.core.user_code import call, load_function, names_a_function
 from rayx.data.arrays import check_fits
+from rayx.data.encoder import as_table
 from rayx.data.files import holds_idx, read_arrays
 from rayx.data.images import holds_images, read_images
 from rayx.data.named import read_named
@@ -76,7 +77,7 @@ def _refuse_idle_options(found: Data[Any], reading: Reading, names: tuple[str, .
 def new_samples(source: Any, reading: Reading, size: int) -> Iterator[Split]:
     """Batches, labelled or not, for a model that has been trained. Of splits, the test split."""
     source, table = _resolve(source), (reading.schema or {}).get("kind") == "table"
-    if is_table(source) != table:
+    if is_table(source) != table and not reading.encoder:
         raise InputError(
             "This run's model takes a table with the columns that it was made on."
             if table
@@ -113,6 +114,8 @@ def _open(source: Any, reading: Reading) -> Data[Samples]:
     source = _resolve(source)
     if is_table(source):
         return read_table(source, reading)
+    if reading.encoder:
+        return _as_table(source, reading)
     if not isinstance(source, Data):
         reading.known("images")
     if holds_images(source) and not holds_idx(source):
@@ -128,3 +131,16 @@ def _open(source: Any, reading: Reading) -> Data[Samples]:
     if isinstance(source, Path):
         return read_arrays(source, reading)
     return read_named(source) if isinstance(source, str) else read_object(source, reading)
+
+
+def _as_table(source: Any, reading: Reading) -> Data[Samples]:
+    """Arrays too are a table to a model that brings its own preprocessing."""
+    if isinstance(source, str | Path):
+        found = _open(source, Reading(arity=reading.arity))
+        loaded = {name: samples.loaded() for name, samples in found.splits.items()}
+        parts = {n: (s.inputs, s.labels) if s.labelled else s.inputs for n, s in loaded.items()}
+        source = parts if len(parts) > 1 else next(iter(parts.values()))
+    table, options = as_table(source, reading)
+    schema = reading.schema and {**reading.schema, **options}
+    settings = reading.settings.model_copy(update=options)
+    return read_table(table, replace(reading, settings=settings, schema=schema))

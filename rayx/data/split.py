@@ -73,6 +73,16 @@ class Split:
     """Samples of one group, such as a patient, stay in one split."""
     labelled: bool = True
     """False for new samples whose source has no labels at all."""
+    table: Any = None
+    """The user's own table, with `rows` in its index. It is not sent to other processes."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"table": None}
+
+    @property
+    def cells(self) -> Any:
+        """Its rows of `table`."""
+        return None if self.table is None else self.table.loc[self.rows]
 
     @classmethod
     def checked(cls, inputs: Inputs, labels: Any, source: str) -> Self:
@@ -102,9 +112,8 @@ class Split:
     def take(self, index: np.ndarray | slice) -> "Split":
         inputs = map_inputs(lambda part: part[index], self.inputs)
         names, groups = (None if own is None else own[index] for own in (self.names, self.groups))
-        return Split(
-            inputs, self.labels[index], self.source, self.rows[index], names, groups, self.labelled
-        )
+        labels, rows = self.labels[index], self.rows[index]
+        return Split(inputs, labels, self.source, rows, names, groups, self.labelled, self.table)
 
     @property
     def sample_shape(self) -> Any:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rayx.analysis.tasks import Classification
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.task import Task
+from rayx.data.columns import input_columns
 from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, parts_of
 
 _HELD_OUT_SHARE = 0.1
@@ -163,16 +165,25 @@ def _notice_overlap(data: Data) -> None:
     """
     if "train" not in data.splits or len(data.splits) < 2:
         return
-    train = data.splits["train"].inputs
+    inputs = {name: _as_given(split, data.schema) for name, split in data.splits.items()}
+    train = inputs["train"]
     digests = _digests(train)
     seen, natural = set(digests), _repeating(digests) if _is_coarse(train) else 0
     for name in sorted(data.splits.keys() - {"train"}):
-        share = np.mean([digest in seen for digest in _digests(data.splits[name].inputs)])
+        share = np.mean([digest in seen for digest in _digests(inputs[name])])
         luck = 3 * np.sqrt(natural * (1 - natural) / len(data.splits[name]))
         if share - natural > max(_MOST_OVERLAP * (1 - natural), luck, 0.01):
             notice(
                 f"{share:.0%} of the {name} samples are also in train, so it is not truly held out."
             )
+
+
+def _as_given(split: Split, schema: Any) -> Inputs:
+    """Different rows may fall into the same leaves of every tree."""
+    if "estimator" not in (schema or {}):
+        return split.inputs
+    cells = split.cells[input_columns(split.table, schema, "The table")]
+    return np.stack([pd.util.hash_array(cells[name].to_numpy(object)) for name in cells], 1) / 1.0
 
 
 def _digests(inputs: Inputs) -> list[int]:

@@ -15,9 +15,10 @@ from rayx.core.samples import Samples
 from rayx.core.task import Task
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, place_of
+from rayx.data.encoder import choose_columns_for, encoded
 from rayx.data.labels import has_labels, label_values, task_of
 from rayx.data.leaks import notice_leaks
-from rayx.data.schema import OPTIONS, Reading, text_of
+from rayx.data.schema import OPTIONS, Encoder, Reading, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Data, Split, Streamed
 from rayx.settings import flag
 from rayx.tables.frames import frames_in, notice_skipped, read_frame, without_repeats
@@ -70,8 +71,8 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
             "are one class, write them alike; if two, put a letter before every label."
         )
     schema = dict(known or _schema(table, [*labels, *named.values()], reading, task, file)) | named
-    values, unseen = matrix(table, schema, file)
-    _notice_unseen(unseen)
+    values, unseen = inputs_of(table, schema, reading.encoder, file)
+    _notice_unseen(unseen, reading)
     targets, classes = label_values(labels, schema, file), tuple(schema.get("classes", ())) or None
     if (
         classes
@@ -79,11 +80,12 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
         and (rare := [classes[c] for c in np.flatnonzero(np.bincount(targets) == 1)])
     ):
         notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
-    if not known:
+    if not known and not reading.encoder:
         notice_leaks(values, targets, schema)
     ids = _texts(table, named.get("id_column"), file, unique=True)
     groups = _texts(table, named.get("split_by"), file)
-    whole = Split(values, targets, "row", np.flatnonzero(labelled), ids, groups)
+    rows = np.flatnonzero(labelled)
+    whole = Split(values, targets, "row", rows, ids, groups, table=table.set_axis(rows))
     if "split_column" not in named:
         return Data({"train": whole}, classes, schema, unsplit=True, task=task)
     parts = _parts(table[named["split_column"]], file)
@@ -103,7 +105,7 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         table.attrs.clear()
         matched = match_columns(table, schema)
         named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
-        values, strange = matrix(table, schema, file)
+        values, strange = inputs_of(table, schema, reading.encoder, file)
         spare = [name for name in table if name not in matched.values()]
         if reading.names_spare and spare and not done:
             notice(f"The model does not take the column(s) {listing(spare)}, which play no part.")
@@ -116,20 +118,28 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         ):
             labels[known] = label_values(cells[known], schema, file).reshape(-1, len(wanted))
         ids = named["id_column"].map(_id_text).to_numpy(object) if "id_column" in named else None
-        rows = Split(values, labels, "row", done + np.arange(len(table)), ids, labelled=labelled)
+        at = done + np.arange(len(table))
+        rows = Split(values, labels, "row", at, ids, labelled=labelled, table=table.set_axis(at))
         if "split_column" in named and named["split_column"].notna().all():
             rows = rows.take(_parts(named["split_column"], file) == "test")
         yield from rows.batches(size)
         done += len(table)
-    _notice_unseen(unseen)
+    _notice_unseen(unseen, reading)
 
 
-def _notice_unseen(columns: set[str]) -> None:
+def inputs_of(
+    table: pd.DataFrame, schema: Mapping[str, Any], encoder: Encoder | None, file: object
+) -> tuple[np.ndarray, set[str]]:
+    """What the model's network takes, and the columns with categories that are new to it."""
+    if bool(encoder) != ("estimator" in schema):
+        raise InputError("These weights belong to another kind of model than --model names.")
+    return encoded(table, schema, encoder, file) if encoder else matrix(table, schema, file)
+
+
+def _notice_unseen(columns: set[str], reading: Reading) -> None:
+    fate = "it treats them as unknown" if reading.encoder else "count as none of the known ones"
     if columns:
-        notice(
-            f"{listing(sorted(columns))}: some categories are new to the model, and count "
-            "as none of the known ones."
-        )
+        notice(f"{listing(sorted(columns))}: some categories are new to the model, and {fate}.")
 
 
 def _hints(reading: Reading) -> Hints:
@@ -137,6 +147,9 @@ def _hints(reading: Reading) -> Hints:
     codes = [*(settings.categorical or ()), *schema.get("categories", ())]
     if schema and not schema.get("exact_codes"):  # Its categories were read as numbers.
         codes = []
+    if encoder := reading.encoder:
+        columns = schema.get("columns") or encoder.columns or []
+        codes = [*schema.get("estimator", {}).get("text", ()), *encoder.categories(columns)]
     label, ids = reading.option("label") or "", reading.option("id_column")
     return Hints(
         samples=True,
@@ -212,13 +225,20 @@ def _schema(
             "or prepare the inputs in --data file.py:function."
         )
     categorical += table.attrs.get("nominal", []) if reading.trains else []
+    spelt = {plain_name(name): name for name in table}
+    withheld = [spelt[name] for name in map(plain_name, reading.withheld) if name in spelt]
+    dropped += withheld if reading.trains else []
     inputs = table.drop(columns=list({*others, *dropped}), errors="ignore")
     return {
         "kind": "table",
         "encoded": reading.trains,
         **({"header": list(settings.columns)} if settings.columns else {}),
         "classes" if task.has_classes else "labels": list(task.names),
-        **choose_columns(inputs, trains=reading.trains, categorical=categorical),
+        **(
+            choose_columns_for(reading.encoder, inputs, withheld)
+            if reading.encoder
+            else choose_columns(inputs, trains=reading.trains, categorical=categorical)
+        ),
     }
 
 

@@ -23,6 +23,9 @@ def bake(model: nn.Module, sites: tuple[Site, ...], film: Film) -> nn.Module:
     with torch.no_grad():
         for site in sites:
             layer, (gamma, beta) = model.get_submodule(site.module), film[site.name]
+            if site.kind == "leaves":
+                layer.get_parameter("weight").mul_(gamma).add_(beta)
+                continue
             weight, bias = layer.get_parameter("weight"), cast(torch.Tensor, layer.bias)
             if site.kind == "last":
                 new = dict(
@@ -38,6 +41,8 @@ def bake(model: nn.Module, sites: tuple[Site, ...], film: Film) -> nn.Module:
 def _obstacle(model: nn.Module, site: Site) -> str | None:
     if site.kind == "skip":
         return "a skip has no weights"
+    if site.kind == "leaves":
+        return None
     layer = model.get_submodule(site.module)
     own = dict(layer.named_parameters(recurse=False))
     plain = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _BatchNorm)

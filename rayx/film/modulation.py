@@ -123,7 +123,7 @@ class Masks(Direct):
 
 
 class Shifts(Direct):
-    """For a last layer: z is added to its weights, without a limit."""
+    """For a last layer or the leaves of trees: z is added to the weights, without a limit."""
 
     @property
     def dim(self) -> int:
@@ -135,7 +135,7 @@ class Shifts(Direct):
 
 def unprojected(sites: Sequence[Site]) -> Direct:
     """A latent that reaches all that those sites can do."""
-    return Shifts(sites) if sites[0].kind == "last" else Direct(sites)
+    return Shifts(sites) if sites[0].linear else Direct(sites)
 
 
 def moved(

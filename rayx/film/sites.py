@@ -16,6 +16,7 @@ from torch import nn
 
 from rayx.core.errors import InputError, nearest
 from rayx.data.split import Inputs, map_inputs
+from rayx.estimators.leaves import Leaves
 from rayx.film.trace import Node, Trace, is_addition, record, users_of
 from rayx.models.heads import feature_layer, with_features
 from rayx.models.inference import call_like
@@ -41,7 +42,7 @@ class Site:
     """A tensor to modulate: the output of `module`, or for a skip, one side of a sum within it."""
 
     name: str
-    kind: Literal["dense", "conv", "norm", "skip", "last"]
+    kind: Literal["dense", "conv", "norm", "skip", "last", "leaves"]
     module: str
     channels: int
     axis: int
@@ -53,6 +54,11 @@ class Site:
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     """For the last layer, whose `channels` are its weights: those of the features that enter."""
+
+    @property
+    def linear(self) -> bool:
+        """Whether the model's output is linear in its β, which then needs no limit."""
+        return self.kind in ("last", "leaves")
 
     def saved(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value != ()}
@@ -70,6 +76,10 @@ def find_sites(
 
     A pattern is a glob on a site's name or on any module above it: 'layer3', '*.fc1'.
     """
+    if isinstance(model, Leaves):
+        if patterns or skips:
+            raise InputError("Of trees, every leaf moves. Leave out --sites and --skips.")
+        return [Site("leaves", "leaves", "values", len(model.values.weight), -1)]
     trace = record(model, map_inputs(lambda part: part[:2].clone(), inputs))
     if trace.unreplayable:  # It may route samples to different layers, so it is shown them all.
         trace = record(model, inputs)

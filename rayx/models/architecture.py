@@ -4,16 +4,22 @@ import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from rayx.core.errors import InputError, blaming, nearest
+from rayx.core.model_files import names_a_model_file
 from rayx.core.user_code import call, load_function, names_a_function
+from rayx.estimators.opening import estimator_of, from_bytes, is_estimator, read_model_file
 from rayx.models.builtin import BUILTIN, Shape
 from rayx.runs.manifest import ModelEntry
+
+if TYPE_CHECKING:
+    from rayx.estimators.estimator import Estimator
 
 
 @contextmanager
@@ -48,6 +54,12 @@ class Architecture:
     name: str
     source: Any = None
     """A user's module, or the function that returns it."""
+    estimator: "Estimator | None" = None
+    """If the user's model is one of another library, or comes with a preprocessor."""
+    file: bytes | None = field(default=None, repr=False)
+    """The file that the estimator was read from."""
+    made: list[Any] = field(default_factory=list, compare=False, repr=False)
+    """What `opened` got from the function, for the first `build` to take."""
 
     @classmethod
     def of(cls, model: Any) -> "Architecture":
@@ -56,6 +68,11 @@ class Architecture:
         if names_a_function(model):
             function = load_function(model)
             return cls("user", str(model).rpartition(":")[2], function)
+        if names_a_model_file(model):
+            return cls.from_file(read_model_file(model), Path(model).name)
+        if is_estimator(model):
+            estimator = estimator_of(model)
+            return cls("user", estimator.name, estimator=estimator)
         if callable(model):
             return cls("user", getattr(model, "__name__", type(model).__name__), model)
         family, _, name = str(model).partition(":")
@@ -65,8 +82,26 @@ class Architecture:
             return cls("builtin", str(model).lower())
         raise InputError(
             f"There is no built-in model {str(model)!r}. {nearest(str(model), BUILTIN)} Other "
-            "models are torchvision:NAME, timm:NAME or file.py:function; weights go in --weights."
+            "models are torchvision:NAME, timm:NAME, file.py:function, or a file of XGBoost or "
+            "LightGBM; weights go in --weights."
         )
+
+    @classmethod
+    def from_file(cls, content: bytes, name: str) -> "Architecture":
+        return cls("user", name, estimator=from_bytes(content, name), file=content)
+
+    def opened(self, seed: int = 0) -> "Architecture":
+        """With the `estimator` that the user's function returns, if it returns one."""
+        function = self.source
+        if self.estimator or self.made or isinstance(function, nn.Module | None):
+            return self
+        if _wants_outputs(function):
+            return self
+        with seeded(seed):
+            made = call(function)
+        if is_estimator(made):
+            return replace(self, source=None, estimator=estimator_of(made))
+        return replace(self, made=[made])
 
     @classmethod
     def saved(cls, entry: ModelEntry) -> "Architecture":
@@ -158,11 +193,11 @@ class Architecture:
         return tuple(shape)
 
     def _user(self, outputs: int) -> nn.Module:
-        model = self.source
-        if not isinstance(model, nn.Module):
-            wanted = inspect.signature(model).parameters.get("num_classes")
-            required = wanted is not None and wanted.default is wanted.empty
-            model = call(model, **({"num_classes": outputs} if required else {}))
+        model = self.estimator.core.network() if self.estimator else self.source
+        if self.made:
+            model = self.made.pop()
+        elif not isinstance(model, nn.Module):
+            model = call(model, **({"num_classes": outputs} if _wants_outputs(model) else {}))
         if not isinstance(model, nn.Module):
             raise InputError(f"{self}() returned a {type(model).__name__}, not an nn.Module.")
         # Wrappers for parallelism and compilation hide the layers and hold no weights of their own.
@@ -175,6 +210,11 @@ class Architecture:
                 "Pass the nn.Module that it was made from."
             )
         return private_copy(model)
+
+
+def _wants_outputs(function: Any) -> bool:
+    wanted = inspect.signature(function).parameters.get("num_classes")
+    return wanted is not None and wanted.default is wanted.empty
 
 
 def _import_timm() -> Any:

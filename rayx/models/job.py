@@ -80,6 +80,8 @@ def write_reference(
     """Store the model, its outputs and the samples; return their entries for the manifest."""
     weights = serialize_weights(reference.model, reference.origin)
     writer.add_file(layout.WEIGHTS, weights)
+    if file := reference.architecture.file:
+        writer.add_file(layout.ESTIMATOR, file)
     if head := reference.predictor.head:
         writer.add_file(layout.head_file(None), head.to_bytes())
     for name, values in outputs.items():

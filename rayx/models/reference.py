@@ -1,7 +1,7 @@
 """From `--model`, `--weights` and the data to a trained, checked model and its splits."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -91,22 +91,32 @@ def load_reference(
     retrain: bool = False,
     in_sample: bool = False,
     task: Task | None = None,
+    withheld: Sequence[str] = (),
 ) -> Reference:
     """`prepare`, from the `data`, `val`, `test`, `ood` and `weights` that a job was given.
 
     With `in_sample`, two splits may be the very same data. `task` is that of a run which goes on.
+    A model that rayx trains is not given the `withheld` columns.
     """
-    architecture, weights = Architecture.of(model), sources.get("weights")
+    architecture, weights = Architecture.of(model).opened(settings.seed), sources.get("weights")
+    if retrain and architecture.estimator:
+        raise InputError(
+            f"rayx trains no {architecture.estimator.name}, nor anything behind a preprocessor. "
+            "Give the fitted model to rashomon, contest or alternatives."
+        )
     weights = None if weights is None else read_checkpoint(weights)
     reading = (
         Reading(settings, task=task) if retrain else reading_for(architecture, weights, settings)
     )
+    reading = replace(reading, withheld=withheld)
     data = read_data(
         sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
     )
     data = replace(data, in_sample=in_sample)
     reference = prepare(architecture, data, settings, weights=weights, retrain=retrain)
-    return replace(reference, splits=with_ood(reference.splits, sources.get("ood")))
+    return replace(
+        reference, splits=with_ood(reference.splits, sources.get("ood"), reading.encoder)
+    )
 
 
 def prepare(
@@ -216,10 +226,12 @@ def afresh(reference: Reference, settings: TrainSettings) -> Predictor:
 
 def reading_for(model: Any, weights: Checkpoint | None, settings: InputSettings) -> Reading:
     """How to read the data for a model that is not to be retrained."""
-    trains = weights is None and Architecture.of(model).family != "user"
+    architecture = Architecture.of(model)
+    trains = weights is None and architecture.family != "user"
     origin = weights.origin if weights else {}
     task = origin.get("task", {"name": "classification"} if "cut" in origin else None)
-    return Reading(settings, origin.get("schema"), trains, task and load_task(task).as_trained())
+    task = task and load_task(task).as_trained()
+    return Reading(settings, origin.get("schema"), trains, task, encoder=architecture.estimator)
 
 
 def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:

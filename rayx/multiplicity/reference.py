@@ -4,20 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import torch
-
 from rayx.analysis.bounds import bounds_of, loss_bound
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.film import Site, find_sites
 from rayx.models.architecture import Architecture
-from rayx.models.checkpoints import Checkpoint, plain_state
+from rayx.models.checkpoints import Checkpoint
 from rayx.models.reference import (
     Reference,
     example_inputs,
     load_reference,
 )
-from rayx.results.loading import check_outputs, load_checkpoint
+from rayx.results.loading import check_outputs, has_weights, load_checkpoint
 from rayx.runs.attempt import Attempt
 from rayx.settings import BoundSettings, ContestSettings, RashomonSettings
 
@@ -72,10 +70,7 @@ def with_measured_epsilon(settings: Own, reference: Reference) -> Own:
 
 
 def _same_weights(reference: Reference, stored: Checkpoint) -> None:
-    own = plain_state(reference.model)
-    if own.keys() != stored.tensors.keys() or not all(
-        torch.equal(own[key], stored.tensors[key]) for key in own
-    ):
+    if not has_weights(reference.model, stored):
         raise InputError(
             "The model's weights have changed since the run was started, so it cannot go on. Give "
             "the ones that it was started with (the run folder itself serves as "

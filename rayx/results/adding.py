@@ -61,11 +61,11 @@ def uncertainty(
     members = [member for member in opened.members if member.trial in kept]
     members = [opened.reference, *members] if record.search else members
     with collect_notices() as notices:
-        reading = Reading(schema=schema, task=record.task)
+        models, heads = Models(opened, model, members), dict[int | None, Any]()
+        reading = Reading(schema=schema, task=record.task, encoder=models.encoder)
         splits = _splits_of(record, read_data(data, val=val, test=test, reading=reading))
         if ood is not None:
-            splits["ood"] = read_ood(ood, splits["test"], schema)
-        models, heads = Models(opened, model, members), dict[int | None, Any]()
+            splits["ood"] = read_ood(ood, splits["test"], schema, models.encoder)
         check_outputs(models.predictors[0], splits["val"], members[0].outputs("val"), record)
         for at, (predictor, trial) in enumerate(
             zip(models.predictors, models.head_trials, strict=True)

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import joblib
 import safetensors.torch
 import torch
 from torch import nn
@@ -13,6 +14,7 @@ from torch import nn
 from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import collect_notices, notice
 from rayx.core.summary import Summary
+from rayx.core.user_code import PRIVATE_PREFIX
 from rayx.data import Inputs, Preprocess
 from rayx.film.baking import CURE, bake
 from rayx.models.architecture import private_copy
@@ -20,7 +22,7 @@ from rayx.models.checkpoints import plain_state
 from rayx.models.ensemble import Ensemble
 from rayx.models.heads import EndToEnd
 from rayx.models.inference import Wrapper, call_model
-from rayx.results.loading import load_projection
+from rayx.results.loading import architecture_of, load_projection, opened_once
 from rayx.results.run import Member, Run, open_run
 from rayx.settings import MemberSettings, takes
 from rayx.tables.exports import check_target, save
@@ -32,17 +34,23 @@ _MOST_UNASKED = 32
 def export(run: str | Path, out: str | Path, *, model: Any = None, **options: Any) -> Summary:
     """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 program.
 
+    A member of a scikit-learn, XGBoost or LightGBM model is written as a model of that library.
+
     >>> rayx.export("runs/a", "member.pt2", member=3)
     >>> torch.export.load("member.pt2").module()(images)
 
     Args:
         run: The folder of `train`, `rashomon`, `contest` or `nes`.
-        out: A .safetensors or .pt2 file.
+        out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
+            .json or .ubj for XGBoost, and .txt for LightGBM.
         model: Your own model, or search space, if the run used one.
     """
     settings = MemberSettings.parse(**options)
-    check_target(out, (".safetensors", ".pt2"), [])
     opened = open_run(run)
+    model, suffixes = opened_once(opened.record, model), (".safetensors", ".pt2")
+    estimator = model.estimator if opened.record.about.model.is_estimator else None
+    native = (*estimator.core.suffixes, ".joblib") if estimator and estimator.task else ()
+    check_target(out, native or suffixes, [])
     if (
         Path(opened.record.root.path).resolve() in Path(out).expanduser().resolve().parents
         and Path(out).exists()
@@ -56,10 +64,37 @@ def export(run: str | Path, out: str | Path, *, model: Any = None, **options: An
     r = opened.r if settings.order is None else settings.order
     with collect_notices() as notices:
         write = _program if str(out).lower().endswith(".pt2") else _weights
-        save(out, write(opened, members, model, r))
+        if estimator and not native:
+            notice("The file holds the network alone. It takes what your preprocessor returns.")
+        content = _native(members, model, out) if native else write(opened, members, model, r)
+        save(out, content)
     return Summary(
         out=str(out), members=len(members), r=r if len(members) > 1 else None, notices=notices
     )
+
+
+def as_estimator(member: Member, build: Any) -> Any:
+    architecture = architecture_of(member.run.record, build)
+    if not architecture.estimator:
+        raise InputError("This run's model is a torch module. load() gives its members.")
+    return architecture.estimator.rewritten(_plain(member.run, member, architecture))
+
+
+def _native(members: list[Member], architecture: Any, out: str | Path) -> bytes:
+    estimator, suffix = architecture.estimator, Path(out).suffix.lower()
+    if len(members) > 1:
+        raise InputError(f"A file holds one {estimator.name}. Name one of the members: --member 0.")
+    if suffix != ".joblib":
+        if estimator.has_steps:
+            notice("The file holds the trees alone. A .joblib file holds the preprocessing too.")
+        network = _plain(members[0].run, members[0], architecture)
+        return estimator.core.to_bytes(estimator.core.rewritten(network), suffix)
+    buffer, cure = io.BytesIO(), "Define its functions and classes in a module that you import."
+    with blaming("The model cannot be saved", cure):
+        joblib.dump(as_estimator(members[0], architecture), buffer)
+    if PRIVATE_PREFIX.encode() in buffer.getvalue():
+        raise InputError(f"The model uses code from the file that --model names. {cure}")
+    return buffer.getvalue()
 
 
 def _example(run: Run) -> tuple[torch.Tensor, ...]:

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.data import Split
+from rayx.data.encoder import is_same
 from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
-from rayx.models.checkpoints import Checkpoint, from_safetensors
+from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state
 from rayx.models.heads import PostHocHead
 from rayx.models.predictor import Predictor
 from rayx.models.probe import CURE, agree
@@ -39,10 +41,45 @@ def check_outputs(predictor: Predictor, val: Split, recorded: np.ndarray, record
         )
 
 
+def opened_once(record: Record, build: Any) -> Any:
+    """For `build`, where many models are to be loaded: the user's function may fit an estimator."""
+    return architecture_of(record, build) if record.about.model.is_estimator else build
+
+
+def architecture_of(record: Record, build: Any) -> Architecture:
+    """From what the user gives again, or else from the run. An estimator must be the run's own."""
+    saved = record.about.model
+    if build is None and layout.ESTIMATOR in record.about.files:
+        architecture = Architecture.from_file(record.unchanged(layout.ESTIMATOR), saved.name)
+    else:
+        architecture = Architecture.saved(saved) if build is None else Architecture.of(build)
+    if not saved.is_estimator:
+        return architecture
+    architecture = architecture.opened()
+    estimator = architecture.estimator
+    if not (
+        estimator
+        and is_same(estimator, saved.schema_ or {})
+        and (not estimator.task or has_weights(estimator.core.network(), load_checkpoint(record)))
+    ):
+        raise InputError(
+            f"This is not the fitted model that {record.root} was made with. If your function "
+            "fits it anew, give it the same data and a random_state, or have it load a saved one."
+        )
+    return architecture
+
+
+def has_weights(model: nn.Module, stored: Checkpoint) -> bool:
+    own = plain_state(model)
+    return own.keys() == stored.tensors.keys() and all(
+        torch.equal(own[key], stored.tensors[key]) for key in own
+    )
+
+
 def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
     """The run's reference, modulated by `z` if there is one."""
     saved = record.about.model
-    architecture = Architecture.saved(saved) if build is None else Architecture.of(build)
+    architecture = architecture_of(record, build)
     checkpoint = load_checkpoint(record)
     with seeded(0):
         model = rebuild(architecture, saved.input_shape, saved.outputs, checkpoint, record.task)

@@ -20,6 +20,7 @@ from rayx.core.task import Tally, Task
 from rayx.data import Split
 from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
+from rayx.results.loading import opened_once
 from rayx.results.run import open_run
 from rayx.results.scoring import Models
 from rayx.runs.arrays import Stack
@@ -61,20 +62,20 @@ def predict(
     check_target(out, TABLE_SUFFIXES, [data])
     opened = open_run(run)
     with collect_notices() as notices:
-        found = opened.equally_good
+        found, model = opened.equally_good, opened_once(opened.record, model)
         if whole_set := found is not None and settings.member is None:
             within = set(found.members["trial"] if found else ())
             members = [opened.reference, *(m for m in opened.members if m.trial in within)]
         else:
             members = opened.some(settings.member)
         own = Models(opened, model, [opened.reference]) if found and not whole_set else None
-        rows = _Rows(Models(opened, model, members), own, settings)
+        rows = _Rows(models := Models(opened, model, members), own, settings)
         saved, task = opened.record.about.model, opened.task
         schema = for_new_samples(
             saved.schema_, saved.shapes, task.names if task.has_classes else ()
         )
         given = InputSettings(columns=settings.columns)
-        reading = Reading(given, schema, task=task, arity=len(saved.parts))
+        reading = Reading(given, schema, task=task, arity=len(saved.parts), encoder=models.encoder)
         numbers = max(len(members) * task.width, sum(math.prod(shape) for shape, _ in saved.parts))
         counts = Counter[str]()
         with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:

@@ -72,6 +72,15 @@ class Member:
             else with_own_weights(model, self.run.record, self.metrics)
         )
 
+    def estimator(self, build: Any = None) -> Any:
+        """For a run on a fitted estimator or Pipeline: the member as one of the same kind.
+
+        `build` is the run's own estimator, or the function that returns it.
+        """
+        from rayx.results.exporting import as_estimator
+
+        return as_estimator(self, build)
+
     def _stored(self, name: str) -> np.ndarray:
         stack = self.run.record.stack(name)
         if self.trial not in stack.ids:

@@ -12,7 +12,7 @@ from rayx.data.split import map_inputs
 from rayx.film.outputs import MemberOutputs
 from rayx.models.inference import default_device
 from rayx.models.predictor import Predictor
-from rayx.results.loading import load_head, load_projection
+from rayx.results.loading import load_head, load_projection, opened_once
 from rayx.results.run import Member, Run
 
 
@@ -21,6 +21,8 @@ class Models:
 
     def __init__(self, run: Run, build: Any, members: Sequence[Member]) -> None:
         self.run, self.members, self._device = run, members, default_device()
+        build = opened_once(run.record, build)
+        self.encoder = build.estimator if run.record.about.model.is_estimator else None
         owners = [run.reference] if run.modulated else members
         self.head_trials = [None if run.record.shares_head else owner.trial for owner in owners]
         """For each of the `predictors`, whose HCM head it uses. None is the reference."""

@@ -6,6 +6,7 @@ MANIFEST = "rayx.json"
 SUMMARY = "summary.json"
 WEIGHTS = "weights.safetensors"
 FILM = "film.safetensors"
+ESTIMATOR = "estimator.model"
 ENSEMBLE = "ensemble.json"
 SAMPLES = "samples"
 REFERENCE = "reference"
@@ -29,6 +30,7 @@ OWN_NAMES = (
     SUMMARY,
     WEIGHTS,
     FILM,
+    ESTIMATOR,
     ENSEMBLE,
     SAMPLES,
     REFERENCE,

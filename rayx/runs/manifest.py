@@ -25,6 +25,11 @@ class ModelEntry(_Entry):
     schema_: dict[str, Any] | None = Field(default=None, alias="schema")
 
     @property
+    def is_estimator(self) -> bool:
+        """Whether the model brings its own way from a table to the inputs of its network."""
+        return "estimator" in (self.schema_ or {})
+
+    @property
     def shapes(self) -> Any:
         """`input_shape` as a tuple of sizes, or a tuple or dict of such tuples."""
         if isinstance(self.input_shape, dict):

@@ -14,6 +14,7 @@ import rayx
 from rayx.core.data_names import canonical_name
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
+from rayx.core.model_files import names_a_model_file
 from rayx.core.user_code import names_a_function
 from rayx.tables.yaml_file import read_yaml
 
@@ -102,7 +103,9 @@ class Parcel:
             if flag == "--out" or (flag is None and command[0] == "resume"):
                 self.out, word = word, word if "://" in word else RUN
             elif flag in _NAME_FILES and (
-                flag not in ("--model", "--space") or names_a_function(word)
+                flag not in ("--model", "--space")
+                or names_a_function(word)
+                or names_a_model_file(word)
             ):
                 word = self._source(word, Path())
             elif flag is None and command[0] == "sweep":

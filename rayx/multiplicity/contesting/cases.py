@@ -38,9 +38,8 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
     if table := bool(schema and schema["kind"] == "table"):
         schema = {key: own for key, own in (schema or {}).items() if key != "split_column"}
         source = _as_table(source)
-    reading = Reading(
-        schema=schema, task=task, arity=len(parts_of(splits.train.inputs)), names_spare=True
-    )
+    arity, encoder = len(parts_of(splits.train.inputs)), reference.architecture.estimator
+    reading = Reading(schema=schema, task=task, arity=arity, names_spare=True, encoder=encoder)
     parts = []
     for part in new_samples(source, reading, min(limit or 4096, 4096)):
         parts.append(part)
@@ -53,11 +52,12 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
         rows=np.concatenate([part.rows for part in parts]),
         names=np.array([name for part in parts for name in part.ids], object),
         groups=None,
+        table=pd.concat([part.cells for part in parts]) if table else None,
     ).take(slice(limit))
     with blaming(f"A case has shape {cases.sample_shape}, and the model takes {shape}"):
         if input_shape(cases, reference.preprocess) != shape:
             raise ValueError("the first axis counts the cases, even if there is only one")
-    if table and schema:
+    if table and schema and not encoder:
         gaps = np.isnan(cases.inputs).any(0) & ~np.isnan(splits.train.inputs).any(0)
         if names := list(compress(schema["columns"], gaps)):
             notice(f"{listing(names)}: a case's empty cell counts as the mean of the train data.")

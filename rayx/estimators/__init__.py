@@ -1,0 +1,1 @@
+"""Fitted models of scikit-learn, XGBoost and LightGBM, as networks that rayx can modulate."""
