@@ -19,7 +19,8 @@ from rayx.tables.names import plain_name
 
 Schema = dict[str, Any]
 """`kind` ('table', 'images' or 'arrays'); `classes`, or the columns that are `labels`; `columns`,
-`categories` and `dates`, what identifies an `estimator`, or `size` and `channels`; and the options that it was read with.
+`categories`, `dates` and what identifies an `estimator`, or `size` and `channels`; and the options
+that it was read with.
 """
 
 ARRAYS = "arrays"

@@ -20,10 +20,24 @@ _AMOUNTS = ("reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror")
 
 def from_bytes(content: bytes) -> xgboost.Booster:
     booster = xgboost.Booster(model_file=bytearray(content))
+    best = _until_best(booster)
+    if (rounds := best.num_boosted_rounds()) < booster.num_boosted_rounds():
+        notice(f"The model was stopped early, so its first {rounds} rounds are used.")
+    return best
+
+
+def _until_best(booster: xgboost.Booster) -> xgboost.Booster:
+    """A slice of a booster forgets its categories, so they are put back."""
     if (best := booster.attr("best_iteration")) is None:
-        return booster
-    notice(f"The model was stopped early, so its first {int(best) + 1} rounds are used.")
-    return booster[: int(best) + 1]
+        return booster.copy()
+    whole, cut = (json.loads(each.save_raw("json")) for each in (booster, booster[: int(best) + 1]))
+    if known := whole["learner"]["gradient_booster"].get("model", {}).get("cats"):
+        cut["learner"]["gradient_booster"]["model"]["cats"] = known
+    return _from_json(cut)
+
+
+def _from_json(saved: Any) -> xgboost.Booster:
+    return xgboost.Booster(model_file=bytearray(json.dumps(saved, ensure_ascii=False).encode()))
 
 
 class XGBoost(Trees):
@@ -33,8 +47,7 @@ class XGBoost(Trees):
         super().__init__(model)
         self._wrapped = not isinstance(model, xgboost.Booster)
         booster = model.get_booster() if self._wrapped else model
-        best = booster.attr("best_iteration") if self._wrapped else None
-        self._booster = booster.copy() if best is None else booster[: int(best) + 1]
+        self._booster = _until_best(booster) if self._wrapped else booster.copy()
         self._booster.set_param({"device": "cpu"})
         self._saved = json.loads(self._booster.save_raw("json"))
         learner = self._saved["learner"]
@@ -96,7 +109,7 @@ class XGBoost(Trees):
         for tree, (nodes, _), own in zip(trees, self.trees, values, strict=True):
             for node, value in zip(nodes, own.tolist(), strict=True):
                 tree["split_conditions"][node] = tree["base_weights"][node] = value
-        booster = xgboost.Booster(model_file=bytearray(json.dumps(saved).encode()))
+        booster = _from_json(saved)
         if not self._wrapped:
             return booster
         model = copy.deepcopy(self.model)

@@ -105,7 +105,7 @@ class RunWriter:
     def add_file(self, name: str, content: bytes) -> None:
         with self._failures_named():
             (self.root / name).write(content)
-        if name.endswith(".safetensors"):
+        if name.endswith(".safetensors") or name == layout.ESTIMATOR:
             self._digests[name] = hashlib.sha256(content).hexdigest()
 
     def add_array(self, name: str, array: np.ndarray) -> None:
