@@ -20,6 +20,7 @@ from .models.job import train as train
 from .multiplicity.contesting.job import contest as contest
 from .multiplicity.job import rashomon as rashomon
 from .multiplicity.sites import sites as sites
+from .multiplicity.steering.job import alternatives as alternatives
 from .report import analyze as analyze
 from .results import open_run as open_run
 from .results.adding import uncertainty as uncertainty

@@ -8,6 +8,7 @@ from rayx.core.summary import Summary
 from rayx.core.user_code import names_a_function
 from rayx.runs import Record
 from rayx.runs.attempt import GIVEN_AGAIN
+from rayx.runs.record import SEARCHES
 from rayx.settings import PoolSettings, ResumeSettings, takes
 
 
@@ -30,7 +31,7 @@ def resume(
     >>> rayx.resume("runs/a", budget=2000)
 
     Args:
-        run: The folder of `rashomon`, `contest`, `nes` or `sweep`.
+        run: The folder of `rashomon`, `contest`, `alternatives`, `nes` or `sweep`.
         model: Your own model, search space or trainable. A run holds no code, so it is given again.
         weights, data, val, test, ood: Needed only if they have moved, or were code or objects. They
             must not have changed.
@@ -38,10 +39,13 @@ def resume(
         progress: Show progress bars.
     """
     settings, record = ResumeSettings.parse(**options), Record(run)
-    if record.kind not in ("rashomon", "contest", "nes", "sweep"):
+    if record.kind not in (*SEARCHES, "nes", "sweep"):
         raise InputError(
-            f"{run} is a run of `{record.kind}`; only rashomon, contest, nes and sweep resume."
+            f"{run} is a run of `{record.kind}`; only rashomon, contest, alternatives, nes and "
+            "sweep resume."
         )
+    if record.kind == "alternatives" and (settings.budget or ood is not None):
+        raise InputError("A search for alternatives has no --budget or --ood.")
     if record.kind == "contest" and (settings.budget or ood is not None):
         raise InputError("A contest has no --budget or --ood. It goes on with --cases or --limit.")
     if record.kind != "contest" and (settings.limit or cases is not None):
@@ -77,6 +81,11 @@ def resume(
     if weights is None and isinstance(file := sources.get("weights"), str) and Path(file).exists():
         weights = file
     model = architecture_of(record, None) if model is None else model
+    if record.kind == "alternatives":
+        from rayx.multiplicity.steering.job import alternatives
+
+        del inputs["ood"]
+        return alternatives(model, out=run, weights=weights, **inputs, **recorded | shared)
     if record.kind == "contest":
         from rayx.multiplicity.contesting.job import contest
 

@@ -90,6 +90,26 @@ _SEARCH = (
         settings.ContestSettings,
     ),
     Command(
+        "alternatives",
+        "Find a fairer model that is equally good, or which columns every good model needs.",
+        "--model model.py:load --data loans.csv --label repaid --protected sex --out runs/f",
+        [
+            _MODEL,
+            _DATA,
+            _OUT,
+            Argument(
+                "protected",
+                "The column that holds the groups, or FILE:COLUMN. Several are crossed: sex,race. "
+                "'age>=40' cuts one in two.",
+                "COLUMN",
+            ),
+            _WEIGHTS,
+            *_HELD_OUT[:2],
+            *_SEARCHING,
+        ],
+        settings.AlternativesSettings,
+    ),
+    Command(
         "nes",
         "Search for architectures that make a good ensemble, and train it.",
         "--data fashion-mnist --out runs/ensemble",
@@ -209,7 +229,7 @@ _CLUSTER = (
         [
             Argument(
                 "command",
-                "rashomon, contest, nes, sweep, train or resume, with its flags.",
+                "rashomon, contest, alternatives, nes, sweep, train or resume, with its flags.",
                 "-- COMMAND...",
                 list[str],
                 required=True,

@@ -89,6 +89,22 @@ def contest(summary: Summary) -> None:
         say(f"To keep a witness: rayx export {summary.out} --member {shown[0]} --out witness.pt2")
 
 
+def alternatives(summary: Summary) -> None:
+    if "estimated_seconds" in summary:
+        _reference(summary)
+        say(f"One evaluator would take at most about {duration(summary.estimated_seconds)}.")
+        return
+    from rayx.report.alternatives import overview
+
+    show_sections([overview(summary)], brief=True)
+    say_usage(summary)
+    if "reliance" in summary:
+        say(f"Every column, with the member at each end: {summary.out}/reliance.csv")
+        return
+    say(f"The frontier of gap against accuracy: {summary.out}/frontier.csv")
+    say(f"To keep the alternative: rayx export {summary.out} --out FILE")
+
+
 def nes(summary: Summary) -> None:
     if "estimated_seconds" in summary:
         say(
@@ -126,6 +142,7 @@ def sweep(summary: Summary) -> None:
 
 def resume(summary: Summary) -> None:
     shows = {"cases": contest, "ambiguity": rashomon, "defenses": sweep}
+    shows |= dict.fromkeys(("alternative", "reliance"), alternatives)
     next((show for key, show in shows.items() if key in summary), nes)(summary)
 
 

@@ -52,7 +52,8 @@ class Projection:
         about = metadata_of(content)
         sites = tuple(Site.load(site) for site in json.loads(about["sites"]))
         if "kind" in about:
-            return {"Direct": Direct, "Masks": Masks, "Shifts": Shifts}[about["kind"]](sites)
+            kinds = {kind.__name__: kind for kind in (Direct, Masks, Shifts, Mixed)}
+            return kinds[about["kind"]](sites)
         return Projection(sites, **load(content))
 
     @property
@@ -133,9 +134,28 @@ class Shifts(Direct):
         return self._by_site(torch.stack([torch.ones_like(z), z]))
 
 
+class Mixed(Direct):
+    """`Direct` at the hidden sites, and then `Shifts` at the last site."""
+
+    def __init__(self, sites: Sequence[Site]) -> None:
+        super().__init__(sites)
+        self._parts = Direct(sites[:-1]), Shifts(sites[-1:])
+
+    @property
+    def dim(self) -> int:
+        return sum(part.dim for part in self._parts)
+
+    def film_of(self, z: torch.Tensor) -> Film:
+        hidden, last = self._parts
+        films = [*hidden.film_of(z[: hidden.dim]).values(), *last.film_of(z[hidden.dim :]).values()]
+        return {site.name: film for site, film in zip(self.sites, films, strict=True)}
+
+
 def unprojected(sites: Sequence[Site]) -> Direct:
     """A latent that reaches all that those sites can do."""
-    return Shifts(sites) if sites[0].linear else Direct(sites)
+    if not sites[-1].linear:
+        return Direct(sites)
+    return Mixed(sites) if len(sites) > 1 else Shifts(sites)
 
 
 def moved(

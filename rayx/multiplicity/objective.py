@@ -19,10 +19,10 @@ from rayx.film.modulation import Projection
 from rayx.film.outputs import MemberOutputs
 from rayx.models.predictor import Predictor
 from rayx.multiplicity.goals import goal_named
-from rayx.settings import ContestSettings, RashomonSettings
+from rayx.settings import AlternativesSettings, ContestSettings, RashomonSettings
 
 Arrays = dict[str, np.ndarray]
-Own = TypeVar("Own", bound=RashomonSettings | ContestSettings)
+Own = TypeVar("Own", bound=RashomonSettings | ContestSettings | AlternativesSettings)
 
 
 @dataclass(frozen=True, eq=False)

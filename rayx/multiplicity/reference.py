@@ -1,6 +1,6 @@
 """The model that a search or a contest starts from: afresh, or as a run recorded it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from rayx.models.reference import (
 )
 from rayx.results.loading import check_outputs, has_weights, load_checkpoint
 from rayx.runs.attempt import Attempt
-from rayx.settings import BoundSettings, ContestSettings, RashomonSettings
+from rayx.settings import AlternativesSettings, BoundSettings, ContestSettings, RashomonSettings
 
 Own = TypeVar("Own", bound=BoundSettings)
 
@@ -25,10 +25,11 @@ Own = TypeVar("Own", bound=BoundSettings)
 def load_with_sites(
     model: Any,
     sources: Mapping[str, Any],
-    settings: RashomonSettings | ContestSettings,
+    settings: RashomonSettings | ContestSettings | AlternativesSettings,
     attempt: Attempt,
     *,
     in_sample: bool = False,
+    withheld: Sequence[str] = (),
 ) -> tuple[Reference, list[Site]]:
     """Checked, also against the run if that is to go on, but not yet trained."""
     earlier, architecture = attempt.earlier, Architecture.of(model)
@@ -41,7 +42,9 @@ def load_with_sites(
     )
     if sources["weights"] is None and not came_trained:
         sources = {**sources, "weights": stored}
-    reference = load_reference(architecture, sources, settings, in_sample=in_sample)
+    reference = load_reference(
+        architecture, sources, settings, in_sample=in_sample, withheld=withheld
+    )
     attempt.check_data(reference.splits)
     if earlier and stored:
         _same_weights(reference, stored)

@@ -11,18 +11,21 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, notice
 from rayx.core.summary import Summary
 from rayx.defense.defending import TooFewTrials, defend_logs
+from rayx.report.alternatives import alternatives_section
 from rayx.report.architectures import architectures_section
 from rayx.report.audit import audit_sections, witnesses_of
 from rayx.report.contest import contest_sections
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_samples, ensemble_section
+from rayx.report.groups import accuracy_section, rates_section
 from rayx.report.multiplicity import multiplicity_sections, sample_table
 from rayx.report.search import best_trial, by_group, failures_section, search_section
 from rayx.report.section import Section
 from rayx.report.uncertainty import uncertainty_section
+from rayx.runs.alternatives import alternatives_in
 from rayx.runs.contest import Contest
 from rayx.runs.ensemble import FoundEnsemble
-from rayx.runs.grouping import by_sample_group, groups_of_cases
+from rayx.runs.grouping import by_covers_test, by_sample_group, groups_of_cases, rates_by_group
 from rayx.runs.rashomon import RashomonSet
 from rayx.settings import AnalyzeSettings, DefendSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, check_target, export_table, save
@@ -70,7 +73,8 @@ def analyze(
         defenses = _defenses(logs, compare, goal, settings)
         rashomon = _rashomon_sets(logs)
         contests = [Contest(e.record) for e in logs if e.record and e.record.kind == "contest"]
-        if len(contests) == len(logs):  # Witnesses make no ensemble.
+        steered = [e.record for e in logs if e.record and e.record.kind == "alternatives"]
+        if len(contests) + len(steered) == len(logs):  # Witnesses make no ensemble.
             settings = settings.model_copy(update={"ensemble": False, "uncertainty": False})
         logged = joined_predictions(logs) if settings.ensemble or settings.uncertainty else {}
         searched = [
@@ -89,8 +93,10 @@ def analyze(
     of_searches = [each.measures() for each in searched]
     measures = [found.measures() for found in rashomon]
     audit: list[Section] = []
-    if settings.by is not None and len(rashomon) + len(contests) != 1:
-        raise InputError("--by needs the folder of one `rayx rashomon` or `rayx contest`.")
+    rates = None if settings.by is None else _rates(logs, searched, settings)
+    if rates:
+        audit.append((rates_section if "positive" in rates else accuracy_section)(rates))
+    of_steered = [alternatives_in(record).measures() for record in steered]
     of_contests = [each.measures() for each in contests]
     for contest, own in zip(contests, of_contests, strict=True):
         of_cases = None if settings.by is None else groups_of_cases(contest, settings.by)
@@ -110,9 +116,14 @@ def analyze(
         found.update(metric=column[0], mode=column[1], best=best_trial(log, *column))
         found.update({"groups": by_group(log, group, *column)} if group else {})
     sections = [
-        search_section(log, column, group, settings.scope),
+        *map(alternatives_section, of_steered),
+        search_section(log, column, group, settings.scope) if len(steered) < len(logs) else None,
         architectures_section(searched, of_searches),
-        *(multiplicity_sections(rashomon, measures) if rashomon or not contests else ()),
+        *(
+            multiplicity_sections(rashomon, measures)
+            if rashomon or not (contests or steered)
+            else ()
+        ),
         *audit,
         *(map(defense_section, defenses) if defenses else [defense_section(None)]),
         ensemble_section(ensemble) if settings.ensemble else None,
@@ -123,6 +134,8 @@ def analyze(
     found.update(
         rashomon=measures[0] if len(measures) == 1 else measures or None,
         contest=of_contests[0] if len(of_contests) == 1 else of_contests or None,
+        alternatives=of_steered[0] if len(of_steered) == 1 else of_steered or None,
+        by=rates,
         nes=of_searches[0] if len(of_searches) == 1 else of_searches or None,
         ensemble=ensemble,
         uncertainty=of_uncertainty,
@@ -191,6 +204,26 @@ def _defenses(
     except TooFewTrials as error:
         notice(str(error))
         return []
+
+
+def _rates(
+    logs: Sequence[Log], searched: Sequence[FoundEnsemble], settings: AnalyzeSettings
+) -> dict[str, Any] | None:
+    """Of the run's own classifier: the one that it trained or started from, or its ensemble."""
+    record = logs[0].record
+    if len(logs) > 1 or not record or not (record.search or record.kind == "train" or searched):
+        raise InputError(
+            "--by needs the folder of one `rayx train`, `rashomon`, `contest`, `alternatives` or "
+            "`nes`."
+        )
+    if not record.task.has_classes:
+        if record.kind in ("rashomon", "contest"):
+            return None
+        raise InputError(f"--by gives the rates of a classifier, and this is {record.task.name}.")
+    if record.kind == "contest" and not by_covers_test(record, settings.by):
+        return None
+    outputs = searched[0].outputs("test") if searched else record.reference("test")
+    return rates_by_group(record, outputs, settings.by, settings.positive)
 
 
 def _rashomon_sets(logs: list[TrialLog]) -> list[RashomonSet]:

@@ -40,7 +40,7 @@ def export(run: str | Path, out: str | Path, *, model: Any = None, **options: An
     >>> torch.export.load("member.pt2").module()(images)
 
     Args:
-        run: The folder of `train`, `rashomon`, `contest` or `nes`.
+        run: The folder of `train`, `rashomon`, `contest`, `alternatives` or `nes`.
         out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
             .json or .ubj for XGBoost, and .txt for LightGBM.
         model: Your own model, or search space, if the run used one.
@@ -56,8 +56,8 @@ def export(run: str | Path, out: str | Path, *, model: Any = None, **options: An
         and Path(out).exists()
     ):
         raise InputError(f"{out} is one of the run's own files. Write to another.")
-    members = opened.some(settings.member)
-    if settings.member is None and len(members) > _MOST_UNASKED:
+    members = opened.some(wanted := settings.member or opened.chosen)
+    if wanted is None and len(members) > _MOST_UNASKED:
         raise InputError(
             f"The run has {len(members)} members. Name one or several: --member 0,1,2."
         )

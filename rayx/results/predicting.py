@@ -51,7 +51,7 @@ def predict(
     >>> rayx.predict("runs/a", "new.npz", "predictions.csv").flagged
 
     Args:
-        run: The folder of `train`, `rashomon`, `contest` or `nes`.
+        run: The folder of `train`, `rashomon`, `contest`, `alternatives` or `nes`.
         data: Anything that `--data` takes, with or without labels, or an .npy file. Of several
             splits, the test split is used. It is read in batches.
         out: A .csv or .parquet file.
@@ -63,11 +63,12 @@ def predict(
     opened = open_run(run)
     with collect_notices() as notices:
         found, model = opened.equally_good, opened_once(opened.record, model)
-        if whole_set := found is not None and settings.member is None:
+        wanted = settings.member or opened.chosen
+        if whole_set := found is not None and wanted is None:
             within = set(found.members["trial"] if found else ())
             members = [opened.reference, *(m for m in opened.members if m.trial in within)]
         else:
-            members = opened.some(settings.member)
+            members = opened.some(wanted)
         own = Models(opened, model, [opened.reference]) if found and not whole_set else None
         rows = _Rows(models := Models(opened, model, members), own, settings)
         saved, task = opened.record.about.model, opened.task

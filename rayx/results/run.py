@@ -12,6 +12,7 @@ from rayx.core.errors import InputError
 from rayx.core.summary import Summary
 from rayx.core.task import Task
 from rayx.runs import Record
+from rayx.runs.alternatives import alternatives_in
 from rayx.runs.contest import Contest
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.equally_good import EquallyGood, reference_metrics
@@ -124,8 +125,9 @@ class Run:
 
     @cached_property
     def equally_good(self) -> EquallyGood | None:
-        """What a Rashomon search or a contest found."""
+        """What a search among equally good models found."""
         kinds: dict[str, Any] = {"rashomon": RashomonSet, "contest": Contest}
+        kinds["alternatives"] = alternatives_in
         return kinds[self.record.kind](self.record) if self.record.search else None
 
     @property
@@ -176,6 +178,12 @@ class Run:
 
         loaded = (member.load(build) for member in self.some(members))
         return Ensemble(loaded, self.r if r is None else r, self.task).eval()
+
+    @property
+    def chosen(self) -> tuple[int] | None:
+        """What `predict` and `export` take for --member: the alternative, if the run chose one."""
+        found = self.equally_good
+        return None if found is None or found.chosen is None else (found.chosen,)
 
     def some(self, positions: Sequence[int] | None) -> list[Member]:
         """The members at those positions, or all."""

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from rayx.analysis.audit import wilson_interval
+from rayx.analysis.fairness import described
 from rayx.analysis.multiplicity import multiplicity
 from rayx.core.errors import InputError, blaming, listing, nearest
 from rayx.core.location import Location
 from rayx.runs.contest import TEST_SPLIT, Contest
+from rayx.runs.groups import MISSING, Groups, positive_in
 from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
 from rayx.tables.frames import read_frame
@@ -25,7 +27,7 @@ _MOST_GROUPS = 200
 
 def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     """The intervals are for the sampling of the test data, with the members as they are."""
-    groups, rows = _as_groups(_cells_of_test(found.record, source)), []
+    groups, rows = as_groups(_cells_of_test(found.record, source)), []
     for name in sorted(set(groups)):
         own = groups == name
         measures, total = multiplicity(found.changed[:, own]), int(own.sum())
@@ -37,13 +39,37 @@ def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["ambiguity"])
 
 
+def rates_by_group(
+    record: Record, outputs: np.ndarray, source: Any, positive: str | None
+) -> dict[str, Any]:
+    """Of one classifier's `outputs` on the run's test data. Gaps need two classes."""
+    names, of = np.unique(as_groups(_cells_of_test(record, source)), return_inverse=True)
+    labels, classes = record.labels("test"), record.task.names or ("0", "1")
+    if outputs.shape[1] != 2:
+        sizes, right = np.bincount(of), np.bincount(of, outputs.argmax(1) == labels)
+        rows = zip(names.tolist(), sizes.tolist(), (right / sizes).tolist(), strict=True)
+        return {"groups": [{"group": g, "samples": n, "accuracy": own} for g, n, own in rows]}
+    groups = Groups(names.tolist(), positive_in(classes, positive), {"test": of}, {"test": labels})
+    found = described(groups.counts("test", outputs), groups.judged, groups.names)
+    return {"positive": classes[groups.positive], **found}
+
+
+def by_covers_test(record: Record, source: Any) -> bool:
+    """For a contest, `source` may know the groups of the cases alone."""
+    try:
+        _cells_of_test(record, source)
+    except InputError:
+        return False
+    return True
+
+
 def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
     """Each list of cases is looked up in the file that it came from, unless `source` has a value
     for every case.
     """
     record, cells = found.record, []
     if not isinstance(source, str | Path) and np.size(source) == len(found.cases):
-        return _as_groups(pd.Series(np.ravel(source)))
+        return as_groups(pd.Series(np.ravel(source)))
     for each in found.lists:
         origin = each.table["source"].iloc[0]
         if origin == TEST_SPLIT:
@@ -57,7 +83,7 @@ def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
                 f"--by has {len(table):,} values, and there are more cases ({origin})."
             )
         cells.append(table[column].iloc[each.table["row"] if rows is None else rows])
-    return _as_groups(pd.concat(cells).iloc[found.cases.index])
+    return as_groups(pd.concat(cells).iloc[found.cases.index])
 
 
 def _source(source: Any, own_file: Any, record: Record) -> tuple[pd.DataFrame, Any]:
@@ -79,13 +105,13 @@ def _cells_of_test(record: Record, source: Any) -> pd.Series:
     return table[column].iloc[rows]
 
 
-def _as_groups(cells: pd.Series) -> np.ndarray:
+def as_groups(cells: pd.Series, flag: str = "--by") -> np.ndarray:
     """As text. Spellings that differ only in letter case are one group."""
-    texts = [_text(value) or "(missing)" for value in cells]
+    texts = [_text(value) or MISSING for value in cells]
     spelling = {text.casefold(): text for text, _ in Counter(texts).most_common()[::-1]}
     if len(spelling) > _MOST_GROUPS:
         raise InputError(
-            f"--by has {len(spelling):,} different values. Put them into at most {_MOST_GROUPS} "
+            f"{flag} has {len(spelling):,} different values. Put them into at most {_MOST_GROUPS} "
             "groups."
         )
     return np.array([spelling[text.casefold()] for text in texts])
@@ -148,13 +174,18 @@ def _by_position(
     return np.asarray(rows)
 
 
-def _file_and_name(own_file: Any, source: str) -> tuple[str, str]:
+def column_of_file(source: str, flag: str) -> pd.Series:
+    table, column = _read(*_file_and_name(None, source, flag), ())
+    return table[column]
+
+
+def _file_and_name(own_file: Any, source: str, flag: str = "--by") -> tuple[str, str]:
     """From FILE, FILE:NAME, or the NAME of a column or an array in the run's own data."""
     file, _, name = source.rpartition(":")
     for path, column in ((source, ""), (file, name), (own_file, source)):
         if isinstance(path, str) and path and Location.of(path).is_file():
             return path, column
-    raise InputError(f"--by {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")
+    raise InputError(f"{flag} {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")
 
 
 def _read(file: str, name: str, header: Sequence[str]) -> tuple[pd.DataFrame, Any]:
@@ -163,7 +194,7 @@ def _read(file: str, name: str, header: Sequence[str]) -> tuple[pd.DataFrame, An
         table = read_frame(Location.of(file), file, hints)[0]
         if not name and table.shape[1] > 1:
             raise InputError(
-                f"Say which column holds the groups: --by {file}:COLUMN. It has "
+                f"Say which column holds the groups: {file}:COLUMN. It has "
                 f"{listing(table.columns)}."
             )
         return table, find_column(name, list(table.columns), file=file) if name else table.columns[

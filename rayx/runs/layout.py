@@ -46,3 +46,7 @@ REFERENCE_TRIAL = -1
 
 def head_file(trial: int | None) -> str:
     return f"{HEADS}/{'reference' if trial is None else trial}.safetensors"
+
+
+def groups_file(split: str) -> str:
+    return f"{SAMPLES}/{split}_groups.npy"

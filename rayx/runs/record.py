@@ -21,6 +21,9 @@ from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
 from rayx.runs.manifest import Manifest
 from rayx.settings import SearchSettings
 
+SEARCHES = ("rashomon", "contest", "alternatives")
+"""The kinds of run that search among equally good models."""
+
 
 class Record:
     """A run's own files, as tables and arrays. It shows the shards that were complete when it
@@ -209,9 +212,7 @@ class Record:
     def search(self) -> SearchSettings | None:
         """The settings of a search among equally good models. A contest is such a search."""
         return (
-            SearchSettings.model_construct(**self.about.settings)
-            if self.kind in ("rashomon", "contest")
-            else None
+            SearchSettings.model_construct(**self.about.settings) if self.kind in SEARCHES else None
         )
 
     def weights_file(self, trial: int) -> Location:

@@ -4,6 +4,7 @@ The command line builds its flags from these classes and the Python functions th
 so the two cannot drift apart. This package imports nothing heavy.
 """
 
+from rayx.settings.alternatives import AlternativesSettings
 from rayx.settings.analysis import (
     AnalyzeSettings,
     DefendSettings,
@@ -28,6 +29,7 @@ from rayx.settings.rashomon import (
 )
 
 __all__ = [
+    "AlternativesSettings",
     "AnalyzeSettings",
     "BoundSettings",
     "ContestSettings",

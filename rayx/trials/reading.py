@@ -14,7 +14,7 @@ from rayx.core.location import Location
 from rayx.runs import layout
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.equally_good import reference_metrics
-from rayx.runs.record import Record
+from rayx.runs.record import SEARCHES, Record
 from rayx.settings import ReadSettings, takes
 from rayx.tables.frames import notice_skipped
 from rayx.tables.header import Hints
@@ -182,10 +182,10 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
         table = table[table["stage"] != "coarse"]
     failed = table["failure"].notna() if "failure" in table else np.zeros(len(table), bool)
     table = table.assign(status=np.where(failed, "failed", "finished"))
-    adaptive = record.kind in ("rashomon", "contest", "optimize", "nes")
+    adaptive = record.kind in (*SEARCHES, "optimize", "nes")
 
     def predictions() -> dict[str, Predictions]:
-        if record.kind == "contest":  # Its witnesses are built to mislead, and make no ensemble.
+        if record.kind in ("contest", "alternatives"):  # Models built for a point make no ensemble.
             return {}
         stacks = {split: record.outputs(split) for split in SPLITS}
         if FoundEnsemble.is_in(record):

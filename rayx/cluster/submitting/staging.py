@@ -18,7 +18,7 @@ from rayx.core.model_files import names_a_model_file
 from rayx.core.user_code import names_a_function
 from rayx.tables.yaml_file import read_yaml
 
-COMMANDS = ("rashomon", "contest", "nes", "sweep", "train", "resume")
+COMMANDS = ("rashomon", "contest", "alternatives", "nes", "sweep", "train", "resume")
 INPUTS = "rayx_inputs"
 """The folder of files that only the driver reads. `remote` replaces this word by its path."""
 RUN = "rayx_run"

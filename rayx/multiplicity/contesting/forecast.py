@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from rayx.models.inference import torch_threads
-from rayx.multiplicity.contesting import workers
+from rayx.multiplicity import workers
 from rayx.multiplicity.contesting.objective import ContestProblem
 
 

@@ -7,7 +7,7 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.location import Location
 from rayx.core.summary import Summary
-from rayx.multiplicity.contesting import workers
+from rayx.multiplicity import workers
 from rayx.multiplicity.contesting.cases import Docket, read_cases
 from rayx.multiplicity.contesting.forecast import forecast
 from rayx.multiplicity.contesting.log import write_batches

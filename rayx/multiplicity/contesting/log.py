@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.multiplicity.contesting import workers
+from rayx.multiplicity import workers
 from rayx.runs import RunWriter
 
 

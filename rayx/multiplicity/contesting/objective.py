@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -32,6 +32,12 @@ class ContestProblem(Problem[ContestSettings]):
     """The distinct inputs of the sheets that have work left."""
     raw: np.ndarray
     """The user's model's raw outputs on those."""
+
+    metric: ClassVar[str] = "flipped"
+
+    @property
+    def objective(self) -> type["ContestObjective"]:
+        return ContestObjective
 
 
 class ContestObjective(Objective[ContestSettings]):

@@ -1,17 +1,18 @@
-"""Where batches of cases are solved: in this process, or on the pool through Tune."""
+"""Where a list of work, such as batches of cases, is done: in this process, or on the pool through Tune."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from rayx.core.location import Location
 from rayx.models.inference import default_device
-from rayx.multiplicity.contesting.objective import ContestObjective, ContestProblem
+from rayx.multiplicity.objective import Objective
+from rayx.settings.pool import PoolSettings
 
 Solved = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
 """A batch's number, config, scores and arrays."""
@@ -19,6 +20,19 @@ Configs = Sequence[dict[str, Any]]
 
 _MOST_BATCHES_HERE = 4
 _BATCHES_IN_A_ROUND = 4
+
+
+class Listed(Protocol):
+    """A problem whose configs are all known beforehand."""
+
+    metric: ClassVar[str]
+    """The score to show in Tune's folder."""
+
+    @property
+    def objective(self) -> Callable[..., Objective[Any]]: ...
+
+    @property
+    def settings(self) -> PoolSettings: ...
 
 
 class Workers(NamedTuple):
@@ -29,7 +43,7 @@ class Workers(NamedTuple):
     """Passes on the solved batches in order, and returns how busy the evaluators were."""
 
 
-def needs_pool(problem: ContestProblem, configs: Configs) -> bool:
+def needs_pool(problem: Listed, configs: Configs) -> bool:
     """A few batches are solved in less time than Ray takes to start."""
     settings = problem.settings
     asked = settings.address or settings.evaluators or settings.gpus_per_evaluator
@@ -39,17 +53,17 @@ def needs_pool(problem: ContestProblem, configs: Configs) -> bool:
     )
 
 
-def started(problem: ContestProblem, configs: Configs) -> AbstractContextManager[Workers]:
+def started(problem: Listed, configs: Configs) -> AbstractContextManager[Workers]:
     return (_on_the_pool if needs_pool(problem, configs) else _in_this_process)(problem, configs)
 
 
-def objective_here(problem: ContestProblem) -> ContestObjective:
+def objective_here(problem: Listed) -> Objective[Any]:
     device = "cpu" if problem.settings.gpus_per_evaluator == 0 else str(default_device())
-    return ContestObjective(problem, device)
+    return problem.objective(problem, device)
 
 
 @contextmanager
-def _in_this_process(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
+def _in_this_process(problem: Listed, configs: Configs) -> Iterator[Workers]:
     objective = objective_here(problem)
 
     def solve(_: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
@@ -64,7 +78,7 @@ def _in_this_process(problem: ContestProblem, configs: Configs) -> Iterator[Work
 
 
 @contextmanager
-def _on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]:
+def _on_the_pool(problem: Listed, configs: Configs) -> Iterator[Workers]:
     # Importing Ray takes longer than one case does.
     from rayx.cluster.rounds import run_rounds
     from rayx.cluster.session import allocated, workers_for
@@ -77,13 +91,13 @@ def _on_the_pool(problem: ContestProblem, configs: Configs) -> Iterator[Workers]
         allocated(settings, len(configs)) as allocation,
         workers_for(settings, allocation) as allocation,
         EvaluatorPool(
-            ContestObjective, {"problem": problem}, allocation=allocation, timeout=settings.timeout
+            problem.objective, {"problem": problem}, allocation=allocation, timeout=settings.timeout
         ) as pool,
     ):
         channel = Channel()
 
         def solve(root: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
-            listed = ListSearcher(configs, metric="flipped", mode="max")
+            listed = ListSearcher(configs, metric=problem.metric, mode="max")
             rounds = Rounds(listed, size=_BATCHES_IN_A_ROUND * allocation.at_once)
             run_rounds(rounds, pool, channel, root, record)
             return pool.usage()
