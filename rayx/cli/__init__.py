@@ -5,6 +5,7 @@ import gc
 import typer
 
 import rayx
+from rayx.cli.command import Flags
 from rayx.cli.commands import PANELS
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
 )
 for _panel, _commands in PANELS.items():
     for _command in _commands:
-        app.command(_command.name, rich_help_panel=_panel)(_command.function())
+        app.command(_command.name, cls=Flags, rich_help_panel=_panel)(_command.function())
 
 
 def _print_version(asked: bool) -> None:

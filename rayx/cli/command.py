@@ -8,10 +8,12 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 import rayx
 from rayx.cli import shows
@@ -20,6 +22,7 @@ from rayx.core import feedback
 from rayx.core.errors import InputError
 from rayx.core.summary import Summary, strict_json
 from rayx.settings import Settings, flag
+from rayx.settings.alternatives import ALL
 
 
 class Argument(NamedTuple):
@@ -37,6 +40,17 @@ class Argument(NamedTuple):
         spelling = "--json" if self.name == "as_json" else flag(self.name)
         marker = typer.Argument(**about) if self.positional else typer.Option(spelling, **about)
         return _keyword(self.name, Annotated[self.kind | None, marker], required=self.required)
+
+
+class Flags(TyperCommand):
+    """--reliance may stand without a value, which typer has no way to say."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelt = [
+            f"{word}={ALL}" if word == "--reliance" and following.startswith("--") else word
+            for word, following in pairwise([*args, "--"])
+        ]
+        return super().parse_args(ctx, spelt)
 
 
 class Command(NamedTuple):

@@ -24,7 +24,7 @@ from rayx.models.reference import (
     load_reference,
 )
 from rayx.runs import Record, RunWriter, layout
-from rayx.runs.attempt import Attempt
+from rayx.runs.attempt import Attempt, where_from
 from rayx.runs.equally_good import reference_metrics
 from rayx.settings import TrainSettings, takes
 
@@ -56,7 +56,10 @@ def train(
         reference.model.to(default_device())
         reference = with_hcm_head(reference, reference.splits.train, settings)
         outputs = reference.predictor.logged(reference.splits.held_out)
-        root = attempt.begin(lambda new: write_reference(new, reference, outputs, settings)).root
+        origin = {"sources": where_from(**sources)}
+        root = attempt.begin(
+            lambda new: write_reference(new, reference, outputs, settings) | origin
+        ).root
         summary = attempt.finish(
             reference_metrics(Record(root)),
             task=reference.predictor.task.name,

@@ -207,7 +207,7 @@ def _defenses(
 
 
 def _rates(
-    logs: Sequence[Log], searched: Sequence[FoundEnsemble], settings: AnalyzeSettings
+    logs: list[TrialLog], searched: list[FoundEnsemble], settings: AnalyzeSettings
 ) -> dict[str, Any] | None:
     """Of the run's own classifier: the one that it trained or started from, or its ensemble."""
     record = logs[0].record
@@ -222,7 +222,7 @@ def _rates(
         raise InputError(f"--by gives the rates of a classifier, and this is {record.task.name}.")
     if record.kind == "contest" and not by_covers_test(record, settings.by):
         return None
-    outputs = searched[0].outputs("test") if searched else record.reference("test")
+    outputs = searched[0].test_outputs() if searched else record.reference("test")
     return rates_by_group(record, outputs, settings.by, settings.positive)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from rayx.analysis.audit import witnesses
 from rayx.analysis.multiplicity import multiplicity
 from rayx.core.summary import amount
+from rayx.report.groups import difference_sentence
 from rayx.report.section import Chart, Section, Table
 from rayx.runs.rashomon import RashomonSet
 
@@ -48,15 +49,11 @@ def _bars(
 
 
 def _groups(groups: Sequence[Mapping[str, Any]]) -> Section:
-    first, last, shown = groups[0], groups[-1], groups[:_MOST_BARS]
-    apart = "do not overlap" if first["interval"][0] > last["interval"][1] else "overlap"
+    shown = groups[:_MOST_BARS]
     errors = np.abs([np.subtract(g["interval"], g["ambiguity"]) for g in shown]).T
     return Section(
         "By group",
-        [
-            f"Ambiguity runs from {last['ambiguity']:.1%} in group {last['group']} to "
-            f"{first['ambiguity']:.1%} in group {first['group']}; their 95% intervals {apart}."
-        ],
+        [difference_sentence(groups, "ambiguity", "ambiguity")],
         parts=[
             Chart(
                 "Ambiguity, with 95% intervals for the sampling of the test data.",

@@ -47,6 +47,11 @@ class FoundEnsemble:
         }
         return analyzed(r=min(losses, key=losses.__getitem__), names=range(len(self.trials)))
 
+    def test_outputs(self) -> np.ndarray:
+        """Of the ensemble as a whole."""
+        stack, task = self._outputs("test")[0], self.record.task
+        return task.combine(stack[:], self.combined.r, member_weights(None, len(stack)))
+
     def measures(self) -> dict[str, Any]:
         task, trials, (stack, labels) = self.record.task, self.record.trials, self._outputs("test")
         val, val_labels = self._outputs("val")

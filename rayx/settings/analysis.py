@@ -79,7 +79,11 @@ class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
 
     by: Any = option(
         None,
-        "Multiplicity by group: a column or array of the run's data, FILE:NAME, or an .npy file.",
+        "Rates and multiplicity by group: a column or array of the run's data, FILE:NAME, or an "
+        ".npy file.",
+    )
+    positive: str | None = option(
+        None, "For --by, the class that counts as selected. Default: the second."
     )
     uncertainty: bool = option(True, "Judge the uncertainty scores.")
 
