@@ -33,7 +33,10 @@ def place_of(cells: pd.Series, at: int) -> str:
 
 def words_of(cells: pd.Series) -> pd.Series:
     """As text, with '' for what is missing."""
-    return cells.astype(object).where(cells.notna(), "").map(lambda cell: str(cell).strip())
+    words = cells.astype(object).where(cells.notna(), "")
+    return pd.Series(
+        [str(cell).strip() for cell in words.to_numpy()], cells.index, object, cells.name
+    )
 
 
 def number_of(word: str) -> float | None:

@@ -27,7 +27,7 @@ class AlternativesSettings(PoolSettings, TrainSettings, SiteSettings, BoundSetti
         "every column if none is named.",
     )
     stages: Count = option(24, "Models along each path from the reference to a gap of zero.")
-    steps: Count = option(20, "Steps of the optimiser in each stage.")
+    steps: Count = option(10, "Steps of the optimiser in each stage.")
     fast: bool = option(True, "Judge models with the tuned evaluator, not plain hooks.")
     post_hoc: bool = option(False, "Also fit an HCM head, so that `rayx predict` gives u.")
 

@@ -10,12 +10,38 @@ import sys
 import time
 
 import ray
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 from ray.cluster_utils import AutoscalingCluster
 
 assert "RAYX_ISOLATED" in os.environ
+
+
+class Cluster(AutoscalingCluster):
+    """Ray's wheels lack the file that its own class starts from."""
+
+    def _generate_config(self, head_resources, worker_node_types, autoscaler_v2, **more):
+        head = {"resources": head_resources, "node_config": {}, "max_workers": 0}
+        provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
+        provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+        if autoscaler_v2:
+            provider |= {"launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID}
+        commands = ("initialization", "setup", "head_setup", "worker_setup")
+        return {
+            "cluster_name": "test",
+            "max_workers": 8,
+            "upscaling_speed": 1.0,
+            "provider": provider,
+            "available_node_types": worker_node_types | {"ray.head.default": head},
+            "head_node_type": "ray.head.default",
+            **{key: {} for key in ("auth", "docker", "file_mounts")},
+            **{f"{key}_commands": [] for key in (*commands, "head_start_ray", "worker_start_ray")},
+            **more,
+        }
+
+
 small = {"object_store_memory": 10**8}
 worker = {"resources": {"CPU": 1, "GPU": 1, **small}, "node_config": {}}
-cluster = AutoscalingCluster(
+cluster = Cluster(
     {"CPU": 0, **small},
     {"gpu": worker | {"min_workers": 0, "max_workers": 2}},
     autoscaler_v2=sys.argv[1] == "2",

@@ -21,8 +21,8 @@ from rayx.settings import AlternativesSettings
 
 PATHS: list[dict[str, Any]] = [
     {"path": "threshold"},
-    {"path": "least", "loyalty": 0.02},
-    {"path": "least", "loyalty": 0.3},
+    {"path": "least", "loyalty": 0.1},
+    {"path": "least", "loyalty": 0.5},
     {"path": "greatest", "loyalty": 0.05},
 ]
 _SHIFTS = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)

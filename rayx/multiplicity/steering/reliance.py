@@ -141,7 +141,7 @@ class RelianceObjective(Steerable):
                 return value.nan_to_num(1e9).item(), slope.astype(float) * scale
 
             steps = self._settings.steps * (
-                5 if self._problem.projection.sites[0].kind == "last" else 1
+                10 if self._problem.projection.sites[0].kind == "last" else 2
             )
             z = (
                 scale
