@@ -1,22 +1,52 @@
 #!/usr/bin/env bash
-# An auditor with a table: whose outcome depends on which equally good model was picked?
+# An auditor with a raw table and a fitted pipeline: could this applicant have been decided
+# otherwise, and is there an equally good model that treats women and men more alike?
 set -euo pipefail
 
-# A stand-in for your file: scikit-learn's Wisconsin breast cancer data, with text labels and a group.
+# Stand-ins for your files: simulated loans with text and gaps, and a pipeline fitted on a part.
 python - <<'PYTHON'
-from sklearn.datasets import load_breast_cancer
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
-data = load_breast_cancer(as_frame=True)
-table = data.data.assign(diagnosis=data.target_names[data.target])
-table["size"] = (table["mean radius"] > 14).map({True: "large", False: "small"})
-table.to_csv("cases.csv", index_label="case")
+random, rows = np.random.default_rng(0), 20_000
+woman = random.random(rows) < 0.45
+jobs = ["care", "retail", "office", "transport", "building"]
+loans = pd.DataFrame({
+    "sex": np.where(woman, "woman", "man"),
+    "job": np.take(jobs, random.binomial(4, np.where(woman, 0.25, 0.7))),
+    "age": random.integers(19, 70, rows),
+    "income": random.lognormal(10.5 - 0.25 * woman, 0.4).round(-2),
+    "debt": random.lognormal(9, 0.8, rows).round(-2),
+})
+odds = (loans.income / 33_000) ** 4 * (8_000 / loans.debt) * np.exp((loans.age - 45) / 30)
+loans["repaid"] = np.where(random.random(rows) < odds / (1 + odds), "yes", "no")
+loans.loc[::25, "income"] = np.nan
+loans["split"] = np.resize(["train", "train", "val", "test"], rows)
+loans.to_csv("loans.csv", index=False)
+
+train = loans[loans.split == "train"]
+steps = make_column_transformer((OneHotEncoder(), ["job"]), ("passthrough", ["age", "income", "debt"]))
+model = make_pipeline(steps, HistGradientBoostingClassifier(max_iter=60, max_depth=4, random_state=0))
+joblib.dump(model.fit(train, train.repaid), "pipeline.joblib")
 PYTHON
 
-# For a classifier of your own, add: --model net.py:build --weights net.pt
-rayx rashomon --model mlp --data cases.csv --label diagnosis --id-column case --out runs/audit
-rayx analyze runs/audit --by size --report audit.html
-rayx predict runs/audit --data cases.csv --out predictions.csv
+# rayx opens no pickle. A function of yours does, if you trust the file.
+cat >model.py <<'PYTHON'
+import joblib
 
-# That search aims at no case. This one asks of each test case what it costs to decide it otherwise.
-rayx contest --model mlp --weights runs/audit --data cases.csv --out runs/contest
-rayx analyze runs/contest --by size --report contest.html
+def load():
+    return joblib.load("pipeline.joblib")
+PYTHON
+printf 'job,age,income,debt\ncare,34,29000,7500\n' >applicant.csv
+own=(--model model.py:load --data loans.csv --label repaid --split-column split)
+
+rayx contest "${own[@]}" --cases applicant.csv --out runs/applicant
+rayx alternatives "${own[@]}" --protected sex --out runs/fairer
+rayx export runs/fairer --model model.py:load --out fairer.joblib
+rayx predict runs/fairer --model model.py:load --data applicant.csv --out decided.csv
+rayx analyze runs/fairer --report audit.html

@@ -164,7 +164,7 @@ def text_of(value: Any) -> str:
     """One spelling for 3, 3.0 and '03', and single spaces in text."""
     text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
     number = parse_number(text) if len(text) < 16 and not unit_of(text) else None
-    return text if number is None else f"{number:.15g}"
+    return text if number is None else f"{number + 0.0:.15g}"
 
 
 def _key(value: Any) -> str:
