@@ -205,7 +205,8 @@ def test_a_model_file_is_contested_and_its_witness_loads_in_its_library(library,
         fitted = lightgbm.LGBMClassifier(**FEW, verbose=-1).fit(typed(table), table.paid == "yes")
         file.write_text(fitted.booster_.model_to_string(), newline="\r\n")
     rows = typed(table).iloc[[abs(fitted.predict_proba(typed(table))[:, 1] - 0.6).argmin()]]
-    run = rayx.contest(file, people(seed=1), tmp_path / "run", label="paid", cases=rows).out
+    found = rayx.contest(file, people(seed=1), run := tmp_path / "run", label="paid", cases=rows)
+    assert found.answers[0]["case"]["age"] == rows.age.item()
     file.unlink()
     rayx.export(run, file, member=0)
     if library == "xgboost":

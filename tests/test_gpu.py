@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer
 from torch import nn
 
 import rayx
@@ -62,3 +63,15 @@ def test_an_ensemble_search_and_a_sweep_agree_with_the_cpu(ray_session, tmp_path
     on_gpu = rayx.sweep(spec, tmp_path / "gpu", **SHARED)
     on_cpu = rayx.sweep(spec, tmp_path / "cpu", device="cpu")
     assert losses(on_gpu) == pytest.approx(losses(on_cpu), rel=1e-2)
+
+
+def test_alternatives_agree_with_the_cpu(ray_session, tmp_path):
+    x, y = load_breast_cancer(return_X_y=True)
+    run = rayx.train("mlp", data := ((x - x.mean(0)) / x.std(0), y), tmp_path / "mlp").out
+    options = {"weights": run, "protected": x[:, 1] > np.median(x[:, 1]), "within": "accuracy=0.05"}
+    cpu, gpu = (
+        rayx.alternatives("mlp", data, tmp_path / name, device=name, **options)
+        for name in ("cpu", "cuda")
+    )
+    assert gpu.reference == cpu.reference
+    assert gpu.alternative["val_gap"] == pytest.approx(cpu.alternative["val_gap"], abs=0.05)

@@ -86,7 +86,17 @@ def contest(summary: Summary) -> None:
     if shown := [
         row["member"] for row in summary.answers or summary.cheapest if row["member"] is not None
     ]:
-        say(f"To keep a witness: rayx export {summary.out} --member {shown[0]} --out witness.pt2")
+        say(f"To keep a witness: {_export(summary.out, f'--member {shown[0]} --out witness')}")
+
+
+def _export(run: str, flags: str) -> str:
+    """The command, with what that run's kind of model needs. `flags` end in a file's stem."""
+    from rayx.runs import Record, layout
+
+    about = Record(run).about
+    own = about.model.family == "user" and layout.ESTIMATOR not in about.files
+    suffix = (about.model.schema_ or {}).get("estimator", {}).get("suffix", ".pt2")
+    return f"rayx export {run} {'--model file.py:function ' * own}{flags}{suffix}"
 
 
 def alternatives(summary: Summary) -> None:
@@ -102,7 +112,7 @@ def alternatives(summary: Summary) -> None:
         say(f"Every column, with the member at each end: {summary.out}/reliance.csv")
         return
     say(f"The frontier of gap against accuracy: {summary.out}/frontier.csv")
-    say(f"To keep the alternative: rayx export {summary.out} --out FILE")
+    say(f"To keep the alternative: {_export(summary.out, '--out alternative')}")
 
 
 def nes(summary: Summary) -> None:

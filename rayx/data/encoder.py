@@ -38,6 +38,7 @@ def choose_columns_for(
     schema["estimator"] = {"text": text}
     rows = _made_up(as_fitted(inputs, schema, encoder, "the table")[0], known)
     schema["estimator"] = {"text": text, "rows": rows, "probe": _probe(encoder, rows)}
+    schema["estimator"]["suffix"] = encoder.suffix
     return schema
 
 

@@ -30,8 +30,8 @@ def task_of(labels: pd.DataFrame, reading: Reading, file: str) -> Task:
     """For a table that has no schema yet."""
     values, name = _parsed(labels), labels.columns[0]
     numeric = ~np.isnan(values).any(1)
-    said = reading.settings.task or (reading.task and reading.task.name)
-    said = said or (reading.encoder and reading.encoder.task)
+    own = reading.encoder.task if reading.encoder else None
+    said = reading.settings.task or (reading.task.name if reading.task else own)
     if said:
         kind = task_named(said)
     elif labels.shape[1] > 1 and numeric.mean() > 0.8 and np.isin(values[numeric], (0, 1)).all():

@@ -41,6 +41,8 @@ class Encoder(Protocol):
     task: str | None
     continuous: bool
     """Whether its outputs are amounts, and not the numbers of leaves."""
+    suffix: str
+    """Of the file that suits an exported member best."""
 
     def categories(self, columns: Sequence[str]) -> Mapping[str, Sequence[Any]]:
         """The values that it knows, for those columns that it takes as categories."""

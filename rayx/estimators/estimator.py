@@ -53,6 +53,8 @@ class Estimator:
         )
         self.classes = None if core.classes is None else list(map(text_of, core.classes))
         self.task, self.continuous = core.task, core.continuous
+        own = () if self._steps else core.suffixes
+        self.suffix = (*own, ".joblib")[0] if core.task else ".pt2"
         self._checked = False
 
     @property

@@ -68,7 +68,7 @@ class XGBoost(Trees):
                 "This XGBoost model has categorical columns, but does not hold their categories. "
                 "Fit it on a DataFrame with XGBoost 3.1 or later."
             )
-        known = places and self._booster.get_categories(export_to_arrow=True).to_arrow()
+        known: Any = places and self._booster.get_categories(export_to_arrow=True).to_arrow()
         return {at: known[at][1].to_pylist() for at in places}
 
     def leaves(self) -> list[tuple[np.ndarray, np.ndarray]]:

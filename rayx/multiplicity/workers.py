@@ -1,4 +1,4 @@
-"""Where a list of work, such as batches of cases, is done: in this process, or on the pool through Tune."""
+"""Where a list of work is done: in this process, or on the pool through Tune."""
 
 import os
 import time

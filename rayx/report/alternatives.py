@@ -71,7 +71,7 @@ def _findings(measures: Measures) -> list[str]:
         f"A change of threshold alone reaches {points(threshold[key])} points, and selects "
         f"{percent(threshold['selection_rate'])} where your model selects "
         f"{percent(reference['selection_rate'])}.",
-        f"The greatest gap that was found among equally good models is {points(greatest[key])} points.",
+        f"The greatest gap found among equally good models is {points(greatest[key])} points.",
         f"Equally good means {measures['within']} on validation data, where the models were "
         f"chosen. Selected means predicted as {measures['positive']}.",
     ]

@@ -20,6 +20,7 @@ _NEARLY_ALL, _ENOUGH_CASES = 0.9, 20
 _MOST_CARDS, _MOST_CURVES = 18, 8
 
 Measures = Mapping[str, Any]
+_MOST_CELLS = 14
 
 
 def _cost(measures: Measures, value: float) -> str:
@@ -36,7 +37,9 @@ def _with_error(measures: Measures, case: Mapping[Any, Any]) -> str:
 
 
 def _answer(task: Task, measures: Measures, case: Mapping[str, Any]) -> str:
-    text = f"Case {case['sample']}: your model says {cell(case['prediction'])}. "
+    cells = [f"{name} {cell(value)}" for name, value in case.get("case", {}).items()]
+    shown = f" ({', '.join(cells[:_MOST_CELLS])}{', …' * (len(cells) > _MOST_CELLS)})" * bool(cells)
+    text = f"Case {case['sample']}{shown}: your model says {cell(case['prediction'])}. "
     if case["member"] is None:
         text += (
             "No model was found that decides otherwise, at any cost. That does not show that there "

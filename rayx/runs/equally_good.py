@@ -23,9 +23,6 @@ def reference_metrics(record: Record) -> dict[str, float]:
 class EquallyGood(ABC):
     """A run's bounds, and how the models that meet them compare with the reference."""
 
-    chosen: int | None = None
-    """The member that the run recommends, if it recommends one."""
-
     def __init__(self, record: Record) -> None:
         assert record.search
         self.record, self.task, self.settings = record, record.task, record.search
@@ -42,6 +39,11 @@ class EquallyGood(ABC):
     def models(self) -> pd.DataFrame:
         """The trials that `--member` counts."""
         return self.members
+
+    @property
+    def chosen(self) -> int | None:
+        """The member that the run recommends, if it recommends one."""
+        return None
 
     @abstractmethod
     def measures(self) -> dict[str, Any]: ...

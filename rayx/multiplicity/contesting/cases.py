@@ -13,6 +13,7 @@ import torch
 from rayx.core.errors import InputError, blaming, listing
 from rayx.core.feedback import notice
 from rayx.data import Split
+from rayx.data.columns import input_columns
 from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import join_inputs, parts_of
@@ -62,6 +63,22 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
         if names := list(compress(schema["columns"], gaps)):
             notice(f"{listing(names)}: a case's empty cell counts as the mean of the train data.")
     return cases
+
+
+def with_cells(
+    answers: list[dict[str, Any]], cases: Split, reference: Reference
+) -> list[dict[str, Any]]:
+    """Each with its `case`, as the user's table has it in the model's columns."""
+    if not (answers and cases.table is not None and (schema := reference.splits.schema)):
+        return answers
+    cells = cases.cells[input_columns(cases.table, schema, "The cases")].astype(object)
+    rows = cells.where(cells.notna(), None).to_dict("records")
+    shown = [{name: _plain(value) for name, value in row.items()} for row in rows]
+    return [answer | {"case": row} for answer, row in zip(answers, shown, strict=True)]
+
+
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, int | float | None) else str(value)
 
 
 def _as_table(source: Any) -> Any:

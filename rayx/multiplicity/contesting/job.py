@@ -8,7 +8,7 @@ from rayx.core.feedback import notice, progress_bar
 from rayx.core.location import Location
 from rayx.core.summary import Summary
 from rayx.multiplicity import workers
-from rayx.multiplicity.contesting.cases import Docket, read_cases
+from rayx.multiplicity.contesting.cases import Docket, read_cases, with_cells
 from rayx.multiplicity.contesting.forecast import forecast
 from rayx.multiplicity.contesting.log import write_batches
 from rayx.multiplicity.contesting.problem import afresh, recorded
@@ -72,7 +72,7 @@ def contest(
         if check:
             return Summary(forecast(problem, configs, docket.left), notices=attempt.notices)
         if not (configs or docket.new) and (finished := attempt.finished({})):
-            answers = Contest(Record(out)).answers(docket.offered)
+            answers = with_cells(Contest(Record(out)).answers(docket.offered), offered, reference)
             return Summary(finished, answers=answers, notices=attempt.notices)
         with workers.started(problem, configs) as (start, pool, solve):
             for message in start["notices"]:
@@ -97,7 +97,7 @@ def contest(
             notice(warning)
         return attempt.finish(
             found.measures(),
-            answers=found.answers(docket.offered),
+            answers=with_cells(found.answers(docket.offered), offered, reference),
             **usage,
             search_seconds=search_seconds(found.trials),
         )

@@ -122,7 +122,7 @@ class GapObjective(Steerable):
             yield row | {"shift": float(shift)}
 
     def _shifted(self, shift: float, split: str) -> np.ndarray:
-        logits = self._reference[f"{split}_log_probs"] + np.float32([0, shift])
+        logits = self._reference[f"{split}_log_probs"] + np.array([0, shift], np.float32)
         return logits - np.logaddexp(logits[:, :1], logits[:, 1:])
 
     def _best_shift(self) -> float:
@@ -148,10 +148,9 @@ class GapObjective(Steerable):
             else:
                 others.append(bound)
         for side in (-1, 1):  # The other bounds each allow one interval of shifts around 0.
-            outward = np.sort(abs(shifts[side * shifts > 0]))
-            count = bisect(
-                outward, False, key=lambda size, side=side: not fits(side * size, others)
-            )
-            allowed &= side * shifts <= (outward[count - 1] if count else 0)
+            outward = shifts[side * shifts > 0]
+            outward = outward[abs(outward).argsort()].tolist()
+            count = bisect(outward, False, key=lambda shift: not fits(shift, others))
+            allowed &= side * shifts <= (abs(outward[count - 1]) if count else 0)
         order = np.lexsort((abs(shifts), gaps))
         return next((s for s in shifts[order[allowed[order]]] if fits(s, self._bounds)), 0.0)

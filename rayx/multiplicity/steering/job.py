@@ -85,7 +85,7 @@ def alternatives(
 
             def describe(writer: RunWriter) -> dict[str, Any]:
                 writer.add_file(layout.FILM, problem.projection.to_bytes())
-                search = {"sites": [site.name for site in problem.projection.sites]}
+                search: dict[str, Any] = {"sites": [site.name for site in problem.projection.sites]}
                 search |= {"protected": terms_of(protected), "paths": len(problem.configs)}
                 return {
                     **write_reference(writer, reference, start["outputs"], problem.settings),

@@ -123,6 +123,6 @@ class Evolution(Mover):
             min=0.02 * sizes[0] + 1e-9
         )
         self._basis *= 2 * _STEP / count**0.5
-        options = {"popsize": _POPULATION, "verbose": -9, "seed": np.nan}
+        options: dict[str, Any] = {"popsize": _POPULATION, "verbose": -9, "seed": np.nan}
         options["randn"] = lambda *shape: random.normal(size=shape)
         self._strategy = cma.CMAEvolutionStrategy(np.zeros(count), 1.0, options)

@@ -68,7 +68,7 @@ class RelianceProblem(Problem[AlternativesSettings]):
         return {"columns": self.wanted}
 
     def shuffled(self, split: str, column: str) -> tuple[Split, Split]:
-        """Samples as they are, and with that column taken from other samples. Nobody keeps theirs."""
+        """Samples as they are, and with that column taken from other samples."""
         whole, random = self.splits[split], np.random.default_rng([self.settings.seed, 11])
         order = random.permutation(len(whole))[: 2 * _ROWS if split != "train" else _ROWS]
         turns = 1 + np.arange(min(-(-_ROWS // len(order)), _MOST_SHUFFLES, len(order) - 1))
