@@ -10,21 +10,22 @@ import sys
 import time
 
 import ray
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node import node_provider as fake
 from ray.cluster_utils import AutoscalingCluster
 
 assert "RAYX_ISOLATED" in os.environ
 
 
 class Cluster(AutoscalingCluster):
-    """Ray's wheels lack the file that its own class starts from."""
+    """Ray's wheels lack the file that this class and its provider start from."""
 
     def _generate_config(self, head_resources, worker_node_types, autoscaler_v2, **more):
         head = {"resources": head_resources, "node_config": {}, "max_workers": 0}
-        provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
+        provider = {"type": "external", "module": f"{fake.__name__}.FakeMultiNodeProvider"}
+        provider |= {"use_node_id_as_ip": True}
         provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
         if autoscaler_v2:
-            provider |= {"launch_multiple": True, "head_node_id": FAKE_HEAD_NODE_ID}
+            provider |= {"launch_multiple": True, "head_node_id": fake.FAKE_HEAD_NODE_ID}
         commands = ("initialization", "setup", "head_setup", "worker_setup")
         return {
             "cluster_name": "test",
@@ -33,6 +34,7 @@ class Cluster(AutoscalingCluster):
             "provider": provider,
             "available_node_types": worker_node_types | {"ray.head.default": head},
             "head_node_type": "ray.head.default",
+            "cluster_synced_files": [],
             **{key: {} for key in ("auth", "docker", "file_mounts")},
             **{f"{key}_commands": [] for key in (*commands, "head_start_ray", "worker_start_ray")},
             **more,
