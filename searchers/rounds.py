@@ -1,6 +1,6 @@
 """Turning a searcher of single candidates into one of rounds, with a Tune trial for each round."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray.tune.search import Searcher
@@ -28,10 +28,14 @@ class Rounds(JsonSearcher):
         self._budget, self._size = budget, size
         self._rounds = self._suggested = 0
         self._live: dict[str, tuple[int, int]] = {}
+        self.stop: Callable[[], bool] = bool
+        """Asked before each round."""
 
     def suggest(self, trial_id: str) -> Any:
         if self._live:
             return None
+        if self.stop():
+            return Searcher.FINISHED
         first = self._suggested
         candidates: list[dict[str, Any]] = []
         while len(candidates) < self._size and self._suggested != self._budget:

@@ -28,6 +28,9 @@ def notice(message: str) -> None:
         collected.append(message)
 
 
+_MOST_SILENCE = 8
+
+
 @contextmanager
 def collect_notices() -> Iterator[list[str]]:
     """Keep the notices given in this block, for a summary or a manifest."""
@@ -43,7 +46,9 @@ def collect_notices() -> Iterator[list[str]]:
 def progress_bar(
     title: str, total: int | None, *, show: bool
 ) -> Iterator[Callable[[int, str], None]]:
-    """Yield `advance(steps, remark)`. Without a terminal, a line is printed at each quarter."""
+    """Yield `advance(steps, remark)`. Without a terminal, a line is printed at each quarter, and
+    every few seconds.
+    """
     live = show and (console.is_terminal or console.is_jupyter)
     bar = Progress(
         TextColumn(title, markup=False),
@@ -57,11 +62,18 @@ def progress_bar(
     )
     task = bar.add_task("", total=total)
 
+    began = said = time.monotonic()
+
     def advance(steps: int, remark: str) -> None:
-        before = int(bar.tasks[0].completed)
+        nonlocal said
+        now, done = time.monotonic(), int(bar.tasks[0].completed) + steps
         bar.update(task, advance=steps, description=remark)
-        if show and total and not live and 4 * (before + steps) // total > 4 * before // total:
-            console.print(f"{title} {before + steps}/{total}  {remark}")
+        quarter = total and 4 * done // total > 4 * (done - steps) // total
+        if show and not live and (quarter or now - said > _MOST_SILENCE):
+            left = (now - began) * (total - done) / done if total and done else 0
+            estimate = f", about {left:,.0f} s left" * (left > _MOST_SILENCE)
+            console.print(f"{title} {done}{f'/{total}' * bool(total)}  {remark}{estimate}")
+            said = now
 
     if live:
         bar.start()

@@ -34,12 +34,16 @@ def choose_columns_for(
     schema: dict[str, Any] = {"columns": list(columns), "categories": {}, "offsets": {}}
     own = dict(zip(columns, input_columns(inputs, schema, "The table"), strict=True))
     known = encoder.categories(columns)
-    text = [name for name in columns if name in known or _holds_text(inputs[own[name]])]
+    text = [
+        name
+        for name in columns
+        if encoder.tokens or name in known or _holds_text(inputs[own[name]])
+    ]
     schema["estimator"] = {"text": text}
     rows = _made_up(as_fitted(inputs, schema, encoder, "the table")[0], known)
     schema["estimator"] = {"text": text, "rows": rows, "probe": _probe(encoder, rows)}
     schema["estimator"]["suffix"] = encoder.suffix
-    return schema
+    return schema | ({"id_column": columns[0]} if encoder.tokens else {})
 
 
 def _holds_text(cells: pd.Series) -> bool:

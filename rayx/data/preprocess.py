@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from rayx.core.errors import InputError
-from rayx.data.split import Inputs, Split, channels_first, map_inputs, parts_of
+from rayx.data.split import Inputs, Split, channels_first, count_of, map_inputs, parts_of
 
 _LUMINANCE = (0.299, 0.587, 0.114)
 
@@ -42,6 +42,14 @@ class Preprocess:
     """Put the channels of float images first, for networks that are known to take them so."""
     grey: bool = False
     """Reduce three channels to their luminance."""
+    tokens: bool = False
+    """Each sample is the numbers of a text's tokens, and then −1s."""
+
+    def order(self, inputs: Inputs) -> np.ndarray:
+        """In which to run the samples. Texts of about one length share a batch, and its padding."""
+        if not self.tokens:
+            return np.arange(count_of(inputs))
+        return np.argsort(np.asarray((inputs >= 0).sum(1)), kind="stable")
 
     def images_in(self, split: Split) -> list[np.ndarray]:
         parts = parts_of(split.inputs)

@@ -41,6 +41,8 @@ class Encoder(Protocol):
     task: str | None
     continuous: bool
     """Whether its outputs are amounts, and not the numbers of leaves."""
+    tokens: bool
+    """Whether its columns are free text. The first then names each sample."""
     suffix: str
     """Of the file that suits an exported member best."""
 
@@ -131,7 +133,8 @@ class Reading:
                 raise InputError(f"The model's classes are {listing(own)}. Leave out --classes.")
             return list(given)
         names = distinct(labels)
-        if named or (own and (codes(names, own) >= 0).all()):
+        numbered = set(names) <= set(map(str, range(len(own))))
+        if own and ((named and not numbered) or (codes(names, own) >= 0).all()):
             return own
         numbers = [parse_number(name) for name in names]
         if None in numbers:

@@ -106,6 +106,9 @@ class Split:
     def loaded(self) -> "Split":
         return self
 
+    def in_memory(self) -> "Split":
+        return self
+
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -82,7 +82,9 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
         notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
     if not known and not reading.encoder:
         notice_leaks(values, targets, schema)
-    ids = _texts(table, named.get("id_column"), file, unique=True)
+    ids = _texts(
+        table, match_columns(table, schema).get(schema.get("id_column", "")), file, unique=True
+    )
     groups = _texts(table, named.get("split_by"), file)
     rows = np.flatnonzero(labelled)
     whole = Split(values, targets, "row", rows, ids, groups, table=table.set_axis(rows))
@@ -150,6 +152,7 @@ def _hints(reading: Reading) -> Hints:
     if encoder := reading.encoder:
         columns = schema.get("columns") or encoder.columns or []
         codes = [*schema.get("estimator", {}).get("text", ()), *encoder.categories(columns)]
+        codes += columns if encoder.tokens else []
     label, ids = reading.option("label") or "", reading.option("id_column")
     return Hints(
         samples=True,

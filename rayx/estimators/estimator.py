@@ -39,6 +39,8 @@ def _core_of(model: Any) -> Core:
 
 
 class Estimator:
+    tokens = False
+
     def __init__(self, model: Any) -> None:
         self._model, (*self._steps, last) = model, flattened(model)
         self.core, self.name = _core_of(last), type(last).__name__

@@ -1,5 +1,6 @@
 """Recognising an estimator, and reading one from its library's own file."""
 
+import json
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,7 +40,18 @@ def read_model_file(path: str | Path) -> bytes:
         return Path(path).expanduser().read_bytes()
 
 
+def text_models() -> Any:
+    if not find_spec("transformers"):
+        raise InputError("Text models need transformers: pip install 'rayx[text]'")
+    from rayx.estimators import text
+
+    return text
+
+
 def from_bytes(content: bytes, name: str) -> "Estimator":
+    if content.startswith(b'{"transformers"'):
+        with blaming(f"{name} cannot be read"):
+            return text_models().from_saved(json.loads(content)["transformers"])
     binary = content.startswith(b"{L")  # XGBoost's UBJSON
     text = "" if binary else decode(content, name).strip()
     library = "lightgbm" if text.startswith("tree") else "xgboost"

@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from rayx.core.errors import InputError, listing
 from rayx.film.modulation import Film, moved
 from rayx.film.sites import Site
+from rayx.film.trace import is_transposed_dense
 from rayx.models.architecture import private_copy
 
 CURE = "Export it as a .pt2 program, which needs no folding, or search with other --sites."
@@ -33,6 +34,7 @@ def bake(model: nn.Module, sites: tuple[Site, ...], film: Film) -> nn.Module:
                 )
                 layer.load_state_dict({name: new[name] for name in layer.state_dict()})
                 continue
+            weight = weight.T if is_transposed_dense(layer) else weight
             weight.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
             bias.mul_(gamma).add_(beta)
     return model
@@ -46,6 +48,6 @@ def _obstacle(model: nn.Module, site: Site) -> str | None:
     layer = model.get_submodule(site.module)
     own = dict(layer.named_parameters(recurse=False))
     plain = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _BatchNorm)
-    if not plain or "weight" not in own:
+    if not (plain or is_transposed_dense(layer)) or "weight" not in own:
         return "it is no plain dense, convolution or batch norm layer"
     return None if "bias" in own or site.kind == "last" else "it has no bias to take β"

@@ -30,6 +30,7 @@ CACHE_BYTES = 2**30
 # cache; on a GPU, to keep it busy.
 _ACTIVATION_BYTES = {"cpu": 2**20, "cuda": 2**26}
 _SMALLEST_BATCH = 4
+_TEXTS = {"cpu": 32, "cuda": 256}
 _RESHAPES = {"view", "reshape", "flatten", "to", "float"}
 
 
@@ -59,11 +60,16 @@ class Evaluator:
         self._projection = projection
         self._counts = {name: len(parts_of(split)[0]) for name, split in inputs.items()}
         self._dtypes = {name: torch.bfloat16 if name in bf16 else torch.float32 for name in inputs}
-        self._inputs = {name: to_tensors(split, self.device) for name, split in inputs.items()}
+        orders = {name: preprocess.order(own) for name, own in inputs.items() if preprocess.tokens}
+        self._places = {name: order.argsort() for name, order in orders.items()}
+        self._inputs = {
+            name: to_tensors(own[orders[name]] if orders else own, self.device)
+            for name, own in inputs.items()
+        }
         self._model, self._preprocess = private_copy(model).to(self.device).eval(), preprocess
         self.batch_size = self._choose_batch_size(self._model, preprocess)
         self._plain = PlainPath(self._model, projection.sites, preprocess)
-        self._wants_fast, self._cache_bytes = fast, CACHE_BYTES
+        self._wants_fast, self._cache_bytes = fast and not preprocess.tokens, CACHE_BYTES
         self._path: Path | None = None
         self._staged: dict[str, list[Any]] = {}
         self.fallback: str | None = None
@@ -126,7 +132,7 @@ class Evaluator:
             self._staged[split] = [path.stage(batch, dtype) for batch in batches]
         outputs = path.run(film, self._staged[split], dtype)
         logits = torch.cat([self._task.raw(output).T for output in outputs], 1)
-        return logits[:, : self._counts[split]].float()
+        return logits[:, self._places.get(split, slice(self._counts[split]))].float()
 
     def _batch(self, size: int, split: str | None = None) -> Inputs:
         """The first samples of the first split, or the last samples of `split`."""
@@ -135,6 +141,8 @@ class Evaluator:
         return map_inputs(lambda part: part[rows], self._inputs[name])
 
     def _choose_batch_size(self, model: nn.Module, preprocess: Preprocess) -> int:
+        if preprocess.tokens:
+            return _TEXTS[self.device.type]
         trace = record(model, preprocess(self._batch(2)))
         # Reshaped inputs are not counted: they are read once, or not at all if the cache is on.
         made = [node for node in trace.nodes if node.varies and node.name not in _RESHAPES]

@@ -249,9 +249,6 @@ class Modulated(Wrapper):
                 module.register_forward_hook(watcher.stop, always_call=True, prepend=True)
             else:
                 module.register_forward_hook(film.after, prepend=True)
-        for module in modules.values():
-            if isinstance(module, nn.TransformerEncoder):
-                module.use_nested_tensor = False  # Nested tensors cannot be modulated.
         self.eval()
 
     def set(self, film: Film) -> Self:

@@ -117,9 +117,20 @@ def model_input() -> None:
     """The `func` of a node that stands for an input."""
 
 
+@dataclass(frozen=True)
+class Call:
+    """The `func` of a node that stands for a whole module, one that has no others in it."""
+
+    module: str
+
+    def __call__(self, *_: Any) -> None:
+        raise NotImplementedError("only a Tail, which has the module, can call it")
+
+
 class _Recorder(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, whole_modules: bool) -> None:
         super().__init__()
+        self._whole_modules, self._within = whole_modules, False
         self.nodes: list[Node] = []
         self.returns: dict[str, list[Node | None]] = defaultdict(list)
         self.unreplayable: str | None = None
@@ -137,15 +148,27 @@ class _Recorder(TorchFunctionMode):
         self._known[id(tensor)] = (weakref.ref(tensor), node)
         return node
 
-    def enter(self, name: str, *_: Any) -> None:
+    def enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         self._scope.append(name)
+        whole = self._whole_modules and name and next(module.children(), None) is None
+        plain = len(args) == 1 and not kwargs and self.node_of(args[0])
+        self._within = bool(plain and (whole or is_transposed_dense(module)))
 
-    def leave(self, name: str, _module: nn.Module, _args: Any, output: Any) -> None:
+    def leave(self, name: str, module: Any, args: Any, output: Any) -> None:
+        if self._within:
+            source: Any = self.node_of(args[0])
+            node = Node(Call(name), (source,), varies=source.varies, scope=tuple(self._scope))
+            if not self._whole_modules:
+                node.func, node.args = nn.functional.linear, (source, module.weight.T, module.bias)
+            self._record(output, node)
         self._scope.pop()
+        self._within = False
         self.returns[name].append(self.node_of(output))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self._within:
+            return func(*args, **kwargs)
         arguments = substitute((args, kwargs), lambda value: self.node_of(value) or value)
         result = func(*args, **kwargs)
         node = Node(func, arguments[0], arguments[1], scope=tuple(self._scope))
@@ -195,14 +218,20 @@ def _first(tensor: torch.Tensor, _after: None) -> torch.Tensor:
     return tensor
 
 
-def record(model: nn.Module, inputs: Inputs) -> Trace:
+def is_transposed_dense(module: nn.Module) -> bool:
+    """GPT-2's dense layer, whose weight is (inputs, outputs)."""
+    return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
+
+
+def record(model: nn.Module, inputs: Inputs, *, whole_modules: bool = False) -> Trace:
     """Run `model` on a small batch of tensors and note what it does."""
-    recorder = _Recorder()
+    recorder = _Recorder(whole_modules)
     placeholders = [recorder.bind(part, Node(model_input)) for part in parts_of(inputs)]
     with ExitStack() as hooks, torch.no_grad():
         for name, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
-                hooks.enter_context(module.register_forward_pre_hook(partial(recorder.enter, name)))
+                enter = partial(recorder.enter, name)
+                hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
                 hooks.enter_context(
                     module.register_forward_hook(partial(recorder.leave, name), prepend=True)
                 )

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,9 +12,15 @@ import torch
 from torch import nn
 
 from rayx.core.errors import InputError, blaming, nearest
-from rayx.core.model_files import names_a_model_file
+from rayx.core.model_files import names_a_model_file, text_model_in
 from rayx.core.user_code import call, load_function, names_a_function
-from rayx.estimators.opening import estimator_of, from_bytes, is_estimator, read_model_file
+from rayx.estimators.opening import (
+    estimator_of,
+    from_bytes,
+    is_estimator,
+    read_model_file,
+    text_models,
+)
 from rayx.models.builtin import BUILTIN, Shape
 from rayx.runs.manifest import ModelEntry
 
@@ -43,12 +49,16 @@ def private_copy(model: nn.Module) -> nn.Module:
     with blaming(
         "The model cannot be copied", "Remove open files, locks and the like from its attributes."
     ):
-        return copy.deepcopy(model, computed)
+        model = copy.deepcopy(model, computed)
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False  # Nested tensors can be neither traced nor modulated.
+    return model
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """A recipe for a network. `family` is builtin, torchvision, timm or user."""
+    """A recipe for a network. `family` is builtin, torchvision, timm, hf or user."""
 
     family: str
     name: str
@@ -68,6 +78,8 @@ class Architecture:
         if names_a_function(model):
             function = load_function(model)
             return cls("user", str(model).rpartition(":")[2], function)
+        if name := text_model_in(model):
+            return cls("hf", name if str(model).startswith("hf:") else Path(name).name, name)
         if names_a_model_file(model):
             return cls.from_file(read_model_file(model), Path(model).name)
         if is_estimator(model):
@@ -82,17 +94,23 @@ class Architecture:
             return cls("builtin", str(model).lower())
         raise InputError(
             f"There is no built-in model {str(model)!r}. {nearest(str(model), BUILTIN)} Other "
-            "models are torchvision:NAME, timm:NAME, file.py:function, or a file of XGBoost or "
+            "models are torchvision:NAME, timm:NAME, hf:NAME, file.py:function, or a file of XGBoost or "
             "LightGBM; weights go in --weights."
         )
 
     @classmethod
     def from_file(cls, content: bytes, name: str) -> "Architecture":
-        return cls("user", name, estimator=from_bytes(content, name), file=content)
+        estimator = from_bytes(content, name)
+        return cls("hf" if estimator.tokens else "user", name, estimator=estimator, file=content)
 
-    def opened(self, seed: int = 0) -> "Architecture":
-        """With the `estimator` that the user's function returns, if it returns one."""
+    def opened(self, seed: int = 0, text: Sequence[str] | None = None) -> "Architecture":
+        """With its `estimator`, if it is a text model or the user's function returns one."""
         function = self.source
+        if self.family == "hf" and not self.estimator:
+            own = text_models().from_pretrained(self.source, text)
+            return replace(self, estimator=own, file=own.to_bytes())
+        if text and self.family != "hf":
+            raise InputError("--text is for --model hf:NAME, or a folder of a transformers model.")
         if self.estimator or self.made or isinstance(function, nn.Module | None):
             return self
         if _wants_outputs(function):
@@ -123,8 +141,12 @@ class Architecture:
         return self.family in ("torchvision", "timm")
 
     @property
+    def comes_trained(self) -> bool:
+        return self.family in ("user", "hf")
+
+    @property
     def takes_images(self) -> bool:
-        return self.family != "user" and self.name not in ("linear", "mlp")
+        return not self.comes_trained and self.name not in ("linear", "mlp")
 
     @property
     def wants_colour(self) -> bool:
@@ -135,7 +157,7 @@ class Architecture:
 
     def build(self, shape: Any, outputs: int, *, pretrained: bool = False) -> nn.Module:
         """A new fp32 module on the CPU, in eval mode, for samples of `shape`."""
-        if self.family == "user":
+        if self.comes_trained:
             model = self._user(outputs)
         elif self.family == "builtin":
             model = BUILTIN[self.name](self._checked(shape), outputs)

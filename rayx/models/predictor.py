@@ -1,7 +1,8 @@
 """A model with all that is needed to run it on stored samples."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import nn
 from rayx.core.task import Task
 from rayx.data import Inputs, Preprocess, Split
 from rayx.data.preprocess import to_tensors
-from rayx.data.split import count_of
+from rayx.data.split import count_of, map_inputs
 from rayx.models.heads import EndToEnd, PostHocHead, Scorer, feature_layer, with_features
 from rayx.models.inference import call_like, call_model, equal_batches, true_fp32
 
@@ -51,11 +52,14 @@ class Predictor:
         self, function: Callable[..., torch.Tensor], inputs: Inputs, batch_size: int
     ) -> torch.Tensor:
         """The one inference loop. `function` takes what the model takes."""
-        count = count_of(inputs)
-        # Never one sample alone: many models end in squeeze().
-        batches = equal_batches(inputs, max(2, min(batch_size, count)))
+        every = list(self.batches(inputs, batch_size))
+        batches = (map_inputs(itemgetter(rows), inputs) for rows in every)
         found = [call_like(self.model, function, self.prepared(batch)) for batch in batches]
-        return torch.cat(found)[:count].float()
+        return torch.cat(found)[np.unique(np.concatenate(every), return_index=True)[1]].float()
+
+    def batches(self, inputs: Inputs, size: int) -> Iterator[np.ndarray]:
+        """The rows of each. Never one sample alone: many models end in squeeze()."""
+        return equal_batches(self.preprocess.order(inputs), max(2, min(size, count_of(inputs))))
 
     def arrays(self, inputs: Inputs, batch_size: int = 128) -> dict[str, np.ndarray]:
         return self.unpack(self.run(self.scorer, inputs, batch_size))

@@ -98,7 +98,8 @@ def load_reference(
     With `in_sample`, two splits may be the very same data. `task` is that of a run which goes on.
     A model that rayx trains is not given the `withheld` columns.
     """
-    architecture, weights = Architecture.of(model).opened(settings.seed), sources.get("weights")
+    architecture = Architecture.of(model).opened(settings.seed, settings.text)
+    weights = sources.get("weights")
     if retrain and architecture.estimator:
         raise InputError(
             f"rayx trains no {architecture.estimator.name}, nor anything behind a preprocessor. "
@@ -130,7 +131,7 @@ def prepare(
     architecture.check_name()
     checkpoint = None if weights is None else read_checkpoint(weights)
     origin = checkpoint.origin if checkpoint else {}
-    trained = checkpoint is not None or (architecture.family == "user" and not retrain)
+    trained = checkpoint is not None or (architecture.comes_trained and not retrain)
     pretrained = architecture.published and settings.pretrained and not trained
     if trained:
         cut = Cut(**origin["cut"]) if origin.get("cut") else None
@@ -227,7 +228,7 @@ def afresh(reference: Reference, settings: TrainSettings) -> Predictor:
 def reading_for(model: Any, weights: Checkpoint | None, settings: InputSettings) -> Reading:
     """How to read the data for a model that is not to be retrained."""
     architecture = Architecture.of(model)
-    trains = weights is None and architecture.family != "user"
+    trains = weights is None and not architecture.comes_trained
     origin = weights.origin if weights else {}
     task = origin.get("task", {"name": "classification"} if "cut" in origin else None)
     task = task and load_task(task).as_trained()
@@ -300,7 +301,7 @@ def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn
         task=data.task or Classification(),
     )
     preprocess = _choose_preprocess(architecture, settings, {}, published=True)
-    preprocess = preprocess if architecture.family == "user" else with_encoding(preprocess, splits)
+    preprocess = preprocess if architecture.comes_trained else with_encoding(preprocess, splits)
     preprocess.check(split)
     network = architecture.build(
         input_shape(split, preprocess), splits.task.width or splits.classes
@@ -338,6 +339,7 @@ def _choose_preprocess(
         )
     colour = architecture.wants_colour or known.get("colour", False)
     layout: dict[str, Any] = {"colour": colour, "reorder": architecture.takes_images}
+    layout["tokens"] = bool(architecture.estimator and architecture.estimator.tokens)
     return Preprocess(**{**given, **taken}, **layout, table=known.get("table"))
 
 

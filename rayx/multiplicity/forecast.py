@@ -5,16 +5,22 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import torch
+
 from rayx.core.feedback import notice
+from rayx.data import Split
 from rayx.data.split import count_of, parts_of
-from rayx.data.splitting import cut
+from rayx.data.splitting import cut, stratified_order
 from rayx.film.evaluator import CACHE_BYTES
 from rayx.models.inference import default_device, torch_threads
+from rayx.models.reference import Reference
+from rayx.multiplicity.depth import Depth
 from rayx.multiplicity.methods import Method
 from rayx.multiplicity.objective import Problem
 from rayx.trainables.resources import Allocation
 
-_TIMED_SAMPLES = 2048
+_TIMED_SAMPLES, _PROBE_SECONDS, _MORE_VAL_PASSES = 2048, 1.5, 1.5
 # Measured on Linux: Ray's daemons with the driver, a process that has imported torch, and Tune's
 # time for one trial.
 _RAY_BYTES = 1.2e9
@@ -62,4 +68,42 @@ def forecast(
         "estimated_seconds": rounds * (waves * seconds + _ROUND_SECONDS),
         "estimated_memory_bytes": int(_RAY_BYTES + 3 * data + allocation.evaluators * each),
         "estimated_disk_bytes": disk_bytes + weights,
+    }
+
+
+def from_a_probe(
+    reference: Reference, depth: Depth, train: Split, method: Method, allocation: Allocation
+) -> dict[str, Any]:
+    """The same for a large model, from a few batches. So are the reference's metrics."""
+    splits, predictor, task = reference.splits, reference.predictor, reference.predictor.task
+    pace, metrics = depth.pace(predictor, splits.val), dict[str, float]()
+    count = max(16, int(_PROBE_SECONDS / pace.whole))
+    for name in ("val", "test"):
+        few = splits[name].take(stratified_order(splits[name].labels, seed=0)[:count])
+        metrics |= task.judge(predictor.outputs(few.inputs, 16), few.labels, name)
+    if count < max(len(splits.val), len(splits.test)):
+        notice(f"To be quick, --check judges the model on {count:,} samples of each split.")
+    held_out, total = sum(map(count_of, splits.held_out.values())), method.evaluations(task)
+    samples, slower = len(train) + held_out, max(1, torch.get_num_threads() / allocation.cpus)
+    seconds = pace.tail * slower * (samples + _MORE_VAL_PASSES * len(splits.val))
+    rounds = math.ceil(total / method.round_size)
+    search = rounds * math.ceil(method.round_size / allocation.evaluators) * seconds
+    weights = sum(parameter.nbytes for parameter in predictor.model.parameters())
+    if shortcut := depth.shortcut:
+        data, own = samples * shortcut.size, sum(p.nbytes for p in shortcut.tail.model.parameters())
+    else:
+        data, own = samples * sum(np.asarray(p[:1]).nbytes for p in parts_of(train.inputs)), weights
+    each, minutes = _PROCESS_BYTES + 6 * own, method.settings.minutes
+    return {
+        "task": task.name,
+        "reference": metrics,
+        "sites": len(depth.sites),
+        "evaluations": total,
+        "evaluators": allocation.evaluators,
+        "seconds_per_evaluation": seconds,
+        "estimated_seconds": min(samples * pace.whole + search, 60 * (minutes or math.inf)),
+        "estimated_memory_bytes": int(
+            _RAY_BYTES + 3 * (data + weights) + allocation.evaluators * each
+        ),
+        "estimated_disk_bytes": weights + min(2**30, 4 * (task.width + 3) * held_out * total),
     }

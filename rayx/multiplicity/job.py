@@ -1,6 +1,7 @@
 """`rayx rashomon`: search for equally good models that disagree with the user's."""
 
 import math
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -15,11 +16,12 @@ from rayx.core.task import Task
 from rayx.data.split import count_of
 from rayx.models.inference import torch_threads
 from rayx.models.job import write_reference
-from rayx.multiplicity.forecast import forecast
+from rayx.multiplicity.forecast import forecast, from_a_probe
 from rayx.multiplicity.log import Log
 from rayx.multiplicity.methods import Method, method_of
-from rayx.multiplicity.problem import set_up
+from rayx.multiplicity.problem import planned, set_up
 from rayx.multiplicity.sensitivity import sensitivity
+from rayx.multiplicity.time_limit import MOST_CANDIDATES, TimeLimit
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.attempt import Attempt, where_from
 from rayx.runs.equally_good import small_validation_warning
@@ -65,15 +67,22 @@ def rashomon(
         progress: Show progress bars.
     """
     settings = RashomonSettings.parse(**options)
+    began = time.monotonic()
     sources = {"weights": weights, "data": data, "val": val, "test": test, "ood": ood}
     with (
         Attempt(out, "rashomon", resume=resume_if_exists) as attempt,
         allocated(settings, method_of(settings).round_size) as allocation,
     ):
+        if settings.minutes and not (settings.budget or attempt.earlier):
+            settings = settings.model_copy(update={"budget": MOST_CANDIDATES})
         method = method_of(settings := attempt.continued(settings))
         _advise_islands(method, allocation)
         with torch_threads(this_machine().cpus):
-            reference, problem = set_up(model, sources, method, attempt, progress)
+            reference, depth, train = planned(model, sources, method, attempt, progress)
+            if check and depth.large:
+                cost = from_a_probe(reference, depth, train, method, allocation)
+                return Summary(cost, notices=attempt.notices)
+            reference, problem = set_up(reference, depth, train, method, attempt, progress)
         task, earlier, settings = problem.predictor.task, attempt.earlier, problem.settings
         method, raised = _with_budget(method_of(settings), earlier, task)
         total = method.evaluations(task)
@@ -98,10 +107,11 @@ def rashomon(
             for message in start["notices"]:
                 notice(message)
             sites = [site.name for site in problem.projection.sites]
+            steering = {"train_samples": len(train)}
             search = (
                 earlier.about.search
                 if earlier
-                else {**method.calibrate(pool), "keep": keep, "sites": sites}
+                else {**method.calibrate(pool), "keep": keep, "sites": sites} | steering
             )
 
             def describe(writer: RunWriter) -> dict[str, Any]:
@@ -110,11 +120,14 @@ def rashomon(
                 return {**description, "search": search, "sources": where_from(**sources)}
 
             writer = attempt.begin(describe, {**asdict(allocation), **start["evaluator"]}, raised)
-            with progress_bar("Searching", total, show=progress) as advance:
-                log = Log(writer, problem, search["keep"], advance)
+            limit = TimeLimit.of(settings, earlier, began)
+            with progress_bar("Searching", limit.seconds or total, show=progress) as advance:
+                log = Log(writer, problem, search["keep"], limit.counting(advance))
                 rounds = method.rounds(search, problem, log.feedback)
                 if not earlier or log.replay(earlier, rounds) < total:
+                    rounds.stop = limit.is_up
                     run_rounds(rounds, pool, channel, writer.root, log.add, log.arrived)
+            limit.record(writer, asdict(allocation) | start["evaluator"])
             found, usage = RashomonSet(Record(writer.root)), pool.usage()
             by_site = _sensitivity(pool, found, sites)
             measures = meanwhile.submit(found.measures)  # While Ray shuts down.

@@ -30,6 +30,8 @@ class Method:
     objective: type[Objective]
     example: dict[str, Any]
     """A typical candidate, to time."""
+    chooses_depth = False
+    """Whether --depth auto may leave sites out. The methods of a paper stay as it has them."""
 
     def __init__(self, settings: RashomonSettings) -> None:
         self.settings = settings
@@ -55,7 +57,7 @@ class Method:
 
 
 class Coverage(Method):
-    objective = CoverageObjective
+    objective, chooses_depth = CoverageObjective, True
     example = {"aim": 0, "rival": 0, "step": 1.0, "island": 0, "generation": 0, "place": 0}  # noqa: RUF012
 
     def __init__(self, settings: RashomonSettings) -> None:

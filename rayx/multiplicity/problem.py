@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rayx.data.splitting import cut
+from rayx.data import Split
 from rayx.models.job import with_hcm_head
 from rayx.models.reference import (
     Reference,
     fit,
 )
+from rayx.multiplicity.depth import CANDIDATE_WORK, Depth, choose_depth, with_head_of
 from rayx.multiplicity.methods import Method
 from rayx.multiplicity.objective import Problem
 from rayx.multiplicity.reference import load_with_sites, with_measured_epsilon
@@ -17,29 +18,61 @@ from rayx.multiplicity.sensitivity import most_sensitive
 from rayx.results.loading import load_head, load_projection
 from rayx.runs.attempt import Attempt
 
+_USUAL_MINUTES = 5
 
-def set_up(
+
+def planned(
     model: Any, sources: Mapping[str, Any], method: Method, attempt: Attempt, progress: bool
-) -> tuple[Reference, Problem]:
+) -> tuple[Reference, Depth, Split]:
+    """The trained model, how much of it moves, and the samples of train that steer."""
     settings, earlier = method.settings, attempt.earlier
     reference, sites = load_with_sites(model, sources, settings, attempt)
-    train = reference.splits.train
     reference = fit(reference, settings, progress=progress)
-    settings = with_measured_epsilon(settings, reference)
-    if method.train_samples and method.train_samples < len(train):
-        train, _ = cut(replace(train, groups=None), method.train_samples, settings.seed)
+    if earlier:
+        reference = replace(reference, predictor=replace(reference.predictor, task=earlier.task))
+    elif settings.top_sites:
+        sites = most_sensitive(
+            reference.predictor, sites, reference.splits.val, settings.top_sites, settings.seed
+        )
+    if not settings.modulates:
+        depth = Depth(sites)
+    elif earlier:
+        depth = choose_depth(reference, sites, settings, recorded=load_projection(earlier).sites)
+    else:
+        free = method.chooses_depth and not settings.top_sites
+        work = CANDIDATE_WORK * (settings.minutes or _USUAL_MINUTES) / _USUAL_MINUTES
+        depth = choose_depth(reference, sites, settings, work=work if free else None)
+    most = (
+        settings.fitness_samples
+        if depth.shortcut and method.chooses_depth
+        else method.train_samples
+    )
+    if earlier and method.train_samples:
+        most = earlier.about.search.get("train_samples", method.train_samples)
+    whole = not (most or method.chooses_depth)
+    return (
+        reference,
+        depth,
+        reference.splits.train if whole else depth.train_of(reference.splits, most, settings.seed),
+    )
+
+
+def set_up(
+    reference: Reference,
+    depth: Depth,
+    train: Split,
+    method: Method,
+    attempt: Attempt,
+    progress: bool,
+) -> tuple[Reference, Problem]:
+    working, earlier = depth.working(reference, train, progress=progress), attempt.earlier
+    settings = with_measured_epsilon(method.settings, working)
     if earlier:
         projection, head = load_projection(earlier), load_head(earlier, None)
-        reference = replace(
-            reference, predictor=replace(reference.predictor, task=earlier.task, head=head)
-        )
+        working = replace(working, predictor=replace(working.predictor, head=head))
     else:
-        if settings.top_sites:
-            sites = most_sensitive(
-                reference.predictor, sites, reference.splits.val, settings.top_sites, settings.seed
-            )
-        projection = method.projection(sites)
-        reference = reference if settings.retrains else with_hcm_head(reference, train, settings)
-    return reference, Problem(
-        reference.predictor, projection, replace(reference.splits, train=train), settings
-    )
+        projection = method.projection(depth.sites)
+        if not settings.retrains:
+            working = with_hcm_head(working, working.splits.train, settings)
+    problem = Problem(working.predictor, projection, working.splits, settings)
+    return with_head_of(working, reference), problem

@@ -14,7 +14,7 @@ from rayx.settings import SiteListSettings, takes
 def sites(model: Any, data: Any, **options: Any) -> Summary:
     """List the places where FiLM would modulate a model. Its weights play no part."""
     settings = SiteListSettings.parse(**options)
-    model = Architecture.of(model).opened()
+    model = Architecture.of(model).opened(text=settings.text)
     network, inputs = build_untrained(
         model, read_data(data, reading=reading_for(model, None, settings)), settings
     )

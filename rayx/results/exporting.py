@@ -42,7 +42,7 @@ def export(run: str | Path, out: str | Path, *, model: Any = None, **options: An
     Args:
         run: The folder of `train`, `rashomon`, `contest`, `alternatives` or `nes`.
         out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
-            .json or .ubj for XGBoost, and .txt for LightGBM.
+            .json or .ubj for XGBoost, and .txt for LightGBM. For a text model, a new folder.
         model: Your own model, or search space, if the run used one.
     """
     settings = MemberSettings.parse(**options)
@@ -50,6 +50,8 @@ def export(run: str | Path, out: str | Path, *, model: Any = None, **options: An
     model, suffixes = opened_once(opened.record, model), (".safetensors", ".pt2")
     estimator = model.estimator if opened.record.about.model.is_estimator else None
     native = (*estimator.core.suffixes, ".joblib") if estimator and estimator.task else ()
+    if estimator and estimator.tokens:
+        return _text_folder(opened, settings.member or opened.chosen, model, Path(out).expanduser())
     check_target(out, native or suffixes, [])
     if (
         Path(opened.record.root.path).resolve() in Path(out).expanduser().resolve().parents
@@ -78,6 +80,17 @@ def as_estimator(member: Member, build: Any) -> Any:
     if not architecture.estimator:
         raise InputError("This run's model is a torch module. load() gives its members.")
     return architecture.estimator.rewritten(_plain(member.run, member, architecture))
+
+
+def _text_folder(run: Run, wanted: Any, architecture: Any, out: Path) -> Summary:
+    if len(members := run.some(wanted)) > 1:
+        raise InputError("A folder holds one text model. Name one of the members: --member 0.")
+    if out.suffix in (".pt2", ".safetensors") or (
+        out.exists() and (out.is_file() or any(out.iterdir()))
+    ):
+        raise InputError(f"A text model is exported as a new folder, and {out} is none.")
+    architecture.estimator.save(_plain(run, members[0], architecture), out)
+    return Summary(out=str(out), members=1, r=None, notices=[])
 
 
 def _native(members: list[Member], architecture: Any, out: str | Path) -> bytes:

@@ -10,6 +10,7 @@ from rayx.core.errors import InputError
 from rayx.data import Inputs
 from rayx.data.split import map_inputs
 from rayx.film.outputs import MemberOutputs
+from rayx.film.shortcut import Shortcuts
 from rayx.models.inference import default_device
 from rayx.models.predictor import Predictor
 from rayx.results.loading import load_head, load_projection, opened_once
@@ -23,6 +24,7 @@ class Models:
         self.run, self.members, self._device = run, members, default_device()
         build = opened_once(run.record, build)
         self.encoder = build.estimator if run.record.about.model.is_estimator else None
+        self._shortcuts: Shortcuts | None = None
         owners = [run.reference] if run.modulated else members
         self.head_trials = [None if run.record.shares_head else owner.trial for owner in owners]
         """For each of the `predictors`, whose HCM head it uses. None is the reference."""
@@ -44,7 +46,13 @@ class Models:
             yield from (predictor.logged(inputs) for predictor in self.predictors)
             return
         projection, latents = self._film
-        outputs = MemberOutputs(self.predictors[0], projection, inputs, device=self._device)
+        predictor = self.predictors[0]
+        if self._shortcuts is None:
+            self._shortcuts = Shortcuts(predictor, next(iter(inputs.values())))
+        if self._shortcuts.large and (shortcut := self._shortcuts.before(projection.sites)):
+            predictor = shortcut.tail
+            inputs = {name: shortcut.features(own) for name, own in inputs.items()}
+        outputs = MemberOutputs(predictor, projection, inputs, device=self._device)
         yield from (outputs(z, inputs) for z in latents)
 
     @cached_property

@@ -7,12 +7,12 @@ from pydantic import model_validator
 from rayx.settings.base import Count, Names, option
 from rayx.settings.models import TrainSettings
 from rayx.settings.pool import PoolSettings
-from rayx.settings.rashomon import BoundSettings, SiteSettings
+from rayx.settings.rashomon import BoundSettings, DepthSettings
 
 ALL = "*"
 
 
-class AlternativesSettings(PoolSettings, TrainSettings, SiteSettings, BoundSettings):
+class AlternativesSettings(PoolSettings, TrainSettings, DepthSettings, BoundSettings):
     """The search for alternatives."""
 
     gap: Literal["parity", "opportunity", "odds"] = option(

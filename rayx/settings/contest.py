@@ -3,10 +3,10 @@
 from rayx.settings.base import Count, option
 from rayx.settings.models import TrainSettings
 from rayx.settings.pool import PoolSettings
-from rayx.settings.rashomon import BoundSettings, SiteSettings
+from rayx.settings.rashomon import BoundSettings, DepthSettings
 
 
-class ContestSettings(PoolSettings, TrainSettings, SiteSettings, BoundSettings):
+class ContestSettings(PoolSettings, TrainSettings, DepthSettings, BoundSettings):
     """The search for witnesses."""
 
     limit: Count | None = option(None, "Contest only the first N cases.")

@@ -53,6 +53,9 @@ class InputSettings(DataSettings):
     std: Annotated[tuple[Positive, ...] | None, Split] = option(
         None, "Then divide by this: one number, or one for each channel."
     )
+    text: Annotated[tuple[str, ...] | None, Names] = option(
+        None, "For a text model, the column of text; or two, for pairs."
+    )
     resize: Annotated[tuple[Count, Count] | None, Size] = option(
         None, "Resize images to N, or to HxW."
     )

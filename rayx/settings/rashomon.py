@@ -21,6 +21,22 @@ class SiteSettings(Settings):
     skips: bool = option(False, "Also modulate residual skips.")
 
 
+class DepthSettings(SiteSettings):
+    """How much of a large model is searched."""
+
+    depth: Annotated[int, Field(ge=0)] | Literal["auto", "all"] = option(
+        "auto",
+        "Move only the last N sites and the last layer, and compute all before them once. 'auto' "
+        "does so for a large model. 'all' moves every site, and is much slower there.",
+    )
+
+    @model_validator(mode="after")
+    def _check_depth(self) -> Self:
+        if isinstance(self.depth, int) and (self.sites or self.skips):
+            raise ValueError("--depth chooses the sites itself. Leave out --sites and --skips.")
+        return self
+
+
 class SiteListSettings(DeviceSettings, InputSettings, SiteSettings):
     """What `rayx sites` needs."""
 
@@ -231,8 +247,11 @@ class SearchSettings(BoundSettings):
         ]
 
 
-class RashomonSettings(PoolSettings, TrainSettings, SiteSettings, SearchSettings):
-    """Which sites matter."""
+class RashomonSettings(PoolSettings, TrainSettings, DepthSettings, SearchSettings):
+    """Which sites matter, and how long to search."""
 
+    minutes: Positive | None = option(
+        None, "Choose the depth and the budget so that the whole command takes about this long."
+    )
     top_sites: Count | None = option(None, "Search only this many sites: the most sensitive.")
     sensitivity: bool = option(True, "Afterwards, measure what each site adds to the members.")

@@ -62,11 +62,11 @@ def contest(
         reference, sites = load_with_sites(model, sources, settings, attempt, in_sample=True)
         offered = read_cases(cases, reference, settings.limit)
         if earlier:
-            ground = recorded(reference, settings, earlier)
+            ground = recorded(reference, settings, earlier, progress)
         else:
             ground = afresh(reference, sites, settings, progress)
         origin = where_from(cases=cases).get("cases")
-        docket = Docket(offered, origin, ground.reference.predictor, earlier)
+        docket = Docket(offered, origin, ground.whole.predictor, earlier)
         problem = ground.problem(docket)
         configs = list(docket.batches(ground.plan.batch, ground.keep))
         if check:

@@ -18,6 +18,7 @@ from rayx.multiplicity.contesting.cases import Docket
 from rayx.multiplicity.contesting.last_layer import ends_in
 from rayx.multiplicity.contesting.objective import ContestProblem
 from rayx.multiplicity.contesting.plan import Plan
+from rayx.multiplicity.depth import Depth, choose_depth, with_head_of
 from rayx.multiplicity.reference import with_measured_epsilon
 from rayx.results.loading import load_head, load_projection
 from rayx.runs import Record, RunWriter, layout
@@ -35,6 +36,9 @@ class Ground(NamedTuple):
     projection: Direct
     plan: Plan
     curvature: Curvature | None
+    depth: Depth
+    whole: Reference
+    """`reference` is what the search runs, which may be only the tail of this."""
 
     @property
     def keep(self) -> int:
@@ -45,13 +49,16 @@ class Ground(NamedTuple):
 
     def problem(self, docket: Docket) -> ContestProblem:
         """Of train it has what the steps use, in their order."""
-        (reference, settings, projection, plan, curvature), splits = self, self.reference.splits
+        (reference, settings, projection, plan, curvature, depth, _), splits = (
+            self,
+            self.reference.splits,
+        )
         if not plan.outright:
             order = np.random.default_rng([settings.seed, 7]).permutation(len(splits.train))
             used = order[: max(1, settings.steps) * plan.step_samples]
             splits = replace(splits, train=splits.train.take(used))
         shared = reference.predictor, projection, splits, settings
-        return ContestProblem(*shared, plan, curvature, docket.cases, docket.raw)
+        return ContestProblem(*shared, plan, curvature, depth.features(docket.cases), docket.raw)
 
     def write(self, writer: RunWriter, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
         """Returns its entries for the manifest."""
@@ -60,28 +67,52 @@ class Ground(NamedTuple):
             writer.add_file(layout.CURVATURE, self.curvature.to_bytes())
         sites = [site.name for site in self.projection.sites]
         return {
-            **write_reference(writer, self.reference, outputs, self.settings),
+            **write_reference(writer, self.whole, outputs, self.settings),
             "search": {"plan": asdict(self.plan), "sites": sites},
         }
 
 
-def recorded(reference: Reference, settings: ContestSettings, earlier: Record) -> Ground:
-    predictor = replace(reference.predictor, task=earlier.task, head=load_head(earlier, None))
+def _working(
+    whole: Reference, depth: Depth, settings: ContestSettings, progress: bool
+) -> Reference:
+    return depth.working(
+        whole, depth.train_of(whole.splits, None, settings.seed), progress=progress
+    )
+
+
+def recorded(
+    whole: Reference, settings: ContestSettings, earlier: Record, progress: bool
+) -> Ground:
+    predictor = replace(whole.predictor, task=earlier.task, head=load_head(earlier, None))
+    whole = replace(whole, predictor=predictor)
     plan = Plan(**earlier.about.search["plan"])
     with undamaged(earlier.root / layout.CURVATURE):
         curvature = (
             None if plan.outright else Curvature.from_bytes(earlier.unchanged(layout.CURVATURE))
         )
     projection = cast(Direct, load_projection(earlier))
-    return Ground(replace(reference, predictor=predictor), settings, projection, plan, curvature)
+    depth = choose_depth(whole, (), settings, recorded=projection.sites)
+    return Ground(
+        _working(whole, depth, settings, progress),
+        settings,
+        projection,
+        plan,
+        curvature,
+        depth,
+        whole,
+    )
 
 
 def afresh(
     reference: Reference, sites: list[Site], settings: ContestSettings, progress: bool
 ) -> Ground:
-    reference, train = fit(reference, settings, progress=progress), reference.splits.train
+    whole = fit(reference, settings, progress=progress)
+    depth = choose_depth(whole, sites, settings)
+    reference, sites = _working(whole, depth, settings, progress), depth.sites
+    train = reference.splits.train
     settings = with_measured_epsilon(settings, reference)
     reference = with_hcm_head(reference, train, settings)
+    whole = with_head_of(reference, whole)
     predictor, example = reference.predictor, example_inputs(train, reference.preprocess)
     few = train.take(np.linspace(0, len(train) - 1, 16).astype(int))
     last = sites[0] if sites[0].kind == "last" else None
@@ -92,7 +123,7 @@ def afresh(
             curvature = Curvature.estimate(
                 gradients, len(train), projection.dim, settings.seed, plan.probes
             )
-            return Ground(reference, settings, projection, plan, curvature)
+            return Ground(reference, settings, projection, plan, curvature, depth, whole)
         last = last_layer_site(reference.model, example)
         if not (last and ends_in(predictor, last, few.inputs)):
             raise InputError(
@@ -102,7 +133,7 @@ def afresh(
             )
         notice("The model gives no gradients, so only the weights of its last layer move.")
     plan = Plan.for_last_layer(predictor, train, last.channels)
-    return Ground(reference, settings, unprojected([last]), plan, None)
+    return Ground(reference, settings, unprojected([last]), plan, None, depth, whole)
 
 
 def _gives_gradients(gradients: Gradients, samples: int, dim: int) -> bool:

@@ -31,6 +31,8 @@ _SHIFTS = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 @dataclass(frozen=True, eq=False)
 class GapProblem(Problem[AlternativesSettings]):
     groups: Groups
+    rows: Any
+    """Which samples of train `splits` has."""
     metric: ClassVar[str] = "models"
 
     @property
@@ -77,7 +79,7 @@ class GapObjective(Steerable):
         rates lay from it in the stages before, since a model's own train data flatters it.
         """
         groups, settings, train = self._problem.groups, self._settings, self._problem.splits.train
-        prices, self._latest = Prices(groups, settings.gap), first
+        prices, self._latest = Prices(groups, settings.gap, self._problem.rows), first
         random = np.random.default_rng([settings.seed, config["number"]])
         size = 1024 if sum(part[0].size for part in parts_of(train.inputs)) <= 2048 else 96
         graded = self.gives_gradients(self.prepared(train.take(slice(8)).inputs))

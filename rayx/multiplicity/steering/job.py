@@ -16,6 +16,7 @@ from rayx.film.sites import Site, last_layer_site
 from rayx.models.job import with_hcm_head, write_reference
 from rayx.models.reference import Reference, example_inputs, fit
 from rayx.multiplicity import workers
+from rayx.multiplicity.depth import choose_depth, with_head_of
 from rayx.multiplicity.reference import load_with_sites, with_measured_epsilon
 from rayx.multiplicity.steering.gaps import GapProblem
 from rayx.multiplicity.steering.protected import columns_of, read_groups, terms_of
@@ -28,6 +29,9 @@ from rayx.runs.groups import Groups
 from rayx.runs.usage import search_seconds
 from rayx.settings import AlternativesSettings, takes
 from rayx.tables.exports import csv_bytes
+
+_TRAIN_SAMPLES = 4000
+"""Of a large model."""
 
 
 @takes(AlternativesSettings)
@@ -113,20 +117,31 @@ def _problem(
 ) -> tuple[GapProblem | RelianceProblem, Reference]:
     """The question is checked before a model is trained for it."""
     splits, encoder = reference.splits, reference.architecture.estimator
-    if settings.reliance:
-        own: Any = (*columns_named(settings.reliance, splits), encoder, own_cells(splits, encoder))
-    else:
-        own = (_groups(protected, reference, settings, earlier),)
+    names = settings.reliance and columns_named(settings.reliance, splits)
+    groups = None if names else _groups(protected, reference, settings, earlier)
+    reference, recorded = fit(reference, settings, progress=progress), None
     if earlier:
         predictor = replace(reference.predictor, task=earlier.task, head=load_head(earlier, None))
-        reference, projection = replace(reference, predictor=predictor), load_projection(earlier)
-    else:
-        reference = fit(reference, settings, progress=progress)
-        settings = with_measured_epsilon(settings, reference)
-        reference = with_hcm_head(reference, splits.train, settings)
-        projection = _projection(reference, sites)
-    kind = RelianceProblem if settings.reliance else GapProblem
-    return kind(reference.predictor, projection, splits, settings, *own), reference
+        reference, recorded = (
+            replace(reference, predictor=predictor),
+            load_projection(earlier).sites,
+        )
+    depth = choose_depth(reference, sites, settings, recorded=recorded)
+    depth = replace(depth, shortcut=None) if names else depth  # A shuffled column changes it all.
+    rows: Any = slice(None)
+    if depth.shortcut:
+        rows = np.random.default_rng(settings.seed).permutation(len(splits.train))[:_TRAIN_SAMPLES]
+    working = depth.working(reference, splits.train.take(rows), progress=progress)
+    if not earlier:
+        settings = with_measured_epsilon(settings, working)
+        working = with_hcm_head(working, working.splits.train, settings)
+    projection = unprojected(recorded) if recorded else _projection(reference, depth.sites)
+    shared = working.predictor, projection, working.splits, settings
+    if groups:
+        return GapProblem(*shared, groups, rows), with_head_of(working, reference)
+    assert names
+    problem = RelianceProblem(*shared, *names, encoder, own_cells(splits, encoder))
+    return problem, with_head_of(working, reference)
 
 
 def _groups(
@@ -145,7 +160,7 @@ def _groups(
 def _projection(reference: Reference, sites: list[Site]) -> Projection:
     """The last layer moves too, so that a mere change of threshold is among the models."""
     example = example_inputs(reference.splits.train, reference.preprocess)
-    last = None if sites[0].linear else last_layer_site(reference.model, example)
+    last = None if sites[-1].linear else last_layer_site(reference.model, example)
     return unprojected([*sites, last] if last else sites)
 
 

@@ -15,8 +15,9 @@ _GAIN = 0.25
 class Prices:
     """Arrays are (rates, groups). A sample's `cells` say which rates of its group it counts in."""
 
-    def __init__(self, groups: Groups, gap: str) -> None:
-        self.rates, self._groups, truth = GAPS[gap], groups.of["train"], groups.truth("train")
+    def __init__(self, groups: Groups, gap: str, train: np.ndarray | slice) -> None:
+        self.rates, self._groups = GAPS[gap], groups.of["train"][train]
+        truth = groups.truth("train")[train]
         self._count = len(groups.names)
         self.judged = np.array([groups.judged[rate] for rate in self.rates])
         self._counts_in = np.array([np.isin(truth, RATES[rate]) for rate in self.rates])

@@ -1,0 +1,153 @@
+"""How much of a large model a search moves, and the smaller model that it then works on."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice, progress_bar
+from rayx.data import Split, Splits
+from rayx.data.arrays import check_fits
+from rayx.data.splitting import cut
+from rayx.film.shortcut import Shortcut, Shortcuts
+from rayx.film.sites import Site, last_layer_site
+from rayx.models.architecture import private_copy
+from rayx.models.inference import default_device
+from rayx.models.predictor import Predictor
+from rayx.models.reference import Reference, example_inputs
+from rayx.settings.rashomon import DepthSettings
+
+CANDIDATE_WORK = 4e10
+"""Multiplications for one pass of the moving part over the samples: about a second on a core."""
+_FEATURE_BYTES, _MOST_SITES = 2**29, 12
+_TRAIN_SAMPLES = 2000
+
+
+class Pace(NamedTuple):
+    """Seconds for a sample, in this process."""
+
+    whole: float
+    tail: float
+
+
+@dataclass(frozen=True, eq=False)
+class Depth:
+    sites: list[Site]
+    shortcut: Shortcut | None = None
+    large: bool = False
+
+    def train_of(self, splits: Splits, most: int | None, seed: int) -> Split:
+        """The part of train that steers the search."""
+        most = most or (_TRAIN_SAMPLES if self.shortcut else len(splits.train))
+        if most >= len(splits.train):
+            return splits.train
+        return cut(replace(splits.train, groups=None), most, seed)[0]
+
+    def features(self, split: Split) -> Split:
+        if not (self.shortcut and len(split)):
+            return split.in_memory()
+        return replace(split, inputs=self.shortcut.features(split.inputs))
+
+    def working(self, reference: Reference, train: Split, *, progress: bool) -> Reference:
+        """What the search runs: the tail on its features, or else the model on its samples."""
+        splits = replace(reference.splits, train=train)
+        own = {name: splits[name] for name in ("train", *splits.held_out)}
+        if not (shortcut := self.shortcut):
+            return replace(
+                reference, splits=replace(splits, **{n: s.in_memory() for n, s in own.items()})
+            )
+        count = sum(map(len, own.values()))
+        check_fits(count * shortcut.size, f"What enters {shortcut.module}")
+        with progress_bar("Running the fixed layers", count, show=progress) as advance:
+            for name, split in own.items():
+                features = shortcut.features(split.inputs, lambda done: advance(done, "samples"))
+                own[name] = replace(split, inputs=features)
+        tail = replace(shortcut.tail, model=private_copy(shortcut.tail.model).cpu())
+        return replace(reference, predictor=tail, splits=replace(splits, **own))
+
+    def pace(self, predictor: Predictor, split: Split) -> Pace:
+        """From a second or two of each."""
+        if not (shortcut := self.shortcut):
+            seconds = _timed(predictor, split, 8)
+            return Pace(seconds, seconds)
+        features = self.features(_spread(split, 8))
+        size = int(np.clip(2**24 / shortcut.size, 8, 512))
+        return Pace(
+            _timed(shortcut.whole, split, shortcut.batch), _timed(shortcut.tail, features, size)
+        )
+
+
+def _spread(split: Split, count: int) -> Split:
+    return split.take(np.linspace(0, len(split) - 1, count).astype(int))
+
+
+def _timed(predictor: Predictor, split: Split, batch: int) -> float:
+    predictor.outputs(_spread(split, 2).inputs)
+    began = time.perf_counter()
+    predictor.outputs(_spread(split, count := min(3 * batch, 96)).inputs, batch)
+    return (time.perf_counter() - began) / count
+
+
+def with_head_of(working: Reference, reference: Reference) -> Reference:
+    """A tail keeps its modules' names, so its HCM head fits the whole model."""
+    return replace(reference, predictor=replace(reference.predictor, head=working.predictor.head))
+
+
+def choose_depth(
+    reference: Reference,
+    sites: Sequence[Site],
+    settings: DepthSettings,
+    *,
+    recorded: Sequence[Site] | None = None,
+    work: float | None = CANDIDATE_WORK,
+) -> Depth:
+    """Of a trained model. `work` limits what 'auto' may move; with None it moves all. Sites that
+    the user named or a run `recorded` stay, and get a shortcut if there is one.
+    """
+    splits, sites = reference.splits, list(recorded or sites)
+    if sites[0].kind == "leaves":
+        return Depth(sites)
+    shortcuts = Shortcuts(reference.predictor, (few := _spread(splits.train, 8)).inputs)
+    large, counted = shortcuts.large, isinstance(settings.depth, int)
+    if not (large or counted) or settings.depth == "all":
+        return Depth(sites, None, large)
+    if (device := default_device()).type != "cpu":
+        model = private_copy(reference.model).to(device)
+        shortcuts = Shortcuts(replace(reference.predictor, model=model), few.inputs)
+    samples = min(len(splits.train), _TRAIN_SAMPLES) + sum(len(splits[n]) for n in splits.held_out)
+    if recorded or settings.sites or settings.skips or not (counted or work):
+        found = shortcuts.before(sites)
+        worth = found and (found.work < shortcuts.work / 2 or counted)
+        return Depth(sites, found if worth else None, large)
+    last = last_layer_site(reference.model, example_inputs(splits.train, reference.preprocess, 32))
+    hidden, ending = [site for site in sites if not site.linear], [last] if last else []
+
+    def of(count: int) -> Depth:
+        own = [*hidden[max(0, len(hidden) - count) :], *ending]
+        return Depth(own, shortcuts.before(own) if own else None, large)
+
+    if isinstance(settings.depth, int):
+        if not (depth := of(settings.depth)).sites:
+            raise InputError("The model does not end in a plain nn.Linear. Give --depth 1 or more.")
+        return depth
+    assert work
+    if shortcuts.work * samples <= work:
+        return Depth(sites, None, large)
+    depth = Depth(sites, None, large)
+    for count in range(min(len(hidden), _MOST_SITES) + 1):
+        if shortcut := (deeper := of(count)).shortcut:
+            fits = shortcut.work * samples <= work and shortcut.size * samples <= _FEATURE_BYTES
+            if depth.shortcut and not fits:
+                break
+            depth = deeper
+    if depth.shortcut:
+        moved = [site.name for site in depth.sites]
+        notice(
+            f"The model is large, so only its end moves (--depth {len(moved) - len(ending)}, from "
+            f"{moved[0]}): {depth.shortcut.work / shortcuts.work:.2%} of its arithmetic. --depth "
+            "all moves every site."
+        )
+    return depth
