@@ -28,7 +28,7 @@ def notice(message: str) -> None:
         collected.append(message)
 
 
-_MOST_SILENCE = 8
+MOST_SILENCE = 8
 
 
 @contextmanager
@@ -69,9 +69,9 @@ def progress_bar(
         now, done = time.monotonic(), int(bar.tasks[0].completed) + steps
         bar.update(task, advance=steps, description=remark)
         quarter = total and 4 * done // total > 4 * (done - steps) // total
-        if show and not live and (quarter or now - said > _MOST_SILENCE):
+        if show and not live and (quarter or now - said > MOST_SILENCE):
             left = (now - began) * (total - done) / done if total and done else 0
-            estimate = f", about {left:,.0f} s left" * (left > _MOST_SILENCE)
+            estimate = f", about {left:,.0f} s left" * (left > MOST_SILENCE)
             console.print(f"{title} {done}{f'/{total}' * bool(total)}  {remark}{estimate}")
             said = now
 

@@ -3,13 +3,10 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import psutil
 
 from rayx.core.errors import InputError
 
@@ -29,19 +26,6 @@ _ROLES = {
     ),
     **dict.fromkeys(("labels", "label", "y", "targets", "target", "arr1"), "labels"),
 }
-
-
-def check_fits(size: int, what: object) -> None:
-    """Refuse data that would take more than half the memory, since splitting it makes a copy."""
-    memory = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    if size > memory / 2:
-        raise InputError(
-            f"{what} holds {size / 1e9:,.1f} GB once read, more than half of this machine's "
-            f"{memory / 1e9:,.1f} GB. Use a part of it, or smaller images; only `rayx "
-            "predict` streams."
-        )
 
 
 def sort_keys(keys: Iterable[str], file: object, unnamed: str) -> dict[str, dict[str, str]]:

@@ -118,8 +118,7 @@ def read_images(root: Path, reading: Reading) -> Data[Streamed]:
                 np.array(files), numbers, name, np.arange(len(files)), np.array(ids, object), groups
             )
             paths = replace(paths, labelled=not np.isnan(numbers).all())
-            size = len(files) * schema["channels"] * int(np.prod(schema["size"]))
-            splits[name] = Streamed(partial(_decoded, paths, schema), size)
+            splits[name] = Streamed(partial(_decoded, paths, schema), spools=True)
     return Data(splits, tuple(schema["classes"]), schema, unsplit=root in folders.values())
 
 

@@ -76,7 +76,7 @@ def _samples(part: Any, name: str, arity: int | None) -> Streamed:
     if isinstance(part, TensorDataset):
         return Streamed(partial(_slices, *_inputs_and_label(part.tensors, name, arity), name))
     if isinstance(part, Dataset | DataLoader):
-        return Streamed(partial(_collated, part, name, arity))
+        return Streamed(partial(_collated, part, name, arity), spools=True)
     if not (hasattr(part, "__len__") if arity else _is_split(part)):
         raise InputError(f"The {name} data is a {type(part).__name__}. {_FORMS}")
     if arity:
@@ -107,11 +107,13 @@ def _collated(source: Any, name: str, arity: int | None, size: int) -> Iterator[
             yield from (source[row] for row in range(len(source)))
 
     left, first, join = items(), 0, np.concatenate if batched else np.stack
+    state = torch.Generator().manual_seed(0).get_state()
     while True:
         with blaming(f"Reading the {name} Dataset failed"), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+            torch.set_rng_state(state)
             some = islice(left, max(1, size // _LOADER_BATCH) if batched else size)
             pairs = [_inputs_and_label(item, name, arity) for item in some]
+            state = torch.get_rng_state()
         if not pairs:
             return
         try:

@@ -10,15 +10,20 @@ import torch.nn.functional as F
 
 from rayx.core.errors import InputError
 from rayx.data.split import Inputs, Split, channels_first, count_of, map_inputs, parts_of
+from rayx.data.spool import Rows
 
 _LUMINANCE = (0.299, 0.587, 0.114)
+
+
+def _read(part: Any) -> Any:
+    return np.asarray(part) if isinstance(part, Rows) else part
 
 
 def to_tensors(inputs: Inputs, device: torch.device | str = "cpu") -> Inputs:
     """Arrays as tensors, sharing memory on the CPU. They must not be written to."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return map_inputs(lambda part: torch.as_tensor(part).to(device), inputs)
+        return map_inputs(lambda part: torch.as_tensor(_read(part)).to(device), inputs)
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ class Preprocess:
         return np.argsort(np.asarray((inputs >= 0).sum(1)), kind="stable")
 
     def images_in(self, split: Split) -> list[np.ndarray]:
-        parts = parts_of(split.inputs)
+        """The first sample of each input that holds images."""
+        parts = [_read(part[:1]) for part in parts_of(split.inputs)]
         return [
             part
             for part in (map(channels_first, parts) if self.reorder else parts)

@@ -11,9 +11,9 @@ import numpy as np
 from rayx.analysis.tasks import task_named
 from rayx.core.data_names import NAMES, canonical_name
 from rayx.core.errors import InputError, listing, nearest
+from rayx.core.memory import check_fits
 from rayx.core.samples import Samples
 from rayx.core.user_code import call, load_function, names_a_function
-from rayx.data.arrays import check_fits
 from rayx.data.encoder import as_table
 from rayx.data.files import holds_idx, read_arrays
 from rayx.data.images import holds_images, read_images

@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,12 +13,16 @@ import numpy as np
 from rayx.analysis.predictions import as_array
 from rayx.analysis.tasks import Classification
 from rayx.core.errors import InputError
+from rayx.core.feedback import MOST_SILENCE, logger
 from rayx.core.samples import Samples
 from rayx.core.task import Task
+from rayx.data.spool import Spool
 
 SPLIT_NAMES = ("train", "val", "test")
 NEW = "new"
 """The source of samples to be predicted that belong to no split."""
+
+_SPOOLED_AT_ONCE = 256
 
 Held = TypeVar("Held", bound=Samples, covariant=True)
 Inputs = Any
@@ -106,9 +111,6 @@ class Split:
     def loaded(self) -> "Split":
         return self
 
-    def in_memory(self) -> "Split":
-        return self
-
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -133,7 +135,9 @@ class Split:
         digest = hashlib.sha256()
         for part in [*parts_of(self.inputs), self.labels]:
             digest.update(f"{part.dtype}{part.shape}".encode())
-            digest.update(np.ascontiguousarray(part).data)
+            step = max(1, 2**24 * len(part) // max(1, part.nbytes))
+            for first in range(0, len(part), step):
+                digest.update(np.ascontiguousarray(part[first : first + step]).data)
         return digest.hexdigest()
 
 
@@ -144,11 +148,36 @@ class Streamed:
     batches: Callable[[int], Iterator[Split]]
     nbytes: int = 0
     """What they take once read, if that is known."""
+    spools: bool = False
+    """Whether they are read batch by batch, and go to a temporary file if they are many."""
 
     def loaded(self) -> Split:
-        for whole in self.batches(sys.maxsize):
+        for whole in self._spooled() if self.spools else self.batches(sys.maxsize):
             return whole
         raise InputError("The data, or one of its splits, has no samples.")
+
+    def _spooled(self) -> Iterator[Split]:
+        rest: list[Split] = []
+        count, said = 0, time.monotonic()
+        for batch in self.batches(_SPOOLED_AT_ONCE):
+            if not rest:
+                spools = map_inputs(lambda _: Spool(), batch.inputs)
+            for spool, part in zip(parts_of(spools), parts_of(batch.inputs), strict=True):
+                spool.add(part)
+            rest.append(replace(batch, inputs=None))
+            count += len(batch)
+            if time.monotonic() - said > MOST_SILENCE:
+                logger.warning(f"Still reading {batch.source}: {count:,} samples so far.")
+                said = time.monotonic()
+        if rest:
+            joined: Any = {
+                key: np.concatenate([getattr(batch, key) for batch in rest])
+                for key in ("labels", "names", "groups")
+                if getattr(rest[0], key) is not None
+            }
+            yield replace(
+                rest[0], inputs=map_inputs(Spool.array, spools), rows=np.arange(count), **joined
+            )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from rayx.core.errors import InputError
-from rayx.data.arrays import check_fits
+from rayx.core.memory import check_fits
 
 
 class Core(ABC):

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from rayx.core.errors import InputError
-from rayx.data.arrays import check_fits
+from rayx.core.memory import check_fits
 from rayx.estimators.core import Core
 
 _MOST_LEAVES = 2**24

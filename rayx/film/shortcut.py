@@ -101,6 +101,7 @@ class Shortcuts:
         """`inputs` are a few stored samples."""
         self._predictor, self._text = predictor, predictor.preprocess.tokens
         self._inputs, self._found = inputs, dict[Node, Shortcut | None]()
+        self._entered: dict[str, torch.Tensor] = {}
         self._trace = self._traced(3)
         self._calls = [n for n in self._trace.nodes if isinstance(n.func, Call) and n.varies]
         self.work = sum(map(self._work, self._calls)) * (_USUAL_TOKENS if self._text else 1)
@@ -160,9 +161,12 @@ class Shortcuts:
         if from_inputs or earlier & set(nodes) or start.shape[:1] != (3,):
             return None
         batch = self._batch(4)
-        with _entering(whole.model, [module]) as seen:
-            raw = whole.raw(batch)
-        entered = seen[module]
+        if module not in self._entered:  # Those before it are likely to be asked for next.
+            at = self._calls.index(call)
+            names = {node.scope[-1] for node in self._calls[max(0, at - 40) : at + 1]}
+            with _entering(whole.model, list(names)) as self._entered:
+                self._raw = whole.raw(batch)
+        entered, raw = self._entered[module], self._raw
         picks: list[Pick] = [_first_token, *[_last_token] * self._text] if entered.ndim == 3 else []
         for pick in picks if picks and self._text else [*picks, _whole]:
             try:

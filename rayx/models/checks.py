@@ -118,9 +118,12 @@ def _refuse_misplaced_logits(returned: Any, splits: Splits) -> None:
 
 def refuse_probabilities(predictor: Predictor, split: Split) -> None:
     """A trained model's logits do not stay within [0, 1]."""
-    sample = split.take(stratified_order(split.labels, seed=0)[:64])
-    output = predictor.run(lambda *a, **k: logits_in(predictor.model(*a, **k)), sample.inputs, 32)
-    if output.min() > -1e-5 and output.max() < 1 + 1e-5 and output.max() - output.min() > 0.1:
+    for count in (4, 64):
+        inputs = split.take(stratified_order(split.labels, seed=0)[:count]).inputs
+        output = predictor.run(lambda *a, **k: logits_in(predictor.model(*a, **k)), inputs, 32)
+        if not (output.min() > -1e-5 and output.max() < 1 + 1e-5):
+            return
+    if output.max() - output.min() > 0.1:
         raise InputError(
             "The model seems to return probabilities, since all its outputs lie between 0 and 1, "
             "and they do not come straight from a softmax or a sigmoid. Return the logits."

@@ -9,8 +9,8 @@ import numpy as np
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
+from rayx.core.memory import check_fits
 from rayx.data import Split, Splits
-from rayx.data.arrays import check_fits
 from rayx.data.splitting import cut
 from rayx.film.shortcut import Shortcut, Shortcuts
 from rayx.film.sites import Site, last_layer_site
@@ -48,7 +48,7 @@ class Depth:
 
     def features(self, split: Split) -> Split:
         if not (self.shortcut and len(split)):
-            return split.in_memory()
+            return split
         return replace(split, inputs=self.shortcut.features(split.inputs))
 
     def working(self, reference: Reference, train: Split, *, progress: bool) -> Reference:
@@ -56,9 +56,7 @@ class Depth:
         splits = replace(reference.splits, train=train)
         own = {name: splits[name] for name in ("train", *splits.held_out)}
         if not (shortcut := self.shortcut):
-            return replace(
-                reference, splits=replace(splits, **{n: s.in_memory() for n, s in own.items()})
-            )
+            return replace(reference, splits=splits)
         count = sum(map(len, own.values()))
         check_fits(count * shortcut.size, f"What enters {shortcut.module}")
         with progress_bar("Running the fixed layers", count, show=progress) as advance:
@@ -143,6 +141,8 @@ def choose_depth(
             if depth.shortcut and not fits:
                 break
             depth = deeper
+        elif depth.shortcut:
+            break
     if depth.shortcut:
         moved = [site.name for site in depth.sites]
         notice(

@@ -52,7 +52,8 @@ def load_with_sites(
         check_outputs(predictor, reference.splits.val, earlier.reference("val"), earlier)
     task = reference.predictor.task
     bounds_of(task, settings.within, loss_bound(task, 1))
-    example = example_inputs(reference.splits.train, reference.preprocess)
+    count = 8 if reference.preprocess.tokens else 64
+    example = example_inputs(reference.splits.train, reference.preprocess, count)
     sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
     if sites[0].kind == "last":
         notice("The model has no hidden layer to modulate, so the weights of its last layer move.")

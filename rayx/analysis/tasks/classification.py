@@ -136,11 +136,14 @@ class Classification(Task):
         class frequencies. Either alone would wrong a model of a rare class. A model that is clearly
         better is let off after a few samples.
         """
-        for count, share_of_guessing in ((32, 0.6), (2000, 0.98)):
+        for count, share_of_guessing in ((32, 0.6), (128, 0.7), (2000, 0.98)):
             log_probs, labels = outputs(count), targets[:count]
             classes, counts = np.unique(labels, return_counts=True)
             guessing = -np.sum(counts * np.log(counts / len(labels))) / len(labels)
             if -of_true_class(log_probs, labels).mean() < share_of_guessing * guessing:
+                return False
+            usual = counts.max() / len(labels)  # An overconfident model has a high loss.
+            if np.mean(decide(log_probs) == labels) > usual + 1.8 / np.sqrt(len(labels)):
                 return False
         right = decide(log_probs) == labels
         balanced = np.mean([right[labels == label].mean() for label in classes])
