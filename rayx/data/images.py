@@ -171,7 +171,7 @@ def _notice_strays(files: Sequence[object]) -> None:
 
 def _schema(about: list[Facts], labels: list[str], reading: Reading) -> dict[str, Any]:
     sizes, size = np.array([each[:2] for each in about]), reading.settings.resize
-    if size is None:
+    if size is None and not reading.framing:
         usual = np.median(sizes, 0)
         mixed = (sizes != sizes[0]).any()
         shrink = min(1, _LARGEST_SIDE / usual.max()) if mixed or reading.trains else 1
@@ -187,6 +187,7 @@ def _schema(about: list[Facts], labels: list[str], reading: Reading) -> dict[str
         "classes": list(classes),
         "size": size,
         "channels": 3 if any(each[2] for each in about) else 1,
+        **(reading.framing or {}),
     }
 
 

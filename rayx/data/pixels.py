@@ -58,9 +58,18 @@ def read_pixels(schema: Mapping[str, Any], file: Path) -> np.ndarray | None:
                     Image.new("RGBA", image.size, "white"), image.convert("RGBA")
                 )
             image = image.convert("RGB" if schema["channels"] == 3 else "L")
-            pixels = np.asarray(
-                image.resize(tuple(schema["size"][::-1]), Image.Resampling.BILINEAR)
-            )
+            pixels = np.asarray(_framed(image, schema))
     except _UNREADABLE:
         return None
     return pixels[None] if pixels.ndim == 2 else np.ascontiguousarray(pixels.transpose(2, 0, 1))
+
+
+def _framed(image: Image.Image, schema: Mapping[str, Any]) -> Image.Image:
+    """Stretched to the size, or for a published model scaled and cut as its library does."""
+    height, width = schema["size"]
+    if "shorter" not in schema:
+        return image.resize((width, height), Image.Resampling.BILINEAR)
+    wide, high = (int(schema["shorter"] * side / min(image.size)) for side in image.size)
+    smooth = Image.Resampling.BICUBIC if schema["bicubic"] else Image.Resampling.BILINEAR
+    left, top = round((wide - width) / 2), round((high - height) / 2)
+    return image.resize((wide, high), smooth).crop((left, top, left + width, top + height))

@@ -75,6 +75,8 @@ class Reading:
     encoder: Encoder | None = None
     withheld: Sequence[str] = ()
     """Columns that are no inputs of a model that rayx trains."""
+    framing: Mapping[str, Any] | None = None
+    """For image files, the `size`, `shorter` side and filter that a published model expects."""
 
     @property
     def unnamed(self) -> str:

@@ -82,7 +82,13 @@ class Curvature:
 
     @classmethod
     def estimate(
-        cls, gradients: Gradients, samples: int, dim: int, seed: int, count: int = _PROBES
+        cls,
+        gradients: Gradients,
+        samples: int,
+        dim: int,
+        seed: int,
+        count: int = _PROBES,
+        advance: Callable[[], object] = tuple,
     ) -> Self:
         """A probe is the gradient of a random sum of the outputs, drawn so that its outer product
         has the mean H. That needs no gradients of single samples, and so works for any layout of a
@@ -95,9 +101,10 @@ class Curvature:
             return raw * gradients.predictor.task.probe(raw.detach(), normal)
 
         groups = np.resize(random.permutation(samples), (count, _SAMPLES_IN_A_PROBE))
-        probes = torch.stack(
-            [gradients(rows, noise, torch.zeros(dim)) for rows in groups]
-        ) / math.sqrt(groups.size)
+        probes = torch.zeros(count, dim)
+        for probe, rows in zip(probes, groups, strict=True):
+            probe += gradients(rows, noise, torch.zeros(dim)) / math.sqrt(groups.size)
+            advance()
         if count > max(dim, _PROBES):
             probes = torch.linalg.qr(probes, mode="r").R  # Fewer rows, with the same product.
         values, vectors = torch.linalg.eigh((probes @ probes.T).double())

@@ -21,7 +21,9 @@ from rayx.estimators.opening import (
     read_model_file,
     text_models,
 )
+from rayx.models import published
 from rayx.models.builtin import BUILTIN, Shape
+from rayx.models.published import Recipe
 from rayx.runs.manifest import ModelEntry
 
 if TYPE_CHECKING:
@@ -162,31 +164,19 @@ class Architecture:
         elif self.family == "builtin":
             model = BUILTIN[self.name](self._checked(shape), outputs)
         else:
-            self._checked(shape)
-            build = _timm if self.family == "timm" else _torchvision
+            side = self._checked(shape)[-1]
             cure = "Pass --weights, or --no-pretrained." if pretrained else "Check its name."
             with blaming(f"{self} could not be loaded", cure):
-                model = build(self.name, outputs, pretrained)
+                model = published.build(self.family, self.name, outputs, side, pretrained)
         return model.float().cpu().eval()
 
-    def published_preprocessing(self) -> dict[str, Any]:
-        """The normalisation of the published weights, and the size if only one is accepted."""
-        if self.family == "timm":
-            config = _import_timm().get_pretrained_cfg(self.name)
-            if config is None:
-                return {}
-            size = config.input_size[1:] if config.fixed_input_size else None
-            return {"mean": config.mean, "std": config.std, "resize": size}
-        from torchvision import models
-
-        recipe = models.get_model_weights(self.name)["DEFAULT"].transforms()
-        fixed = self.name.startswith(("vit", "maxvit", "inception"))
-        size = tuple(recipe.crop_size) * 2 if fixed else None
-        return {"mean": tuple(recipe.mean), "std": tuple(recipe.std), "resize": size}
+    @property
+    def recipe(self) -> "Recipe | None":
+        return published.recipe_of(self.family, self.name) if self.published else None
 
     def check_name(self) -> None:
         if self.family == "timm":
-            timm = _import_timm()
+            timm = published.import_timm()
             known = timm.list_models()
             found = ":" in self.name or timm.is_model(self.name)
         elif self.family == "torchvision":
@@ -237,30 +227,3 @@ class Architecture:
 def _wants_outputs(function: Any) -> bool:
     wanted = inspect.signature(function).parameters.get("num_classes")
     return wanted is not None and wanted.default is wanted.empty
-
-
-def _import_timm() -> Any:
-    try:
-        import timm
-    except ImportError:
-        raise InputError("timm models need the timm package: pip install timm") from None
-    return timm
-
-
-def _timm(name: str, outputs: int, pretrained: bool) -> nn.Module:
-    return _import_timm().create_model(name, pretrained=pretrained, num_classes=outputs)
-
-
-def _torchvision(name: str, outputs: int, pretrained: bool) -> nn.Module:
-    from torchvision import models
-
-    extra = (
-        {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-    )
-    model = models.get_model(name, num_classes=outputs, **extra)
-    if pretrained:
-        own = model.state_dict()
-        published = models.get_model(name, weights="DEFAULT").state_dict()
-        backbone = {k: v for k, v in published.items() if k in own and own[k].shape == v.shape}
-        model.load_state_dict(backbone, strict=False)
-    return model

@@ -110,6 +110,15 @@ def load_reference(
         Reading(settings, task=task) if retrain else reading_for(architecture, weights, settings)
     )
     reading = replace(reading, withheld=withheld)
+    architecture.check_name()
+    if (
+        weights is None
+        and settings.pretrained
+        and not settings.resize
+        and (own := architecture.recipe)
+    ):
+        framing = {"size": own.size, "shorter": own.shorter, "bicubic": own.bicubic}
+        reading = replace(reading, framing=framing)
     data = read_data(
         sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
     )
@@ -321,21 +330,21 @@ def _choose_preprocess(
     """The user's settings, over those saved with the weights or published with a backbone."""
     given = {key: getattr(settings, key) for key in ("mean", "std", "resize")}
     known = origin.get("preprocess", {})
-    if published and architecture.published:
-        known = architecture.published_preprocessing()
+    recipe = architecture.recipe if not origin else None
+    if recipe and published:
+        sized = recipe.fixed or getattr(settings, "pretrained", False)
+        known = {"mean": recipe.mean, "std": recipe.std, "resize": sized and recipe.size}
+    elif recipe and recipe.fixed:
+        known = {"resize": recipe.size}
     taken = {key: tuple(known[key]) for key in given if given[key] is None and known.get(key)}
     if taken:
         flags = " ".join(f"--{k} {','.join(f'{n:g}' for n in v)}" for k, v in taken.items())
         notice(f"Using the preprocessing that goes with the weights: {flags}.")
-    if (
-        architecture.published
-        and not published
-        and not origin
-        and not (settings.mean or settings.std)
-    ):
+    if recipe and not published and not (settings.mean or settings.std):
+        mean, std = (",".join(map(str, own)) for own in (recipe.mean, recipe.std))
         notice(
-            "Images reach the model unnormalised. If it was trained with ImageNet's normalisation, "
-            "give --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."
+            "Images reach the model unnormalised. If it was trained as the published one was, "
+            f"give --mean {mean} --std {std}."
         )
     colour = architecture.wants_colour or known.get("colour", False)
     layout: dict[str, Any] = {"colour": colour, "reorder": architecture.takes_images}

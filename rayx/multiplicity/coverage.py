@@ -32,7 +32,9 @@ class CoverageObjective(RashomonObjective):
         assert isinstance(problem.projection, Direct)
         train, dim = problem.splits.train, problem.projection.dim
         self._gradients = Gradients(problem.predictor, problem.projection, train, self.device)
-        self._curvature = Curvature.estimate(self._gradients, len(train), dim, self._settings.seed)
+        self._curvature = problem.shared or Curvature.estimate(
+            self._gradients, len(train), dim, self._settings.seed
+        )
         if not self._gradients.available:
             self._notices.append(
                 "The model gives no gradients, so directions are random. That finds fewer "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +15,7 @@ from rayx.core.device import FELL_BACK
 from rayx.core.task import Measures
 from rayx.data import Splits
 from rayx.film.evaluator import Evaluator
+from rayx.film.gradients import Curvature
 from rayx.film.modulation import Projection
 from rayx.film.outputs import MemberOutputs
 from rayx.models.predictor import Predictor
@@ -33,6 +34,8 @@ class Problem(Generic[Own]):
     projection: Projection
     splits: Splits
     settings: Own
+    shared: Curvature | None = field(default=None, kw_only=True)
+    """The curvature, if it was estimated once for all evaluators."""
 
 
 class Objective(Generic[Own]):

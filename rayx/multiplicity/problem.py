@@ -2,9 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
+import numpy as np
+
+from rayx.core.feedback import progress_bar
 from rayx.data import Split
+from rayx.film.gradients import Curvature, Gradients
+from rayx.film.modulation import Direct
+from rayx.models.inference import default_device
 from rayx.models.job import with_hcm_head
 from rayx.models.reference import (
     Reference,
@@ -18,7 +25,7 @@ from rayx.multiplicity.sensitivity import most_sensitive
 from rayx.results.loading import load_head, load_projection
 from rayx.runs.attempt import Attempt
 
-_USUAL_MINUTES = 5
+_USUAL_MINUTES, _PROBE_WORK = 5, 2e10
 
 
 def planned(
@@ -75,4 +82,17 @@ def set_up(
         if not settings.retrains:
             working = with_hcm_head(working, working.splits.train, settings)
     problem = Problem(working.predictor, projection, working.splits, settings)
+    if depth.shortcut and method.chooses_depth:
+        problem = replace(problem, shared=_curvature(problem, depth.shortcut.work, progress))
     return with_head_of(working, reference), problem
+
+
+def _curvature(problem: Problem, work: float, progress: bool) -> Curvature | None:
+    """A tail is small enough for the driver, and a dearer one gets fewer probes."""
+    projection, train = cast(Direct, problem.projection), problem.splits.train
+    gradients = Gradients(problem.predictor, projection, train, default_device())
+    count, seed = int(np.clip(_PROBE_WORK / work, 128, 512)), problem.settings.seed
+    with progress_bar("Measuring the curvature", count, show=progress) as advance:
+        step = partial(advance, 1, "probes")
+        found = Curvature.estimate(gradients, len(train), projection.dim, seed, count, step)
+    return found if gradients.available else None

@@ -29,6 +29,8 @@ from rayx.tables.exports import TABLE_SUFFIXES, TableWriter, check_target
 from rayx.trials.uncertainty import mean_over_members, u_of
 
 _NUMBERS_AT_ONCE = 2**23
+_BLOCKS = 8
+"""Each member has a cost for each batch, so a batch's outputs may fill this many blocks."""
 _CLEARLY_BETTER = 0.05
 _NOT_AIMED = (
     "No member disagrees on {:,} sample(s). That does not show that no equally good model would: "
@@ -77,7 +79,9 @@ def predict(
         )
         given = InputSettings(columns=settings.columns)
         reading = Reading(given, schema, task=task, arity=len(saved.parts), encoder=models.encoder)
-        numbers = max(len(members) * task.width, sum(math.prod(shape) for shape, _ in saved.parts))
+        numbers = max(
+            len(members) * task.width // _BLOCKS, sum(math.prod(shape) for shape, _ in saved.parts)
+        )
         counts = Counter[str]()
         with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
             for batch in new_samples(
@@ -190,8 +194,25 @@ class _Rows:
             ) from error
 
     def of(self, batch: Split) -> pd.DataFrame:
-        task, arrays = self._task, self._outputs(batch)
-        outputs = np.stack([each[f"new_{task.array}"] for each in arrays])
+        name, arrays = f"new_{self._task.array}", self._outputs(batch)
+        own = next(self._reference.outputs({"new": batch.inputs})) if self._reference else arrays[0]
+        u = sum(u_of(each["new_hcm"]) / len(arrays) for each in arrays) if self._has_u else None
+        step = max(8, _NUMBERS_AT_ONCE // (len(arrays) * self._task.width))
+        tables = [
+            self._block(
+                batch.take(rows),
+                np.stack([each[name][rows] for each in arrays]),
+                own[name][rows],
+                None if u is None else np.asarray(u)[rows],
+            )
+            for rows in (slice(first, first + step) for first in range(0, len(batch), step))
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+    def _block(
+        self, batch: Split, outputs: np.ndarray, reference: np.ndarray, u: np.ndarray | None
+    ) -> pd.DataFrame:
+        task = self._task
         if (broken := np.isnan(outputs).any(0).reshape(len(batch), -1).any(1)).any():
             raise InputError(
                 f"The model gives NaN for sample {batch.ids[broken.argmax()]}. Check the scale of "
@@ -206,17 +227,12 @@ class _Rows:
         own = task.columns(mean)
         columns |= {name: own.pop(name) for name in list(own)[:1]}
         if self._record.search:
-            first = (
-                next(self._reference.outputs({"new": batch.inputs}))
-                if self._reference
-                else arrays[0]
-            )
-            columns["reference"] = shown.text(task.decide(first[f"new_{task.array}"]))
+            columns["reference"] = shown.text(task.decide(reference))
         columns["disagreeing"] = task.changed(task.decide(outputs), prediction).sum(0)
         spread = viable_range(task.followed(outputs, prediction))
         columns["viable_range"] = spread.reshape(len(batch), -1).max(1)
-        if self._has_u:
-            columns["u"] = np.mean([u_of(each["new_hcm"]) for each in arrays], 0)
+        if u is not None:
+            columns["u"] = u
         columns["flag"] = (columns["u"] if self.score == "u" else plain) > self.limit
         table = pd.DataFrame(columns | own)
         if batch.labelled:
