@@ -34,6 +34,7 @@ parser.add_argument("study", choices=["adult", "compas", "noise"])
 parser.add_argument("--tables", required=True, type=Path)
 parser.add_argument("--model", choices=["trees", "mlp"], default="trees")
 parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--alone", action="store_true", help="Leave fairlearn out.")
 arguments = parser.parse_args()
 
 
@@ -97,13 +98,15 @@ def one(seed):
     row |= {
         f"{n} opportunity": 100 * found[n]["opportunity_gap"] for n in ("reference", "alternative")
     }
-    if arguments.study != "adult":
+    frontier = pd.DataFrame(found.frontier).sort_values("parity_gap")
+    near = frontier[frontier.accuracy >= found.reference["accuracy"] - 0.01]
+    row["frontier's least gap within a point on test"] = 100 * near.parity_gap.min()
+    if arguments.study != "adult" or arguments.alone:
         return row
     theirs = demographic_parity_difference(
         test.y, member.predict(test[inputs]), sensitive_features=test[protected]
     )
     accuracy, gap, seconds = retrained(model, train, test, inputs, protected)
-    frontier = pd.DataFrame(found.frontier).sort_values("parity_gap")
     at_two, at_theirs = np.interp([0.02, gap], frontier.parity_gap, frontier.accuracy)
     return row | {
         "exported model's gap, by fairlearn": 100 * theirs,

@@ -90,7 +90,7 @@ def test_a_search_by_the_clock_records_its_budget_and_goes_on(ray_session, train
     timed = rayx.rashomon("mlp", "digits", tmp_path / "timed", minutes=0.001, **options)
     count = len(rayx.open_run(timed.out).trials)
     assert rayx.open_run(timed.out).record.about.settings["budget"] == count < 100
-    rayx.resume(timed.out, budget=2 * count)
+    rayx.resume(timed.out, budget=2 * count, evaluators=1)
     plain = rayx.rashomon("mlp", "digits", tmp_path / "plain", budget=2 * count, **options)
     first, second = (rayx.open_run(each.out) for each in (timed, plain))
     np.testing.assert_array_equal(first.record.stack("z")[:], second.record.stack("z")[:])
