@@ -12,6 +12,7 @@ from rayx.core.feedback import notice, progress_bar
 from rayx.core.memory import check_fits
 from rayx.data import Split, Splits
 from rayx.data.splitting import cut
+from rayx.film.modulation import unprojected
 from rayx.film.shortcut import Shortcut, Shortcuts
 from rayx.film.sites import Site, last_layer_site
 from rayx.models.architecture import private_copy
@@ -20,10 +21,11 @@ from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, example_inputs
 from rayx.settings.rashomon import DepthSettings
 
-CANDIDATE_WORK = 4e10
-"""Multiplications for one pass of the moving part over the samples: about a second on a core."""
-_FEATURE_BYTES, _MOST_SITES = 2**29, 12
-_TRAIN_SAMPLES = 2000
+_QUICK_PASS = 4e10
+"""Multiplications for a pass over the samples, below which all sites move: a second on a core."""
+_ENOUGH_FREEDOM, _MOST_SITES = 512, 12
+"""Going deeper than a latent of that size costs much more, and was not seen to find more."""
+TRAIN_SAMPLES = 2000
 
 
 class Pace(NamedTuple):
@@ -41,7 +43,7 @@ class Depth:
 
     def train_of(self, splits: Splits, most: int | None, seed: int) -> Split:
         """The part of train that steers the search."""
-        most = most or (_TRAIN_SAMPLES if self.shortcut else len(splits.train))
+        most = most or (TRAIN_SAMPLES if self.shortcut else len(splits.train))
         if most >= len(splits.train):
             return splits.train
         return cut(replace(splits.train, groups=None), most, seed)[0]
@@ -100,10 +102,10 @@ def choose_depth(
     settings: DepthSettings,
     *,
     recorded: Sequence[Site] | None = None,
-    work: float | None = CANDIDATE_WORK,
+    free: bool = True,
 ) -> Depth:
-    """Of a trained model. `work` limits what 'auto' may move; with None it moves all. Sites that
-    the user named or a run `recorded` stay, and get a shortcut if there is one.
+    """Of a trained model. Unless it is `free`, 'auto' moves all the sites. Those that the user
+    named or a run `recorded` stay, and get a shortcut if there is one.
     """
     splits, sites = reference.splits, list(recorded or sites)
     if sites[0].kind == "leaves":
@@ -115,8 +117,8 @@ def choose_depth(
     if (device := default_device()).type != "cpu":
         model = private_copy(reference.model).to(device)
         shortcuts = Shortcuts(replace(reference.predictor, model=model), few.inputs)
-    samples = min(len(splits.train), _TRAIN_SAMPLES) + sum(len(splits[n]) for n in splits.held_out)
-    if recorded or settings.sites or settings.skips or not (counted or work):
+    samples = min(len(splits.train), TRAIN_SAMPLES) + sum(len(splits[n]) for n in splits.held_out)
+    if recorded or settings.sites or settings.skips or not (counted or free):
         found = shortcuts.before(sites)
         worth = found and (found.work < shortcuts.work / 2 or counted)
         return Depth(sites, found if worth else None, large)
@@ -131,23 +133,19 @@ def choose_depth(
         if not (depth := of(settings.depth)).sites:
             raise InputError("The model does not end in a plain nn.Linear. Give --depth 1 or more.")
         return depth
-    assert work
-    if shortcuts.work * samples <= work:
-        return Depth(sites, None, large)
     depth = Depth(sites, None, large)
-    for count in range(min(len(hidden), _MOST_SITES) + 1):
-        if shortcut := (deeper := of(count)).shortcut:
-            fits = shortcut.work * samples <= work and shortcut.size * samples <= _FEATURE_BYTES
-            if depth.shortcut and not fits:
-                break
+    if shortcuts.work * samples <= _QUICK_PASS:
+        return depth
+    for deeper in map(of, range(min(len(hidden), _MOST_SITES) + 1)):
+        if deeper.shortcut:
             depth = deeper
-        elif depth.shortcut:
+        if depth.shortcut and (
+            depth is not deeper or unprojected(depth.sites).dim >= _ENOUGH_FREEDOM
+        ):
             break
     if depth.shortcut:
-        moved = [site.name for site in depth.sites]
         notice(
-            f"The model is large, so only its end moves (--depth {len(moved) - len(ending)}, from "
-            f"{moved[0]}): {depth.shortcut.work / shortcuts.work:.2%} of its arithmetic. --depth "
-            "all moves every site."
+            f"The model is large, so only its end moves, from {depth.sites[0].name} on (--depth "
+            f"{len(depth.sites) - len(ending)}). --depth all moves every site, far more slowly."
         )
     return depth

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from rayx.core.feedback import progress_bar
+from rayx.core.feedback import notice, progress_bar
 from rayx.data import Split
 from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import Direct
@@ -17,7 +17,7 @@ from rayx.models.reference import (
     Reference,
     fit,
 )
-from rayx.multiplicity.depth import CANDIDATE_WORK, Depth, choose_depth, with_head_of
+from rayx.multiplicity.depth import TRAIN_SAMPLES, Depth, choose_depth, with_head_of
 from rayx.multiplicity.methods import Method
 from rayx.multiplicity.objective import Problem
 from rayx.multiplicity.reference import load_with_sites, with_measured_epsilon
@@ -25,7 +25,7 @@ from rayx.multiplicity.sensitivity import most_sensitive
 from rayx.results.loading import load_head, load_projection
 from rayx.runs.attempt import Attempt
 
-_USUAL_MINUTES, _PROBE_WORK = 5, 2e10
+_TRAIN_SHARE, _PROBE_WORK = 0.25, 2e10
 
 
 def planned(
@@ -47,21 +47,27 @@ def planned(
         depth = choose_depth(reference, sites, settings, recorded=load_projection(earlier).sites)
     else:
         free = method.chooses_depth and not settings.top_sites
-        work = CANDIDATE_WORK * (settings.minutes or _USUAL_MINUTES) / _USUAL_MINUTES
-        depth = choose_depth(reference, sites, settings, work=work if free else None)
-    most = (
-        settings.fitness_samples
-        if depth.shortcut and method.chooses_depth
-        else method.train_samples
+        depth = choose_depth(reference, sites, settings, free=free)
+    most = method.train_samples or len(reference.splits.train)
+    if earlier:
+        most = earlier.about.search.get("train_samples", most)
+    elif depth.shortcut and method.chooses_depth:
+        most = settings.fitness_samples or _affordable(reference, depth, settings.minutes, most)
+    return reference, depth, depth.train_of(reference.splits, most, settings.seed)
+
+
+def _affordable(reference: Reference, depth: Depth, minutes: float | None, most: int) -> int:
+    """How many samples of train to run through the fixed layers."""
+    if not minutes:
+        return TRAIN_SAMPLES
+    splits, seconds = reference.splits, depth.pace(reference.predictor, reference.splits.val).whole
+    count = min(int(np.clip(60 * minutes * _TRAIN_SHARE / seconds, 256, most)), len(splits.train))
+    fixed = seconds * (count + sum(len(splits[name]) for name in splits.held_out))
+    notice(
+        f"To fit --minutes {minutes:g}, {count:,} samples of train steer the search. With the "
+        f"held-out ones they take about {fixed / 60:.1f} minutes, and candidates get the rest."
     )
-    if earlier and method.train_samples:
-        most = earlier.about.search.get("train_samples", method.train_samples)
-    whole = not (most or method.chooses_depth)
-    return (
-        reference,
-        depth,
-        reference.splits.train if whole else depth.train_of(reference.splits, most, settings.seed),
-    )
+    return count
 
 
 def set_up(

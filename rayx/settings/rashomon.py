@@ -251,7 +251,7 @@ class RashomonSettings(PoolSettings, TrainSettings, DepthSettings, SearchSetting
     """Which sites matter, and how long to search."""
 
     minutes: Positive | None = option(
-        None, "Choose the depth and the budget so that the whole command takes about this long."
+        None, "Choose the samples and the budget so that the whole command takes about this long."
     )
     top_sites: Count | None = option(None, "Search only this many sites: the most sensitive.")
     sensitivity: bool = option(True, "Afterwards, measure what each site adds to the members.")
