@@ -23,7 +23,7 @@ import rayx
 from rayx.models.job import write_reference
 from rayx.multiplicity.log import Log
 from rayx.multiplicity.methods import method_of
-from rayx.multiplicity.problem import set_up
+from rayx.multiplicity.problem import planned, set_up
 from rayx.runs import Record
 from rayx.runs.attempt import Attempt
 from rayx.runs.rashomon import RashomonSet
@@ -79,7 +79,8 @@ def search(**options):
         method = method_of(RashomonSettings.parse(**shared, **options))
         inputs = {"weights": weights, "data": args.data, "val": None, "test": None, "ood": None}
         with Attempt(folder, "rashomon", resume=False) as attempt:
-            reference, problem = set_up(args.model, inputs, method, attempt, False)
+            plan = planned(args.model, inputs, method, attempt, False, check=False)
+            reference, problem = set_up(*plan, method, attempt, False)
             start = time.process_time()
             objective = method.objective(problem)
             measured = method.calibrate(Here(objective))

@@ -1,7 +1,8 @@
 """Heads fitted on a model's frozen features: a new last layer, and HCM after the fact."""
 
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -28,14 +29,26 @@ def _spread(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return features.mean(0), features.var(0).mean().sqrt().clamp(min=1e-6)
 
 
-def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> Iterator[int]:
-    """By the task's loss, to convergence. It yields counts of the samples read."""
-    features = []
-    for part in train.batches(128):
-        features.append(predictor.features(part.inputs, layer, batch_size=32))
-        yield len(part)
+def features_of(
+    predictor: Predictor, layer: str, train: Split, seconds: float, advance: Callable[[int], object]
+) -> Split:
+    """With what enters `layer` for inputs: all of train, or a fair part if the time runs out."""
+    if seconds < math.inf:
+        train = train.take(stratified_order(train.labels, seed=0))
+    features, end = [], time.monotonic() + seconds
+    for part in train.batches(32):
+        features.append(predictor.features(part.inputs, layer, batch_size=16).cpu().numpy())
+        advance(len(part))
+        if time.monotonic() > end:
+            break
+    found = np.concatenate(features)
+    return replace(train.take(slice(len(found))), inputs=found)
+
+
+def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> None:
+    """By the task's loss, to convergence, from `features_of` train."""
     head: Any = predictor.model.get_submodule(layer)
-    x, task = torch.cat(features), predictor.task
+    x, task = to_tensors(train.inputs, predictor.device), predictor.task
     centre, scale = _spread(x)
     x, labels = (x - centre) / scale, to_tensors(train.labels, x.device)
     shift, factor = map(x.new_tensor, task.output_scale() or ([0.0], [1.0]))

@@ -27,7 +27,7 @@ from rayx.models.checks import (
     checked_output,
     refuse_probabilities,
 )
-from rayx.models.frozen import fit_last_layer
+from rayx.models.frozen import features_of, fit_last_layer
 from rayx.models.heads import EndToEnd
 from rayx.models.inference import default_device
 from rayx.models.predictor import Predictor
@@ -36,6 +36,9 @@ from rayx.models.probe import take_probe
 from rayx.models.training import epochs_for, train_epochs
 from rayx.models.weights import build_with_weights
 from rayx.settings import InputSettings, TrainSettings
+
+_HURRIED = 10
+"""A head that had only this many seconds is not held to be better than chance."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Reference:
     cut: Cut | None
     """What was held out of train, if rayx trained the model."""
     trained: bool
+    entering: tuple[str, Split] | None = None
+    """If rayx has just fitted its last layer: that layer, and what entered it from train."""
 
     @property
     def model(self) -> nn.Module:
@@ -359,8 +364,12 @@ def _at_chance(reference: Reference) -> str | None:
     return at_chance(predictor, val)
 
 
-def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Reference:
-    """Train a model that `prepare` left untrained: all of it, or a pretrained backbone's head."""
+def fit(
+    reference: Reference, settings: TrainSettings, *, progress: bool, seconds: float = math.inf
+) -> Reference:
+    """Train a model that `prepare` left untrained: all of it, or a pretrained backbone's head. That
+    head learns from as many samples as take `seconds`.
+    """
     predictor, train = reference.predictor, reference.splits.train
     if not reference.trained:
         predictor.model.to(default_device())
@@ -371,8 +380,13 @@ def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Ref
         frozen = reference.architecture.published and settings.pretrained and not settings.finetune
         if frozen and not predictor.has_hcm and (layer := predictor.last_layer(train)):
             with progress_bar("Fitting a head", len(train), show=progress) as advance:
-                for count in fit_last_layer(predictor, layer, train):
-                    advance(count, "samples")
+                seen = features_of(
+                    predictor, layer, train, seconds, lambda n: advance(n, "samples")
+                )
+            if len(seen) < len(train):
+                notice(f"To save time, the head is fitted on {len(seen):,} samples of train.")
+            fit_last_layer(predictor, layer, seen)
+            reference = replace(reference, entering=(layer, seen))
         else:
             epochs, done = epochs_for(settings, train), 0
             with seeded(settings.seed), progress_bar("Training", epochs, show=progress) as advance:
@@ -387,7 +401,7 @@ def fit(reference: Reference, settings: TrainSettings, *, progress: bool) -> Ref
                         else f"stopped early, at {epoch.number}",
                     )
                     done = now
-        if _at_chance(reference):
+        if (seconds > _HURRIED or not reference.entering) and _at_chance(reference):
             notice(
                 "After training, the model is still at chance level. Try other --epochs or --lr."
             )

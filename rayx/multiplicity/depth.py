@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
@@ -48,6 +49,15 @@ class Depth:
             return splits.train
         return cut(replace(splits.train, groups=None), most, seed)[0]
 
+    def _known(self, reference: Reference, train: Split) -> dict[str, Split]:
+        """Train's features, if fitting the head has just computed them all."""
+        if not (self.shortcut and reference.entering):
+            return {}
+        layer, seen = reference.entering
+        places = pd.Index(seen.rows).get_indexer(train.rows)
+        usable = layer == self.shortcut.module and places.min() >= 0
+        return {"train": replace(train, inputs=seen.inputs[places])} if usable else {}
+
     def features(self, split: Split) -> Split:
         if not (self.shortcut and len(split)):
             return split
@@ -59,6 +69,8 @@ class Depth:
         own = {name: splits[name] for name in ("train", *splits.held_out)}
         if not (shortcut := self.shortcut):
             return replace(reference, splits=splits)
+        known = self._known(reference, train)
+        own = {name: split for name, split in own.items() if name not in known}
         count = sum(map(len, own.values()))
         check_fits(count * shortcut.size, f"What enters {shortcut.module}")
         with progress_bar("Running the fixed layers", count, show=progress) as advance:
@@ -66,10 +78,10 @@ class Depth:
                 features = shortcut.features(split.inputs, lambda done: advance(done, "samples"))
                 own[name] = replace(split, inputs=features)
         tail = replace(shortcut.tail, model=private_copy(shortcut.tail.model).cpu())
-        return replace(reference, predictor=tail, splits=replace(splits, **own))
+        return replace(reference, predictor=tail, splits=replace(splits, **own, **known))
 
     def pace(self, predictor: Predictor, split: Split) -> Pace:
-        """From a second or two of each."""
+        """From about a second of each."""
         if not (shortcut := self.shortcut):
             seconds = _timed(predictor, split, 8)
             return Pace(seconds, seconds)
@@ -85,10 +97,12 @@ def _spread(split: Split, count: int) -> Split:
 
 
 def _timed(predictor: Predictor, split: Split, batch: int) -> float:
-    predictor.outputs(_spread(split, 2).inputs)
-    began = time.perf_counter()
-    predictor.outputs(_spread(split, count := min(3 * batch, 96)).inputs, batch)
-    return (time.perf_counter() - began) / count
+    count, seconds = 2, 0.0
+    while seconds < 0.25 and count < 2**12:
+        inputs, began = _spread(split, count := 4 * count).inputs, time.perf_counter()
+        predictor.outputs(inputs, batch)
+        seconds = time.perf_counter() - began
+    return seconds / count
 
 
 def with_head_of(working: Reference, reference: Reference) -> Reference:
@@ -122,7 +136,8 @@ def choose_depth(
         found = shortcuts.before(sites)
         worth = found and (found.work < shortcuts.work / 2 or counted)
         return Depth(sites, found if worth else None, large)
-    last = last_layer_site(reference.model, example_inputs(splits.train, reference.preprocess, 32))
+    example = example_inputs(splits.train, reference.preprocess, 12 if shortcuts.work > 5e8 else 32)
+    last = last_layer_site(reference.model, example)
     hidden, ending = [site for site in sites if not site.linear], [last] if last else []
 
     def of(count: int) -> Depth:

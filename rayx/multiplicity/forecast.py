@@ -20,7 +20,7 @@ from rayx.multiplicity.methods import Method
 from rayx.multiplicity.objective import Problem
 from rayx.trainables.resources import Allocation
 
-_TIMED_SAMPLES, _PROBE_SECONDS, _MORE_VAL_PASSES = 2048, 1.5, 1.5
+_TIMED_SAMPLES, _PROBE_SECONDS, _MORE_VAL_PASSES = 2048, 1.0, 1.5
 # Measured on Linux: Ray's daemons with the driver, a process that has imported torch, and Tune's
 # time for one trial.
 _RAY_BYTES = 1.2e9
@@ -86,6 +86,11 @@ def from_a_probe(
     held_out, total = sum(map(count_of, splits.held_out.values())), method.evaluations(task)
     samples, slower = len(train) + held_out, max(1, torch.get_num_threads() / allocation.cpus)
     seconds = pace.tail * slower * (samples + _MORE_VAL_PASSES * len(splits.val))
+    if minutes := method.settings.minutes:
+        left = max(0, 60 * minutes - samples * pace.whole)
+        total = min(
+            total, method.round_size + int(left * allocation.evaluators / max(seconds, 0.05))
+        )
     rounds = math.ceil(total / method.round_size)
     search = rounds * math.ceil(method.round_size / allocation.evaluators) * seconds
     weights = sum(parameter.nbytes for parameter in predictor.model.parameters())
@@ -93,7 +98,7 @@ def from_a_probe(
         data, own = samples * shortcut.size, sum(p.nbytes for p in shortcut.tail.model.parameters())
     else:
         data, own = samples * sum(np.asarray(p[:1]).nbytes for p in parts_of(train.inputs)), weights
-    each, minutes = _PROCESS_BYTES + 6 * own, method.settings.minutes
+    each = _PROCESS_BYTES + 6 * own
     return {
         "task": task.name,
         "reference": metrics,
@@ -101,7 +106,7 @@ def from_a_probe(
         "evaluations": total,
         "evaluators": allocation.evaluators,
         "seconds_per_evaluation": seconds,
-        "estimated_seconds": min(samples * pace.whole + search, 60 * (minutes or math.inf)),
+        "estimated_seconds": 60 * minutes if minutes else samples * pace.whole + search,
         "estimated_memory_bytes": int(
             _RAY_BYTES + 3 * (data + weights) + allocation.evaluators * each
         ),

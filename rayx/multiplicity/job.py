@@ -78,7 +78,9 @@ def rashomon(
         method = method_of(settings := attempt.continued(settings))
         _advise_islands(method, allocation)
         with torch_threads(this_machine().cpus):
-            reference, depth, train = planned(model, sources, method, attempt, progress)
+            reference, depth, train = planned(
+                model, sources, method, attempt, progress, check=check
+            )
             if check and depth.large:
                 cost = from_a_probe(reference, depth, train, method, allocation)
                 return Summary(cost, notices=attempt.notices)

@@ -1,5 +1,6 @@
 """From a Rashomon search's inputs to what its evaluators need, afresh or as a run recorded it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,16 +26,25 @@ from rayx.multiplicity.sensitivity import most_sensitive
 from rayx.results.loading import load_head, load_projection
 from rayx.runs.attempt import Attempt
 
-_TRAIN_SHARE, _PROBE_WORK = 0.25, 2e10
+_TRAIN_SHARE, _CHECK_SECONDS, _PROBE_WORK = 0.25, 3, 2e10
 
 
 def planned(
-    model: Any, sources: Mapping[str, Any], method: Method, attempt: Attempt, progress: bool
+    model: Any,
+    sources: Mapping[str, Any],
+    method: Method,
+    attempt: Attempt,
+    progress: bool,
+    *,
+    check: bool,
 ) -> tuple[Reference, Depth, Split]:
     """The trained model, how much of it moves, and the samples of train that steer."""
     settings, earlier = method.settings, attempt.earlier
     reference, sites = load_with_sites(model, sources, settings, attempt)
-    reference = fit(reference, settings, progress=progress)
+    seconds = 60 * (settings.minutes or math.inf) * _TRAIN_SHARE
+    reference = fit(
+        reference, settings, progress=progress, seconds=_CHECK_SECONDS if check else seconds
+    )
     if earlier:
         reference = replace(reference, predictor=replace(reference.predictor, task=earlier.task))
     elif settings.top_sites:
@@ -62,6 +72,8 @@ def _affordable(reference: Reference, depth: Depth, minutes: float | None, most:
         return TRAIN_SAMPLES
     splits, seconds = reference.splits, depth.pace(reference.predictor, reference.splits.val).whole
     count = min(int(np.clip(60 * minutes * _TRAIN_SHARE / seconds, 256, most)), len(splits.train))
+    if reference.entering and len(reference.entering[1]) < len(splits.train):
+        count = min(count, TRAIN_SAMPLES // 2)  # Its head has had that share of the time.
     fixed = seconds * (count + sum(len(splits[name]) for name in splits.held_out))
     notice(
         f"To fit --minutes {minutes:g}, {count:,} samples of train steer the search. With the "
