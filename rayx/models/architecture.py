@@ -96,8 +96,8 @@ class Architecture:
             return cls("builtin", str(model).lower())
         raise InputError(
             f"There is no built-in model {str(model)!r}. {nearest(str(model), BUILTIN)} Other "
-            "models are torchvision:NAME, timm:NAME, hf:NAME, file.py:function, or a file of XGBoost or "
-            "LightGBM; weights go in --weights."
+            "models are torchvision:NAME, timm:NAME, hf:NAME, file.py:function, or a file of "
+            "XGBoost or LightGBM; weights go in --weights."
         )
 
     @classmethod
