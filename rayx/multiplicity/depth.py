@@ -12,6 +12,7 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.memory import check_fits
 from rayx.data import Split, Splits
+from rayx.data.split import count_of
 from rayx.data.splitting import cut
 from rayx.film.modulation import unprojected
 from rayx.film.shortcut import Shortcut, Shortcuts
@@ -66,7 +67,7 @@ class Depth:
     def working(self, reference: Reference, train: Split, *, progress: bool) -> Reference:
         """What the search runs: the tail on its features, or else the model on its samples."""
         splits = replace(reference.splits, train=train)
-        own = {name: splits[name] for name in ("train", *splits.held_out)}
+        own = {name: getattr(splits, name) for name in ("train", *splits.held_out)}
         if not (shortcut := self.shortcut):
             return replace(reference, splits=splits)
         known = self._known(reference, train)
@@ -131,7 +132,7 @@ def choose_depth(
     if (device := default_device()).type != "cpu":
         model = private_copy(reference.model).to(device)
         shortcuts = Shortcuts(replace(reference.predictor, model=model), few.inputs)
-    samples = min(len(splits.train), TRAIN_SAMPLES) + sum(len(splits[n]) for n in splits.held_out)
+    samples = min(len(splits.train), TRAIN_SAMPLES) + sum(map(count_of, splits.held_out.values()))
     if recorded or settings.sites or settings.skips or not (counted or free):
         found = shortcuts.before(sites)
         worth = found and (found.work < shortcuts.work / 2 or counted)

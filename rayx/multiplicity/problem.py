@@ -10,6 +10,7 @@ import numpy as np
 
 from rayx.core.feedback import notice, progress_bar
 from rayx.data import Split
+from rayx.data.split import count_of
 from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import Direct
 from rayx.models.inference import default_device
@@ -74,7 +75,7 @@ def _affordable(reference: Reference, depth: Depth, minutes: float | None, most:
     count = min(int(np.clip(60 * minutes * _TRAIN_SHARE / seconds, 256, most)), len(splits.train))
     if reference.entering and len(reference.entering[1]) < len(splits.train):
         count = min(count, TRAIN_SAMPLES // 2)  # Its head has had that share of the time.
-    fixed = seconds * (count + sum(len(splits[name]) for name in splits.held_out))
+    fixed = seconds * (count + sum(map(count_of, splits.held_out.values())))
     notice(
         f"To fit --minutes {minutes:g}, {count:,} samples of train steer the search. With the "
         f"held-out ones they take about {fixed / 60:.1f} minutes, and candidates get the rest."

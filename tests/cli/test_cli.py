@@ -39,6 +39,7 @@ def test_help_and_reading_a_run_import_neither_torch_nor_ray(searched):
     )
 
 
+@pytest.mark.slow
 def test_a_users_files_from_the_command_line(ray_session, tmp_path):
     (tmp_path / "blocks.py").write_text(
         "from torch import nn\n"

@@ -102,6 +102,7 @@ def crashing(config):
     return {"loss": config["x"]}
 
 
+@pytest.mark.slow
 def test_a_sweep_redoes_a_dead_workers_trial_and_can_be_extended(ray_session, tmp_path):
     space = {"x": {"uniform": [0, 1]}, "flag": str(tmp_path / "crashed")}
     spec = {

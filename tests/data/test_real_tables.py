@@ -178,6 +178,7 @@ def test_labels_of_arrays_may_be_text_or_start_at_one(names, predicted, tmp_path
     assert again.reference["test_loss"] == pytest.approx(found.test_loss, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_from_elsewhere_takes_labels_that_start_at_one(tmp_path):
     def build():
         return nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3))

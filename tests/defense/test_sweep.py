@@ -22,6 +22,7 @@ def bowl(config):
     tune.report({"error": (math.log10(config["opt"]["lr"]) + 1) ** 2 + config["offset"] + noise})
 
 
+@pytest.mark.slow
 def test_a_users_trainable_with_a_coarse_stage(ray_session, tmp_path):
     spec = {
         "trainable": bowl,
@@ -56,6 +57,7 @@ def test_a_users_trainable_with_a_coarse_stage(ray_session, tmp_path):
     assert rayx.analyze(tmp_path).defenses[0].share == found.share
 
 
+@pytest.mark.slow
 def test_the_built_in_trainable_is_rayx_train_and_its_trials_form_an_ensemble(
     ray_session, tmp_path
 ):

@@ -61,6 +61,7 @@ def test_the_report_draws_the_cells_and_the_surrogates(found, tmp_path):
     assert analysis.trials == 12
 
 
+@pytest.mark.slow
 def test_a_pool_is_not_trained_again(found, tmp_path):
     again = rayx.nes(
         "digits", tmp_path / "again", pool=found.out, method="nes-rs", seed=3, budget=10

@@ -70,7 +70,7 @@ def test_a_pretrained_backbone_gets_a_new_head_and_nothing_else(tmp_path, monkey
     cached.parent.mkdir(parents=True)
     torch.save(published, cached)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    summary = rayx.train("torchvision:resnet18", "digits", tmp_path / "run")
+    summary = rayx.train("torchvision:resnet18", "digits", tmp_path / "run", resize=16)
     state = rayx.open_run(summary.out).members[0].load().state_dict()
     assert [key for key in state if not torch.equal(state[key], published[key])] == [
         "fc.weight",

@@ -85,6 +85,7 @@ def test_a_transformer_encoder_with_a_padding_mask_has_sites():
     assert names == [f"layers.layers.{n}.linear{m}" for n in (0, 1) for m in (1, 2)]
 
 
+@pytest.mark.slow
 def test_a_search_by_the_clock_records_its_budget_and_goes_on(ray_session, trained, tmp_path):
     options = {"weights": trained, "depth": 1, "evaluators": 1}
     timed = rayx.rashomon("mlp", "digits", tmp_path / "timed", minutes=0.001, **options)

@@ -65,6 +65,7 @@ def test_the_measures_equal_a_plain_computation_from_the_loaded_models(searched)
     assert searched.ambiguity > 0
 
 
+@pytest.mark.slow
 def test_one_evaluator_finds_the_same_members_as_two_and_keep_changes_no_measure(
     searched, trained, tmp_path
 ):
@@ -93,6 +94,7 @@ def test_one_evaluator_finds_the_same_members_as_two_and_keep_changes_no_measure
         one.members[3].log_probs()
 
 
+@pytest.mark.slow
 def test_64_dimensions_find_members_with_no_sigma_given(trained, tmp_path):
     summary = rayx.rashomon(
         "mlp",
@@ -108,6 +110,7 @@ def test_64_dimensions_find_members_with_no_sigma_given(trained, tmp_path):
     assert set(rayx.open_run(tmp_path).trials["island"]) == {0, 1}
 
 
+@pytest.mark.slow
 def test_no_members_is_a_result_with_advice(trained, tmp_path):
     summary = rayx.rashomon("mlp", "digits", tmp_path, weights=trained, dim=64, budget=16, sigma=1)
     assert (summary.members, summary.ambiguity, summary.vpr, summary.capacity) == (0, 0, 0, 1)
@@ -115,6 +118,7 @@ def test_no_members_is_a_result_with_advice(trained, tmp_path):
     assert rayx.open_run(tmp_path).members == []
 
 
+@pytest.mark.slow
 def test_a_users_one_logit_model_with_a_threshold_and_class_weights(tmp_path):
     data = {name: (x, (y == 0).astype(int)) for name, (x, y) in blob_splits().items()}
 
@@ -154,6 +158,7 @@ def test_a_users_one_logit_model_with_a_threshold_and_class_weights(tmp_path):
 @pytest.mark.parametrize(
     ("build", "path"), [(networks.Branching, "plain"), (networks.Signal, "fast")]
 )
+@pytest.mark.slow
 def test_awkward_models_reach_the_evaluators(tmp_path, build, path):
     weights = rayx.train(build, blob_splits(), tmp_path / "a", lr=0.02).weights
     summary = rayx.rashomon(

@@ -191,6 +191,7 @@ def test_exports_reproduce_the_logs_in_a_process_without_rayx(searched, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_a_site_that_cannot_be_folded_is_named_and_the_program_prepares_its_inputs(
     ray_session, tmp_path
 ):

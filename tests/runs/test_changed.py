@@ -53,6 +53,7 @@ def test_an_edited_activation_is_noticed(command, runs):
     assert TAKING_IT_AGAIN[command](runs, build)
 
 
+@pytest.mark.slow
 def test_a_sweep_notices_it_too(ray_session, tmp_path):
     def sweep(activation, **options):
         def model():

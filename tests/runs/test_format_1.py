@@ -56,6 +56,7 @@ def test_its_members_load_and_predict(kind, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "budget"), [("coverage", 18), ("nes", 6)])
+@pytest.mark.slow
 def test_it_is_extended_and_keeps_what_it_had(kind, budget, ray_session, tmp_path):
     run = shutil.copytree(RUNS / kind, tmp_path / "run")
     images = {name: (x.reshape(-1, 1, 2, 3), y) for name, (x, y) in DATA.items()}

@@ -93,6 +93,7 @@ def test_a_matrix_of_labels_on_images_with_hcm(tmp_path):
     assert summary.accuracy == pytest.approx(trained.test_accuracy)
 
 
+@pytest.mark.slow
 def test_nes_takes_several_labels(ray_session, tmp_path):
     sizes = {"budget": 5, "ensemble_size": 2, "proxy_epochs": 3, "final_epochs": 10}
     found = rayx.nes(SONGS, tmp_path / "run", label=NAMES, **sizes, **ONE)

@@ -100,6 +100,7 @@ def test_each_head_is_trained_analyzed_and_exported_in_the_targets_unit(head, pr
     ],
     ids=lambda options: options["method"],
 )
+@pytest.mark.slow
 def test_every_rashomon_method(options, priced, ray_session, tmp_path):
     found = rayx.rashomon("mlp", HOUSES, tmp_path / "run", weights=priced.out, **ONE, **options)
     run = rayx.open_run(found.out)
@@ -137,6 +138,7 @@ def own_model():
 TWO = {name: two_targets(300, seed) for seed, name in enumerate(("train", "val", "test"))}
 
 
+@pytest.mark.slow
 def test_a_users_own_model_of_two_targets_is_searched_resumed_and_exported(ray_session, tmp_path):
     trained = rayx.train(own_model, TWO, tmp_path / "t", lr=0.01)
     assert trained.test_rmse_0 < 30 and trained.test_rmse_1 < 0.004
@@ -197,6 +199,7 @@ def test_a_sweep_of_heads_forms_an_ensemble(ray_session, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_nes_searches_mlps_on_a_table(ray_session, tmp_path):
     sizes = {"budget": 6, "ensemble_size": 2, "proxy_epochs": 5, "final_epochs": 30}
     found = rayx.nes(HOUSES, tmp_path / "run", label="price", **sizes, **ONE)
