@@ -47,10 +47,13 @@ class PlainObjective:
             (probs.argmax(1) != self.predicted[split]).float().mean().item(),
         )
 
-    def __call__(self, z, epsilon=0.05):
+    def fitness(self, z, epsilon=0.05):
         loss, tvd, disagreement = self.measures(z, "train")
         excess = (loss - self.loss["train"]) / (self.loss["train"] + 1e-8)
-        fitness = math.log((tvd + disagreement) / 2 + 1e-300) - excess**2 / (2 * epsilon**2)
+        return math.log((tvd + disagreement) / 2 + 1e-300) - excess**2 / (2 * epsilon**2)
+
+    def __call__(self, z, epsilon=0.05):
+        fitness = self.fitness(z, epsilon)
         member = self.measures(z, "val")[0] <= self.loss["val"] * (1 + epsilon)
         if member:
             self.measures(z, "test")

@@ -2,8 +2,8 @@
 
 python benchmarks/search.py --data fashion-mnist
 
-All three get the same model, projection and σ₀, and for each candidate run train and val, and test
-for a member. The time is from the first candidate to the last. Only rayx also stores its outputs.
+All get the same model, projection and σ₀. rayx runs with its defaults, so it also judges every
+candidate on val, and a member on test with its HCM head. The plain loop makes only the train pass.
 """
 
 import argparse
@@ -44,13 +44,11 @@ def plain_loop(problem, sigma):
     objective = PlainObjective(problem, 1024)
     objective.batch_size = best_batch_size(objective)
     strategy = cma.CMAEvolutionStrategy(np.zeros(DIM), sigma, {"seed": 1, "verbose": -9})
-    start, members = time.perf_counter(), 0
+    start = time.perf_counter()
     for _ in range(BUDGET // POPULATION):
         candidates = strategy.ask()
-        fitness, member = zip(*map(objective, candidates), strict=True)
-        strategy.tell(candidates, [-value for value in fitness])
-        members += sum(member)
-    return time.perf_counter() - start, members
+        strategy.tell(candidates, [-objective.fitness(z) for z in candidates])
+    return time.perf_counter() - start, "no"
 
 
 class Candidate(tune.Trainable):
@@ -102,14 +100,12 @@ def stock_tune(problem, sigma, folder):
     return table["ended"].max() - table["started"].min(), table["member"].sum()
 
 
-def main(data, folder):
+def main(data, with_tune, folder):
     weights = rayx.train("mlp", data, folder / "trained").weights
     command = [sys.executable, "-m", "rayx", "rashomon", "--model", "mlp", "--data", data, "--json"]
     output, whole, peak = watch(
         [
             *command,
-            "--no-post-hoc",
-            "--no-sensitivity",
             "--method",
             "diverse",
             "--weights",
@@ -126,13 +122,14 @@ def main(data, folder):
     print(f"{'rayx':28} {ours:6.1f} s  {summary['members']} members", flush=True)
     problem = make_problem("mlp", data, weights)
     torch.set_flush_denormal(True)
-    for name, run in (
-        ("plain PyTorch + pycma", lambda: plain_loop(problem, summary["sigma"])),
+    rivals = [
+        ("plain loop, train pass only", lambda: plain_loop(problem, summary["sigma"])),
         (
             "Tune + Optuna, reused actors",
             lambda: stock_tune(problem, summary["sigma"], folder / "tune"),
         ),
-    ):
+    ]
+    for name, run in rivals if with_tune else rivals[:1]:
         seconds, members = run()
         print(f"{name:28} {seconds:6.1f} s  {members} members  {seconds / ours:.2f}×", flush=True)
 
@@ -140,5 +137,7 @@ def main(data, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="fashion-mnist")
+    parser.add_argument("--tune", action="store_true", help="Also time stock Tune with Optuna.")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(parser.parse_args().data, Path(scratch))
+        main(arguments.data, arguments.tune, Path(scratch))

@@ -73,7 +73,7 @@ class Rows:
 
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, int | np.integer):
-            return self._spool.read(self._rows[[rows]])[0]
+            return self._spool.read(self._rows[[int(rows)]])[0]
         if isinstance(rows, tuple):
             return np.asarray(self)[rows]
         return Rows(self._spool, self._rows[rows], self._like)

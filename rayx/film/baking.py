@@ -34,8 +34,8 @@ def bake(model: nn.Module, sites: tuple[Site, ...], film: Film) -> nn.Module:
                 )
                 layer.load_state_dict({name: new[name] for name in layer.state_dict()})
                 continue
-            weight = weight.T if is_transposed_dense(layer) else weight
-            weight.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
+            rows = weight.T if is_transposed_dense(layer) else weight
+            rows.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
             bias.mul_(gamma).add_(beta)
     return model
 

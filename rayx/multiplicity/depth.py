@@ -67,10 +67,10 @@ class Depth:
     def working(self, reference: Reference, train: Split, *, progress: bool) -> Reference:
         """What the search runs: the tail on its features, or else the model on its samples."""
         splits = replace(reference.splits, train=train)
-        own = {name: getattr(splits, name) for name in ("train", *splits.held_out)}
+        own: Any = {name: getattr(splits, name) for name in ("train", *splits.held_out)}
         if not (shortcut := self.shortcut):
             return replace(reference, splits=splits)
-        known = self._known(reference, train)
+        known: Any = self._known(reference, train)
         own = {name: split for name, split in own.items() if name not in known}
         count = sum(map(len, own.values()))
         check_fits(count * shortcut.size, f"What enters {shortcut.module}")

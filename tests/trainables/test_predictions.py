@@ -36,7 +36,7 @@ class AsClass(tune.Trainable):
         return {"loss": self.config["i"], "done": True}
 
 
-@pytest.mark.parametrize("trainable", [as_function, AsClass])
+@pytest.mark.parametrize("trainable", [as_function, pytest.param(AsClass, marks=pytest.mark.slow)])
 def test_a_users_trials_become_an_ensemble(ray_session, tmp_path, trainable):
     with user_code_by_value():
         tune.Tuner(
