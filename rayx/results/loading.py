@@ -1,6 +1,7 @@
 """Rebuilding a run's models."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def opened_once(record: Record, build: Any) -> Any:
 def architecture_of(record: Record, build: Any) -> Architecture:
     """From what the user gives again, or else from the run. An estimator must be the run's own."""
     saved = record.about.model
-    if build is None and layout.ESTIMATOR in record.about.files:
+    named_again = saved.family == "hf" and isinstance(build, str | Path)
+    if (build is None or named_again) and layout.ESTIMATOR in record.about.files:
         architecture = Architecture.from_file(record.unchanged(layout.ESTIMATOR), saved.name)
     else:
         architecture = Architecture.saved(saved) if build is None else Architecture.of(build)
