@@ -30,9 +30,9 @@ export RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE=1
 
 # Not `ray stop`, which would also end your other jobs on these nodes.
 finish() {
+  rm -rf "$secrets" # First, since Slurm may not wait for Ray to end.
   kill "${started[@]}" 2>/dev/null || true
   wait
-  rm -rf "$secrets"
 }
 trap finish EXIT
 trap 'exit 143' INT TERM
