@@ -178,12 +178,13 @@ def test_fresh_folders_give_tunes_own_answers(ray_session, tmp_path, scheduler, 
             ),
             run_config=tune.RunConfig(name="a", storage_path=str(tmp_path), verbose=0),
         ).fit()
-    expected = {scope: results.get_best_result(scope=scope) for scope in ("last", "all")}
-    highest = expected["all"].metrics_dataframe["score"].max()
+    expected = results.get_best_result(scope="last")
+    # Under PBT, get_best_result(scope="all") does not always name the trial with the highest score.
+    highest = max(result.metrics_dataframe["score"].max() for result in results)
     moved = shutil.copytree(tmp_path / "a", tmp_path / "moved")
     last = rayx.analyze(moved, metric="score", mode="max")
-    assert (last.trials, last.best["value"]) == (4, expected["last"].metrics["score"])
-    assert last.best["config"] == expected["last"].config
+    assert (last.trials, last.best["value"]) == (4, expected.metrics["score"])
+    assert last.best["config"] == expected.config
     assert rayx.analyze(moved, metric="score", mode="max", scope="best").best[
         "value"
     ] == pytest.approx(highest)
