@@ -46,7 +46,7 @@ def read_groups(
     if not (task.has_classes and task.width == 2):
         raise InputError(
             f"Gaps are measured for two classes, and this model is for "
-            f"{f'{task.width} classes' if task.has_classes else task.name}. --reliance takes any."
+            f"{f'{task.width} classes' if task.has_classes else task.name}."
         )
     own = {name: splits[name] for name in SPLIT_NAMES}
     if names_a_function(protected):

@@ -29,6 +29,8 @@ _ROUNDS, _STIFFNESS = 3, 10.0
 
 def columns_named(wanted: Sequence[str], splits: Splits) -> tuple[list[str], list[str]]:
     """All of the model's columns, and those that are wanted. An array's are numbered from 0."""
+    if splits.task.array != "log_probs":
+        raise InputError(f"--reliance is for classifiers, and this task is {splits.task.name}.")
     shape = splits.train.sample_shape
     if not (isinstance(shape, tuple) and len(shape) == 1 and isinstance(shape[0], int)):
         raise InputError(
