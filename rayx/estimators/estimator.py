@@ -106,7 +106,7 @@ class Estimator:
             raise InputError(
                 f"rayx does not reproduce the predictions of this {self.name}: they differ by up "
                 f"to {gap:.2g}. It takes models whose output is a plain sum, or a sigmoid or "
-                "softmax of one. Another loss or link, or one-against-the-rest, is none."
+                "softmax of one. This one may use another link, or fit each class by itself."
             )
 
     def rewritten(self, network: nn.Module) -> Any:

@@ -1,5 +1,6 @@
 """Boosted trees as a network. The splits stay, so the output is linear in the leaves' values."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -106,3 +107,10 @@ class Trees(Core):
         for output, shift in enumerate(base):
             shifts[outputs.index(output)] += shift
         return self.with_values([own + s for (_, own), s in zip(self.trees, shifts, strict=True)])
+
+
+def with_booster(estimator: Any, booster: Any) -> Any:
+    """A copy of XGBoost's or LightGBM's scikit-learn estimator, around another booster."""
+    estimator = copy.deepcopy(estimator)
+    estimator._Booster = booster
+    return estimator

@@ -1,6 +1,5 @@
 """LightGBM's boosted trees."""
 
-import copy
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from rayx.core.errors import InputError
 from rayx.estimators.core import unsupported
-from rayx.estimators.leaves import Trees
+from rayx.estimators.leaves import Trees, with_booster
 
 _CLASSES = ("binary", "multiclass", "cross_entropy")
 _AMOUNTS = ("regression", "regression_l1", "huber", "fair", "mape")
@@ -76,11 +75,7 @@ class LightGBM(Trees):
     def with_values(self, values: list[np.ndarray]) -> Any:
         lines = (f"leaf_value={' '.join(map(repr, own.tolist()))}" for own in values)
         booster = from_text(re.sub(r"(?m)^leaf_value=.*$", lambda _: next(lines), self._text))
-        if not self._wrapped:
-            return booster
-        model = copy.deepcopy(self.model)
-        model._Booster = booster
-        return model
+        return with_booster(self.model, booster) if self._wrapped else booster
 
     def to_bytes(self, model: Any, suffix: str) -> bytes:
         return (model.booster_ if self._wrapped else model).model_to_string().encode()

@@ -66,8 +66,7 @@ class TextClassifier(nn.Module):
         self.transformer, self._typed = model, typed
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        if not torch.compiler.is_exporting():
-            tokens = tokens[:, : max(1, int((tokens >= 0).sum(1).max()))]
+        tokens = tokens[:, : max(1, int((tokens >= 0).sum(1).max()))]
         config, there = self.transformer.config, tokens >= 0
         ids = tokens.long().clamp(max=config.vocab_size - 1).where(there, config.pad_token_id)
         types = {"token_type_ids": (there & (tokens % 1 > 0)).long()} if self._typed else {}

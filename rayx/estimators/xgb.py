@@ -11,7 +11,7 @@ import xgboost
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.estimators.core import unsupported
-from rayx.estimators.leaves import Trees
+from rayx.estimators.leaves import Trees, with_booster
 from rayx.estimators.scikit import probabilities
 
 _CLASSES = ("binary:logistic", "binary:logitraw", "multi:softprob", "multi:softmax")
@@ -110,11 +110,7 @@ class XGBoost(Trees):
             for node, value in zip(nodes, own.tolist(), strict=True):
                 tree["split_conditions"][node] = tree["base_weights"][node] = value
         booster = _from_json(saved)
-        if not self._wrapped:
-            return booster
-        model = copy.deepcopy(self.model)
-        model._Booster = booster
-        return model
+        return with_booster(self.model, booster) if self._wrapped else booster
 
     def to_bytes(self, model: Any, suffix: str) -> bytes:
         return bytes((model.get_booster() if self._wrapped else model).save_raw(suffix[1:]))

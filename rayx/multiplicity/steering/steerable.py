@@ -17,7 +17,7 @@ from rayx.multiplicity.objective import Objective
 from rayx.settings import AlternativesSettings
 
 Row = dict[str, Any]
-"""A model's scores, its z, and if it is a member its arrays."""
+"""A model's scores, its z and its arrays."""
 _HALVINGS = 7
 
 
