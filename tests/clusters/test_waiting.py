@@ -64,6 +64,9 @@ def test_a_fault_in_the_dispatcher_is_raised(ray_session):
         with pytest.raises(InputError, match="dispatcher failed with ValueError"):
             pool.map([{}])
         ray.kill(pool._dispatcher)
+        with pytest.raises(ray.exceptions.RayActorError):  # The kill takes a moment to arrive.
+            while True:
+                ray.get(pool._dispatcher.__ray_ready__.remote())
         with pytest.raises(InputError, match="dispatcher died"):
             pool.map([{}])
 
