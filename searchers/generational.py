@@ -1,6 +1,5 @@
 """What the CMA-ES searchers share: handing out a generation, and waiting for all of it."""
 
-import math
 from abc import abstractmethod
 from itertools import filterfalse
 from typing import Any
@@ -9,7 +8,7 @@ from ray.tune.result import DEFAULT_METRIC
 from ray.tune.search import Searcher
 
 from rayx.core.errors import InputError
-from rayx.searchers.state import JsonSearcher
+from rayx.searchers.state import JsonSearcher, as_number
 
 
 class GenerationalSearcher(JsonSearcher):
@@ -113,10 +112,10 @@ class GenerationalSearcher(JsonSearcher):
     def set_state(self, state: dict[str, Any]) -> None:
         self._metric, self._mode = state["metric"], state["mode"]
         self._adopt(state["settings"])
-        self._history = [[_number(cost) for cost in costs] for costs in state["history"]]
+        self._history = [[as_number(cost) for cost in costs] for costs in state["history"]]
         self._live = dict(state["live"])
-        self._costs = {index: _number(cost) for index, cost in state["costs"]}
-        self._latest = {trial: _number(cost) for trial, cost in state["latest"].items()}
+        self._costs = {index: as_number(cost) for index, cost in state["costs"]}
+        self._latest = {trial: as_number(cost) for trial, cost in state["latest"].items()}
         self._unheard = set(self._live)
         self._configs = None
 
@@ -133,12 +132,5 @@ class GenerationalSearcher(JsonSearcher):
         self._configs = self._ask(len(self._history))
 
     def _cost(self, result: dict[str, Any]) -> float | None:
-        value = _number(result[self.metric])
+        value = as_number(result[self.metric])
         return value if value is None or self.mode == "min" else -value
-
-
-def _number(value: Any) -> float | None:
-    try:
-        return None if math.isnan(float(value)) else float(value)
-    except (TypeError, ValueError):
-        return None

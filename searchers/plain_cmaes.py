@@ -1,4 +1,4 @@
-"""CMA-ES over an ordinary Tune search space."""
+"""Textbook CMA-ES over a Tune search space, a generation at a time."""
 
 import secrets
 from dataclasses import asdict
@@ -15,28 +15,20 @@ from rayx.searchers.space import Space, lookup, name_of
 from rayx.searchers.strategy import Strategy, population_size
 
 
-class CMAESSearcher(GenerationalSearcher):
-    """CMA-ES for any trainable, with or without a scheduler such as ASHA.
+def check_strategy(mode: str | None, sigma: float, population: int | None) -> None:
+    if mode not in (None, "min", "max"):
+        raise InputError(f"mode must be 'min' or 'max', not {mode!r}.")
+    if not 0 < sigma <= 1:
+        raise InputError(f"sigma is a share of each range, above 0 and at most 1, not {sigma}.")
+    if population is not None and population < 3:
+        raise InputError(f"population must be at least 3, not {population}.")
 
-    >>> tune.Tuner(
-    ...     lambda config: {"loss": (config["x"] - 1) ** 2},
-    ...     param_space={"x": tune.uniform(-5, 5)},
-    ...     tune_config=tune.TuneConfig(
-    ...         search_alg=CMAESSearcher(seed=0), metric="loss", mode="min", num_samples=40
-    ...     ),
-    ... ).fit()
 
-    A generation ends when all its trials have, so at most `population` run at once. A trial that
-    was stopped early counts with its last report. Failed and NaN trials rank last.
+class PlainCMAESSearcher(GenerationalSearcher):
+    """pycma's CMA-ES, with no surrogate and no restarts. The arguments are `CMAESSearcher`'s.
 
-    Args:
-        space: The search space, if it is not given as the Tuner's `param_space`.
-        metric: The result to optimise, if it is not given in `TuneConfig`.
-        mode: 'min' or 'max', likewise.
-        points_to_evaluate: Configs, whole or in part, to run first. CMA-ES starts from the best.
-        sigma: The first step size, as a share of each range.
-        population: Trials in a generation. Default: 4 + ⌊3 ln d⌋.
-        seed: Makes the search reproducible.
+    A generation ends when all its trials have, so at most `population` run at once (by default
+    4 + ⌊3 ln d⌋). Choices are sampled at random, and a stopped trial counts with its last report.
     """
 
     def __init__(
@@ -51,10 +43,7 @@ class CMAESSearcher(GenerationalSearcher):
         seed: int | None = None,
     ) -> None:
         super().__init__(metric, mode)
-        if not 0 < sigma <= 1:
-            raise InputError(f"sigma is a share of each range, above 0 and at most 1, not {sigma}.")
-        if population is not None and population < 3:
-            raise InputError(f"population must be at least 3, not {population}.")
+        check_strategy(mode, sigma, population)
         self._points = list(points_to_evaluate or [])
         self._sigma, self._population = sigma, population
         self._seed = secrets.randbits(63) if seed is None else seed
@@ -91,7 +80,7 @@ class CMAESSearcher(GenerationalSearcher):
     @property
     def _cube(self) -> Space:
         if self._space is None:
-            raise InputError("CMAESSearcher has no search space. Give the Tuner a param_space.")
+            raise InputError("The searcher has no search space. Give the Tuner a param_space.")
         return self._space
 
     def _settings(self) -> dict[str, Any]:

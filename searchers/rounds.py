@@ -14,7 +14,7 @@ class Rounds(JsonSearcher):
 
     Tune spends tens of milliseconds on a trial and keeps one idle actor, so with a trial for each
     cheap candidate it runs at the pace of one worker. A round holds all that `inner` will suggest
-    without waiting (for CMA-ES, a generation), or `size` candidates if that is fewer.
+    without waiting (for CMA-ES, a population), or `size` candidates if that is fewer.
 
     Args:
         inner: Any Tune searcher that knows its space, metric and mode.
@@ -38,7 +38,8 @@ class Rounds(JsonSearcher):
             return Searcher.FINISHED
         first = self._suggested
         candidates: list[dict[str, Any]] = []
-        while len(candidates) < self._size and self._suggested != self._budget:
+        size = min(self._size, getattr(self._inner, "at_once", self._size))
+        while len(candidates) < size and self._suggested != self._budget:
             config = self._inner.suggest(str(self._suggested))
             if config is None or config == Searcher.FINISHED:
                 break

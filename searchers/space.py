@@ -64,6 +64,23 @@ class Axis:
         half_step = self.encode(self.high) - self.encode(self.high - self.step / 2)
         return min(0.2, 0.4 * half_step)
 
+    def holds(self, value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+            return False
+        return self.scale == "normal" or self.low <= float(value) <= self.high
+
+    def to_next_value(self, unit: float) -> float:
+        """How far `unit` is from rounding to another value; 0 without steps."""
+        if not self.step:
+            return 0
+        value = self.decode(unit)
+        edges = [
+            value + side * self.step / 2
+            for side in (-1, 1)
+            if self.holds(value + side * self.step * 0.999)
+        ]
+        return min((abs(self.encode(edge) - unit) for edge in edges), default=0)
+
     def decode(self, unit: float) -> float | int:
         if self.scale == "normal":
             value = self.low + self.high * NormalDist().inv_cdf(min(max(unit, 1e-9), 1 - 1e-9))
@@ -111,6 +128,10 @@ class Space:
                     "Compute it in the trainable."
                 )
 
+    @property
+    def template(self) -> dict[str, Any]:
+        return self._template
+
     def check(self, point: dict[str, Any]) -> None:
         """Refuse a given point that the space could not have given."""
         self.completed(
@@ -146,11 +167,11 @@ def _refuse_unsearchable(value: Any, path: Path) -> None:
         )
     for option in value.categories if isinstance(value, sample.Categorical) else ():
         _refuse_unsearchable(option, path)
-    for key, item in _items(value):
+    for key, item in items_of(value):
         _refuse_unsearchable(item, (*path, key))
 
 
-def _items(value: Any) -> list[tuple[Any, Any]]:
+def items_of(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, dict):
         return list(value.items())
     return list(enumerate(value)) if type(value) in (list, tuple) else []
@@ -182,7 +203,7 @@ def _completed(own: Any, given: Any, drawn: Any, path: Path, random: np.random.G
         if axis.integer and float(given) % 1:
             raise refusal("which is no whole number")
         return round(float(given)) if axis.integer else given
-    if not _items(own) or not _items(given):
+    if not items_of(own) or not items_of(given):
         if given is own or (isinstance(own, dict) and given == {}) or np.array_equal(given, own):
             return _draw(drawn, random)
         raise refusal(f"but the space has {own!r} there")
@@ -193,20 +214,20 @@ def _completed(own: Any, given: Any, drawn: Any, path: Path, random: np.random.G
         key: _completed(item, parts[key], drawn[key], (*path, key), random)
         if key in parts
         else _draw(drawn[key], random)
-        for key, item in _items(own)
+        for key, item in items_of(own)
     }
     return filled if isinstance(own, dict) else type(own)(filled.values())
 
 
 def _by_key(own: Any, given: Any, path: Path) -> dict[Any, Any]:
     """The parts of `given` under the keys of `own`. A name may be flattened: 'optimizer/lr'."""
-    keys, parts = {str(key): key for key, _ in _items(own)}, dict[Any, Any]()
-    for name, value in _items(given):
+    keys, parts = {str(key): key for key, _ in items_of(own)}, dict[Any, Any]()
+    for name, value in items_of(given):
         first, _, rest = str(name).partition("/")
         if str(name) in keys:
             parts[keys[str(name)]] = value
         elif first in keys and rest:
-            parts[keys[first]] = {**dict(_items(parts.get(keys[first]))), rest: value}
+            parts[keys[first]] = {**dict(items_of(parts.get(keys[first]))), rest: value}
         else:
             raise InputError(
                 f"A point to evaluate sets {name_of((*path, name))!r}, which is not in the space. "

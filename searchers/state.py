@@ -1,6 +1,7 @@
 """Checkpoints of searchers, as JSON where Tune's own searchers pickle."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -33,3 +34,10 @@ class JsonSearcher(Searcher):
 
     def restore(self, checkpoint_path: str) -> None:
         self.set_state(json.loads(Path(checkpoint_path).read_text()))
+
+
+def as_number(value: Any) -> float | None:
+    try:
+        return None if math.isnan(float(value)) else float(value)
+    except (TypeError, ValueError):
+        return None

@@ -65,13 +65,7 @@ def optimize(
             ) as pool,
             progress_bar("Searching", settings.budget, show=progress) as advance,
         ):
-            # Any other searcher learns only between rounds, so its rounds are kept short.
-            size = (
-                settings.budget
-                if isinstance(searcher, GenerationalSearcher)
-                else 4 * allocation.at_once
-            )
-            channel = Channel()
+            size, channel = _round_size(searcher, settings.budget, allocation.at_once), Channel()
             pool.wait(1)
             description = {"settings": settings.model_dump(), "searcher": type(searcher).__name__}
             writer = attempt.begin(lambda _: description, asdict(allocation))
@@ -106,6 +100,14 @@ def optimize(
             **usage,
             search_seconds=search_seconds(trials),
         )
+
+
+def _round_size(searcher: Searcher, budget: int, evaluators: int) -> int:
+    """rayx's own searchers give one result for one seed, whatever the number of evaluators."""
+    if isinstance(searcher, CMAESSearcher):
+        return searcher.at_once
+    # Any other searcher learns only between rounds, so its rounds are kept short.
+    return budget if isinstance(searcher, GenerationalSearcher) else 4 * evaluators
 
 
 def _write(writer: RunWriter, candidates: list[Candidate], metric: str) -> None:

@@ -13,7 +13,13 @@ from ray.tune.search import Searcher
 
 import rayx.searchers
 from rayx.nas.training import Training
-from rayx.searchers import CMAESSearcher, EnsembleSearcher, LatentSearcher, Rounds
+from rayx.searchers import (
+    CMAESSearcher,
+    EnsembleSearcher,
+    LatentSearcher,
+    PlainCMAESSearcher,
+    Rounds,
+)
 from rayx.searchers.coverage import CoverageSearcher
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.searchers.grid import GridSearcher
@@ -47,6 +53,7 @@ class World:
 
 SEARCHERS = {
     CMAESSearcher: lambda _: CMAESSearcher(SPACE_OF_CMA, "loss", "min", seed=3),
+    PlainCMAESSearcher: lambda _: PlainCMAESSearcher(SPACE_OF_CMA, "loss", "min", seed=3),
     LatentSearcher: lambda _: LatentSearcher(dim=3, sigma=0.2, budget=28, islands=2),
     GridSearcher: lambda _: GridSearcher([VARIANT | {"dim": 2}, VARIANT | {"dim": 3}]),
     CoverageSearcher: lambda world: CoverageSearcher(
@@ -112,8 +119,9 @@ def test_a_saved_state_does_not_change_as_the_search_goes_on(kind):
     assert json.dumps(state) == text != json.dumps(searcher.get_state())
 
 
-@every_searcher
+@pytest.mark.parametrize("kind", [kind for kind in SEARCHERS if kind is not CMAESSearcher])
 def test_the_order_in_which_trials_end_plays_no_part(kind):
+    """But for the one that never waits, and so learns from whatever has ended."""
     alone, together = (drive(SEARCHERS[kind](world := World()), world, at_once=n) for n in (1, 4))
     assert sorted(map(str, alone)) == sorted(map(str, together))
 

@@ -11,7 +11,7 @@ from ray.tune.search import Searcher
 
 from rayx import InputError
 from rayx.core.feedback import collect_notices
-from rayx.searchers import CMAESSearcher, LatentSearcher, Rounds
+from rayx.searchers import CMAESSearcher, LatentSearcher, PlainCMAESSearcher, Rounds
 from rayx.searchers.space import Axis
 
 IDS = map(str, count())
@@ -119,7 +119,7 @@ def test_failed_and_nan_candidates_rank_last():
     ("make", "score"),
     [
         (lambda seed: LatentSearcher(dim=4, sigma=0.2, islands=2, seed=seed), closeness),
-        (lambda seed: CMAESSearcher(SPACE, "loss", "min", [{"x": 2}], seed=seed), loss),
+        (lambda seed: PlainCMAESSearcher(SPACE, "loss", "min", [{"x": 2}], seed=seed), loss),
     ],
 )
 def test_a_restored_searcher_goes_on_exactly(tmp_path, make, score):
@@ -147,7 +147,7 @@ def test_trials_lost_in_a_restore_do_not_hang_the_generation():
 
 def test_a_mixed_nested_space_is_optimised():
     with collect_notices() as notices:
-        searcher = CMAESSearcher(SPACE, "loss", "min", seed=0)
+        searcher = PlainCMAESSearcher(SPACE, "loss", "min", seed=0)
     assert "optimizer/kind will be sampled independently" in notices[0]
     seen = drive(searcher, loss, 50)
     best = min(seen, key=loss)
@@ -175,7 +175,7 @@ def test_an_axis_reaches_exactly_the_values_that_tune_samples(domain):
 
 
 def test_given_points_run_first_and_one_dimension_is_enough():
-    searcher = CMAESSearcher(
+    searcher = PlainCMAESSearcher(
         {"x": tune.uniform(0, 100)}, "score", "max", [{"x": 10}, {"x": 90}], sigma=0.01, seed=0
     )
     seen = drive(searcher, lambda config: config["x"], 2)
@@ -190,7 +190,7 @@ def test_given_points_run_first_and_one_dimension_is_enough():
         ({"x": tune.sample_from(lambda _: 1)}, "sample_from"),
         ({**SPACE, "head": tune.choice([{"w": tune.grid_search([1])}])}, "head/w is a grid_search"),
         ({**SPACE, "head": tune.choice([[tune.sample_from(len)]])}, "head/0 is a sample_from"),
-        ({"x": tune.choice([1, 2])}, "nothing for CMA-ES to adapt"),
+        ({"x": 1}, "no range and no choice"),
     ],
 )
 def test_spaces_that_cma_es_cannot_search(space, message):
@@ -267,11 +267,11 @@ def test_anyones_trainable_under_asha_with_failures(ray_session, tmp_path):
             scheduler=ASHAScheduler(max_t=9, grace_period=1),
             metric="loss",
             mode="min",
-            num_samples=45,
+            num_samples=24,
             reuse_actors=True,
         ),
         run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
     ).fit()
-    assert (len(results), results.num_errors >= 1) == (45, True)
+    assert (len(results), results.num_errors >= 1) == (24, True)
     assert min(result.metrics["training_iteration"] for result in results) == 1
     assert results.get_best_result().config["x"] == pytest.approx(1, abs=0.3)

@@ -1,0 +1,206 @@
+"""rayx's searcher for an ordinary Tune search space."""
+
+import math
+import secrets
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from ray.tune.result import DEFAULT_METRIC
+
+from rayx.core.errors import InputError
+from rayx.core.summary import strict_json
+from rayx.searchers.curves import Curve, Trial
+from rayx.searchers.encoding import ABSENT, Encoding
+from rayx.searchers.plain_cmaes import PlainCMAESSearcher, check_strategy
+from rayx.searchers.screening import Screening
+from rayx.searchers.space import Path, Space, lookup
+from rayx.searchers.state import JsonSearcher, as_number
+
+
+class CMAESSearcher(JsonSearcher):
+    """CMA-ES for any trainable, with a surrogate that picks the most promising of its samples.
+
+    >>> tune.Tuner(
+    ...     lambda config: {"loss": (config["x"] - 1) ** 2},
+    ...     param_space={"x": tune.uniform(-5, 5)},
+    ...     tune_config=tune.TuneConfig(
+    ...         search_alg=CMAESSearcher(seed=0), metric="loss", mode="min", num_samples=40
+    ...     ),
+    ... ).fit()
+
+    It adapts ranges, choices and what is nested in choices, and restarts when it stalls. It never
+    waits for a trial, so any number can run at once. Failed and NaN trials rank last.
+
+    Args:
+        space: The search space, if it is not given as the Tuner's `param_space`.
+        metric: The result to optimise, if it is not given in `TuneConfig`.
+        mode: 'min' or 'max', likewise.
+        points_to_evaluate: Configs, whole or in part, to run first. CMA-ES starts from the best.
+        sigma: The first step size, as a share of each range.
+        population: Trials from one step of CMA-ES to the next. It doubles at each restart.
+        seed: Makes the search reproducible, as long as trials end in the same order.
+        warm_start: An earlier search to start from: anything that `rayx.read_trials` reads.
+        time_attr: The measure of progress at which a stopped trial is compared with others. None
+            compares last reports.
+    """
+
+    def __init__(
+        self,
+        space: dict[str, Any] | None = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        points_to_evaluate: list[dict[str, Any]] | None = None,
+        *,
+        sigma: float = 0.25,
+        population: int | None = None,
+        seed: int | None = None,
+        warm_start: Any = None,
+        time_attr: str | None = "training_iteration",
+    ) -> None:
+        check_strategy(mode, sigma, population)
+        super().__init__(metric=metric or (DEFAULT_METRIC if mode else None), mode=mode)
+        self._points, self._warm_start = list(points_to_evaluate or []), warm_start
+        self._sigma, self._population, self._time_attr = sigma, population, time_attr
+        self._seed = secrets.randbits(63) if seed is None else seed
+        self._space: Space | None = None
+        self._started: Screening | None = None
+        self._saved: dict[str, Any] | None = None
+        """A restored search, until the space is known."""
+        self._suggested = 0
+        self._running: dict[str, Trial] = {}
+        if space:
+            self._set_space(Space(space))
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
+    ) -> bool:
+        self._mode = mode or self._mode
+        self._metric = metric or self._metric or (DEFAULT_METRIC if self._mode else None)
+        space = Space(config or {})
+        if space.axes or space.choices:
+            if self._space:
+                return False
+            self._set_space(space)
+        return True
+
+    def _set_space(self, space: Space) -> None:
+        if not (space.axes or space.choices):
+            raise InputError("The search space has no range and no choice, such as tune.uniform.")
+        for point in self._points:
+            space.check(point)
+        self._space = space
+
+    @property
+    def at_once(self) -> int:
+        """How many trials make a round, where they are evaluated in rounds."""
+        return self._search.population
+
+    def suggest(self, trial_id: str) -> dict[str, Any]:
+        search, number = self._search, self._suggested
+        random = np.random.default_rng([self._seed, 0, number])
+        point = search.ask(list(self._running.values()), random)
+        config = search.encoding.config(point)
+        if given := number < len(self._points):
+            assert self._space
+            config = self._space.completed(self._points[number], config, random)
+            found = search.encoding.point(lambda path: _value_at(config, path), point)
+            point = search.start_at(point if found is None else found)
+        self._running[trial_id] = Trial(point.tolist(), given=given)
+        self._suggested += 1
+        return config
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if trial_id in self._running and self.metric in result:
+            self._running[trial_id].curve.add(self._progress(result), self._cost(result))
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        if trial_id not in self._running:  # After a restore, Tune may repeat or invent an id.
+            return
+        # Tune holds back the report at which a trial is stopped. A function that returns has its
+        # last report repeated here.
+        curve, progress = self._running[trial_id].curve, self._progress(result or {})
+        curve.stopped = self._time_attr in (result or {}) and curve.progress[-1:] != [progress]
+        self.on_trial_result(trial_id, result or {})
+        trial = self._running.pop(trial_id)
+        if error:
+            trial.curve = Curve()
+        self._search.tell(trial, len(self._running))
+
+    def _progress(self, result: dict[str, Any]) -> float:
+        return as_number(result.get(self._time_attr or "")) or 0.0
+
+    def _cost(self, result: dict[str, Any]) -> float:
+        value = as_number(result[self.metric])
+        return math.inf if value is None else value if self.mode == "min" else -value
+
+    @property
+    def _search(self) -> Screening:
+        if self._started is None:
+            self._started, self._saved, self._warm_start = self._start(), None, None
+        return self._started
+
+    def _start(self) -> Screening:
+        if not self.metric or not self.mode:
+            raise InputError(
+                "CMAESSearcher needs a metric and a mode. Give them to it, or to TuneConfig "
+                "together with a param_space."
+            )
+        if self._space is None:
+            raise InputError("CMAESSearcher has no search space. Give the Tuner a param_space.")
+        search = Screening(Encoding(self._space), self._sigma, self._population)
+        if self._saved:
+            search.set_state(self._saved)
+        elif self._warm_start is not None:
+            from rayx.searchers.warm_start import best_first  # It brings in the readers of logs.
+
+            search.start_from(
+                best_first(self._warm_start, search.encoding, self.metric, self.mode, self._seed)
+            )
+        return search
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "metric": self._metric,
+            "mode": self._mode,
+            "seed": self._seed,
+            "sigma": self._sigma,
+            "population": self._population,
+            "time_attr": self._time_attr,
+            # Points that hold objects cannot be saved, and must be given again.
+            "points": self._points if strict_json(self._points) == self._points else None,
+            "suggested": self._suggested,
+            "running": {name: asdict(trial) for name, trial in self._running.items()},
+            "search": self._started.get_state() if self._started else self._saved,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if "history" in state:
+            plain = PlainCMAESSearcher(
+                self._space.template if self._space else None, None, None, self._points
+            )
+            plain.set_state(state)
+            self.__setstate__(vars(plain))
+            return
+        if state["points"] is None and not self._points:
+            raise InputError("Give this searcher the points_to_evaluate that it was saved with.")
+        self._points = self._points or state["points"]
+        for name in ("metric", "mode", "seed", "sigma", "population", "time_attr", "suggested"):
+            setattr(self, f"_{name}", state[name])
+        self._running = {name: Trial.restored(each) for name, each in state["running"].items()}
+        self._started, self._saved = None, state["search"]
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """This name once stood for plain CMA-ES. What was saved then goes on as that."""
+        self.__dict__ = attributes
+        if "_history" in attributes:
+            self.__class__ = PlainCMAESSearcher  # type: ignore[assignment]
+
+
+def _value_at(config: dict[str, Any], path: Path) -> Any:
+    try:
+        return lookup(config, path)
+    except (LookupError, TypeError):
+        return ABSENT

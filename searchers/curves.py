@@ -1,0 +1,62 @@
+"""Ranking trials that a scheduler stopped at different points."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class Curve:
+    """A trial's cost at each progress that it reported. A failed trial has none."""
+
+    progress: list[float] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
+    stopped: bool = False
+    """It might have gone on. Otherwise its last cost is final."""
+
+    def add(self, progress: float, cost: float) -> None:
+        """A trial that was restarted from a checkpoint reports some steps again."""
+        while self.progress and self.progress[-1] >= progress:
+            self.progress.pop()
+            self.costs.pop()
+        self.progress.append(progress)
+        self.costs.append(cost)
+
+    @property
+    def last(self) -> float:
+        return self.costs[-1] if self.costs else math.inf
+
+    def at(self, progress: float) -> float:
+        if self.last == math.inf:
+            return math.inf
+        return self.costs[max(0, bisect_right(self.progress, progress) - 1)]
+
+
+@dataclass
+class Trial:
+    point: list[float]
+    curve: Curve = field(default_factory=Curve)
+    given: bool = False
+    """The user named it, and CMA-ES did not draw it."""
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Trial":
+        saved = state["curve"]
+        costs = [math.inf if cost is None else float(cost) for cost in saved["costs"]]
+        curve = Curve(list(saved["progress"]), costs, saved["stopped"])
+        return cls(list(state["point"]), curve, state["given"])
+
+
+def defeats(curves: Sequence[Curve]) -> np.ndarray:
+    """The share of trials that beat each one, with half for a tie. Two trials are compared where
+    the first of them was stopped. Without stopped trials, these are plain ranks.
+    """
+    ends = [curve.progress[-1] if curve.stopped and curve.costs else math.inf for curve in curves]
+    levels, level_of = np.unique(ends, return_inverse=True)
+    costs = np.array([[curve.at(level) for level in levels.tolist()] for curve in curves])
+    own = np.take_along_axis(costs, np.minimum.outer(level_of, level_of), axis=1)
+    return np.mean((own > own.T) + (own == own.T) / 2, axis=1)
