@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rayx.analysis.conclusion import chance_of_lead
 from rayx.analysis.defense import Contest, Rule, beats
 
 Parameters = Mapping[str, np.ndarray]
@@ -17,25 +18,40 @@ _MOST_CATEGORIES = 12
 
 
 def reversing_ranges(
-    contest: Contest, rule: Rule, parameters: tuple[Parameters, Parameters], least: int
-) -> list[dict[str, Any]]:
+    contest: Contest,
+    rule: Rule,
+    parameters: tuple[Parameters, Parameters],
+    least: int,
+    error_rate: float = 0.05,
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Searches within the log from which the naive rule concludes the opposite.
 
     For each contender (`side` 0 or 1) and hyperparameter, the widest range that does so with at
-    least `least` trials. The widest come first.
+    least `least` trials. Among so many ranges some reverse by luck, so a second list has those
+    that are beyond chance, at `error_rate` over all that were tried. The widest come first.
     """
-    naive = bool(beats(contest, rule))
-    found = []
+    naive, tried = bool(beats(contest, rule)), 0
+    reversing = []
     for side, columns in enumerate(parameters):
         for name, values in columns.items():
-            reversing = [
-                {"side": side, "parameter": name, **limits, "trials": int(inside.sum())}
-                for limits, inside in _windows(values)
-                if least <= inside.sum()
-                and bool(beats(_within(contest, rule, side, inside), rule)) != naive
-            ]
-            found += [max(reversing, key=lambda entry: entry["trials"])] if reversing else []
-    return sorted(found, key=lambda entry: (-entry["trials"], entry["side"], entry["parameter"]))
+            for limits, inside in _windows(values):
+                if inside.sum() < least:
+                    continue
+                tried += 1
+                narrow = _within(contest, rule, side, inside)
+                if bool(beats(narrow, rule)) != naive:
+                    upset = replace(narrow, a=narrow.b, b=narrow.a) if naive else narrow
+                    entry = {"side": side, "parameter": name, **limits, "trials": int(inside.sum())}
+                    reversing.append((entry, chance_of_lead(upset, rule)))
+    clear = [entry for entry, chance in reversing if chance * tried <= error_rate]
+    return _widest([entry for entry, _ in reversing]), _widest(clear)
+
+
+def _widest(ranges: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    first: dict[Any, dict[str, Any]] = {}
+    for entry in sorted(ranges, key=lambda own: (-own["trials"], own["side"], own["parameter"])):
+        first.setdefault((entry["side"], entry["parameter"]), dict(entry))
+    return list(first.values())
 
 
 def _within(contest: Contest, rule: Rule, side: int, inside: np.ndarray) -> Contest:

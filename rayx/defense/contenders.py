@@ -47,6 +47,11 @@ class Contender:
             for name, column in cells.items()
         }
 
+    @property
+    def sets_its_length(self) -> bool:
+        """Whether the number of epochs or steps is one of its hyperparameters."""
+        return any(re.search("epoch|steps|iter(s|ation|$)", name) for name in self.parameters)
+
     def started(self) -> "Contender":
         """Without the trials that have yet to give a value."""
         waiting = (self.log.table["status"] == "running").to_numpy() & np.isnan(self.values)
@@ -144,8 +149,7 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
         yield (
             f"{running} of {side.name}'s trials have not ended, and count with their latest value."
         )
-    reasons = [*side.log.dependence, *_signs_of_dependence(side, scores)]
-    if reasons:
+    if reasons := dependence(side, mode, worst):
         yield (
             f"{side.name}'s trials are not independent, as both defenses assume: "
             f"{'; '.join(reasons)}."
@@ -158,6 +162,12 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
                 f"({np.nanmin(values):.3g} to {np.nanmax(values):.3g}). Widen that range before "
                 "you trust the verdict."
             )
+
+
+def dependence(side: Contender, mode: str, worst: float) -> list[str]:
+    """Reasons to think that a contender's trials are not independent."""
+    scores = np.nan_to_num(side.values, nan=worst) * (1 if mode == "max" else -1)
+    return [*side.log.dependence, *_signs_of_dependence(side, scores)]
 
 
 def _grid(configs: pd.DataFrame, trials: int) -> list[int] | None:
@@ -179,8 +189,7 @@ def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
     table = side.log.table
     ended = table[(table["status"] != "running") & ~np.isnan(side.values)]
     lengths = ended.get("last_iteration", ended.get("training_iteration"))
-    budgeted = any(re.search("epoch|steps|iter(s|ation|$)", name) for name in side.parameters)
-    if lengths is not None and lengths.nunique() > 1 and not budgeted:
+    if lengths is not None and lengths.nunique() > 1 and not side.sets_its_length:
         yield "they ran for different numbers of iterations, as under an early-stopping scheduler"
     if table["trial"].duplicated().any():
         yield (

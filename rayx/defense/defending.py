@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis import defense
+from rayx.analysis.conclusion import level, weigh
 from rayx.analysis.defense import RULES, Contest, Rule
 from rayx.analysis.ranges import reversing_ranges
 from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import collect_notices, notice
 from rayx.core.summary import Summary
 from rayx.core.user_code import call, load_function, names_a_function
+from rayx.defense.budget import Progress, at_progress, budget_curves, common_progress
 from rayx.defense.contenders import (
     Contender,
     Pair,
     contest_of,
+    dependence,
     doubts,
     groups_of,
     other_units,
@@ -43,10 +46,11 @@ class TooFewTrials(InputError):
 def defend(
     *sources: Source | Sequence[Source], compare: Sequence[Any] | None = None, **options: Any
 ) -> Summary:
-    """Does "A beats B" survive another search? The verdicts of the vote and of the (K, R) split.
+    """Does "A beats B" survive another search? One `conclusion` with a known error rate, and the
+    verdicts of the vote and of the (K, R) split.
 
     >>> rayx.defend("trials.csv", group="optimizer", compare=("SGD", "Adam"), metric="accuracy")
-    >>> rayx.defend("runs/new", "runs/old", metric="loss", mode="min").verdict
+    >>> rayx.defend("runs/new", "runs/old", metric="loss", mode="min").conclusion["winner"]
 
     With `group`, each source holds both contenders, and all sources must agree. Without it, the
     two sources are A and B. `rule` may be a function `rule(a, b)` of two arrays of the metric.
@@ -68,8 +72,9 @@ def defend_logs(
 ) -> Summary:
     settings = _with_design(logs, settings) if compare else settings
     rule = load_rule(settings.rule)
+    levels = _levels(logs, settings)
     each = [
-        Summary(log=name, **_defend_pair(pair, rule, goal[1], settings))
+        Summary(log=name, **_defend_pair(pair, rule, goal[1], settings, levels))
         for name, pair in _pairs(logs, compare, goal[0], settings)
     ]
     weakest = min(each, key=lambda found: abs(found.share - 0.5))
@@ -79,9 +84,24 @@ def defend_logs(
         "verdict": defense.unanimous(f.split["verdict"] for f in each),
     }
     if len(each) > 1:
+        conclusions = [found.conclusion for found in each]
+        overall["conclusion"] = max(conclusions, key=lambda own: own["p"]) | {
+            "independent": all(own["independent"] for own in conclusions)
+        }
+        if len({own["winner"] for own in conclusions}) > 1:
+            overall.conclusion["winner"] = None
         warnings = [f"{found.log}: {warning}" for found in each for warning in found.warnings]
         overall.update(logs=each, warnings=warnings)
     return overall
+
+
+def _levels(logs: Sequence[TrialLog], settings: DefendSettings) -> tuple[float, float]:
+    """The p-value that settles this look at the logs, and the one for the next."""
+    sweeps = [log.record for log in logs if log.record and log.record.kind == "sweep"]
+    planned = max((record.about.settings.get("looks", 1) for record in sweeps), default=1)
+    extensions = max([settings.look - 1, *(len(record.history("r")) - 1 for record in sweeps)])
+    now, following = (level(settings.error_rate, planned, extensions + more) for more in (0, 1))
+    return now, following
 
 
 def _with_design(logs: Sequence[TrialLog], settings: DefendSettings) -> DefendSettings:
@@ -91,7 +111,9 @@ def _with_design(logs: Sequence[TrialLog], settings: DefendSettings) -> DefendSe
         return settings
     design, given = records[0].about.settings, settings.model_fields_set
     keys = ["kappa", "delta", "seed", *(["rule"] if design["rule"] in RULES else [])]
-    if all(record.summary for record in records) and not given & {"k", "r", "where"}:
+    keys += ["error_rate"] * ("error_rate" in design)
+    whole = all(record.summary and not record.summary.get("stopped_early") for record in records)
+    if whole and not given & {"k", "r", "where", "at"}:
         keys += ["k", "r"]
     own = {"group": "contender", "pair_by": "seed", **{key: design[key] for key in keys}}
     if "rule" not in {*keys, *given}:
@@ -148,11 +170,40 @@ def _pairs(
     return pairs
 
 
-def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -> dict[str, Any]:
+def _on_equal_terms(
+    pair: Pair, mode: str, settings: DefendSettings
+) -> tuple[Pair, Progress | None, list[str]]:
+    """The trials at one point of their training, that point, and warnings about it."""
+    if settings.at is None:
+        at = common_progress(pair)
+    else:
+        at = None if settings.at.strip().lower() == "last" else Progress.parse(settings.at)
+    if at is None:
+        return pair, None, []
+    a, b = (at_progress(side, at, best=mode if settings.scope == "best" else None) for side in pair)
+    warnings = [
+        f"{len(before.values) - len(after.values)} of {before.name}'s {len(before.values)} trials "
+        f"were stopped before {at}, and are left out. Those that are left were its better ones."
+        for before, after in zip(pair, (a, b), strict=True)
+        if len(after.values) < len(before.values)
+    ]
+    if settings.at is None:
+        warnings.append(
+            f"Trials were stopped at different points, so all are compared after {at}, as far as "
+            "every one got. A slow starter may still win later: --at N compares those that reached "
+            "N iterations."
+        )
+    return (a, b), at, warnings
+
+
+def _defend_pair(
+    given: Pair, rule: Rule, mode: str, settings: DefendSettings, levels: tuple[float, float]
+) -> dict[str, Any]:
     kappa, delta, seed = settings.kappa, settings.delta, settings.seed
-    whole = (whole[0].started(), whole[1].started())
+    given = (given[0].started(), given[1].started())
+    whole, at, warnings = _on_equal_terms(given, mode, settings)
     worst = worst_value(whole, mode)
-    warnings = [doubt for side in whole for doubt in doubts(side, mode, worst)]
+    warnings += [doubt for side in whole for doubt in doubts(side, mode, worst)]
     warnings += other_units(whole)
     matched = _matched(whole, rule, settings.pair_by)
     paired = bool(settings.pair_by) or rule == "paired"
@@ -169,12 +220,15 @@ def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -
     share = defense.share(contest, rule, kappa, seed)
     low, high = defense.share_interval(contest, rule, kappa, seed)
     groups = defense.split(contest, rule, k, r, seed)
-    ranges = reversing_ranges(
+    ranges, clear = reversing_ranges(
         contest,
         rule,
         (pair[0].parameters, pair[1].parameters),
         least=max(3, min(kappa, contest.size // 4)),
+        error_rate=settings.error_rate,
     )
+    evidence = weigh(contest, rule, kappa, seed)
+    settled = evidence.p <= levels[0]
     contests = {name: contest for name in dict.fromkeys([*RULES[:2], rule]) if name != "paired"}
     # Pairing is the paired rule's own, so it is shown even where the verdict does not use it.
     if not settings.pair_by:
@@ -193,6 +247,17 @@ def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -
         "paired": paired,
         "kappa": kappa,
         "delta": delta,
+        "at": at and str(at),
+        "conclusion": {
+            "winner": pair[evidence.t < 0].name if settled else None,
+            "leader": pair[evidence.t < 0].name if evidence.t else None,
+            "p": evidence.p,
+            "level": levels[0],
+            "error_rate": settings.error_rate,
+            "independent": not any(dependence(side, mode, worst) for side in whole),
+            "more_trials": None if settled else evidence.more_trials(levels[1]),
+        },
+        "budgets": list(budget_curves(given, mode, worst_value(given, mode), seed)),
         "naive": defense.verdict_of(bool(defense.beats(contest, rule))),
         "share": share,
         "exact": defense.is_exact(rule),
@@ -206,6 +271,7 @@ def _defend_pair(whole: Pair, rule: Rule, mode: str, settings: DefendSettings) -
         },
         "sensitivity": _sensitivity(contests, settings),
         "reversals": [{"contender": pair[entry.pop("side")].name, **entry} for entry in ranges],
+        "clear_reversals": [{"contender": pair[own.pop("side")].name, **own} for own in clear],
         "warnings": warnings,
     }
 

@@ -4,7 +4,8 @@ import json
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,12 @@ from rayx.defense.defending import defend_logs, load_rule
 from rayx.defense.ranges import Choice, Range, Space, config_at, described, draw
 from rayx.defense.spec import Coarse, Spec, read_spec
 from rayx.defense.trials import TrialRunner
-from rayx.runs import RunWriter
+from rayx.runs import Record, RunWriter
 from rayx.runs.attempt import GIVEN_AGAIN, Attempt, predated, where_from
 from rayx.runs.usage import usage_of
 from rayx.settings import DefendSettings, SweepSettings, takes
 from rayx.trainables.shipping import user_code_by_value
+from rayx.trials.log import TrialLog
 from rayx.trials.reading import read_run
 
 # The coarse stage has few trials, so it widens on weaker evidence than `defend` warns on.
@@ -44,7 +46,7 @@ def sweep(
 ) -> Summary:
     """Run K·R seed-paired random-search trials of each contender, and defend the comparisons.
 
-    >>> rayx.sweep("examples/optimizers.yaml", "runs/optimizers").defenses[0].verdict
+    >>> rayx.sweep("examples/optimizers.yaml", "runs/optimizers").defenses[0].conclusion
 
     Args:
         spec: A YAML file, or a dict of the same keys, which may hold functions and Tune domains.
@@ -55,6 +57,9 @@ def sweep(
     """
     settings = SweepSettings.parse(**options)
     plan = read_spec(spec, settings.seed)
+    began_so = resume_if_exists and Record.is_at(out) and Record(out).history("until_settled")[:1]
+    if settings.until_settled or began_so == [True]:
+        plan = plan.model_copy(update={"until_settled": True})
     spaces, rule = plan.spaces(), load_rule(plan.rule)
     group = plan.k * len(spaces)
     if settings.budget:
@@ -65,7 +70,17 @@ def sweep(
         allocated(settings, group * plan.r) as allocation,
     ):
         recorded = plan.model_dump(
-            include={"metric", "mode", "k", "kappa", "delta", "seed", "coarse"}
+            include={
+                "metric",
+                "mode",
+                "k",
+                "kappa",
+                "delta",
+                "seed",
+                "coarse",
+                "error_rate",
+                "until_settled",
+            }
         )
         recorded |= {"rule": getattr(rule, "__name__", rule), "compare": plan.pairs}
         recorded |= {"contenders": _described(spaces), "threshold": plan.train.get("threshold")}
@@ -89,10 +104,11 @@ def sweep(
             return finished
         if raised:
             notice(
-                "Extending a sweep until its verdict pleases is itself a way to deceive. "
-                "Report both."
+                "Extending a sweep gives luck another chance, so the conclusion now needs stronger "
+                "evidence. The vote and the split make no such allowance: report both results."
             )
-        head = {"settings": {**recorded, "r": plan.r}, "spec": _storable(plan)}
+        looks = plan.looks(plan.k * sizes[0]) if len(sizes) == 1 else [plan.k * sizes[-1]]
+        head = {"settings": {**recorded, "r": plan.r, "looks": len(looks)}, "spec": _storable(plan)}
         with workers_for(settings, allocation) as allocation, user_code_by_value():
             writer = attempt.begin(
                 lambda new: head | _describe_data(new, task), asdict(allocation), raised
@@ -109,18 +125,27 @@ def sweep(
                 c for at, r in blocks for c in _paired(spaces, plan.k * r, (plan.seed, at * 2**20))
             ]
             with progress_bar("Sweeping", len(configs), show=progress) as advance:
-                runner.run(configs, "main", plan.metric, advance)
-        log = read_run(writer.root)
-        given = DefendSettings.parse(rule=plan.rule, k=plan.k, r=sizes[-1])
+                for first, last in pairwise(len(spaces) * size for size in [0, *looks]):
+                    runner.run(configs[first:last], "main", plan.metric, advance)
+                    log, early = read_run(writer.root), last < len(configs)
+                    defenses = _defenses(log, plan, last, None if early else sizes[-1])
+                    if all(found.conclusion["winner"] for found in defenses):
+                        break
         return attempt.finish(
-            trials=len(configs),
+            trials=last,
+            stopped_early=early,
             failed=int((log.table["status"] == "failed").sum()),
             ranges=_described(spaces),
-            defenses=[
-                defend_logs([log], pair, (plan.metric, plan.mode), given) for pair in plan.pairs
-            ],
+            defenses=defenses,
             **usage_of(log.table),
         )
+
+
+def _defenses(log: TrialLog, plan: Spec, trials: int, groups: int | None) -> list[Summary]:
+    """Of the first `trials`: a resumed sweep may hold more, and must judge as it did before."""
+    given = DefendSettings.parse(rule=plan.rule, **({"k": plan.k, "r": groups} if groups else {}))
+    first = replace(log, table=log.table.iloc[:trials])
+    return [defend_logs([first], pair, (plan.metric, plan.mode), given) for pair in plan.pairs]
 
 
 def _storable(plan: Spec) -> dict[str, Any] | None:

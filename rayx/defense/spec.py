@@ -1,5 +1,6 @@
 """What a sweep is to do: its YAML file or dict, validated."""
 
+import math
 from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
@@ -15,6 +16,7 @@ from rayx.tables.names import implied_mode
 from rayx.tables.yaml_file import read_yaml
 
 _MOST_TRIALS = 10**6
+_FEWEST_TO_JUDGE = 10
 
 
 class _Keys(Settings):
@@ -48,6 +50,8 @@ class Spec(_Keys):
     kappa: Count = 11
     delta: float = option(0.2, "The vote needs a share of 1 − δ.", gt=0, lt=0.5)
     seed: Seed = 0
+    error_rate: float = option(0.05, "Of the conclusion.", ge=0.005, le=0.5)
+    until_settled: bool = False
     coarse: Coarse | None = None
 
     @model_validator(mode="after")
@@ -74,6 +78,11 @@ class Spec(_Keys):
     @property
     def pairs(self) -> list[tuple[str, str]]:
         return self.compare or list(combinations(self.contenders, 2))
+
+    def looks(self, trials: int) -> list[int]:
+        """After how many trials of each contender the comparisons are judged."""
+        early = [math.ceil(trials / part) for part in (8, 4, 2) if self.until_settled]
+        return [*(size for size in early if size >= max(_FEWEST_TO_JUDGE, self.kappa)), trials]
 
     def coarse_goal(self) -> tuple[str, str]:
         """What the coarse stage optimises. The built-in trainable's test data plays no part."""

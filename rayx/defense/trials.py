@@ -131,7 +131,7 @@ class _Wave(TrialCallback):
     def folder_name(self) -> Callable[[Trial], str]:
         """A plain function, since Tune pickles it."""
         numbers, searcher = self._numbers, self.searcher
-        return lambda trial: f"trial-{numbers[searcher.positions[trial.trial_id]]:06d}"
+        return lambda trial: layout.trial_folder(numbers[searcher.positions[trial.trial_id]])
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any

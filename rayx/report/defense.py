@@ -1,11 +1,14 @@
 """The section on whether "A beats B" holds up. `rayx defend` prints the same one."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from rayx.core.summary import amount
 from rayx.report.section import Chart, Section, Table, sentence_list
 
 _WORDS = {"better": "better", "not-better": "not better", "undecided": "undecided"}
+_UNEQUAL = 1.5
 
 
 def defense_section(found: Mapping[str, Any] | None) -> Section:
@@ -17,13 +20,15 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
         )
     a, b = found["a"], found["b"]
     section = Section(f"Does {a} beat {b}?", warnings=list(found["warnings"]))
+    section.findings += [_conclusion(found), *_more_trials(found), *_at_equal_cost(found)]
     if "logs" in found:
         section.findings.append(
-            f"There are {len(found['logs'])} logs, which must all agree. {_conclusion(found)}"
+            f"There are {len(found['logs'])} logs, which must all agree. {_verdicts(found)}"
         )
         rows = [
             (
                 log["log"],
+                log["conclusion"]["winner"] or "none",
                 _WORDS[log["naive"]],
                 f"{log['share']:.3f}",
                 _WORDS[log["verdict"]],
@@ -31,12 +36,12 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
             )
             for log in found["logs"]
         ]
-        header = ["log", "naive", "share", "vote", "split"]
+        header = ["log", "winner", "naive", "share", "vote", "split"]
         section.parts.append(
             Table(f"What follows is of the least decisive, {found['log']}.", header, rows, True)
         )
     else:
-        section.findings += [_conclusion(found), _evidence(found)]
+        section.findings += [f"{_verdicts(found)} {_evidence(found)}"]
     at_kappa = [row for row in found["sensitivity"] if row["kappa"] == found["kappa"]]
     if {"better", "not-better"} <= {
         verdict for row in at_kappa for verdict in row["verdicts"].values()
@@ -45,11 +50,19 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
         section.findings.append(f"The rule alone can reverse this: {a} wins {shares}.")
     section.findings += _deceivability(found)
     section.parts += [
+        *(
+            Chart(
+                f"The best {found['metric']} that a search finds for its {curve['unit']}: the "
+                "median and the middle 80% of searches drawn from these trials.",
+                partial(_best_by_budget, found=found, curve=curve),
+            )
+            for curve in found.get("budgets", ())
+        ),
         Chart(f"The share of subsamples in which {a} beats {b}.", lambda ax: _shares(ax, found)),
         _sensitivity(found),
     ]
-    if found["reversals"]:
-        rows = [(r["contender"], _range(r), r["trials"]) for r in found["reversals"]]  # type: ignore[misc]
+    if reversals := found.get("clear_reversals"):
+        rows = [(r["contender"], _range(r), r["trials"]) for r in reversals]  # type: ignore[misc]
         caption = (
             "Narrower searches, within this log, from which the naive rule concludes the opposite."
         )
@@ -58,16 +71,59 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
 
 
 def _conclusion(found: Mapping[str, Any]) -> str:
-    a, b, metric = found["a"], found["b"], found["metric"]
-    said = {
-        "better": f"{a} beats {b} on {metric}",
-        "not-better": f"{a} does not beat {b} on {metric}",
-        "undecided": f"It is not settled whether {a} beats {b} on {metric}",
-    }[found["verdict"]]
-    split = found["split"]["verdict"]
-    if split == found["verdict"]:
-        return f"{said}, by both the vote and the (K, R) split."
-    return f"{said}, by the vote; the (K, R) split says {_WORDS[split]}."
+    a, b, own = found["a"], found["b"], found.get("conclusion")
+    if own is None:
+        return (
+            f"This summary of {a} against {b} has no overall conclusion; `rayx defend` gives one."
+        )
+    measure = found["metric"] + (f" after {found['at']}" if found["at"] else "")
+    means = f"means {amount(found['means'][0])} for {a} and {amount(found['means'][1])} for {b}"
+    chance = "p < 0.001" if own["p"] < 0.001 else f"p = {own['p']:.2g}"
+    if own["winner"] is None:
+        return f"It is not settled whether {a} or {b} is better on {measure} ({means}; {chance})."
+    rate = f"{100 * own['error_rate']:g}%"
+    promise = (
+        f"Between identical contenders, rayx names a winner at most {rate} of the time."
+        if own["independent"]
+        else f"The error rate of {rate} holds for independent trials, and these may not be."
+    )
+    loser = b if own["winner"] == a else a
+    return f"{own['winner']} beats {loser} on {measure} ({means}; {chance}). {promise}"
+
+
+def _more_trials(found: Mapping[str, Any]) -> list[str]:
+    own = found.get("conclusion")
+    if not own or own["winner"] or "logs" in found:
+        return []
+    if not own["more_trials"]:
+        return ["Neither has a lead that more trials are likely to confirm."]
+    total = 2 * (min(found["trials"]) + own["more_trials"])
+    return [
+        f"If {own['leader']}'s lead is as large as it seems, about {own['more_trials']:,} more "
+        f"trials of each would settle it. Extend a sweep of these two with `rayx resume DIR "
+        f"--budget {total}`. For any other log, add the trials and raise --look by one."
+    ]
+
+
+def _at_equal_cost(found: Mapping[str, Any]) -> list[str]:
+    """Said where the contenders' costs differ, or their trials were stopped."""
+    for curve in found.get("budgets", ()):
+        if found["at"] or max(curve["spent"]) > _UNEQUAL * min(curve["spent"]):
+            a, b = (amount(best[1][-1]) for best in curve["best"])
+            return [
+                f"{found['a']} spent {amount(curve['spent'][0])} {curve['unit']} and {found['b']} "
+                f"{amount(curve['spent'][1])}. With {amount(curve['budget'][-1])} each, their best "
+                f"results are typically {a} and {b}, and {found['a']} is ahead in "
+                f"{curve['share'][-1]:.0%} of searches drawn from these trials."
+            ]
+    return []
+
+
+def _verdicts(found: Mapping[str, Any]) -> str:
+    return (
+        f'On "{found["a"]} is better", the vote of Cooper et al. says {_WORDS[found["verdict"]]}, '
+        f"and their (K, R) split says {_WORDS[found['split']['verdict']]}."
+    )
 
 
 def _evidence(found: Mapping[str, Any]) -> str:
@@ -87,14 +143,22 @@ def _range(reversal: Mapping[str, Any]) -> str:
 
 
 def _deceivability(found: Mapping[str, Any]) -> list[str]:
-    naive = f"Taken naively, the whole log says that {found['a']} is {_WORDS[found['naive']]}"
-    if not found["reversals"]:
-        return [f"{naive}, and no range of one hyperparameter was found that says otherwise."]
-    first = found["reversals"][0]
+    if not (reversals := found.get("clear_reversals")):
+        return ["No range of one hyperparameter reverses the comparison by more than chance would."]
+    first = reversals[0]
     return [
-        f"{naive}; searching {first['contender']} only with {_range(first)} "
-        f"({first['trials']} trials) says the opposite."
+        f"The ranges matter. Over the whole log {found['a']} is {_WORDS[found['naive']]}, but "
+        f"searching {first['contender']} only with {_range(first)} ({first['trials']} trials) says "
+        "the opposite, by more than chance."
     ]
+
+
+def _best_by_budget(ax: Any, found: Mapping[str, Any], curve: Mapping[str, Any]) -> None:
+    for name, (low, median, high) in zip((found["a"], found["b"]), curve["best"], strict=True):
+        ax.plot(curve["budget"], median, label=name)
+        ax.fill_between(curve["budget"], low, high, alpha=0.2, linewidth=0)
+    ax.set(xlabel=f"{curve['unit']} in all", ylabel=found["metric"], xscale="log")
+    ax.legend()
 
 
 def _sensitivity(found: Mapping[str, Any]) -> Table:

@@ -50,3 +50,8 @@ def head_file(trial: int | None) -> str:
 
 def groups_file(split: str) -> str:
     return f"{SAMPLES}/{split}_groups.npy"
+
+
+def trial_folder(trial: int) -> str:
+    """Of a sweep's trial, inside Tune's folder."""
+    return f"trial-{trial:06d}"

@@ -47,6 +47,20 @@ class DefendSettings(ReadSettings):
     delta: float = option(0.2, "The vote needs a share of 1 − δ to conclude.", gt=0, lt=0.5)
     k: Count | None = option(None, "Trials in each group of the split. Default: as many as fit.")
     r: Count | None = option(None, "Groups in the split. Default: 5, or as many as fit --k.")
+    at: Annotated[str | None, BeforeValidator(lambda at: at if at is None else str(at))] = option(
+        None,
+        "Compare trials after this many iterations (9) or seconds (60s), or at their 'last' "
+        "reports. Default: where a scheduler stopped the first of them, or else the last.",
+    )
+    error_rate: float = option(
+        0.05,
+        "How often the conclusion may name a winner between identical contenders.",
+        ge=0.005,
+        le=0.5,
+    )
+    look: Count = option(
+        1, "How often this log has now been judged as it grew. A sweep keeps its own count.", le=8
+    )
     seed: Seed = option(0, "Seeds the subsamples and the groups.")
 
 

@@ -64,3 +64,6 @@ class SweepSettings(PoolSettings):
     budget: Count | None = option(
         None, "Trials in all, in place of the spec's r: rounded up to whole groups."
     )
+    until_settled: bool = option(
+        False, "Stop as soon as every comparison is settled, at the same error rate."
+    )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,8 @@ class TrialLog:
 
     named: list[str] | None = None
     """The columns that are hyperparameters, if that is known."""
+    reports: Callable[[Any], list[dict[str, Any]]] | None = None
+    """All that one trial reported, in order, if the log has more than its last values."""
 
     def column(self, name: str, what: str = "column") -> str:
         return find_column(name, list(self.table.columns), what)

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,6 +27,7 @@ from rayx.trials.subsets import averaged, filtered
 from rayx.trials.tables import from_frame, read_table
 from rayx.trials.tune_folder import read_tune_folder
 from rayx.trials.tune_state import is_state
+from rayx.trials.tune_trial import read_trial
 
 Source: TypeAlias = str | Path | pd.DataFrame
 
@@ -198,4 +201,14 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
         }
 
     dependence = ["they come from an adaptive search"] if adaptive else []
-    return TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)
+    log = TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)
+    return replace(log, reports=partial(_reports_of, record)) if record.kind == "sweep" else log
+
+
+def _reports_of(record: Record, trial: int) -> list[dict[str, Any]]:
+    """From Tune's folder of the sweep's last attempt at that trial."""
+    tune = record.root / layout.TUNE
+    for attempt in sorted(tune.entries()[0], key=lambda name: (len(name), name), reverse=True):
+        if (folder := tune / attempt / layout.trial_folder(trial)).is_dir():
+            return read_trial(folder, folder.entries()[1]).reports
+    return []

@@ -79,7 +79,13 @@ def averaged(log: TrialLog, over: str, settings: ReadSettings) -> TrialLog:
         row |= {f"{judged}_std": group[judged].std(skipna=False)} if judged else {}
         failed = (group["status"] == "failed").any()
         rows.append(row | {"seeds": len(group), "status": "failed" if failed else row["status"]})
-    return replace(log, table=pd.DataFrame(rows), predictions=dict, arrays=lambda _: Stack([], []))
+    return replace(
+        log,
+        table=pd.DataFrame(rows),
+        predictions=dict,
+        arrays=lambda _: Stack([], []),
+        reports=None,
+    )
 
 
 def _config_columns(

@@ -49,9 +49,9 @@ def from_frame(
             f"{name} has two columns called {table.columns[table.columns.duplicated()][0]}."
         )
     table = table.apply(_numbers_from_text)
-    named, rows = None, table.reset_index(drop=True)
+    named, reports, rows = None, None, table.reset_index(drop=True)
     if (runs := trainings_in(rows, _first(rows, *_IDS, "run", "runname"))) is not None:
-        table, named = _one_row_each(table, runs, nans, name, best_of)
+        table, named, reports = _one_row_each(table, runs, nans, name, best_of)
     elif best_of:
         notice(f"{name} has one value for each trial, so --scope best changes nothing.")
     ids, states = _first(table, *_IDS), _first(table, "status", "state")
@@ -69,7 +69,10 @@ def from_frame(
         "finished",
     )
     table = table.assign(trial=np.arange(len(table)) if ids is None else ids, status=status)
-    return TrialLog(name, table, skipped or Counter(), named=named)
+    log = TrialLog(name, table, skipped or Counter(), named=named)
+    if reports and table["trial"].is_unique:
+        log.reports = dict(zip(table["trial"], reports, strict=True)).__getitem__
+    return log
 
 
 def _first(table: pd.DataFrame, *names: str) -> pd.Series | None:
@@ -83,8 +86,10 @@ def _one_row_each(
     nans: Container[tuple[int, str]],
     name: str,
     best_of: tuple[str, str] | None,
-) -> tuple[pd.DataFrame, list[str]]:
-    """The latest or the best of each training, and the columns that are hyperparameters."""
+) -> tuple[pd.DataFrame, list[str], list[list[dict[str, Any]]]]:
+    """The latest or the best of each training, the columns that are hyperparameters, and all the
+    steps of each training.
+    """
     trials: dict[Any, TuneTrial] = defaultdict(lambda: TuneTrial(Location.of(".")))
     for run, report in zip(runs.astype(str), reports_in(steps, nans), strict=True):
         trials[run].reports.append(report)
@@ -96,7 +101,8 @@ def _one_row_each(
     rows = [trial.row(trial.best_report(*best) if best else None) for trial in trials.values()]
     steady = steps.columns[(steps.groupby(runs.to_numpy()).nunique() <= 1).all()]
     marked = [column for column in steady if short_name(column) != column]
-    return pd.DataFrame(rows, columns=steps.columns), marked or guessed_parameters(steps[steady])
+    named = marked or guessed_parameters(steps[steady])
+    return pd.DataFrame(rows, columns=steps.columns), named, [t.reports for t in trials.values()]
 
 
 def _numbers_from_text(cells: pd.Series) -> pd.Series:

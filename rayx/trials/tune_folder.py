@@ -87,9 +87,10 @@ def read_tune_folder(
         last = table.get("training_iteration")
         table = _table([(row, own) for row, (_, own) in zip(best, rows, strict=True)])
         table = table if last is None else table.assign(last_iteration=last)
+    by_id = dict(zip(table["trial"], trials, strict=True))
     logged = {
         identity: trial.folder
-        for identity, trial in zip(table["trial"], trials, strict=True)
+        for identity, trial in by_id.items()
         if trial.folder.path in found.with_predictions
     }
     return TrialLog(
@@ -99,6 +100,7 @@ def read_tune_folder(
         dependence,
         lambda: gather_predictions(logged),
         arrays=lambda name: gather_array(logged, name),
+        reports=lambda identity: by_id[identity].reports,
     )
 
 
