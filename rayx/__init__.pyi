@@ -27,8 +27,10 @@ from .results.adding import uncertainty as uncertainty
 from .results.exporting import export as export
 from .results.predicting import predict as predict
 from .resuming import resume as resume
+from .searching import search as search
 from .tour import demo as demo
 from .trainables.predictions import log_predictions as log_predictions
+from .trainables.predictions import log_weights as log_weights
 from .trials.reading import read_trials as read_trials
 
 __version__: str

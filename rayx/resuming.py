@@ -39,6 +39,11 @@ def resume(
         progress: Show progress bars.
     """
     settings, record = ResumeSettings.parse(**options), Record(run)
+    if record.kind == "search":
+        raise InputError(
+            "A search needs its trainable and its space again, and a run holds no code. Repeat its "
+            "command with --resume-if-exists."
+        )
     if record.kind not in (*SEARCHES, "nes", "sweep"):
         raise InputError(
             f"{run} is a run of `{record.kind}`; only rashomon, contest, alternatives, nes and "

@@ -13,7 +13,7 @@ import numpy as np
 
 from rayx.searchers.encoding import Encoding
 
-_CHOICE_RATE = 0.3
+_CHOICE_RATE = 0.1
 _WIDEST_MARGIN = 0.25
 
 

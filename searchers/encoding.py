@@ -1,11 +1,13 @@
 """A Tune search space as numbers: a unit cube for its ranges, and an index for each choice."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from ray.tune.search import sample
 
+from rayx.core.summary import strict_json
 from rayx.searchers.space import Axis, Path, Space, items_of
 
 Branch = tuple[tuple[int, int], ...]
@@ -46,6 +48,10 @@ class Encoding:
     @property
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(path for path, _ in (*self._axis, *self._choice)))
+
+    def described(self) -> Any:
+        """As JSON, to tell whether a saved search is of this space."""
+        return strict_json([list(map(asdict, self.axes)), self.options])
 
     def uniform(self, count: int, random: np.random.Generator) -> np.ndarray:
         options = [random.integers(each, size=count) for each in self.options]

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from rayx.core.errors import InputError
-from rayx.core.summary import strict_json
 from rayx.searchers.curves import Curve, Trial, defeats
 from rayx.searchers.distribution import Distribution
 from rayx.searchers.encoding import Encoding
@@ -135,12 +134,9 @@ class Screening:
         ]
         return np.hstack([self._distribution.whitened(effective), *one_hot])
 
-    def _space(self) -> Any:
-        return strict_json([list(map(asdict, self.encoding.axes)), self.encoding.options])
-
     def get_state(self) -> dict[str, Any]:
         return {
-            "space": self._space(),
+            "space": self.encoding.described(),
             "population": self.population,
             "tried": sorted(self._tried),
             "earlier": self._earlier,
@@ -153,7 +149,7 @@ class Screening:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if state["space"] != self._space():
+        if state["space"] != self.encoding.described():
             raise InputError(
                 "This state was saved with another search space. Restore it with that."
             )

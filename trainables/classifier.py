@@ -11,7 +11,9 @@ from rayx.core.task import Task
 from rayx.data import Split
 from rayx.data.split import SPLIT_NAMES
 from rayx.models.architecture import seeded
+from rayx.models.checkpoints import serialize_weights
 from rayx.models.frozen import with_post_hoc
+from rayx.models.heads import EndToEnd
 from rayx.models.predictor import Predictor
 from rayx.models.probe import with_made_up_weights
 from rayx.models.reference import (
@@ -23,7 +25,7 @@ from rayx.models.reference import (
 from rayx.models.training import train_epochs
 from rayx.settings import TrainSettings
 from rayx.trainables.limits import device_note, keep_within
-from rayx.trainables.predictions import log_arrays
+from rayx.trainables.predictions import log_arrays, log_serialized
 from rayx.trainables.shipping import Shipment
 
 SEARCHABLE = (
@@ -84,9 +86,11 @@ class Classifier:
         inputs = example_inputs(self.reference.splits.train, self.reference.preprocess)
         return with_made_up_weights(self.reference.model), inputs
 
-    def trainable(self) -> Callable[[dict[str, Any]], None]:
+    def trainable(self, *, keep_weights: bool = False) -> Callable[[dict[str, Any]], None]:
         """Ray must be running. The data is put in its object store, once."""
-        return tune.with_parameters(_train, task=Shipment((self.reference, self.settings)))
+        return tune.with_parameters(
+            _train, task=Shipment((self.reference, self.settings)), keep_weights=keep_weights
+        )
 
 
 def settings_for(base: TrainSettings, config: Mapping[str, Any]) -> TrainSettings:
@@ -106,7 +110,7 @@ def _judged(predictor: Predictor, val: Split, test: Split) -> dict[str, float]:
     return task.judge(on_val, val.labels, "val") | task.judge(on_test, test.labels, "test")
 
 
-def _train(config: dict[str, Any], task: Shipment) -> None:
+def _train(config: dict[str, Any], task: Shipment, keep_weights: bool) -> None:
     reference: Reference
     reference, base = task.open()
     settings, splits = settings_for(base, config), reference.splits
@@ -129,4 +133,10 @@ def _train(config: dict[str, Any], task: Shipment) -> None:
                 )
                 labels = {f"{name}_labels": splits[name].labels for name in ("val", "test")}
                 log_arrays(predictor.logged(splits.held_out) | labels)
+                if keep_weights:
+                    layer = predictor.model.layer if isinstance(predictor.model, EndToEnd) else None
+                    log_serialized(
+                        serialize_weights(predictor.model, {"hcm_layer": layer}),
+                        predictor.head.to_bytes() if predictor.head else None,
+                    )
             tune.report(metrics | device_note(device, resources.get("GPU", 0)))

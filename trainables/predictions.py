@@ -1,5 +1,6 @@
 """`rayx.log_predictions`: a trial's outputs, from any node to its folder in the Tune results."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from rayx.cluster import internals
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.location import Location
+from rayx.runs import layout
 from rayx.trials.logged_predictions import SPLITS, write_logged
 
 _driver_node = cache(internals.driver_node)
@@ -62,19 +64,44 @@ def log_predictions(
     log_arrays({f"{split}_{name}": values for name, values in arrays.items()})
 
 
+def log_weights(model: Any) -> None:
+    """Keep a trial's weights beside its predictions, for `rayx predict` and `rayx export`.
+
+    >>> rayx.log_weights(model)
+
+    Call it wherever `log_predictions` is called. Unlike a Tune checkpoint, it needs no shared disk.
+    """
+    from rayx.models.checkpoints import serialize_weights  # Imports torch.
+
+    log_serialized(serialize_weights(model, {}))
+
+
+def log_serialized(weights: bytes, head: bytes | None = None) -> None:
+    _on_the_driver(
+        _write_files, {layout.WEIGHTS: weights} | ({layout.TRIAL_HEAD: head} if head else {})
+    )
+
+
+def _write_files(folder: Location, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / layout.PREDICTIONS / name).write(content)
+
+
 def log_arrays(arrays: dict[str, np.ndarray]) -> None:
     """Write arrays, named as in a run folder, into the folder of the running trial."""
+    _on_the_driver(write_logged, arrays)
+
+
+def _on_the_driver(write: Callable[[Location, Any], None], content: Any) -> None:
     folder, here = _trial_folder(), ray.get_runtime_context().get_node_id()
     if folder is None:
         return
     if folder.filesystem or (_driver_node() or here) == here:
-        write_logged(folder, arrays)
+        write(folder, content)
         return
     there = NodeAffinitySchedulingStrategy(_driver_node(), soft=False)
     ray.get(
-        ray.remote(write_logged)
-        .options(num_cpus=0, scheduling_strategy=there)
-        .remote(folder, arrays)
+        ray.remote(write).options(num_cpus=0, scheduling_strategy=there).remote(folder, content)
     )
 
 

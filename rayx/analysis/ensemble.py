@@ -12,6 +12,7 @@ from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import log_power_mean, member_weights
 from rayx.analysis.selection import select
 from rayx.analysis.tasks import task_named
+from rayx.analysis.temperature import best_temperature
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, notice
 from rayx.core.summary import Summary
@@ -19,6 +20,8 @@ from rayx.core.task import Tally, Task
 
 R_GRID = (-math.inf, -8, -4, -2, -1, -0.5, 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, math.inf)
 _ROUNDING = 1e-5
+_TO_LEAVE_THE_MIXTURE, _TO_LEAVE_THE_GUARANTEE = 1, 3
+"""By how many standard errors another r must be better on validation data."""
 
 
 class _Pass(NamedTuple):
@@ -40,6 +43,7 @@ def analyze_ensemble(
     threshold: float | None = None,
     names: Sequence[Any] | None = None,
     task: Task | str = "classification",
+    selected: bool = False,
 ) -> Summary:
     """The NLL curve over r, the best r, and a greedy selection, beside the members themselves.
 
@@ -56,36 +60,46 @@ def analyze_ensemble(
         threshold: For two classes, the probability above which class 1 is predicted.
         names: What to call the members. Default: their positions.
         task: For another task, `log_probs` are the outputs that its runs store.
+        selected: Take the greedy selection as the ensemble, and not all members.
     """
     with collect_notices() as notices:
         task = task_named(task)(threshold=threshold) if isinstance(task, str) else task
         choosing, judging = _two_splits(val, test, task)
         weights = member_weights(weights, choosing.members)
-        on_val = _read(choosing, R_GRID, weights)
-        best = _best_r(choosing, on_val, weights) if r is None else float(r)
+        chosen = select(choosing, size, barred=np.flatnonzero(weights == 0).tolist())
+        of_chosen = member_weights(np.isin(range(choosing.members), chosen), choosing.members)
+        shares = of_chosen if selected else weights
+        on_val = _read(choosing, R_GRID, shares)
+        best = _best_r(choosing, on_val, shares) if r is None else float(r)
         if not 0 <= best <= 1:
             notice(
                 f"r = {best:g} lies outside [0, 1], so the ensemble can be worse than its average "
                 "member on some samples."
             )
-    chosen = select(choosing, size, barred=np.flatnonzero(weights == 0).tolist())
     names = list(range(choosing.members)) if names is None else list(names)
     if len(names) != choosing.members:
         raise InputError(f"There are {len(names)} names for {choosing.members} members.")
-    on_test = _read(judging, (*R_GRID, best), weights, chosen)
+    on_test = _read(judging, (*R_GRID, best), shares, [weights, of_chosen])
     means, members = on_test.means.measures(), on_test.members.measures()
     guaranteed = np.divide(*on_test.guaranteed)
     leader = chosen[0]
-    rows = {"ensemble": len(R_GRID), "mixture": R_GRID.index(1), "selection": -1}
+    rows = {"ensemble": len(R_GRID), "mixture": -2, "selection": -1}
     counted = weights > 0
+    temperature = best_temperature(task, *choosing.mean(best, shares))
+    mean, labels = judging.mean(best, shares)
+    tempered = task.tempered(mean, temperature)[None]
+    tally = task.tally(tempered, task.log_likelihood(tempered, labels), labels)
     return Summary(
         members=choosing.members,
+        selected=selected,
         r=best,
+        temperature=temperature,
         guarantee=float(guaranteed[len(R_GRID)]),
         best_member=names[leader],
         selection=[names[index] for index in chosen],
         test={
             **{name: _row(means, row) for name, row in rows.items()},
+            "tempered": _row(tally.measures(), 0),
             "mean_member": {k: float(v[counted] @ weights[counted]) for k, v in members.items()},
             "best_member": _row(members, leader),
         },
@@ -117,17 +131,17 @@ def _two_splits(val: Any, test: Any, task: Task) -> tuple[Labelled, Labelled]:
 
 
 def _read(
-    data: Labelled, orders: Sequence[float], weights: np.ndarray, chosen: Sequence[int] = ()
+    data: Labelled,
+    orders: Sequence[float],
+    weights: np.ndarray,
+    mixtures: Sequence[np.ndarray] = (),
 ) -> _Pass:
-    """Tally the mean of each order, then the mixture of `chosen`, and every member."""
+    """Tally the mean of each order, then the `mixtures` with other weights, and every member."""
     task = data.task
 
     def of_block(block: np.ndarray, labels: np.ndarray) -> _Pass:
         found = [task.combined(block, orders, weights, labels)]
-        if chosen:
-            found += [
-                task.combined(block[list(chosen)], [1], member_weights(None, len(chosen)), labels)
-            ]
+        found += [task.combined(block, [1], other, labels) for other in mixtures]
         means, likelihood = map(np.concatenate, zip(*found, strict=True))
         own = task.log_likelihood(block, labels)
         average = log_power_mean(own, 0, weights)
@@ -138,24 +152,41 @@ def _read(
     return reduce(lambda total, more: _Pass(*map(add, total, more)), data.map(of_block))
 
 
-def _best_r(data: Labelled, coarse: _Pass, weights: np.ndarray) -> float:
-    """The r of least NLL, on the grid and then between the grid's best and its neighbours."""
-    losses = dict(zip(R_GRID, coarse.means.measures()["nll"], strict=True))
+def chosen_r(data: Labelled, weights: np.ndarray, *, guaranteed: bool = False) -> float:
+    """From validation data. If `guaranteed`, it lies in [0, 1] whatever the evidence."""
+    orders = [r for r in R_GRID if 0 <= r <= 1] if guaranteed else R_GRID
+    return _best_r(data, _read(data, orders, weights), weights, orders)
 
-    def least() -> float:
-        # Of values that only rounding separates, the one nearest the plain mixture is taken.
-        limit = min(losses.values()) + 1e-6 * abs(min(losses.values()))
-        return min(
-            (r for r, loss in losses.items() if loss <= limit), key=lambda r: abs(r - 1), default=1
-        )
 
-    at = R_GRID.index(least())
-    if 1 < at < len(R_GRID) - 2:
-        finer = sorted(
-            set(np.linspace(R_GRID[at - 1], R_GRID[at + 1], 11).round(2).tolist()) - set(R_GRID)
-        )
+def _best_r(
+    data: Labelled, coarse: _Pass, weights: np.ndarray, grid: Sequence[float] = R_GRID
+) -> float:
+    """The r of least NLL is often a quirk of a few samples. So the mixture stands unless another r
+    is clearly better, and one outside [0, 1] must be very clearly better.
+    """
+    losses = dict(zip(grid, coarse.means.measures()["nll"], strict=True))
+    at = grid.index(_least(losses))
+    ends = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]
+    if np.isfinite(ends).all():
+        finer = sorted(set(np.linspace(*ends, 11).round(2).tolist()) - set(grid))
         losses |= zip(finer, _read(data, finer, weights).means.measures()["nll"], strict=True)
-    return float(least())
+    orders = [1, _least({r: loss for r, loss in losses.items() if 0 <= r <= 1}), _least(losses)]
+    blocks = data.map(lambda block, labels: data.task.combined(block, orders, weights, labels)[1])
+    likelihood = np.concatenate(list(blocks), 1, dtype=float).clip(-1e4, None)
+    each, best = likelihood.reshape(*likelihood.shape[:2], -1).sum(2), 0
+    for rival, errors in ((1, _TO_LEAVE_THE_MIXTURE), (2, _TO_LEAVE_THE_GUARANTEE)):
+        gain = each[rival] - each[best]
+        if gain.mean() > errors * gain.std() / math.sqrt(max(1, len(gain) - 1)):
+            best = rival
+    return float(orders[best])
+
+
+def _least(losses: dict[float, float]) -> float:
+    """Of values that only rounding separates, the one nearest the plain mixture is taken."""
+    limit = min(losses.values()) + 1e-6 * abs(min(losses.values()))
+    return min(
+        (r for r, loss in losses.items() if loss <= limit), key=lambda r: abs(r - 1), default=1
+    )
 
 
 def _row(measures: dict[str, np.ndarray], index: int) -> dict[str, float]:

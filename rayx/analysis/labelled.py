@@ -52,6 +52,12 @@ class Labelled:
         first = np.random.default_rng(0).permutation(len(self.labels)) % 2 == 0
         return replace(self, used=first), replace(self, used=~first)
 
+    def mean(self, r: float, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The members' mean of order r, and the labels."""
+        blocks = self.map(lambda block, labels: (self.task.combine(block, r, weights), labels))
+        mean, labels = map(np.concatenate, zip(*blocks, strict=True))
+        return mean, labels
+
     def map(self, function: Callable[[np.ndarray, np.ndarray], Result]) -> Iterator[Result]:
         """`function(log_probs, labels)` for each block of samples."""
 

@@ -1,19 +1,23 @@
 """Scores of doubt, and how well they find errors and foreign samples. Higher is more doubtful."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import scipy  # Its subpackages are imported on first use.
 
 from rayx.analysis.quality import auroc
 
-
-def hcm_u(magnitude: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """u = R̂·|‖d̂‖ − 1|."""
-    return magnitude * np.abs(length - 1)
+FROM_FEATURES = ("knn", "mahalanobis", "flip-cost", "fdbd")
+"""The scores of `rayx.models.familiarity`."""
 
 
-def hcm_variance(magnitude: np.ndarray, length: np.ndarray, dim: int) -> np.ndarray:
+def hcm_u(magnitude: Any, length: Any) -> Any:
+    """u = R̂·|‖d̂‖ − 1|, of arrays or tensors."""
+    return magnitude * abs(length - 1)
+
+
+def hcm_variance(magnitude: Any, length: Any, dim: int) -> Any:
     """σ̂² = u·R̂·(1 + ‖d̂‖) / (D − 1)."""
     return hcm_u(magnitude, length) * magnitude * (1 + length) / (dim - 1)
 

@@ -9,7 +9,9 @@ _MODEL = Argument(
     required=True,
 )
 _OWN_MODEL = Argument(
-    "model", "file.py:function, if the run used your own model, space or trainable."
+    "model",
+    "file.py:function, if the run used your own model, space or trainable. To use a Tune folder, a "
+    "function from a config to its model.",
 )
 _WEIGHTS = Argument(
     "weights",
@@ -34,6 +36,13 @@ _SEARCHING = (
     Argument("check", "Load and check everything, estimate the cost, and stop.", kind=bool),
 )
 _RUN = Argument("run", "A run folder.", "DIR", required=True, positional=True)
+_MODELS = _RUN._replace(help="A run folder, or a Tune folder whose trials saved their weights.")
+_FOR_RULES = (
+    Argument(
+        "calibration", "Labelled samples for a guarantee. Default: the run's test split.", "DATA"
+    ),
+    Argument("val", "Validation data, for trials that logged no predictions.", "DATA"),
+)
 _LOGS = (
     Argument(
         "sources",
@@ -144,6 +153,18 @@ _SEARCH = (
         settings.SweepSettings,
     ),
     Command(
+        "search",
+        "Tune your own trainable, and select an ensemble of its trials.",
+        "--trainable my.py:train --space my.py:space --metric val_loss --out runs/s",
+        [
+            Argument("trainable", "A Tune trainable, as file.py:function.", required=True),
+            Argument("space", "file.py:function that returns a Tune search space.", required=True),
+            _OUT,
+            *_SEARCHING,
+        ],
+        settings.TuningSettings,
+    ),
+    Command(
         "resume",
         "Continue an interrupted search, or extend a finished one.",
         "runs/a --budget 2000",
@@ -189,20 +210,21 @@ _RESULTS = (
     ),
     Command(
         "uncertainty",
-        "Add HCM heads, or out-of-distribution data, to a finished run.",
+        "Add HCM heads and scores from features, or out-of-distribution data, to a finished run.",
         "runs/a --data fashion-mnist --ood mnist",
-        [_RUN, _DATA, _OWN_MODEL, *_HELD_OUT],
-        settings.DeviceSettings,
+        [_MODELS, _DATA, _OWN_MODEL, *_HELD_OUT],
+        settings.AddingSettings,
     ),
     Command(
         "predict",
         "Run a run's models on new data, and flag the predictions to distrust.",
-        "runs/a --data digits --out predictions.csv",
+        "runs/a --data new.npz --coverage 0.9 --out predictions.csv",
         [
-            _RUN,
+            _MODELS,
             _DATA._replace(help="New samples, labelled or not; or the test split of some data."),
             _OUT._replace(help="A .csv or .parquet file.", metavar="FILE"),
             _OWN_MODEL,
+            *_FOR_RULES,
         ],
         settings.PredictSettings,
     ),
@@ -211,14 +233,16 @@ _RESULTS = (
         "Write a member or an ensemble as a file that needs no rayx.",
         "runs/a --member 0 --out member.safetensors",
         [
-            _RUN,
+            _MODELS,
             _OUT._replace(
                 help=".safetensors for your own class, or .pt2 for torch.export.load.",
                 metavar="FILE",
             ),
             _OWN_MODEL,
+            Argument("data", "For your own trials: samples that show the shape of the inputs."),
+            *_FOR_RULES,
         ],
-        settings.MemberSettings,
+        settings.ExportSettings,
     ),
 )
 _CLUSTER = (
@@ -229,7 +253,7 @@ _CLUSTER = (
         [
             Argument(
                 "command",
-                "rashomon, contest, alternatives, nes, sweep, train or resume, with its flags.",
+                "A search, train or resume, with its flags.",
                 "-- COMMAND...",
                 list[str],
                 required=True,

@@ -5,6 +5,8 @@ from typing import Any
 from rayx.cli.printing import duration, say, say_usage, show_sections, table
 from rayx.core.summary import Summary, amount
 
+_QUANTITIES = {"max-softmax": "1 − confidence", "sigma": "σ"}
+
 
 def train(summary: Summary) -> None:
     val, test = (_verdict(summary, summary, split) for split in ("val_", "test_"))
@@ -150,6 +152,28 @@ def sweep(summary: Summary) -> None:
     say(f"Run folder: {summary.out}")
 
 
+def search(summary: Summary) -> None:
+    if "best" not in summary:
+        say(f"The search is valid: {summary.trials:,} trials, {summary.evaluators} at a time.")
+        return
+    from rayx.report.ensemble import ensemble_finding
+    from rayx.report.section import cell
+
+    if best := summary.best:
+        config = ", ".join(f"{name} = {cell(value)}" for name, value in best["config"].items())
+        say(
+            f"The best of {summary.trials:,} trials has {summary.metric} "
+            f"{amount(best['value'])}: {config}.",
+            "bold",
+        )
+    if summary.ensemble:
+        say(ensemble_finding(summary.ensemble))
+    say_usage(summary)
+    if "selection" in summary:
+        say(f"To keep it: rayx export {summary.out} --model file.py:function --out ensemble.pt2")
+    say(f"Run folder: {summary.out}")
+
+
 def resume(summary: Summary) -> None:
     shows = {"cases": contest, "ambiguity": rashomon, "defenses": sweep}
     shows |= dict.fromkeys(("alternative", "reliance"), alternatives)
@@ -204,8 +228,36 @@ def predict(summary: Summary) -> None:
     right = f": {_verdict(summary, summary)}" if "nll" in summary else ""
     say(f"{summary.members:,} model(s) predicted {summary.samples:,} samples{right}.", "bold")
     differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
-    score = {"max-softmax": "1 − confidence", "sigma": "σ"}.get(summary.score, summary.score)
-    say(f"{summary.flagged:,} are flagged, for {score} above {amount(summary.threshold)}.{differ}")
+    if summary.score:
+        errors, unfamiliar = (
+            _QUANTITIES.get(s, s) for s in (summary.score, summary.unfamiliar_score)
+        )
+        say(
+            f"{summary.flagged:,} are flagged as likely errors, for {errors} above "
+            f"{amount(summary.threshold)}, and {summary.unfamiliar:,} as unfamiliar, for "
+            f"{unfamiliar} above {amount(summary.unfamiliar_threshold)}.{differ}"
+        )
+    if coverage := summary.get("coverage"):
+        size = amount(coverage["mean_size"])
+        kind, size = (
+            ("intervals", f"are {size} wide")
+            if coverage["scale"]
+            else ("sets", f"have {size} entries")
+        )
+        within = f", within each {coverage['by']}" if coverage["by"] else ""
+        seen = f" Here {coverage['observed']:.1%} do." if coverage["observed"] is not None else ""
+        say(
+            f"The {kind} hold the truth for {100 * coverage['promised']:g}% of samples like the "
+            f"{summary.calibration['samples']:,} of {summary.calibration['source']}"
+            f"{within}.{seen} On average they {size}."
+        )
+    if review := summary.get("review"):
+        seen = f" Here {review['observed']:.1%} are." if review["observed"] is not None else ""
+        say(
+            f"{review['samples']:,} are marked for review. With {100 * review['confidence']:g}% "
+            f"confidence, at most {100 * review['max_error']:g}% of samples like the rest are "
+            f"wrong.{seen}"
+        )
     if summary.advice:
         say(summary.advice)
     say(f"Predictions: {summary.out}")

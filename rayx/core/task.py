@@ -83,12 +83,12 @@ class Task(ABC):
     """The one of its `uncertainties` that needs only one model."""
     has_classes: ClassVar[bool] = False
     """Whether a table's labels are names to be numbered, and not numbers already."""
+    has_sigma: ClassVar[bool] = False
+    """Whether outputs end in a σ, which scales an interval."""
     takes_logits: ClassVar[bool] = False
     """Whether raw outputs are logits, which a model's last softmax or sigmoid would hide."""
     ranked_by: ClassVar[str] = "auroc"
     """The measure by which an uncertainty score is recommended."""
-    enough_for_u: ClassVar[float] = 1
-    """From this AUROC on, `rayx predict` flags by HCM's u even if the plain score does better."""
 
     # The words of a report.
     decision: ClassVar[str]
@@ -103,6 +103,11 @@ class Task(ABC):
     @staticmethod
     def numbered(count: int) -> tuple[str, ...]:
         return tuple(map(str, range(count)))
+
+    @classmethod
+    def of_logged(cls, count: int) -> Self:
+        """For trials that logged outputs for so many classes, labels or targets."""
+        return cls(cls.numbered(count))
 
     def saved(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}
@@ -227,7 +232,43 @@ class Task(ABC):
     def combine_raw(self, raws: Tensor, r: float) -> Tensor:
         """`combine` for a deployed ensemble. (members, samples, width) -> (samples, width)."""
 
+    @abstractmethod
+    def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
+        """`uncertainties` for a deployed ensemble, with equal weights."""
+
+    @abstractmethod
+    def tensor_decisions(self, outputs: Tensor) -> Tensor:
+        """`decide` likewise."""
+
+    def stored(self, raw: Tensor) -> Tensor:
+        """`outputs` as a tensor, by a way that can be traced."""
+        return self.arrays(raw)[self.array]
+
+    @abstractmethod
+    def of_mean(self, combined: Tensor) -> Tensor:
+        """The same from what `combine_raw` gave."""
+
+    @abstractmethod
+    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
+        """`tempered` for what `combine_raw` gave."""
+
+    # For arrays and tensors alike, so that an exported program decides as rayx does.
+
+    @abstractmethod
+    def tempered(self, outputs: Any, temperature: float) -> Any:
+        """Each distribution to the power 1 / temperature, normalised."""
+
+    @abstractmethod
+    def covered(self, outputs: Any, limits: Any) -> dict[str, Any]:
+        """The targets whose `nonconformity` would be at most `limits`, (samples, k): a `set` of
+        that shape, or its `lower` and `upper` ends.
+        """
+
     # One model's outputs.
+
+    @abstractmethod
+    def nonconformity(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """(samples, k): how surprising each target is, or NaN for a class that does not apply."""
 
     @abstractmethod
     def check_outputs(self, outputs: np.ndarray) -> None:

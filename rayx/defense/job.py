@@ -32,6 +32,7 @@ from rayx.trials.reading import read_run
 
 # The coarse stage has few trials, so it widens on weaker evidence than `defend` warns on.
 _COARSE_MARGIN = 0.25
+_SWITCHES = ("until_settled", "keep_weights")
 
 
 @takes(SweepSettings)
@@ -57,9 +58,9 @@ def sweep(
     """
     settings = SweepSettings.parse(**options)
     plan = read_spec(spec, settings.seed)
-    began_so = resume_if_exists and Record.is_at(out) and Record(out).history("until_settled")[:1]
-    if settings.until_settled or began_so == [True]:
-        plan = plan.model_copy(update={"until_settled": True})
+    began = Record(out).about.settings if resume_if_exists and Record.is_at(out) else {}
+    switched_on = [name for name in _SWITCHES if getattr(settings, name) or began.get(name)]
+    plan = plan.model_copy(update=dict.fromkeys(switched_on, True))
     spaces, rule = plan.spaces(), load_rule(plan.rule)
     group = plan.k * len(spaces)
     if settings.budget:
@@ -79,7 +80,7 @@ def sweep(
                 "seed",
                 "coarse",
                 "error_rate",
-                "until_settled",
+                *_SWITCHES,
             }
         )
         recorded |= {"rule": getattr(rule, "__name__", rule), "compare": plan.pairs}
@@ -114,8 +115,14 @@ def sweep(
                 lambda new: head | _describe_data(new, task), asdict(allocation), raised
             )
             resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
-            trainable = tune.with_resources(task.trainable() if task else own, resources)
-            runner = TrialRunner(trainable, writer, allocation, settings.timeout)
+            trainable = task.trainable(keep_weights=plan.keep_weights) if task else own
+            runner = TrialRunner(
+                tune.with_resources(trainable, resources),
+                writer,
+                allocation,
+                settings.timeout,
+                keep_weights=plan.keep_weights,
+            )
             if plan.coarse:
                 spaces = _widen(runner, spaces, plan, plan.coarse, progress)
             # Each extension draws from a stream of its own, so the trials before it stay as they
@@ -190,9 +197,16 @@ def _same_task(attempt: Attempt, task: Any) -> None:
 def _about(task: Any) -> dict[str, Any]:
     if task is None:
         return {}
-    architecture = task.reference.architecture
+    from rayx.models.reference import describe_inputs
+
+    reference, architecture = task.reference, task.reference.architecture
     return {
-        "model": {"family": architecture.family, "name": architecture.name},
+        "model": {
+            "family": architecture.family,
+            "name": architecture.name,
+            "outputs": reference.outputs,
+            **describe_inputs(reference.splits, reference.preprocess),
+        },
         "train": task.settings.model_dump(),
     }
 

@@ -52,6 +52,7 @@ class Spec(_Keys):
     seed: Seed = 0
     error_rate: float = option(0.05, "Of the conclusion.", ge=0.005, le=0.5)
     until_settled: bool = False
+    keep_weights: bool = False
     coarse: Coarse | None = None
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from ray.tune.experiment import Trial
@@ -34,24 +34,52 @@ _WORKER_DIED = (
 )
 
 
+class Source(Protocol):
+    """A Tune searcher that numbers its trials."""
+
+    kept: tuple[str, ...]
+    """Which of Tune's own results go into the rows."""
+
+    def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
+        """The trial's number, and its config, flat."""
+
+
+class _Listed(ListSearcher):
+    kept: tuple[str, ...] = ()
+
+    def __init__(self, configs: dict[int, dict[str, Any]]) -> None:
+        super().__init__([unflatten_dict(config) for config in configs.values()])
+        self._numbered = list(configs.items())
+
+    def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
+        return self._numbered[self.positions[trial_id]]
+
+
 class TrialRunner:
     """Numbers the trials of all stages, and runs those that the run does not hold already."""
 
     def __init__(
-        self, trainable: Any, writer: RunWriter, allocation: Allocation, timeout: float | None
+        self,
+        trainable: Any,
+        writer: RunWriter,
+        allocation: Allocation,
+        timeout: float | None,
+        *,
+        keep_weights: bool = False,
     ) -> None:
         self._trainable = trainable
         self._writer = writer
         self._allocation = allocation
-        self._timeout = timeout
+        self._timeout, self._keep_weights = timeout, keep_weights
         record = Record(writer.root)
         self._labels = {
             split: record.labels(split) for split in SPLITS if record.has_samples(split)
         }
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._rows = {row["trial"]: row for row in record.rows}
+        self.rows = {row["trial"]: row for row in record.rows}
         self._numbered = 0
-        self.succeeded = sum("failure" not in row for row in self._rows.values())
+        self._crashes: Counter[int] = Counter()
+        self.succeeded = sum("failure" not in row for row in self.rows.values())
 
     def run(
         self,
@@ -63,30 +91,50 @@ class TrialRunner:
         """Each config's last value of `metric`; NaN if it failed. Configs are flat."""
         numbered = dict(enumerate(configs, self._numbered))
         self._numbered += len(configs)
-        advance(len(numbered.keys() & self._rows.keys()), "trials")
-        crashes: Counter[int] = Counter()
+        advance(len(numbered.keys() & self.rows.keys()), "trials")
         # Trials whose worker died stay unwritten, and so come round again.
-        while left := {n: config for n, config in numbered.items() if n not in self._rows}:
-            wave = _Wave(self, left, stage, metric, crashes, advance)
-            run_tuner(
-                self._trainable,
-                self._writer.root,
-                wave,
-                fail_fast=False,
-                timeout=self._timeout,
-                search_alg=wave.searcher,
-                allocation=self._allocation,
-                trial_dirname_creator=wave.folder_name,
-            )
-        return [_value(self._rows[number], metric) for number in numbered]
+        while left := {n: config for n, config in numbered.items() if n not in self.rows}:
+            self.run_wave(_Listed(left), stage, metric, advance, len(left))
+        return [_value(self.rows[number], metric) for number in numbered]
 
-    def write(self, row: dict[str, Any], folder: Location) -> None:
-        wanted = row["stage"] == "main" and "failure" not in row
-        arrays = self._predictions(folder) if wanted else {}
-        self._writer.add_shard(
-            [row], {name: {row["trial"]: values} for name, values in arrays.items()}
+    def run_wave(
+        self,
+        source: Source,
+        stage: str,
+        metric: str,
+        advance: Callable[[int, str], None],
+        count: int,
+        **tune_config: Any,
+    ) -> None:
+        """One Tuner's `count` trials."""
+        run_tuner(
+            self._trainable,
+            self._writer.root,
+            _Wave(self, source, stage, metric, self._crashes, advance, count),
+            fail_fast=False,
+            timeout=self._timeout,
+            search_alg=source,
+            allocation=self._allocation,
+            trial_dirname_creator=lambda trial: layout.trial_folder(
+                source.given(trial.trial_id)[0]
+            ),
+            **tune_config,
         )
-        self._rows[row["trial"]] = row
+
+    def write(self, row: dict[str, Any], trial: Trial) -> None:
+        folder, number = Location.of(str(trial.path)), row["trial"]
+        wanted = row["stage"] == "main" and "failure" not in row
+        arrays, weights = self._predictions(folder) if wanted else {}, None
+        if self._keep_weights and wanted:
+            from rayx.models.trial_models import saved_weights, with_config  # Imports torch.
+
+            weights = with_config(file, trial.config) if (file := saved_weights(folder)) else None
+            if (head := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
+                self._writer.add_file(layout.head_file(number), head.read())
+        self._writer.add_shard(
+            [row], {name: {number: own} for name, own in arrays.items()}, weights
+        )
+        self.rows[number] = row
         self.succeeded += "failure" not in row
         if arrays or row["stage"] != "main":
             shutil.rmtree((folder / layout.PREDICTIONS).path, ignore_errors=True)
@@ -114,24 +162,18 @@ class _Wave(TrialCallback):
     def __init__(
         self,
         runner: TrialRunner,
-        configs: dict[int, dict[str, Any]],
+        source: Source,
         stage: str,
         metric: str,
         crashes: Any,
         advance: Callable[[int, str], None],
+        count: int,
     ) -> None:
         super().__init__()
-        self._runner, self._configs, self._stage, self._metric = runner, configs, stage, metric
-        self._crashes, self._advance, self._numbers = crashes, advance, list(configs)
-        self.searcher = ListSearcher([unflatten_dict(config) for config in configs.values()])
+        self._runner, self._source, self._stage, self._metric = runner, source, stage, metric
+        self._crashes, self._advance, self._count = crashes, advance, count
         self._reported: dict[str, dict[str, Any]] = {}
         self._failures: list[str] = []
-
-    @property
-    def folder_name(self) -> Callable[[Trial], str]:
-        """A plain function, since Tune pickles it."""
-        numbers, searcher = self._numbers, self.searcher
-        return lambda trial: layout.trial_folder(numbers[searcher.positions[trial.trial_id]])
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
@@ -142,12 +184,17 @@ class _Wave(TrialCallback):
             "eval_seconds": result["time_total_s"],
         }
         self._reported.setdefault(trial.trial_id, {}).update(
-            {k: v for k, v in _scalars(own).items() if k not in BOOKKEEPING} | timing
+            {
+                k: v
+                for k, v in _scalars(own).items()
+                if k not in BOOKKEEPING or k in self._source.kept
+            }
+            | timing
         )
 
     def ended(self, trial: Trial, failure: str | None) -> None:
-        number = self._numbers[self.searcher.positions[trial.trial_id]]
-        results, config = self._reported.pop(trial.trial_id, {}), dict(self._configs[number])
+        number, config = self._source.given(trial.trial_id)
+        results, config = self._reported.pop(trial.trial_id, {}), dict(config)
         if (
             failure
             and "timed out after" not in failure
@@ -160,18 +207,17 @@ class _Wave(TrialCallback):
                 return
             cause = f": {failure}" if is_device_fault(failure) else ""
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
-        row = {"trial": number, "stage": self._stage, "contender": config.pop("contender")}
+        row = {"trial": number, "stage": self._stage}
+        row |= {"contender": config.pop("contender")} if "contender" in config else {}
         row |= flatten(strict_json(config), CONFIG) | {
             k: v for k, v in results.items() if k not in row
         }
-        self._runner.write(
-            row | ({"failure": failure} if failure else {}), Location.of(str(trial.path))
-        )
+        self._runner.write(row | ({"failure": failure} if failure else {}), trial)
         self._failures += [failure] if failure else []
         self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
         if not failure and self._runner.succeeded == 1:
             find_column(self._metric, list(results), "metric")
-        check_hope(self._failures, self._runner.succeeded > 0, min(_HOPELESS, len(self._configs)))
+        check_hope(self._failures, self._runner.succeeded > 0, min(_HOPELESS, self._count))
 
 
 def _value(row: dict[str, Any], metric: str) -> float:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import strict_json
@@ -92,7 +93,7 @@ class Pool:
         stacks = {
             f"{s}_{n}": record.stack(f"{s}_{n}").of([trial])
             for s in splits
-            for n in (array, "hcm", "energy")
+            for n in (array, "hcm", "energy", *FROM_FEATURES)
         }
         return Product(
             scores,

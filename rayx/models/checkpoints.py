@@ -1,5 +1,6 @@
 """Reading and writing files of weights. No code in a file is ever run."""
 
+import io
 import json
 import zipfile
 from collections import OrderedDict
@@ -48,12 +49,14 @@ def read_checkpoint(weights: Any) -> Checkpoint:
         path = next(filter(Path.is_file, usual), path / WEIGHTS)
     if not path.is_file():
         raise InputError(f"There is no weights file {path}.")
-    with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
+    return from_bytes(str(path), path.read_bytes())
+
+
+def from_bytes(path: str, content: bytes) -> Checkpoint:
     try:
-        if is_safetensors:
-            return from_safetensors(str(path), path.read_bytes())
-        tensors = _tensors_in(_load_weights_only(path))
+        if content[8:9] == b"{":
+            return from_safetensors(path, content)
+        tensors = _tensors_in(_load_weights_only(content))
     except Exception as error:
         raise InputError(
             f"{path} cannot be read as safetensors or as a checkpoint of plain tensors "
@@ -65,7 +68,7 @@ def read_checkpoint(weights: Any) -> Checkpoint:
             f"{path} holds no state dict; it may be a pickled model, which rayx does not unpickle. "
             "Save it with torch.save(model.state_dict(), path)."
         )
-    return Checkpoint(str(path), tensors)
+    return Checkpoint(path, tensors)
 
 
 def metadata_of(content: bytes) -> dict[str, str]:
@@ -125,7 +128,7 @@ def _stand_in(name: str) -> type:
     return type("StandIn", (base,), {})
 
 
-def _load_weights_only(path: Path) -> Any:
+def _load_weights_only(content: bytes) -> Any:
     """Load with torch's weights-only loader, which refuses the settings objects that Lightning
     and many scripts save beside the weights. Their classes are swapped for inert ones.
     """
@@ -135,11 +138,11 @@ def _load_weights_only(path: Path) -> Any:
         "numpy.dtype",
         *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
     ]
-    if zipfile.is_zipfile(path):
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    if zipfile.is_zipfile(io.BytesIO(content)):
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
     stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
     with torch.serialization.safe_globals(stand_ins):
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
 
 def _tensors_in(content: Any, prefix: str = "") -> State:

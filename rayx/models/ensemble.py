@@ -21,10 +21,16 @@ class Ensemble(nn.Module):
     """
 
     def __init__(
-        self, members: Iterable[nn.Module], r: float = 1, task: Task | None = None
+        self,
+        members: Iterable[nn.Module],
+        r: float = 1,
+        task: Task | None = None,
+        *,
+        temperature: float = 1,
     ) -> None:
         super().__init__()
         self.members, self.r, self.task = nn.ModuleList(members), float(r), task or Classification()
+        self.temperature = temperature
         if math.isnan(self.r) or not self.members:
             raise InputError("An ensemble needs a member, and an r that is a number or ±inf.")
 
@@ -34,4 +40,6 @@ class Ensemble(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         raws = [self.task.raw(logits_in(member(*args, **kwargs))) for member in self.members]
-        return self.task.combine_raw(torch.stack(raws), self.r)
+        return self.task.tempered_raw(
+            self.task.combine_raw(torch.stack(raws), self.r), self.temperature
+        )

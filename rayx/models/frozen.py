@@ -16,6 +16,7 @@ from rayx.data.preprocess import to_tensors
 from rayx.data.splitting import stratified_order
 from rayx.hcm import HCMLoss, mixup
 from rayx.models.architecture import seeded
+from rayx.models.familiarity import Familiarity
 from rayx.models.heads import PostHocHead
 from rayx.models.inference import torch_threads
 from rayx.models.predictor import Predictor
@@ -71,7 +72,7 @@ def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> None:
 
 
 def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predictor:
-    """With an HCM head, if it has none and has a place for one.
+    """With an HCM head and scores of familiarity, if it has no head and a place for one.
 
     The head learns from blends of features, since a model makes few mistakes on its training data.
     """
@@ -93,4 +94,6 @@ def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predicto
             optimizer.param_groups[0]["lr"] = 1e-2 * share_of_peak(step, steps)
             optimizer.step()
             optimizer.zero_grad()
+        last, labels = predictor.model.get_submodule(layer), to_tensors(train.labels, device)
+        head.familiarity = Familiarity.fitted(features, labels, last, predictor.task)
     return replace(predictor, head=head.requires_grad_(False).cpu())

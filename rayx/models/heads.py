@@ -13,6 +13,7 @@ from rayx.hcm import HCMHead, HCMOutput
 from rayx.hcm.targets import SPHERES
 from rayx.models.architecture import seeded
 from rayx.models.checkpoints import metadata_of
+from rayx.models.familiarity import Familiarity
 from rayx.models.inference import Wrapper, call_model, logits_in
 
 NO_LAYER = "the model does not end in a dense layer on one vector of features for each sample"
@@ -72,7 +73,9 @@ class EndToEnd(Wrapper):
 
 
 class PostHocHead(nn.Module):
-    """A hidden layer and an HCM head, on the frozen features that enter `layer`."""
+    """A hidden layer and an HCM head, on the frozen features that enter `layer`. A head that an
+    earlier release fitted has no `familiarity`.
+    """
 
     centre: torch.Tensor
     scale: torch.Tensor
@@ -85,6 +88,7 @@ class PostHocHead(nn.Module):
         self.hidden = nn.Linear(features, max(_HIDDEN, 2 * len(task.names)))
         sphere = SPHERES[task.sphere].for_task(len(task.names), targets)
         self.head = HCMHead(self.hidden.out_features, sphere)
+        self.familiarity: Familiarity | None = None
 
     def forward(self, features: torch.Tensor) -> HCMOutput:
         return self.head(torch.relu(self.hidden((features - self.centre) / self.scale)))
@@ -98,16 +102,26 @@ class PostHocHead(nn.Module):
         state = safetensors.torch.load(content)
         with seeded(0):
             head = cls(metadata_of(content)["layer"], len(state["centre"]), task)
+        own = {k.partition(".")[2]: v for k, v in state.items() if k.startswith("familiarity.")}
+        head.familiarity = Familiarity(own, task) if own else None
         head.load_state_dict(state)
         return head
 
 
 class Scorer(Wrapper):
-    """All that is logged of a model as one tensor: its raw outputs, then any R̂ and ‖d̂‖."""
+    """All that is logged of a model as one tensor: its raw outputs, then any R̂ and ‖d̂‖, and then
+    any scores of `familiarity`.
+    """
 
-    def __init__(self, model: nn.Module, task: Task, head: PostHocHead | None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Task,
+        head: PostHocHead | None,
+        familiarity: Familiarity | None = None,
+    ) -> None:
         super().__init__(model)
-        self.task, self.head = task, head
+        self.task, self.head, self.familiarity = task, head, familiarity
 
     def forward(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         if isinstance(self.model, EndToEnd):
@@ -118,4 +132,7 @@ class Scorer(Wrapper):
             hcm = self.head(features)
         else:
             return self.task.raw(logits_in(self.model(*args, **kwargs)))
-        return torch.cat([self.task.raw(output), hcm.magnitude[:, None], hcm.length[:, None]], 1)
+        columns = [self.task.raw(output), hcm.magnitude[:, None], hcm.length[:, None]]
+        if self.familiarity:
+            columns.append(self.familiarity(features.flatten(1), columns[0]))
+        return torch.cat(columns, 1)

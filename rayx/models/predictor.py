@@ -13,6 +13,7 @@ from rayx.core.task import Task
 from rayx.data import Inputs, Preprocess, Split
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import count_of, map_inputs
+from rayx.models.familiarity import Familiarity
 from rayx.models.heads import EndToEnd, PostHocHead, Scorer, feature_layer, with_features
 from rayx.models.inference import call_like, call_model, equal_batches, true_fp32
 
@@ -37,6 +38,15 @@ class Predictor:
     @property
     def scorer(self) -> Scorer:
         return Scorer(self.model, self.task, self.head).to(self.device)
+
+    @property
+    def familiarity(self) -> Familiarity | None:
+        return self.head.familiarity if self.head else None
+
+    @property
+    def full_scorer(self) -> Scorer:
+        """With the scores of familiarity, which are too dear to take for each of many members."""
+        return Scorer(self.model, self.task, self.head, self.familiarity).to(self.device)
 
     def prepared(self, inputs: Inputs) -> Inputs:
         """Stored samples as they reach the model."""
@@ -78,14 +88,27 @@ class Predictor:
         return self.arrays(inputs, batch_size)[self.task.array]
 
     def logged(
-        self, held_out: Mapping[str, Inputs], batch_size: int = 128
+        self, held_out: Mapping[str, Inputs], batch_size: int = 128, *, familiarity: bool = True
     ) -> dict[str, np.ndarray]:
         """The arrays of a run folder: val_log_probs, test_hcm, ood_energy and so on."""
+        arrays = self._with_familiarity if familiarity and self.familiarity else self.arrays
         return {
             f"{split}_{name}": values
             for split, inputs in held_out.items()
-            for name, values in self.arrays(inputs, batch_size).items()
+            for name, values in arrays(inputs, batch_size).items()
         }
+
+    def _with_familiarity(self, inputs: Inputs, batch_size: int) -> dict[str, np.ndarray]:
+        assert self.familiarity
+        joined, names = self.run(self.full_scorer, inputs, batch_size), self.familiarity.names
+        scores = joined[:, -len(names) :].T.contiguous().cpu().numpy()
+        return self.unpack(joined[:, : -len(names)]) | dict(zip(names, scores, strict=True))
+
+    def unfamiliarity(self, inputs: Mapping[str, Inputs]) -> dict[str, np.ndarray]:
+        """Of all that is `logged`, those scores alone."""
+        names = tuple(self.familiarity.names) if self.familiarity else ()
+        logged = self.logged(inputs) if names else {}
+        return {name: values for name, values in logged.items() if name.endswith(names)}
 
     def calibrated(self, val: Split) -> Self:
         return replace(

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from rayx.data.splitting import stratified_order
-from rayx.models.architecture import private_copy, seeded
+from rayx.models.architecture import seeded
 from rayx.models.inference import for_gradients
 from rayx.models.predictor import Predictor
 from rayx.models.training import train_epochs
@@ -41,13 +40,9 @@ class UnitDropout(Objective[RashomonSettings]):
 class _OfWeights(Objective[RashomonSettings]):
     """For candidates that are whole models, which run the plain way."""
 
-    def _copy(self) -> Predictor:
-        predictor = self._problem.predictor
-        return replace(predictor, model=private_copy(predictor.model).to(self.device))
-
     def _logged(self, candidate: Predictor, splits: list[str]) -> Arrays:
         inputs = {name: self._problem.splits.held_out[name] for name in splits}
-        return candidate.logged(inputs, self._evaluator.batch_size)
+        return candidate.logged(inputs, self._evaluator.batch_size, familiarity=False)
 
     def _with_weights(self, candidate: Predictor) -> dict[str, Any]:
         result = self._verdict(partial(self._logged, candidate))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -18,6 +18,7 @@ from rayx.film.evaluator import Evaluator
 from rayx.film.gradients import Curvature
 from rayx.film.modulation import Projection
 from rayx.film.outputs import MemberOutputs
+from rayx.models.architecture import private_copy
 from rayx.models.predictor import Predictor
 from rayx.multiplicity.goals import goal_named
 from rayx.settings import AlternativesSettings, ContestSettings, RashomonSettings
@@ -75,7 +76,7 @@ class Objective(Generic[Own]):
         device, fallback = self.device, self._evaluator.fallback or self._arrays.evaluator.fallback
         hooks = [f"The model runs through hooks, which is slower: {fallback}."] if fallback else []
         return {
-            "outputs": self._reference,
+            "outputs": self._reference | self._copy().unfamiliarity(self._problem.splits.held_out),
             "notices": [*self._notices, *hooks],
             "evaluator": {
                 "path": "fast" if self._evaluator.fast else "plain",
@@ -85,6 +86,10 @@ class Objective(Generic[Own]):
                 "precision": self._precision,
             },
         }
+
+    def _copy(self) -> Predictor:
+        predictor = self._problem.predictor
+        return replace(predictor, model=private_copy(predictor.model).to(self.device))
 
     def difference(self, z: Any, off: str | None) -> tuple[float, float]:
         """TVD and disagreement on val, with one site switched off."""

@@ -29,10 +29,12 @@ from rayx.runs.grouping import by_covers_test, by_sample_group, groups_of_cases,
 from rayx.runs.rashomon import RashomonSet
 from rayx.settings import AnalyzeSettings, DefendSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, check_target, export_table, save
+from rayx.trials.choosing import are_trials, shortlist
 from rayx.trials.joined import joined_predictions
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.reading import Source, each_source, merge, objective, read_logs
-from rayx.trials.uncertainty import HCM, Uncertainty
+from rayx.trials.scores import HCM
+from rayx.trials.uncertainty import Uncertainty
 
 
 class Analysis(Summary):
@@ -82,10 +84,23 @@ def analyze(
         ]
         if len(logs) == len(searched) == 1 and settings.order is None:
             settings = settings.model_copy(update={"order": searched[0].combined.r})
-        ensemble = _ensemble(logged, settings, _member_numbers(logs))
+        if selected := bool(logged) and are_trials(logs) and settings.weights is None:
+            logged = shortlist(logs, logged, settings.top, goal if settings.metric else None)
+        elif settings.top:
+            raise InputError(
+                "--top chooses among trials that logged predictions, and takes no --weights."
+            )
+        ensemble = _ensemble(logged, settings, _member_numbers(logs), selected=selected)
         r = ensemble.r if ensemble else 1 if settings.order is None else settings.order
+        weights: Any = settings.weights
+        if ensemble and selected:
+            weights = [
+                trial in ensemble.selection for trial in next(iter(logged.values())).stack.ids
+            ]
+        # A Rashomon set is deployed as a mixture, so its scores are judged as one.
+        deployed = 1 if rashomon and settings.order is None else r
         scored = (
-            Uncertainty(logs, logged, r, settings.weights)
+            Uncertainty(logs, logged, deployed, weights)
             if logged and settings.uncertainty
             else None
         )
@@ -149,7 +164,7 @@ def analyze(
         elif len(contests) == 1:
             samples = contests[0].written
         elif logged:
-            samples = ensemble_samples(logged.get("test") or logged["val"], r, settings.weights)
+            samples = ensemble_samples(logged.get("test") or logged["val"], r, weights)
             if logs[0].record and logs[0].record.about.data.splits:
                 samples["sample"] = logs[0].record.samples("test")["id"]
         else:
@@ -247,7 +262,11 @@ def _member_numbers(logs: list[TrialLog]) -> dict[Any, Any]:
 
 
 def _ensemble(
-    logged: dict[str, Predictions], settings: AnalyzeSettings, numbers: dict[Any, Any]
+    logged: dict[str, Predictions],
+    settings: AnalyzeSettings,
+    numbers: dict[Any, Any],
+    *,
+    selected: bool,
 ) -> Summary | None:
     if not settings.ensemble or not logged or len(next(iter(logged.values())).stack) < 2:
         return None
@@ -257,6 +276,7 @@ def _ensemble(
         weights=settings.weights,
         r=settings.order,
         size=settings.select,
+        selected=selected,
         task=next(iter(logged.values())).task,
         names=[numbers.get(trial, trial) for trial in next(iter(logged.values())).stack.ids],
     )

@@ -1,5 +1,6 @@
 """The section on combining members."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rayx.report.section import Chart, Section, Table, measure_name, measure_tex
 from rayx.trials.log import Predictions
 
 _TITLE = "Combining the models"
+_FAR_FROM_ONE = 1.2
 
 
 def ensemble_section(found: Summary | None) -> Section:
@@ -22,22 +24,19 @@ def ensemble_section(found: Summary | None) -> Section:
             needs="The r curve and calibration need predictions of two trials or more. In each, "
             "call rayx.log_predictions(logits, labels, split='val'), and again with split='test'.",
         )
-    test = found.test
+    test, count = found.test, len(found.selection)
+    whole, chosen = f"all {found.members:,}", f"{count} selected"
     rows = {
-        f"all {found.members:,}, r = {found.r:g}": test["ensemble"],
-        **({} if found.r == 1 else {f"all {found.members:,}, r = 1": test["mixture"]}),
-        f"{len(found.selection)} selected, r = 1": test["selection"],
+        f"{chosen if found.get('selected') else whole}, r = {found.r:g}": test["ensemble"],
+        f"the same at temperature {found.temperature:.3g}": test["tempered"],
+        f"{whole}, r = 1": test["mixture"],
+        f"{chosen}, r = 1": test["selection"],
         f"best member ({found.best_member})": test["best_member"],
         "mean member": test["mean_member"],
     }
     return Section(
         _TITLE,
-        [
-            f"Combined with r = {found.r:g}, the {found.members:,} models have a test NLL of "
-            f"{test['ensemble']['nll']:.4f}. A greedy selection of {len(found.selection)} has "
-            f"{test['selection']['nll']:.4f}, the best member {test['best_member']['nll']:.4f} and "
-            f"the mean member {test['mean_member']['nll']:.4f}."
-        ],
+        [ensemble_finding(found), *_temperature_finding(found)],
         parts=[
             Chart(
                 "NLL of the generalized mean of order r. The band is where it is guaranteed.",
@@ -60,6 +59,37 @@ def ensemble_section(found: Summary | None) -> Section:
             ),
         ],
     )
+
+
+def ensemble_finding(found: Mapping[str, Any]) -> str:
+    nll = {name: f"{measures['nll']:.4f}" for name, measures in found["test"].items()}
+    count, members = len(found["selection"]), found["members"]
+    if not found.get("selected"):
+        return (
+            f"Combined with r = {found['r']:g}, the {members:,} models have a test NLL of "
+            f"{nll['ensemble']}. A greedy selection of {count} has {nll['selection']}, the best "
+            f"member {nll['best_member']} and the mean member {nll['mean_member']}."
+        )
+    if count == 1:
+        return (
+            f"No ensemble of these {members:,} trials beats the best one on validation data. Use "
+            f"trial {found['best_member']} alone: its test NLL is {nll['best_member']}."
+        )
+    return (
+        f"An ensemble of {count} of the {members:,} finished trials has a test NLL of "
+        f"{nll['ensemble']}, against {nll['best_member']} for the best trial. The members were "
+        f"selected on validation data, and are combined with r = {found['r']:g}."
+    )
+
+
+def _temperature_finding(found: Summary) -> list[str]:
+    if 1 / _FAR_FROM_ONE < found.temperature < _FAR_FROM_ONE:
+        return []
+    side = "over" if found.temperature > 1 else "under"
+    return [
+        f"On validation data the result is {side}confident. With `--temperature auto` "
+        f"({found.temperature:.3g}), its test NLL is {found.test['tempered']['nll']:.4f}."
+    ]
 
 
 def ensemble_samples(logged: Predictions, r: float, weights: Any) -> pd.DataFrame:

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rayx.analysis.uncertainty import risk_by_coverage
+from rayx.analysis.uncertainty import FROM_FEATURES, risk_by_coverage
 from rayx.core.summary import amount
 from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
 from rayx.runs.record import Record
-from rayx.trials.uncertainty import HCM, Uncertainty
+from rayx.trials.scores import HCM
+from rayx.trials.uncertainty import Uncertainty
 
 _TITLE = "Which predictions to distrust"
 _MOST_SAMPLES, _MOST_TRIALS = 16, 10
-_ORDER = (HCM, "max-softmax", "entropy", "energy", "disagreement", "sigma")
+_ORDER = (HCM, "max-softmax", "entropy", "energy", "disagreement", "sigma", *FROM_FEATURES)
 _COLUMNS = {
     "val_spearman": "size of the error: val Spearman",
     "spearman": "test Spearman",
@@ -131,6 +132,12 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
             "on "
             f"test data is {_rounded(scores[best][key])}{beside}."
         ]
+    if unfamiliar := measures.get("recommended_for_unfamiliar"):
+        area = scores[unfamiliar].get("ood_auroc")
+        lines.append(
+            f"To find unfamiliar inputs, use {_shown(unfamiliar)}."
+            + (f" Against the --ood samples its AUROC is {area:.3f}." if area else "")
+        )
     if "within_1_sigma" in measures:
         lines.append(
             f"{measures['within_1_sigma']:.0%} of the test targets lie within σ of their "

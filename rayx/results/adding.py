@@ -13,17 +13,20 @@ from rayx.data import Data, Split, read_data
 from rayx.data.ood import read_ood
 from rayx.data.schema import Reading
 from rayx.models.frozen import with_post_hoc
-from rayx.models.heads import NO_LAYER
+from rayx.models.heads import NO_LAYER, EndToEnd, PostHocHead
+from rayx.models.predictor import Predictor
+from rayx.results.gathering import hand_back, note_inputs, opened
 from rayx.results.loading import check_outputs
-from rayx.results.run import open_run
+from rayx.results.run import Run
 from rayx.results.scoring import Models
 from rayx.runs import Record, RunWriter, layout
-from rayx.settings import DeviceSettings, takes
+from rayx.runs.record import OF_TRIALS
+from rayx.settings import AddingSettings, takes
 
 _MEMBERS_IN_A_SHARD = 32
 
 
-@takes(DeviceSettings)
+@takes(AddingSettings)
 def uncertainty(
     run: str | Path,
     data: Any,
@@ -35,56 +38,73 @@ def uncertainty(
     progress: bool = False,
     **options: Any,
 ) -> Summary:
-    """Fit the HCM heads that a run lacks, and log u and energy, also on out-of-distribution data.
+    """Fit the HCM heads that a run lacks, and log every score, also on out-of-distribution data.
 
     >>> rayx.uncertainty("runs/a", "fashion-mnist", ood="mnist")
     >>> rayx.analyze("runs/a").uncertainty
 
     Args:
-        run: The folder of `train`, `rashomon`, `contest` or `nes`. Files are only added to it.
+        run: A run folder with weights, or a Tune folder whose trials saved theirs. Files are only
+            added to it.
         data, val, test: What the run was given.
         model: Your own model, or search space, if the run used one.
         ood: Samples of another kind, labelled or not. They take the place of any earlier ones.
         progress: Show a progress bar.
     """
-    DeviceSettings.parse(**options)
-    opened = open_run(run)
-    record = opened.record
-    if not (record.kind in ("train", "nes") or record.search):
-        raise InputError(
-            f"A run of `{record.kind}` keeps no weights to fit a head on. The built-in trainable "
-            "logs u as it goes; your own can, with rayx.log_predictions(…, hcm=…)."
-        )
-    if record.summary is None:
-        raise InputError(f"{run} has not finished.")
-    kept, schema = {None, *record.outputs("test").ids}, record.about.model.schema_
-    members = [member for member in opened.members if member.trial in kept]
-    members = [opened.reference, *members] if record.search else members
+    settings = AddingSettings.parse(**options)
     with collect_notices() as notices:
-        models, heads = Models(opened, model, members), dict[int | None, Any]()
-        reading = Reading(schema=schema, task=record.task, encoder=models.encoder)
-        splits = _splits_of(record, read_data(data, val=val, test=test, reading=reading))
-        if ood is not None:
-            splits["ood"] = read_ood(ood, splits["test"], schema, models.encoder)
-        check_outputs(models.predictors[0], splits["val"], members[0].outputs("val"), record)
-        for at, (predictor, trial) in enumerate(
-            zip(models.predictors, models.head_trials, strict=True)
-        ):
-            if not predictor.has_hcm:
-                heads[trial] = heads.get(trial) or with_post_hoc(predictor, splits["train"]).head
-                models.predictors[at] = replace(predictor, head=heads[trial])
-        if None in heads.values() and ood is None:
-            raise InputError(f"No HCM head can be fitted: {NO_LAYER}.")
-        with RunWriter.reopen(run) as writer:
-            for trial in filter(heads.get, heads):
-                writer.add_file(layout.head_file(trial), heads[trial].to_bytes())
-            _log(writer, models, splits, progress)
-    counts = {
-        "members": len(members),
-        "heads": len(heads),
-        "ood_samples": len(splits.get("ood", ())),
-    }
+        # Trials that logged no predictions are chosen by the data's own validation split.
+        given = None if Record.is_at(run) else read_data(data, val=val, test=test)
+        held = {
+            name: given.splits[name] for name in ("val", "test") if given and name in given.splits
+        }
+        with opened(run, model, settings, held) as own:
+            counts = _add(own, model, {"data": data, "val": val, "test": test}, ood, progress)
+            if given:
+                hand_back(own, run)
     return Summary(counts, out=str(run), notices=notices)
+
+
+def _add(run: Run, build: Any, sources: dict[str, Any], ood: Any, progress: bool) -> dict[str, int]:
+    record, schema = run.record, run.record.about.model.schema_
+    if not (record.kind in ("train", "nes", *OF_TRIALS) or record.search):
+        raise InputError(f"A run of `{record.kind}` keeps no weights to fit a head on.")
+    if record.summary is None:
+        raise InputError(f"{record.root} has not finished.")
+    kept = {None, *record.outputs("test").ids, *record.weighted}
+    members = [member for member in run.members if member.trial in kept]
+    members = [run.reference, *members] if record.search else members
+    models, heads = Models(run, build, members), dict[int | None, Any]()
+    reading = Reading(schema=schema, task=record.task, encoder=models.encoder)
+    splits = _splits_of(record, read_data(**sources, reading=reading))
+    if record.about.model.input_shape is None:
+        note_inputs(run, splits["val"].inputs)
+    if ood is not None:
+        splits["ood"] = read_ood(ood, splits["val"], schema, models.encoder)
+    check_outputs(models.predictors[0], splits["val"], members[0].outputs("val"), record)
+    for at, (predictor, trial) in enumerate(
+        zip(models.predictors, models.head_trials, strict=True)
+    ):
+        if not (predictor.familiarity or isinstance(predictor.model, EndToEnd)):
+            heads[trial] = heads.get(trial) or _completed_head(predictor, splits["train"])
+            models.predictors[at] = replace(predictor, head=heads[trial])
+    if None in heads.values() and ood is None:
+        raise InputError(f"No HCM head can be fitted: {NO_LAYER}.")
+    with RunWriter.reopen(record.root) as writer:
+        for trial in filter(heads.get, heads):
+            taken = (record.root / layout.head_file(trial)).is_file()
+            name = layout.later_head_file(trial) if taken else layout.head_file(trial)
+            writer.add_file(name, heads[trial].to_bytes())
+        _log(writer, models, splits, progress)
+    return {"members": len(members), "heads": len(heads), "ood_samples": len(splits.get("ood", ()))}
+
+
+def _completed_head(predictor: Predictor, train: Split) -> PostHocHead | None:
+    """A head from before there were scores of familiarity keeps its u."""
+    fitted = with_post_hoc(replace(predictor, head=None), train).head
+    if predictor.head and fitted:
+        predictor.head.familiarity = fitted.familiarity
+    return predictor.head or fitted
 
 
 def _log(writer: RunWriter, models: Models, splits: dict[str, Split], progress: bool) -> None:
@@ -108,6 +128,8 @@ def _log(writer: RunWriter, models: Models, splits: dict[str, Split], progress: 
 
 def _splits_of(record: Record, data: Data) -> dict[str, Split]:
     """The run's held-out samples, found by their ids, and as train whatever else comes first."""
+    if not record.about.data.splits:
+        return _splits_as_logged(record, data)
     splits, rest = {}, dict(data.splits)
     for name in ("val", "test"):
         samples = record.samples(name)
@@ -128,3 +150,20 @@ def _splits_of(record: Record, data: Data) -> dict[str, Split]:
             )
     left = [rest[name] for name in ("train", "test", "val") if len(rest.get(name, ()))]
     return {**splits, "train": left[0] if left else splits["val"]}
+
+
+def _splits_as_logged(record: Record, data: Data) -> dict[str, Split]:
+    """For a user's own trials, whose samples are known by their labels alone."""
+    names = [name for name in ("val", "test") if record.has_samples(name) or name == "val"]
+    for name in names:
+        given = data.splits.get(name)
+        if not (
+            given and record.has_samples(name) and np.array_equal(given.labels, record.labels(name))
+        ):
+            raise InputError(
+                f"The data has no {name} split with the labels that the trials logged. Give those "
+                f"samples, in the same order, with --{name}."
+            )
+    return {name: data.splits[name] for name in names} | {
+        "train": data.splits.get("train", data.splits["val"])
+    }

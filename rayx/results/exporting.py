@@ -13,66 +13,137 @@ from torch import nn
 
 from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import collect_notices, notice
+from rayx.core.location import Location
 from rayx.core.summary import Summary
 from rayx.core.user_code import PRIVATE_PREFIX
-from rayx.data import Inputs, Preprocess
+from rayx.data import Preprocess
 from rayx.film.baking import CURE, bake
 from rayx.models.architecture import private_copy
 from rayx.models.checkpoints import plain_state
 from rayx.models.ensemble import Ensemble
 from rayx.models.heads import EndToEnd
-from rayx.models.inference import Wrapper, call_model
+from rayx.models.trial_models import TrialModel
+from rayx.results.deployment import Deployment
+from rayx.results.gathering import held_out, opened, shape_by
 from rayx.results.loading import architecture_of, load_projection, opened_once
-from rayx.results.run import Member, Run, open_run
-from rayx.settings import MemberSettings, takes
+from rayx.results.programs import Deployed, Flagging, example_of, program_of
+from rayx.results.rules import Rules, promises
+from rayx.results.run import Member, Run
+from rayx.settings import ExportSettings, FlagSettings, GuaranteeSettings, takes
 from rayx.tables.exports import check_target, save
 
 _MOST_UNASKED = 32
 
 
-@takes(MemberSettings)
-def export(run: str | Path, out: str | Path, *, model: Any = None, **options: Any) -> Summary:
+@takes(ExportSettings)
+def export(
+    run: str | Path,
+    out: str | Path,
+    *,
+    model: Any = None,
+    data: Any = None,
+    calibration: Any = None,
+    val: Any = None,
+    **options: Any,
+) -> Summary:
     """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 program.
 
     A member of a scikit-learn, XGBoost or LightGBM model is written as a model of that library.
 
     >>> rayx.export("runs/a", "member.pt2", member=3)
     >>> torch.export.load("member.pt2").module()(images)
+    >>> rayx.export("runs/a", "guarded.pt2", coverage=0.9)  # It returns flags and sets too.
 
     Args:
-        run: The folder of `train`, `rashomon`, `contest`, `alternatives` or `nes`.
+        run: A run folder with weights, or a Tune folder whose trials saved theirs.
         out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
             .json or .ubj for XGBoost, and .txt for LightGBM. For a text model, a new folder.
-        model: Your own model, or search space, if the run used one.
+        model: Your own model or search space, if the run used one. For your own trials, a function
+            from a config to a model.
+        data: For your own trials: some samples, to show the shape of the inputs.
+        calibration, val: As for `predict`.
     """
-    settings = MemberSettings.parse(**options)
-    opened = open_run(run)
-    model, suffixes = opened_once(opened.record, model), (".safetensors", ".pt2")
-    estimator = model.estimator if opened.record.about.model.is_estimator else None
-    native = (*estimator.core.suffixes, ".joblib") if estimator and estimator.task else ()
-    if estimator and estimator.tokens:
-        return _text_folder(opened, settings.member or opened.chosen, model, Path(out).expanduser())
-    check_target(out, native or suffixes, [])
-    if (
-        Path(opened.record.root.path).resolve() in Path(out).expanduser().resolve().parents
-        and Path(out).exists()
-    ):
-        raise InputError(f"{out} is one of the run's own files. Write to another.")
-    members = opened.some(wanted := settings.member or opened.chosen)
-    if wanted is None and len(members) > _MOST_UNASKED:
+    settings = ExportSettings.parse(**options)
+    asked = settings.model_fields_set & {
+        *FlagSettings.model_fields,
+        *GuaranteeSettings.model_fields,
+    }
+    if (settings.flags or asked or settings.temperature != 1) and not _is_program(out):
+        raise InputError("Only a .pt2 program can carry flags, sets or a temperature.")
+    with collect_notices() as notices, opened(run, model, settings, held_out(val)) as own:
+        model = opened_once(own.record, model)
+        estimator = model.estimator if own.record.about.model.is_estimator else None
+        if estimator and estimator.tokens:
+            return _text_folder(own, settings.member or own.chosen, model, Path(out).expanduser())
+        native = (*estimator.core.suffixes, ".joblib") if estimator and estimator.task else ()
+        check_target(out, native or (".safetensors", ".pt2"), [])
+        target = Path(out).expanduser().resolve()
+        if Path(Location.of(run).path).resolve() in target.parents and target.exists():
+            raise InputError(f"{out} is one of the run's own files. Write to another.")
+        if estimator and not native:
+            notice("The file holds the network alone. It takes what your preprocessor returns.")
+        if _is_program(out):
+            _find_shape(
+                own, model, next((s for s in (data, val, calibration) if s is not None), None)
+            )
+        if settings.flags or asked:
+            content, about = _flagging(own, model, settings, calibration)
+        else:
+            content, about = _models(own, model, settings, out, native=bool(native))
+        save(out, content)
+    return Summary(about, out=str(out), notices=notices)
+
+
+def _is_program(out: str | Path) -> bool:
+    return str(out).lower().endswith(".pt2")
+
+
+def _find_shape(run: Run, build: Any, data: Any) -> None:
+    """Of the inputs of a user's own trials: from `data`, or else from a first dense layer."""
+    if data is not None:
+        shape_by(run, data)
+    if run.record.about.model.input_shape is None:
+        layers = run.some(None)[0].load(build).modules()
+        first = next(layer for layer in layers if list(layer.parameters(recurse=False)))
+        if not isinstance(first, nn.Linear):
+            raise InputError("Give some samples with --data, to show the shape of the inputs.")
+        notice(f"The program takes rows of {first.in_features} numbers. --data sets another shape.")
+        run.record.with_model(input_shape=(first.in_features,))
+
+
+def _check_count(members: list[Member], settings: ExportSettings) -> None:
+    if settings.member is None and len(members) > _MOST_UNASKED:
         raise InputError(
             f"The run has {len(members)} members. Name one or several: --member 0,1,2."
         )
-    r = opened.r if settings.order is None else settings.order
-    with collect_notices() as notices:
-        write = _program if str(out).lower().endswith(".pt2") else _weights
-        if estimator and not native:
-            notice("The file holds the network alone. It takes what your preprocessor returns.")
-        content = _native(members, model, out) if native else write(opened, members, model, r)
-        save(out, content)
-    return Summary(
-        out=str(out), members=len(members), r=r if len(members) > 1 else None, notices=notices
-    )
+
+
+def _models(
+    run: Run, build: Any, settings: ExportSettings, out: str | Path, *, native: bool
+) -> tuple[bytes, dict[str, Any]]:
+    _check_count(members := run.some(settings.member or run.chosen), settings)
+    r, temperature = run.r if settings.order is None else settings.order, settings.temperature
+    if temperature == "auto":
+        temperature = Deployment(run, build, settings, stored_only=False).temperature
+    if native:
+        content = _native(members, build, out)
+    elif _is_program(out):
+        content = _program(run, members, build, r, temperature)
+    else:
+        content = _weights(run, members, build, r)
+    return content, {"members": len(members), "r": r if len(members) > 1 else None}
+
+
+def _flagging(
+    run: Run, build: Any, settings: ExportSettings, calibration: Any
+) -> tuple[bytes, dict[str, Any]]:
+    stored_only = promises(settings) and calibration is None
+    deployment = Deployment(run, build, settings, stored_only=stored_only)
+    _check_count(deployment.members, settings)
+    rules = Rules.of(deployment, settings, calibration)
+    about = {"members": len(deployment.members), "r": deployment.r, **rules.described(settings)}
+    about |= {"temperature": deployment.temperature, "task": deployment.task.saved()}
+    return program_of(run, Flagging(deployment, rules, build), about), about
 
 
 def as_estimator(member: Member, build: Any) -> Any:
@@ -110,17 +181,6 @@ def _native(members: list[Member], architecture: Any, out: str | Path) -> bytes:
     return buffer.getvalue()
 
 
-def _example(run: Run) -> tuple[torch.Tensor, ...]:
-    """Inputs of the model's shapes and types. Integers may be tokens, so they are all 1."""
-    random = torch.Generator().manual_seed(0)
-    return tuple(
-        torch.rand(3, *shape, generator=random)
-        if kind == "float32"
-        else torch.ones(3, *shape, dtype=getattr(torch, kind))
-        for shape, kind in run.record.about.model.parts
-    )
-
-
 def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
     models = [_plain(run, member, build) for member in members]
     if run.record.kind == "nes":
@@ -144,12 +204,13 @@ def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
 def _plain(run: Run, member: Member, build: Any) -> nn.Module:
     """The member as an instance of the original class."""
     model = member.load(build)
+    model = model.model if isinstance(model, TrialModel) else model
     if member.z is not None:
         projection, modulated = load_projection(run.record), model
         model = bake(run.reference.load(build), projection.sites, projection.film(member.z))
         with torch.no_grad():
             ours, theirs = (
-                run.task.raw(_Deployed(each, Preprocess(), run)(*_example(run)))
+                run.task.raw(Deployed(each, Preprocess(), run)(*example_of(run)))
                 for each in (model, modulated)
             )
         if not run.task.gap(ours, theirs) <= 1e-3:
@@ -174,48 +235,10 @@ def _plain(run: Run, member: Member, build: Any) -> nn.Module:
     return inner
 
 
-class _Deployed(Wrapper):
-    def __init__(self, model: nn.Module, preprocess: Preprocess, run: Run) -> None:
-        super().__init__(model)
-        self._preprocess, shapes = preprocess, run.record.about.model.shapes
-        self.names = list(shapes) if isinstance(shapes, dict) else None
-
-    def forward(self, *parts: torch.Tensor) -> torch.Tensor:
-        inputs: Inputs = parts if len(parts) > 1 else parts[0]
-        return call_model(
-            self.model,
-            self._preprocess(dict(zip(self.names, parts, strict=True)) if self.names else inputs),
-        )
-
-
-def _program(run: Run, members: list[Member], build: Any, r: float) -> bytes:
-    models, parts = [member.load(build) for member in members], _example(run)
-    deployed = _Deployed(
-        models[0] if len(models) == 1 else Ensemble(models, r, run.task), run.preprocess, run
-    )
-    if deployed.names:
-        notice(f"The program takes its inputs by position: {', '.join(deployed.names)}.")
-    if run.preprocess.table:
-        parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
-        schema = run.record.about.model.schema_ or {}
-        notice(
-            f"The program takes the columns {schema['columns']}, with NaN for a gap."
-            + f" Subtract {schema['offsets']} first." * bool(schema["offsets"])
-            + f" A category is its position in {schema['categories']}." * bool(schema["categories"])
-        )
-    free = {0: torch.export.Dim.DYNAMIC}
-    if run.preprocess.colour and run.record.about.model.grey:
-        parts = tuple(part[:, :1] if part.ndim == 4 else part for part in parts)
-    if run.preprocess.resize:  # Traced on another size, so that the resizing is recorded.
-        parts = tuple(
-            nn.functional.pad(part, (0, 3, 0, 5)) if part.ndim == 4 else part for part in parts
-        )
-    sides = dict.fromkeys((2, 3), torch.export.Dim.AUTO) if run.preprocess.resize else {}
-    shapes = tuple(free | (sides if part.ndim == 4 else {}) for part in parts)
-    with blaming("torch.export cannot trace this model", "Export .safetensors instead."):
-        program = torch.export.export(
-            deployed.eval().requires_grad_(False), parts, dynamic_shapes=(shapes,)
-        )
-    buffer = io.BytesIO()
-    torch.export.save(program, buffer)
-    return buffer.getvalue()
+def _program(
+    run: Run, members: list[Member], build: Any, r: float, temperature: float = 1
+) -> bytes:
+    models = [member.load(build) for member in members]
+    alone = len(models) == 1 and temperature == 1
+    model = models[0] if alone else Ensemble(models, r, run.task, temperature=temperature)
+    return program_of(run, Deployed(model, run.preprocess, run), {"task": run.task.saved()})

@@ -1,6 +1,7 @@
 """Rebuilding a run's models."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from rayx.models.heads import PostHocHead
 from rayx.models.predictor import Predictor
 from rayx.models.probe import CURE, agree
 from rayx.models.reference import rebuild
+from rayx.models.trial_models import load_trial_model
 from rayx.models.variation import drop_weights, load_flat_state
 from rayx.models.weights import build_with_weights
 from rayx.nas.space import BUILT_IN, Size, find_space
@@ -109,7 +111,8 @@ def load_projection(record: Record) -> Projection:
 
 
 def load_head(record: Record, trial: int | None) -> PostHocHead | None:
-    if not (record.root / (name := layout.head_file(trial))).is_file():
+    names = layout.later_head_file(trial), layout.head_file(trial)
+    if not (name := next((each for each in names if (record.root / each).is_file()), None)):
         return None
     with undamaged(record.root / name):
         return PostHocHead.from_bytes(record.unchanged(name), record.task)
@@ -136,3 +139,18 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
                 record, record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
             ),
         ).eval()
+
+
+def load_trial(record: Record, build: Any, trial: int) -> nn.Module:
+    """A trial of a sweep or a search."""
+    name = record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
+    checkpoint, saved = load_checkpoint(record, name), record.about.model
+    checkpoint = replace(checkpoint, name=f"trial {trial}'s {checkpoint.origin.get('source')}")
+    if saved.family:  # rayx's own trainable.
+        with seeded(0):
+            architecture = architecture_of(record, build)
+            return rebuild(architecture, saved.input_shape, saved.outputs, checkpoint, record.task)
+    sigma, logged = None, (record.outputs("val") or record.outputs("test")).of([trial])
+    if record.task.has_sigma and not np.ptp(each := logged[0][..., 1], axis=0).any():
+        sigma = each[0].tolist()
+    return load_trial_model(build, checkpoint, record.task, sigma)

@@ -1,37 +1,32 @@
 """`rayx predict`: a run's models on new data."""
 
-import math
+import json
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.blocks import map_blocks
-from rayx.analysis.means import member_weights
+from rayx.analysis.drift import Drift
 from rayx.analysis.multiplicity import viable_range
-from rayx.analysis.quality import auroc
-from rayx.analysis.uncertainty import flag_threshold
-from rayx.core.errors import InputError, describe, listing
+from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.core.feedback import collect_notices, notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
 from rayx.data import Split
-from rayx.data.schema import Reading, for_new_samples
-from rayx.data.sources import new_samples
+from rayx.results.calibrating import count_known, wants_groups
+from rayx.results.deployment import Deployment
+from rayx.results.flags import spoken
+from rayx.results.gathering import held_out, opened, shape_by
 from rayx.results.loading import opened_once
-from rayx.results.run import open_run
-from rayx.results.scoring import Models
-from rayx.runs.arrays import Stack
-from rayx.settings import InputSettings, PredictSettings, takes
+from rayx.results.rules import Rules, promises
+from rayx.runs.grouping import groups_of_samples
+from rayx.settings import PredictSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, TableWriter, check_target
-from rayx.trials.uncertainty import mean_over_members, u_of
+from rayx.trials.scores import HCM, Scored
 
-_NUMBERS_AT_ONCE = 2**23
-_BLOCKS = 8
-"""Each member has a cost for each batch, so a batch's outputs may fill this many blocks."""
-_CLEARLY_BETTER = 0.05
 _NOT_AIMED = (
     "No member disagrees on {:,} sample(s). That does not show that no equally good model would: "
     "`rayx contest --cases FILE` searches for one for each sample, and often finds it."
@@ -45,209 +40,203 @@ def predict(
     out: str | Path,
     *,
     model: Any = None,
+    calibration: Any = None,
+    val: Any = None,
     progress: bool = False,
     **options: Any,
 ) -> Summary:
-    """Write a row for each sample: the prediction, how far the members differ, u and a flag.
+    """Write a row for each sample: the prediction, how far the members differ, and whether it is
+    likely to be wrong or unfamiliar. With `coverage`, a set or an interval too.
 
-    >>> rayx.predict("runs/a", "new.npz", "predictions.csv").flagged
+    >>> rayx.predict("runs/a", "new.npz", "predictions.csv", coverage=0.9).flagged
 
     Args:
-        run: The folder of `train`, `rashomon`, `contest`, `alternatives` or `nes`.
+        run: A run folder with weights, or a Tune folder whose trials saved theirs.
         data: Anything that `--data` takes, with or without labels, or an .npy file. Of several
             splits, the test split is used. It is read in batches.
         out: A .csv or .parquet file.
-        model: Your own model, or search space, if the run used one.
+        model: Your own model or search space, if the run used one. For your own trials, a function
+            from a config to a model.
+        calibration: Labelled samples for a guarantee. Default: the run's test split.
+        val: Validation data, for a Tune folder whose trials logged no predictions.
         progress: Show a count of the samples.
     """
     settings = PredictSettings.parse(**options)
-    check_target(out, TABLE_SUFFIXES, [data])
-    opened = open_run(run)
-    with collect_notices() as notices:
-        found, model = opened.equally_good, opened_once(opened.record, model)
-        wanted = settings.member or opened.chosen
-        if whole_set := found is not None and wanted is None:
-            within = set(found.members["trial"] if found else ())
-            members = [opened.reference, *(m for m in opened.members if m.trial in within)]
-        else:
-            members = opened.some(wanted)
-        own = Models(opened, model, [opened.reference]) if found and not whole_set else None
-        rows = _Rows(models := Models(opened, model, members), own, settings)
-        saved, task = opened.record.about.model, opened.task
-        schema = for_new_samples(
-            saved.schema_, saved.shapes, task.names if task.has_classes else ()
+    check_target(out, TABLE_SUFFIXES, [data, calibration, val])
+    with collect_notices() as notices, opened(run, model, settings, held_out(val)) as own:
+        shape_by(own, data)
+        stored_only = promises(settings) and calibration is None
+        deployment = Deployment(
+            own, opened_once(own.record, model), settings, stored_only=stored_only
         )
-        given = InputSettings(columns=settings.columns)
-        reading = Reading(given, schema, task=task, arity=len(saved.parts), encoder=models.encoder)
-        numbers = max(
-            len(members) * task.width // _BLOCKS, sum(math.prod(shape) for shape, _ in saved.parts)
+        rules = Rules.of(deployment, settings, calibration)
+        source = settings.by if settings.groups is None else settings.groups
+        rows = _Rows(
+            deployment, rules, groups_of_samples(data, source) if wants_groups(settings) else None
         )
-        counts = Counter[str]()
         with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
-            for batch in new_samples(
-                data, reading, int(np.clip(_NUMBERS_AT_ONCE // numbers, 8, 4096))
-            ):
-                writer.add(table := rows.of(batch))
-                counts.update(
-                    samples=len(table),
-                    flagged=int(table["flag"].sum()),
-                    contested=int((table["disagreeing"] > 0).sum()),
-                )
-                advance(len(table), "samples")
-    measures = (
-        {name: float(values[0]) for name, values in rows.tally.measures().items()}
-        if rows.tally
-        else {}
-    )
+            for batch in deployment.batches(data, settings.columns):
+                blocks = [rows.of(*block) for block in deployment.blocks(batch)]
+                writer.add(pd.concat(blocks, ignore_index=True))
+                advance(len(batch), "samples")
+        found = rows.measures(rules.described(settings))
+    agreed = found["samples"] - found["contested"]
     return Summary(
-        {
-            **counts,
-            "task": task.name,
-            "members": len(members),
-            "r": rows.r,
-            "accuracy": None,
-            **measures,
-        },
-        score=rows.score,
-        threshold=rows.limit,
-        advice=_NOT_AIMED.format(agreed)
-        if whole_set and (agreed := counts["samples"] - counts["contested"])
-        else None,
+        found,
+        task=deployment.task.name,
+        members=len(deployment.members),
+        r=deployment.r,
+        temperature=deployment.temperature,
+        advice=_NOT_AIMED.format(agreed) if deployment.is_whole_set and agreed else None,
         notices=notices,
         out=str(out),
     )
 
 
 class _Rows:
-    def __init__(self, models: Models, reference: Models | None, settings: PredictSettings) -> None:
-        """`reference` is the user's own model, if the run has one that is not among `models`."""
-        self._reference = reference
-        self._models, self._record, task = models, models.run.record, models.run.task
-        self.r = models.run.r if settings.order is None else settings.order
-        self._has_u = all(predictor.has_hcm for predictor in models.predictors)
-        on_val = self._on_val(f"val_{task.array}")
-        mean, plain = map(
-            np.concatenate,
-            zip(*map_blocks(lambda _, block: self._combined(block), on_val), strict=True),
+    """Makes the table, and keeps the counts for the summary."""
+
+    def __init__(self, deployment: Deployment, rules: Rules, groups_of: Any) -> None:
+        self._record, self._task, self._shown = (
+            deployment.record,
+            deployment.task,
+            deployment.record.written_task,
         )
-        self._task = task.calibrated(lambda: mean, self._record.labels("val"))
-        self.score, scores = self._choose_score(settings, mean, plain)
-        self.limit = flag_threshold(scores, settings.tolerance, settings.quantile)
-        self.tally: Tally | None = None
+        self._rules, self._groups_of = rules, groups_of
+        self._counts: Any = Counter()
+        self._tally: Tally | None = None
         """Of the samples so far that had labels."""
+        watched = [self._task.plain_score, *(flag.score for flag in rules.flags.values())]
+        # An ensemble of which some outputs were not kept has other scores than the stored part.
+        val = deployment.stored("val", exact=True)
+        known = (val or deployment.val).scores if deployment.val else {}
+        watched = [name for name in watched if name in known and (val or name in FROM_FEATURES)]
+        self._drift = Drift({name: known[name] for name in watched}) if watched else None
 
-    def _combined(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The members' mean, and its plain score of uncertainty."""
-        task, weights = self._record.task, member_weights(None, len(outputs))
-        mean = task.combine(outputs, self.r, weights)
-        return mean, task.uncertainties(mean[None], mean, np.ones(1))[task.plain_score]
-
-    def _choose_score(
-        self, settings: PredictSettings, mean: np.ndarray, plain: np.ndarray
-    ) -> tuple[str, np.ndarray]:
-        """The score that flags, and its values on validation data."""
-        task, usual = self._task, self._task.plain_score
-        wanted = "u" if settings.tolerance is not None else settings.score
-        if settings.score not in (None, wanted):
-            raise InputError("--tolerance is a limit on u. Leave it out, or give --score u.")
-        if wanted not in (None, "u", usual):
-            raise InputError(f"For {task.name}, --score is u or {usual}.")
-        if wanted == "u" and not self._has_u:
-            raise InputError(
-                "--tolerance and --score u need u, and this run has no HCM head. Add one with "
-                "`rayx uncertainty`."
-            )
-        if not wanted and not self._has_u:
-            notice(
-                f"This run has no HCM head, so there is no u, and flags go by {usual}. "
-                "`rayx uncertainty` adds one."
-            )
-        if wanted == usual or not self._has_u:
-            return usual, plain
-        u = mean_over_members(self._on_val("val_hcm"), u_of)
-        wrong = task.changed(task.decide(mean), self._record.labels("val"))
-        of_plain, of_u = auroc(plain, wrong), auroc(u, wrong)
-        chosen = wanted or (usual if of_u < min(task.enough_for_u, of_plain) else "u")
-        if not wanted and (chosen != "u" or of_plain - of_u > _CLEARLY_BETTER):
-            notice(
-                f"On validation data {usual} finds errors better than u (AUROC {of_plain:.2f} "
-                f"against {of_u:.2f}). The flags go by {chosen}; --score chooses."
-            )
-        return chosen, u if chosen == "u" else plain
-
-    def _on_val(self, name: str) -> Stack:
-        """Of those members whose outputs were kept."""
-        stack = self._record.stack(name).of(member.trial for member in self._models.members)
-        return stack if len(stack) else self._record.reference_stack(name)
-
-    def _outputs(self, batch: Split) -> list[dict[str, np.ndarray]]:
-        try:
-            return list(self._models.outputs({"new": batch.inputs}))
-        except InputError:
-            raise
-        except Exception as error:
-            for half in batch.batches((len(batch) + 1) // 2) if len(batch) > 1 else ():
-                self._outputs(half)  # One of the halves raises again, and names the sample.
-            raise InputError(
-                f"On {listing(batch.ids, 3)} the model raised {describe(error)}. Check that it "
-                "knows such values."
-            ) from error
-
-    def of(self, batch: Split) -> pd.DataFrame:
-        name, arrays = f"new_{self._task.array}", self._outputs(batch)
-        own = next(self._reference.outputs({"new": batch.inputs})) if self._reference else arrays[0]
-        u = sum(u_of(each["new_hcm"]) / len(arrays) for each in arrays) if self._has_u else None
-        step = max(8, _NUMBERS_AT_ONCE // (len(arrays) * self._task.width))
-        tables = [
-            self._block(
-                batch.take(rows),
-                np.stack([each[name][rows] for each in arrays]),
-                own[name][rows],
-                None if u is None else np.asarray(u)[rows],
-            )
-            for rows in (slice(first, first + step) for first in range(0, len(batch), step))
-        ]
-        return pd.concat(tables, ignore_index=True)
-
-    def _block(
-        self, batch: Split, outputs: np.ndarray, reference: np.ndarray, u: np.ndarray | None
+    def of(
+        self, batch: Split, scored: Scored, outputs: np.ndarray, reference: np.ndarray
     ) -> pd.DataFrame:
-        task = self._task
-        if (broken := np.isnan(outputs).any(0).reshape(len(batch), -1).any(1)).any():
-            raise InputError(
-                f"The model gives NaN for sample {batch.ids[broken.argmax()]}. Check the scale of "
-                "its inputs."
-            )
-        mean, plain = self._combined(outputs)
-        prediction = task.decide(mean)
-        shown = self._record.written_task
+        task, shown, prediction = self._task, self._shown, scored.predicted
         columns: dict[str, Any] = {"sample": batch.ids, "prediction": shown.text(prediction)}
         if not shown.names and task.names != task.numbered(len(task.names)):
             columns["class_name"] = task.text(prediction)
-        own = task.columns(mean)
+        own = task.columns(scored.mean)
         columns |= {name: own.pop(name) for name in list(own)[:1]}
         if self._record.search:
             columns["reference"] = shown.text(task.decide(reference))
         columns["disagreeing"] = task.changed(task.decide(outputs), prediction).sum(0)
         spread = viable_range(task.followed(outputs, prediction))
         columns["viable_range"] = spread.reshape(len(batch), -1).max(1)
-        if u is not None:
-            columns["u"] = u
-        columns["flag"] = (columns["u"] if self.score == "u" else plain) > self.limit
-        table = pd.DataFrame(columns | own)
+        columns |= {"u": scored.scores[HCM]} if HCM in scored.scores else {}
+        said = self._said(batch, scored)
+        # A column keeps the place that it had when it came first.
+        flag = {"flag": said["flag"]} if "flag" in said else {}
+        table = pd.DataFrame(columns | flag | own | {k: self._text(k, v) for k, v in said.items()})
+        self._counts.update(samples=len(batch), contested=int((columns["disagreeing"] > 0).sum()))
         if batch.labelled:
-            table.insert(1, "label", self._labels(batch, mean, shown, table["prediction"]))
+            table.insert(1, "label", self._labels(batch, scored, said, table["prediction"]))
         return table
 
-    def _labels(self, batch: Split, mean: np.ndarray, shown: Task, like: pd.Series) -> pd.Series:
-        """Those that are known, written like the predictions. They are added to the tally."""
+    def _said(self, batch: Split, scored: Scored) -> dict[str, np.ndarray]:
+        rules, limits, groups = self._rules, None, None
+        if rules.coverage:
+            groups = self._groups_of(batch.rows) if self._groups_of else None
+            rows = rules.coverage.rows(groups, len(batch))
+            limits = rules.coverage.limits[rows]
+            self._counts["ungrouped"] += int((rows < 0).sum())
+        said = rules.said(scored.scores, scored.mean, scored.variance, limits)
+        self._counts.update({name: int(said[name].sum()) for name in rules.flags})
+        if rules.coverage:
+            sizes = said["set"].sum(1) if "set" in said else (said["upper"] - said["lower"]).mean(1)
+            self._counts["size"] += float(sizes.sum())
+        if rules.calibration:
+            self._counts["calibrating"] += count_known(scored.mean, rules.calibration.scored.mean)
+        if self._drift:
+            self._drift.add(scored.scores)
+        return said | ({} if groups is None else {"group": groups})
+
+    def _text(self, name: str, values: np.ndarray) -> Any:
+        if name != "set":
+            return self._shown.text(values) if values.ndim > 1 else values
+        names = self._shown.names or range(values.shape[1])
+        return [json.dumps(list(compress(names, row)), ensure_ascii=False) for row in values]
+
+    def _labels(
+        self, batch: Split, scored: Scored, said: dict[str, np.ndarray], like: pd.Series
+    ) -> pd.Series:
+        """Those that are known, written like the predictions. They are added to the counts."""
         known = ~np.isnan(batch.labels).reshape(len(batch), -1).any(1)
         cells = pd.Series(
             None, like.index, {"i": "Int64", "f": "float64"}.get(like.dtype.kind, "string")
         )
-        if known.any():
-            task, targets = self._task, self._task.targets(batch.labels[known], batch.source)
-            cells[known], outputs = shown.text(targets), mean[None, known]
-            tally = task.tally(outputs, task.log_likelihood(outputs, targets), targets)
-            self.tally = self.tally + tally if self.tally else tally
+        if not known.any():
+            return cells
+        task, targets = self._task, self._task.targets(batch.labels[known], batch.source)
+        cells[known], outputs = self._shown.text(targets), scored.mean[None, known]
+        tally = task.tally(outputs, task.log_likelihood(outputs, targets), targets)
+        self._tally = self._tally + tally if self._tally else tally
+        self._counts["labelled"] += len(targets)
+        if "review" in said:
+            answered = ~said["review"][known]
+            wrong = task.changed(scored.predicted[known], targets)[answered]
+            self._counts.update(judged=len(wrong), wrong=int(wrong.sum()))
+        if self._rules.coverage:
+            self._counts["covered"] += _covered(
+                task, outputs[0], targets, {k: v[known] for k, v in said.items()}
+            )
         return cells
+
+    def measures(self, rules: dict[str, Any]) -> dict[str, Any]:
+        """With `rules` as they describe themselves. It gives the notices that need the totals."""
+        counts, tally = self._counts, self._tally.measures() if self._tally else {}
+        if "coverage" in rules:
+            observed = counts["covered"] / counts["labelled"] if counts["labelled"] else None
+            rules["coverage"] |= {
+                "mean_size": counts["size"] / counts["samples"],
+                "observed": observed,
+            }
+        if "review" in rules:
+            observed = counts["wrong"] / counts["judged"] if counts["judged"] else None
+            rules["review"] |= {"samples": counts["review"], "observed": observed}
+        drift = self._drift.verdict() if self._drift else None
+        if drift:
+            drift["score"] = spoken(str(drift["score"]))
+        self._warn(drift)
+        return {
+            **{name: counts[name] for name in ("samples", "contested", "unfamiliar")},
+            "flagged": counts["flag"],
+            "accuracy": None,
+            **{name: float(values[0]) for name, values in tally.items()},
+            **rules,
+            "drift": drift,
+        }
+
+    def _warn(self, drift: dict[str, Any] | None) -> None:
+        if drift and drift["drifted"]:
+            lapses = (
+                "The guarantee does not hold for them"
+                if self._rules.calibration
+                else "The model may be worse on them than it was there"
+            )
+            notice(
+                f"As a whole, these samples have drifted from the validation data: the "
+                f"distributions of {drift['score']} lie {drift['distance']:.0%} apart. {lapses}."
+            )
+        if self._counts["calibrating"] > self._counts["samples"] / 2:
+            notice(
+                "These are the calibration samples themselves, so they cannot test the guarantee. "
+                "It is for new samples like them."
+            )
+        if self._counts["ungrouped"]:
+            notice(
+                f"{self._counts['ungrouped']:,} sample(s) are in a group that calibration did not "
+                "see. To keep the promise, their sets or intervals hold everything."
+            )
+
+
+def _covered(task: Task, mean: np.ndarray, targets: np.ndarray, said: dict[str, np.ndarray]) -> int:
+    if "set" in said:
+        held = said["set"] | np.isnan(task.nonconformity(mean, targets))
+    else:
+        held = (said["lower"] <= targets) & (targets <= said["upper"])
+    return int(held.all(1).sum())

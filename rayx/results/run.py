@@ -1,7 +1,7 @@
 """`rayx.open_run`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,11 @@ from rayx.runs.contest import Contest
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.equally_good import EquallyGood, reference_metrics
 from rayx.runs.rashomon import RashomonSet
+from rayx.runs.record import OF_TRIALS
+from rayx.settings import ReadSettings, TrialSettings
+from rayx.trials.choosing import selected_ensemble, shortlist
+from rayx.trials.joined import joined_predictions
+from rayx.trials.reading import objective, read_run
 
 if TYPE_CHECKING:
     from torch import nn
@@ -60,10 +65,12 @@ class Member:
 
         A run holds weights but no code, so a user's own architecture must be given again: as a
         function that returns the module, the module itself, or 'file.py:function'. So must a
-        search space of the user's own.
+        search space of the user's own. For the user's own trials, the function takes a config.
         """
-        from rayx.results.loading import load_cell_network, load_model, with_own_weights
+        from rayx.results.loading import load_cell_network, load_model, load_trial, with_own_weights
 
+        if self.trial is not None and self.run.record.kind in OF_TRIALS:
+            return load_trial(self.run.record, build, self.trial)
         if self.trial is not None and "cell" in self.metrics:
             return load_cell_network(self.run.record, build, self.trial, self.metrics["cell"])
         model = load_model(self.run.record, build, self.z)
@@ -95,7 +102,8 @@ class Member:
 class Run:
     """A run folder, as `open_run` returns it."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, choosing: TrialSettings | None = None) -> None:
+        self._choosing = choosing or TrialSettings()
         self.record = record
         """Its files as arrays: `record.stack('test_log_probs')`, `record.labels('test')`."""
 
@@ -147,15 +155,43 @@ class Run:
     @cached_property
     def members(self) -> list[Member]:
         """The Rashomon set or a contest's witnesses in the order in which they were found, the
-        members of an ensemble search, or the one trained model.
+        members of an ensemble search, the selected trials of a sweep or a search, or the one
+        trained model.
         """
         if self.record.kind == "nes":
             rows = FoundEnsemble(self.record).members.to_dict("records")
             return [Member(self, row["trial"], row) for row in rows]
+        if self.record.kind in OF_TRIALS:
+            by_trial = {row["trial"]: row for row in self.record.rows}
+            return [Member(self, trial, by_trial[trial]) for trial in self._selected["selection"]]
         if not self.equally_good:
             return [self.reference]
         rows = self.equally_good.models.to_dict("records")
         return [Member(self, row["trial"], row) for row in rows]
+
+    @cached_property
+    def _selected(self) -> Mapping[str, Any]:
+        record, choosing = self.record, self._choosing
+        if "selection" in self.summary and not choosing.top:
+            return self.summary
+        if not record.weighted:
+            raise InputError(
+                f"{record.root} keeps no weights. Run the sweep with --keep-weights; a trainable "
+                "of your own must also call rayx.log_weights(model) or save a checkpoint."
+            )
+        logs = [read_run(record.root)]
+        logged = {
+            split: replace(
+                own, stack=own.stack.of(t for t in own.stack.ids if t in record.weighted)
+            )
+            for split, own in joined_predictions(logs).items()
+        }
+        if not logged:
+            raise InputError(f"The trials in {record.root} did not call rayx.log_predictions.")
+        goal = objective(logs, ReadSettings.parse(metric=choosing.metric, mode=choosing.mode))
+        return selected_ensemble(
+            shortlist(logs, logged, choosing.top, (choosing.metric and goal) or None)
+        )
 
     @cached_property
     def modulated(self) -> bool:
@@ -164,8 +200,10 @@ class Run:
 
     @cached_property
     def r(self) -> float:
-        """The order of the mean that an ensemble search chose; for other runs 1, the mixture."""
-        return float(self.summary.get("r", 1))
+        """The order of the mean that a search chose; for other runs 1, the mixture."""
+        return float(
+            (self._selected if self.record.kind in OF_TRIALS else self.summary).get("r", 1)
+        )
 
     def ensemble(
         self, build: Any = None, *, r: float | None = None, members: Sequence[int] | None = None

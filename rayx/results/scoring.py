@@ -42,8 +42,10 @@ class Models:
         """For each member, arrays named as in a run folder: SPLIT_log_probs, SPLIT_hcm, …"""
         for split in inputs.values():
             self._check(split)
-        if not self.run.modulated:
-            yield from (predictor.logged(inputs) for predictor in self.predictors)
+        if not self.run.modulated or all(member.trial is None for member in self.members):
+            for member, predictor in zip(self.members, self.predictors, strict=True):
+                judges = member.trial is None or not self.run.record.search
+                yield predictor.logged(inputs, familiarity=judges)
             return
         projection, latents = self._film
         predictor = self.predictors[0]
@@ -53,7 +55,9 @@ class Models:
             predictor = shortcut.tail
             inputs = {name: shortcut.features(own) for name, own in inputs.items()}
         outputs = MemberOutputs(predictor, projection, inputs, device=self._device)
-        yield from (outputs(z, inputs) for z in latents)
+        for member, z in zip(self.members, latents, strict=True):
+            own = predictor.unfamiliarity(inputs) if member.trial is None else {}
+            yield outputs(z, inputs) | own
 
     @cached_property
     def _film(self) -> tuple[Any, list[np.ndarray]]:

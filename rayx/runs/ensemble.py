@@ -1,12 +1,12 @@
 """The ensemble that `rayx nes` found, from its record."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from rayx.analysis.ensemble import analyze_ensemble
+from rayx.analysis.ensemble import analyze_ensemble, chosen_r
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import member_weights
 from rayx.core.errors import InputError
@@ -38,14 +38,11 @@ class FoundEnsemble:
         """r is chosen on validation data within [0, 1], where the ensemble is sure to be as good
         as its average member: the members were selected on that data, so it is spent already.
         """
-        analyzed = partial(
-            analyze_ensemble, self._outputs("val"), self._outputs("test"), task=self.record.task
-        )
-        curve = analyzed(r=1).curve
-        losses = {
-            r: nll for r, nll in zip(curve["r"], curve["val_nll"], strict=True) if 0 <= r <= 1
-        }
-        return analyzed(r=min(losses, key=losses.__getitem__), names=range(len(self.trials)))
+        val, test, task = self._outputs("val"), self._outputs("test"), self.record.task
+        r = (self.record.summary or {}).get("r")
+        if r is None:
+            r = chosen_r(Labelled(*val, task), member_weights(None, len(val[0])), guaranteed=True)
+        return analyze_ensemble(val, test, task=task, r=r, names=range(len(self.trials)))
 
     def test_outputs(self) -> np.ndarray:
         """Of the ensemble as a whole."""

@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,34 @@ def rates_by_group(
     groups = Groups(names.tolist(), positive_in(classes, positive), {"test": of}, {"test": labels})
     found = described(groups.counts("test", outputs), groups.judged, groups.names)
     return {"positive": classes[groups.positive], **found}
+
+
+def groups_of_test(record: Record, source: Any) -> np.ndarray:
+    return as_groups(_cells_of_test(record, source))
+
+
+def groups_of_samples(data: Any, source: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """From rows of new `data` to their groups. `source` is a column or an array in that data,
+    FILE:NAME, an .npy file, or the values themselves.
+    """
+    if not isinstance(source, str | Path):
+        cells = pd.Series(np.ravel(source))
+    elif (
+        isinstance(data, pd.DataFrame) and not Location.of(str(source).partition(":")[0]).is_file()
+    ):
+        cells = data[find_column(str(source), list(data.columns))]
+    else:
+        own_file = str(data) if isinstance(data, str | Path) else None
+        table, column = _read(*_file_and_name(own_file, str(source)), ())
+        cells = table[column]
+    groups = as_groups(cells)
+
+    def of(rows: np.ndarray) -> np.ndarray:
+        if rows.max() >= len(groups):
+            raise InputError(f"There are groups for {len(groups):,} samples, and more samples.")
+        return groups[rows]
+
+    return of
 
 
 def by_covers_test(record: Record, source: Any) -> bool:

@@ -23,7 +23,9 @@ CASES = "cases.csv"
 THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
 
 PREDICTIONS = "rayx_predictions"
-"""In the Tune folder of a trial that called `log_predictions`."""
+"""In the Tune folder of a trial that called `log_predictions` or `log_weights`."""
+TRIAL_HEAD = "head.safetensors"
+"""In that folder, once `rayx uncertainty` has fitted one."""
 
 OWN_NAMES = (
     MANIFEST,
@@ -46,6 +48,11 @@ REFERENCE_TRIAL = -1
 
 def head_file(trial: int | None) -> str:
     return f"{HEADS}/{'reference' if trial is None else trial}.safetensors"
+
+
+def later_head_file(trial: int | None) -> str:
+    """Files never change, so this takes the place of a head without scores of familiarity."""
+    return head_file(trial).replace(".safetensors", ".later.safetensors")
 
 
 def groups_file(split: str) -> str:

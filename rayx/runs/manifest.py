@@ -30,6 +30,11 @@ class ModelEntry(_Entry):
         return "estimator" in (self.schema_ or {})
 
     @property
+    def takes_rows(self) -> bool:
+        """Whether a sample is one row of numbers, as from a table."""
+        return bool(self.input_shape) and len(self.parts[0][0]) == 1 and self.family != "hf"
+
+    @property
     def shapes(self) -> Any:
         """`input_shape` as a tuple of sizes, or a tuple or dict of such tuples."""
         if isinstance(self.input_shape, dict):

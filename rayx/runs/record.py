@@ -23,6 +23,8 @@ from rayx.settings import SearchSettings
 
 SEARCHES = ("rashomon", "contest", "alternatives")
 """The kinds of run that search among equally good models."""
+OF_TRIALS = ("sweep", "search")
+"""The kinds of run in which each trial is a training, written as it ends."""
 
 
 class Record:
@@ -74,7 +76,7 @@ class Record:
     @cached_property
     def task(self) -> Task:
         data = self.about.data
-        if not data.splits:  # Its trials were the user's own.
+        if not data.splits and not self.about.task:  # Its trials were the user's own.
             return logged_task(
                 lambda name: (self.stack(f"val_{name}") or self.stack(f"test_{name}")).shape[2:]
             )
@@ -89,6 +91,12 @@ class Record:
         task = self.task
         worded = self.about.model.schema_ and task.names != task.numbered(len(task.names))
         return task if worded or not task.has_classes else replace(task, names=())
+
+    def with_model(self, **entries: Any) -> None:
+        """From here on, in memory. A user's own trials do not record what their models take."""
+        self.about = self.about.model_copy(
+            update={"model": self.about.model.model_copy(update=entries)}
+        )
 
     def outputs(self, split: str) -> Stack:
         """The task's outputs of every trial that has them."""
@@ -124,7 +132,7 @@ class Record:
         counts = [
             (self.summary or {}).get(key, 0) for key in ("evaluations", "trainings", "trials")
         ]
-        in_order = self.kind != "sweep" and (self.kind != "nes" or self.summary is not None)
+        in_order = self.kind not in OF_TRIALS and (self.kind != "nes" or self.summary is not None)
         expected = max(*counts, in_order * (max(trials, default=-1) + 1))
         if len(trials) < expected:
             raise InputError(
@@ -195,7 +203,7 @@ class Record:
     @property
     def hcm(self) -> str | None:
         """Where the run's u comes from, as far as that is known."""
-        if self.kind == "sweep":
+        if self.kind in OF_TRIALS:
             return "each trial's own"
         if self.about.model.head == "hcm":
             return "trained with the model"
@@ -217,7 +225,17 @@ class Record:
 
     def weights_file(self, trial: int) -> Location:
         """Of a trial that has weights of its own, which lie beside its outputs."""
-        return self._rows(f"test_{self.task.array}")[trial][0].location.parent / layout.WEIGHTS
+        return self.weighted[trial] / layout.WEIGHTS
+
+    @cached_property
+    def weighted(self) -> dict[int, Location]:
+        """The trials that have such weights, and the shard of each."""
+        return {
+            trial: shard
+            for shard, marker in self._shards
+            if "weights" in marker or (self.kind == "nes" and (shard / layout.WEIGHTS).is_file())
+            for trial in marker.get("trials") or next(iter(marker["arrays"].values()), ())
+        }
 
     def samples(self, split: str) -> pd.DataFrame:
         """The `id` and `label` of each sample of val or test."""

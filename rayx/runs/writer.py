@@ -25,7 +25,7 @@ from rayx.runs.arrays import write_array
 from rayx.runs.lock import claim
 
 
-def check_out(out: str | Path) -> Path:
+def check_out(out: str | Path | Location) -> Path:
     """`out` as an absolute path, if a new run can be written there. Nothing is left behind."""
     root = Location.of(out)
     try:
@@ -69,7 +69,7 @@ def _is_stillborn(root: Location, names: set[str]) -> bool:
 class RunWriter:
     """The one writer of a run: `add_*` what it starts with, `begin`, `add_shard`…, `finish`."""
 
-    def __init__(self, out: str | Path, *, _new: bool = True) -> None:
+    def __init__(self, out: str | Path | Location, *, _new: bool = True) -> None:
         self.root = Location.of(out)
         self.path = check_out(out) if _new else Path(self.root.path)
         try:
@@ -89,7 +89,7 @@ class RunWriter:
         self._shards, self._attempt = 1 + max(map(int, numbers), default=-1), 1
 
     @classmethod
-    def reopen(cls, out: str | Path) -> Self:
+    def reopen(cls, out: str | Path | Location) -> Self:
         """To add to a run."""
         return cls(out, _new=False)
 
@@ -180,6 +180,7 @@ class RunWriter:
             self.add_array(f"{folder}/{name}.npy", np.stack(list(arrays[name].values())))
         if weights is not None:
             self.add_file(f"{folder}/{layout.WEIGHTS}", weights)
+            marker |= {} if owners else {"trials": [row["trial"] for row in rows]}
             marker["weights"] = self._digests[f"{folder}/{layout.WEIGHTS}"]
         self.add_file(f"{folder}/{layout.MARKER}", json.dumps(marker).encode())
         self._shards += 1

@@ -6,12 +6,18 @@ so the two cannot drift apart. This package imports nothing heavy.
 
 from rayx.settings.alternatives import AlternativesSettings
 from rayx.settings.analysis import (
+    AddingSettings,
     AnalyzeSettings,
     DefendSettings,
     EnsembleSettings,
+    ExportSettings,
+    FlagSettings,
+    GuaranteeSettings,
     MemberSettings,
     PredictSettings,
     ReadSettings,
+    RuleSettings,
+    TrialSettings,
     UncertaintySettings,
 )
 from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
@@ -19,7 +25,13 @@ from rayx.settings.contest import ContestSettings
 from rayx.settings.device import DeviceSettings
 from rayx.settings.models import InputSettings, TrainSettings
 from rayx.settings.nes import MethodSettings, NESSettings, RecipeSettings
-from rayx.settings.pool import OptimizeSettings, PoolSettings, ResumeSettings, SweepSettings
+from rayx.settings.pool import (
+    OptimizeSettings,
+    PoolSettings,
+    ResumeSettings,
+    SweepSettings,
+    TuningSettings,
+)
 from rayx.settings.rashomon import (
     BoundSettings,
     RashomonSettings,
@@ -29,6 +41,7 @@ from rayx.settings.rashomon import (
 )
 
 __all__ = [
+    "AddingSettings",
     "AlternativesSettings",
     "AnalyzeSettings",
     "BoundSettings",
@@ -37,6 +50,9 @@ __all__ = [
     "DefendSettings",
     "DeviceSettings",
     "EnsembleSettings",
+    "ExportSettings",
+    "FlagSettings",
+    "GuaranteeSettings",
     "InputSettings",
     "MemberSettings",
     "MethodSettings",
@@ -49,6 +65,7 @@ __all__ = [
     "ReadSettings",
     "RecipeSettings",
     "ResumeSettings",
+    "RuleSettings",
     "SearchSettings",
     "Seed",
     "Settings",
@@ -57,6 +74,8 @@ __all__ = [
     "Split",
     "SweepSettings",
     "TrainSettings",
+    "TrialSettings",
+    "TuningSettings",
     "UncertaintySettings",
     "flag",
     "option",

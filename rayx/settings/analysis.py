@@ -1,12 +1,14 @@
 """Settings of `analyze` and `defend`."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, model_validator
 
-from rayx.settings.base import Count, Names, Seed, Settings, Split, option
+from rayx.settings.base import Count, Names, Positive, Seed, Settings, Split, option
 from rayx.settings.device import DeviceSettings
+
+Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 def _as_conditions(value: Any) -> Any:
@@ -70,13 +72,16 @@ class EnsembleSettings(Settings):
     ensemble: bool = option(True, "Analyze the trials as an ensemble.")
     order: float | None = option(
         None,
-        "The r of the generalized mean. Default: the best on validation data.",
+        "The r of the generalized mean. Default: 1, unless another is clearly better.",
         allow_inf_nan=True,
     )
     weights: Annotated[tuple[float, ...] | None, Split] = option(
         None, "One weight for each member, in the order of the trials. Default: equal."
     )
     select: Count = option(10, "The most members in the greedy selection.")
+    top: Count | None = option(
+        None, "Select among the N best trials alone: by --metric, or else by validation NLL."
+    )
 
 
 class UncertaintySettings(Settings):
@@ -110,19 +115,83 @@ class MemberSettings(Settings):
     )
     order: float | None = option(
         None,
-        "The r of the generalized mean. Default: the one that nes chose, or else 1.",
+        "The r of the generalized mean. Default: the one that the search chose, or else 1.",
         allow_inf_nan=True,
     )
-
-
-class PredictSettings(DeviceSettings, UncertaintySettings, MemberSettings):
-    """Which score flags."""
-
-    score: Literal["u", "max-softmax", "sigma"] | None = option(
-        None,
-        "Default: for classes u, unless there is none or it does worse than chance on validation "
-        "data; else the better one there.",
+    temperature: Positive | Literal["auto"] = option(
+        1, "Soften the mean by this temperature. 'auto' fits it on validation data."
     )
+
+
+class TrialSettings(Settings):
+    """For a Tune folder, a sweep or a search: which trials make the ensemble."""
+
+    top: Count | None = option(None, "Choose the members among the N best trials alone.")
+    metric: str | None = option(None, "What makes a trial best. Default: its validation NLL.")
+    mode: Literal["min", "max"] | None = option(None, "Whether lower or higher is better.")
+
+
+class FlagSettings(UncertaintySettings):
+    """Which scores flag."""
+
+    score: str | None = option(
+        None,
+        "The score for likely errors: any that `analyze` names, such as max-softmax, entropy, "
+        "energy, disagreement, u, sigma or flip-cost. Default: the best on validation data.",
+    )
+    unfamiliar_score: str | None = option(
+        None, "Likewise for unfamiliar inputs, such as fdbd, knn or mahalanobis."
+    )
+
+
+class GuaranteeSettings(Settings):
+    """Guarantees."""
+
+    coverage: Share | None = option(
+        None, "Give sets or intervals that hold the truth this often, such as 0.9."
+    )
+    by: Any = option(
+        None, "Keep the coverage within each 'class', or each group of this column of the data."
+    )
+    scale: Literal["sigma", "u", "constant"] | None = option(
+        None, "What an interval's width follows. Default: the narrowest on validation data."
+    )
+    max_error: Share | None = option(
+        None, "Mark samples for review, so that at most this share of the rest is wrong."
+    )
+    confidence: Share = option(0.95, "How sure that limit on errors is.")
+
+    @model_validator(mode="after")
+    def _about_coverage(self) -> Self:
+        if self.coverage is None and (self.by is not None or self.scale):
+            raise ValueError("--by and --scale are for --coverage. Give that too.")
+        return self
+
+
+class RuleSettings(GuaranteeSettings, FlagSettings, TrialSettings, MemberSettings):
+    """All that decides what is said of a sample."""
+
+
+class ExportSettings(RuleSettings):
+    """The program."""
+
+    flags: bool = option(
+        False,
+        "Export a .pt2 program that returns a dict with the scores, flags and sets of `predict`. "
+        "Any setting of a score or a guarantee implies this.",
+    )
+
+
+class PredictSettings(DeviceSettings, RuleSettings):
+    """The new samples."""
+
     columns: Annotated[tuple[str, ...] | None, Names] = option(
         None, "For a table without a header: its columns, if they are not those of the run's."
     )
+    groups: Any = option(
+        None, "For --by, if the new samples lack that column: FILE:NAME, or an .npy file."
+    )
+
+
+class AddingSettings(DeviceSettings, TrialSettings):
+    """What `rayx uncertainty` takes."""

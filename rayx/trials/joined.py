@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,11 @@ from rayx.trials.log import Predictions, TrialLog
 
 def _prefix(log: TrialLog, logs: Sequence[TrialLog]) -> str | None:
     return f"{log.name}/" if len(logs) > 1 else None
+
+
+def member_name(log: TrialLog, logs: Sequence[TrialLog], trial: Any) -> Any:
+    """What a joined stack calls a trial."""
+    return f"{prefix}{trial}" if (prefix := _prefix(log, logs)) else trial
 
 
 def _sound(log: TrialLog) -> list[object]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from rayx.runs.arrays import Stack
 from rayx.runs.record import Record
 from rayx.tables.cells import MISSING, culprit, parse_number, unit_of
 from rayx.tables.names import BOOKKEEPING, find_column, looks_like_parameter, short_name
+
+if TYPE_CHECKING:
+    from rayx.trials.tune_trial import TuneTrial
 
 
 @dataclass
@@ -54,6 +57,8 @@ class TrialLog:
     """The columns that are hyperparameters, if that is known."""
     reports: Callable[[Any], list[dict[str, Any]]] | None = None
     """All that one trial reported, in order, if the log has more than its last values."""
+    tune_trials: dict[Any, "TuneTrial"] = field(default_factory=dict)
+    """Of a Tune folder, by their ids."""
 
     def column(self, name: str, what: str = "column") -> str:
         return find_column(name, list(self.table.columns), what)

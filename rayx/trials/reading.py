@@ -16,7 +16,7 @@ from rayx.core.location import Location
 from rayx.runs import layout
 from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.equally_good import reference_metrics
-from rayx.runs.record import SEARCHES, Record
+from rayx.runs.record import OF_TRIALS, SEARCHES, Record
 from rayx.settings import ReadSettings, takes
 from rayx.tables.frames import notice_skipped
 from rayx.tables.header import Hints
@@ -65,7 +65,7 @@ def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
     if settings.scope == "best":
         if not settings.metric:
             raise InputError("--scope best needs --metric, to know what is best.")
-        best_of = (settings.metric, settings.mode or _mode_from_name(settings.metric))
+        best_of = (settings.metric, settings.mode or mode_from_name(settings.metric))
     codes = [getattr(settings, key, None) for key in ("group", "pair_by")]
     hints = Hints(
         columns=settings.columns or (),
@@ -98,14 +98,14 @@ def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, st
         notice(f"--metric {metric} is {listing(meant)}. Check that those are one measure.")
     mode = settings.mode or (recorded.get("mode") if metric == recorded.get("metric") else None)
     if mode is None:
-        mode = _mode_from_name(metric)
+        mode = mode_from_name(metric)
         notice(
             f"Taking {'lower' if mode == 'min' else 'higher'} {metric} as better; --mode sets that."
         )
     return metric, mode
 
 
-def _mode_from_name(metric: str) -> str:
+def mode_from_name(metric: str) -> str:
     mode = implied_mode(metric)
     if mode is None:
         raise InputError(
@@ -185,7 +185,7 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
         table = table[table["stage"] != "coarse"]
     failed = table["failure"].notna() if "failure" in table else np.zeros(len(table), bool)
     table = table.assign(status=np.where(failed, "failed", "finished"))
-    adaptive = record.kind in (*SEARCHES, "optimize", "nes")
+    adaptive = record.kind in (*SEARCHES, "optimize", "nes", "search")
 
     def predictions() -> dict[str, Predictions]:
         if record.kind in ("contest", "alternatives"):  # Models built for a point make no ensemble.
@@ -202,7 +202,7 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
 
     dependence = ["they come from an adaptive search"] if adaptive else []
     log = TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)
-    return replace(log, reports=partial(_reports_of, record)) if record.kind == "sweep" else log
+    return replace(log, reports=partial(_reports_of, record)) if record.kind in OF_TRIALS else log
 
 
 def _reports_of(record: Record, trial: int) -> list[dict[str, Any]]:

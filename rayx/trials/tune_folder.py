@@ -101,6 +101,7 @@ def read_tune_folder(
         lambda: gather_predictions(logged),
         arrays=lambda name: gather_array(logged, name),
         reports=lambda identity: by_id[identity].reports,
+        tune_trials=by_id,
     )
 
 

@@ -43,6 +43,12 @@ class TuneTrial:
         config = row.pop("config", None)
         return {**flatten(config if isinstance(config, dict) else self.config, CONFIG), **row}
 
+    @property
+    def last_config(self) -> dict[str, Any]:
+        """Nested, as the trainable got it."""
+        configs = [report.get("config") for report in self.reports]
+        return next((own for own in reversed(configs) if isinstance(own, dict)), self.config)
+
     def best_report(self, metric: str, mode: str) -> int | None:
         """How many reports lead up to the best value of `metric`."""
         sign = 1 if mode == "min" else -1

@@ -1,16 +1,13 @@
 """Which predictions of a model or an ensemble to distrust, from the logs alone."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rayx.analysis import uncertainty as formulas
-from rayx.analysis.blocks import map_blocks
 from rayx.analysis.means import member_weights
 from rayx.analysis.quality import auroc
 from rayx.core.feedback import notice
@@ -18,44 +15,21 @@ from rayx.runs.arrays import Stack
 from rayx.settings import UncertaintySettings
 from rayx.trials.joined import joined_arrays
 from rayx.trials.log import Predictions, TrialLog
+from rayx.trials.scores import HCM, best_for_errors, best_for_unfamiliar, score, u_of
 
-HCM = "hcm"
 _MOST_RANKED = 20
 
 
-@dataclass(frozen=True)
-class Scored:
-    """One split. The scores are the whole ensemble's, (samples,) each."""
-
-    scores: dict[str, np.ndarray]
-    mean: np.ndarray
-    predicted: np.ndarray
-    each_predicted: np.ndarray
-    """(members, samples)."""
-    variance: np.ndarray | None
-
-
-def mean_over_members(stack: Stack, of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    sums = [of(stack[at : at + 64]).sum(0, dtype=float) for at in range(0, len(stack), 64)]
-    return np.sum(sums, 0) / len(stack)
-
-
-def u_of(hcm: np.ndarray) -> np.ndarray:
-    """(..., 2) of R̂ and ‖d̂‖ -> (...)."""
-    return formulas.hcm_u(hcm[..., 0], hcm[..., 1])
-
-
 class Uncertainty:
-    """An ensemble's u and energy are its members' means. Its max-softmax and entropy are those of
-    its combined prediction, and its disagreement is the mutual information of member and class.
-    """
+    """The scores of the `logged` members that have a weight, on each split."""
 
     def __init__(
         self, logs: Sequence[TrialLog], logged: dict[str, Predictions], r: float, weights: Any
     ) -> None:
         self._logs, self._r, self.task = logs, r, next(iter(logged.values())).task
-        self.members = next(iter(logged.values())).stack.ids
-        self._weights = member_weights(weights, len(self.members))
+        self._trials = next(iter(logged.values())).stack.ids
+        weights = member_weights(weights, len(self._trials))
+        self.members = list(compress(self._trials, weights > 0))
         self.labels = {split: found.labels for split, found in logged.items()}
         stacks = {split: found.stack for split, found in logged.items()}
         unfamiliar = joined_arrays(logs, f"ood_{self.task.array}").of(self.members)
@@ -66,12 +40,15 @@ class Uncertainty:
             stacks["ood"] = unfamiliar
         elif len(unfamiliar):
             notice("The models have not all been run on one --ood set, so it is left out.")
-        self.splits = {split: self._score(split, stack) for split, stack in stacks.items()}
+        self._stacks = stacks
+        self.splits = {
+            split: score(self.task, partial(self._of_members, split), r, weights[weights > 0])
+            for split in stacks
+        }
         self.choosing, self.judging = next(iter(logged)), list(logged)[-1]
         self.task = self.task.calibrated(
             lambda: self.splits[self.choosing].mean, self.labels[self.choosing]
         )
-        self._stacks = stacks
         self.names = [
             n
             for n in self.splits[self.judging].scores
@@ -81,49 +58,25 @@ class Uncertainty:
     def wrong(self, split: str) -> np.ndarray:
         return self.task.changed(self.splits[split].predicted, self.labels[split])
 
-    def _array(self, split: str, name: str, samples: int) -> Stack:
-        stack = joined_arrays(self._logs, f"{split}_{name}").of(self.members)
-        return stack if stack.shape[1] == samples else Stack([], [])
+    def _array(self, split: str, name: str) -> Stack:
+        stack = joined_arrays(self._logs, f"{split}_{name}")
+        return stack if stack.shape[1] == self._stacks[split].shape[1] else Stack([], [])
 
-    def _score(self, split: str, stack: Stack) -> Scored:
-        task, weights = self.task, self._weights
-
-        def of_block(_: slice, block: np.ndarray) -> tuple[Any, ...]:
-            mean = task.combine(block, self._r, weights)
-            return (
-                pd.DataFrame(task.uncertainties(block, mean, weights)),
-                mean,
-                task.decide(block),
-            )
-
-        found, means, each = zip(*map_blocks(of_block, stack), strict=True)
-        own = {name: values.to_numpy() for name, values in pd.concat(found).items()}
-        disagreement = own.pop("disagreement")
-        hcm, energy = (self._array(split, name, len(disagreement)) for name in (HCM, "energy"))
-        scores = ({HCM: mean_over_members(hcm, u_of)} if len(hcm) else {}) | own
-        scores |= {"energy": mean_over_members(energy, np.asarray)} if len(energy) else {}
-        scores |= {"disagreement": disagreement} if len(stack) > 1 else {}
-        variance = None
-        if len(hcm):
-            variance = mean_over_members(
-                hcm,
-                lambda b: formulas.hcm_variance(b[..., 0], b[..., 1], math.prod(stack.shape[2:])),
-            )
-        return Scored(
-            scores,
-            mean := np.concatenate(means),
-            task.decide(mean),
-            np.concatenate(each, 1),
-            variance,
-        )
+    def _of_members(self, split: str, name: str) -> Stack:
+        if name == self.task.array:
+            return self._stacks[split].of(self.members)
+        record = self._logs[0].record
+        if name in formulas.FROM_FEATURES and len(self._logs) == 1 and record and record.search:
+            return record.reference_stack(f"{split}_{name}")
+        return self._array(split, name).of(self.members)
 
     def measures(self, settings: UncertaintySettings) -> dict[str, Any]:
         scores = {name: self._quality(name) for name in self.names}
-        ranks = {name: row[f"val_{self.task.ranked_by}"] for name, row in scores.items()}
-        best = max(
-            (name for name in ranks if np.isfinite(ranks[name])),
-            key=ranks.__getitem__,
-            default=None,
+        val, record = self.splits[self.choosing], self._logs[0].record
+        best = best_for_errors(self.task, val, self.labels[self.choosing], self.names)
+        rows = bool(record and record.about.model.takes_rows)
+        unfamiliar = best_for_unfamiliar(
+            self.task, val, self.splits.get("ood"), self.names, rows=rows
         )
         has_hcm, plain = HCM in scores, scores[self.task.plain_score]
         flags = {
@@ -131,12 +84,13 @@ class Uncertainty:
             for name in dict.fromkeys([HCM if has_hcm else best, best])
             if name
         }
-        ranked = has_hcm and (len(self.members) > 1 or "rmse" in plain)
+        ranked = has_hcm and (len(self._trials) > 1 or "rmse" in plain)
         return {
             "task": self.task.name,
             "members": len(self.members),
             "hcm": self._origin() if has_hcm else None,
             "recommended": best,
+            "recommended_for_unfamiliar": unfamiliar,
             "scores": scores,
             **{key: value for key, value in plain.items() if key.startswith("within")},
             **{
@@ -201,14 +155,14 @@ class Uncertainty:
     def _ranked(self) -> list[dict[str, Any]]:
         """Each trial's u as a detector of its own errors, the best on validation data first."""
         splits, rows = (self.choosing, self.judging), []
-        stacks = [self._array(split, HCM, len(self.labels[split])) for split in splits]
+        stacks = [self._array(split, HCM) for split in splits]
         places = [{trial: at for at, trial in enumerate(stack.ids)} for stack in stacks]
-        for member, trial in enumerate(self.members):
+        for member, trial in enumerate(self._trials):
             if not all(trial in place for place in places):
                 continue
             u = [u_of(stack[place[trial]]) for stack, place in zip(stacks, places, strict=True)]
             wrong = [
-                self.task.changed(self.splits[s].each_predicted[member], self.labels[s])
+                self.task.changed(self.task.decide(self._stacks[s][member]), self.labels[s])
                 for s in splits
             ]
             found = {"val_auroc": auroc(u[0], wrong[0]), "test_auroc": auroc(u[1], wrong[1])}

@@ -44,5 +44,5 @@ def logged_task(shape_of: Callable[[str], tuple[int, ...]]) -> Task:
     """For trials that did not say: by the name and shape of one sample's outputs, () if absent."""
     for kind in TASKS.values():
         if len(shape := shape_of(kind.array)) == kind.axes and all(shape):
-            return kind(() if kind.has_classes else kind.numbered(shape[0]))
+            return kind.of_logged(shape[0])
     return Classification()

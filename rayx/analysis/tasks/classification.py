@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from rayx.analysis.capacity import rashomon_capacity
-from rayx.analysis.means import check_log_probs, combine, combine_tensors
+from rayx.analysis.means import check_log_probs, combine, combine_tensors, log_normalise
 from rayx.analysis.predictions import balanced_weights, decide, log_odds, of_true_class
 from rayx.analysis.quality import Tally
 from rayx.analysis.tasks.comparison import Comparison
@@ -33,7 +33,7 @@ class Classification(Task):
 
     name, array, axes, followed_array = "classification", "log_probs", 1, "true_prob"
     sphere, takes_logits = "one-hot", True
-    headline, plain_score, has_classes, enough_for_u = "accuracy", "max-softmax", True, 0.5
+    headline, plain_score, has_classes = "accuracy", "max-softmax", True
     decision, part_score = "label", "recall"
     followed_meaning = "the true class's probability"
 
@@ -209,6 +209,43 @@ class Classification(Task):
 
     def combine_raw(self, raws: Tensor, r: float) -> Tensor:
         return combine_tensors(raws.log_softmax(-1), r).log_softmax(-1)
+
+    def stored(self, raw: Tensor) -> Tensor:
+        return raw.log_softmax(-1)
+
+    def of_mean(self, combined: Tensor) -> Tensor:
+        return self.stored(combined)
+
+    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
+        return self.tempered(combined, temperature)
+
+    def tensor_decisions(self, outputs: Tensor) -> Tensor:
+        if self.threshold is None:
+            return outputs.argmax(-1)
+        return (outputs[..., 1] - outputs[..., 0] > log_odds(self.threshold)).long()
+
+    def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
+        def entropy(log_probs: Tensor) -> Tensor:
+            return -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
+
+        return {
+            "max-softmax": mean.double().exp().sort(-1)[0][..., :-1].sum(-1),
+            "entropy": entropy(mean),
+            "disagreement": entropy(combine_tensors(outputs, 1)) - entropy(outputs).mean(0),
+        }
+
+    def tempered(self, outputs: Any, temperature: float) -> Any:
+        if temperature == 1:
+            return outputs
+        scaled = outputs / temperature
+        return log_normalise(scaled) if isinstance(scaled, np.ndarray) else scaled.log_softmax(-1)
+
+    def nonconformity(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """−log p, which orders the samples as 1 − p does and keeps more digits."""
+        return np.where(targets[:, None] == np.arange(outputs.shape[1]), -outputs, np.nan)
+
+    def covered(self, outputs: Any, limits: Any) -> dict[str, Any]:
+        return {"set": -outputs <= limits}
 
     def check_outputs(self, outputs: np.ndarray) -> None:
         check_log_probs(outputs)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class MultiLabel(Classification):
     name, axes, sphere = "multilabel", 2, "labels"
-    headline, has_classes, enough_for_u = "auc", False, 1
+    headline, has_classes = "auc", False
     decision = "set of labels"
     followed_meaning = "a label's probability"
 
@@ -129,6 +129,23 @@ class MultiLabel(Classification):
     def combine_raw(self, raws: Tensor, r: float) -> Tensor:
         """Logits again."""
         return super().combine_raw(_no_and_yes(raws), r).diff()[..., 0]
+
+    def stored(self, raw: Tensor) -> Tensor:
+        return _no_and_yes(raw)
+
+    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
+        return combined / temperature
+
+    def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
+        by_label = super().tensor_uncertainties(outputs, mean)
+        return {name: each.mean(1) for name, each in by_label.items()}
+
+    def nonconformity(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """A set is to hold every label that applies."""
+        return np.where(targets == 1, -outputs[..., 1], np.nan)
+
+    def covered(self, outputs: Any, limits: Any) -> dict[str, Any]:
+        return super().covered(outputs[..., 1], limits)
 
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         weighted = outputs * np.array(self.class_weights) if self.class_weights else outputs

@@ -38,7 +38,7 @@ class Regression(Task):
     """
 
     name, array, axes, followed_array, sphere = "regression", "gaussians", 2, "predicted", "arc"
-    headline, plain_score, ranked_by = "r2", "sigma", "spearman"
+    headline, plain_score, ranked_by, has_sigma = "r2", "sigma", "spearman", True
     decision, part_score = "decision", "rmse"
     followed_meaning = "the prediction in the target's unit"
 
@@ -50,6 +50,10 @@ class Regression(Task):
     noise: tuple[float, ...] = ()
     """The reference's validation RMSE for each target."""
     tolerance: tuple[float, ...] = ()
+
+    @classmethod
+    def of_logged(cls, count: int) -> Self:
+        return cls(cls.numbered(count), gaussian=True)
 
     def as_trained(self) -> Self:
         return replace(super().as_trained(), noise=(), tolerance=())
@@ -244,6 +248,32 @@ class Regression(Task):
             shift, spread = gaussians.moments_of(nodes, (heights - heights.amax(0)).exp() * widths)
             centre, unit = centre + unit * shift, unit * spread
         return torch.cat([centre, 2 * unit.log()], 1)
+
+    def of_mean(self, combined: Tensor) -> Tensor:
+        return replace(self, gaussian=True).stored(combined)
+
+    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
+        count = len(self.names)
+        return combined + combined.new_tensor([0] * count + [math.log(temperature)] * count)
+
+    def tensor_decisions(self, outputs: Tensor) -> Tensor:
+        return outputs[..., 0]
+
+    def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
+        spreads = {"sigma": mean[..., 1], "disagreement": outputs[..., 0].std(0, correction=0)}
+        return {k: (own / own.new_tensor(self._units)).norm(dim=-1) for k, own in spreads.items()}
+
+    def tempered(self, outputs: Any, temperature: float) -> Any:
+        tempered = outputs * 1
+        tempered[..., 1] *= math.sqrt(temperature)
+        return tempered
+
+    def nonconformity(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.abs(targets - outputs[..., 0]) / outputs[..., 1]
+
+    def covered(self, outputs: Any, limits: Any) -> dict[str, Any]:
+        reach = limits * outputs[..., 1]
+        return {"lower": outputs[..., 0] - reach, "upper": outputs[..., 0] + reach}
 
     def check_outputs(self, outputs: np.ndarray) -> None:
         gaussians.check_gaussians(outputs)

@@ -18,17 +18,17 @@ from rayx.core.model_files import names_a_model_file
 from rayx.core.user_code import names_a_function
 from rayx.tables.yaml_file import read_yaml
 
-COMMANDS = ("rashomon", "contest", "alternatives", "nes", "sweep", "train", "resume")
+COMMANDS = ("rashomon", "contest", "alternatives", "nes", "sweep", "search", "train", "resume")
 INPUTS = "rayx_inputs"
 """The folder of files that only the driver reads. `remote` replaces this word by its path."""
 RUN = "rayx_run"
 """Likewise for the run folder on the cluster."""
 
 _NAME_FILES = (
-    *("--model", "--weights", "--space", "--pool"),
+    *("--model", "--weights", "--space", "--pool", "--trainable"),
     *("--data", "--val", "--test", "--ood", "--cases"),
 )
-_SWITCHES = ("--json", "--check", "--resume-if-exists")
+_SWITCHES = ("--json", "--check", "--resume-if-exists", "--until-settled", "--keep-weights")
 _MOST_BYTES = 500 * 2**20  # The head keeps them in memory.
 _PART_BYTES = 90 * 2**20  # Ray's job server takes 100 MiB at a time.
 _MOST_CODE_FILES = 2000

@@ -1,0 +1,113 @@
+"""Every score of an ensemble's predictions, from its members' arrays, stored or new."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.analysis import uncertainty as formulas
+from rayx.analysis.blocks import map_blocks
+from rayx.analysis.quality import auroc
+from rayx.core.task import Task
+
+HCM = "hcm"
+_CLEARLY_BETTER = 0.02
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Some samples. The scores are the whole ensemble's, (samples,) each."""
+
+    scores: dict[str, np.ndarray]
+    mean: np.ndarray
+    predicted: np.ndarray
+    variance: np.ndarray | None
+    """HCM's σ̂²."""
+
+    @classmethod
+    def joined(cls, parts: list["Scored"]) -> "Scored":
+        names = set.intersection(*(set(part.scores) for part in parts))
+        variances = [part.variance for part in parts if part.variance is not None]
+        return cls(
+            {name: np.concatenate([part.scores[name] for part in parts]) for name in names},
+            np.concatenate([part.mean for part in parts]),
+            np.concatenate([part.predicted for part in parts]),
+            np.concatenate(variances) if variances else None,
+        )
+
+
+def mean_over_members(stack: Any, of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    sums = [of(stack[at : at + 64]).sum(0, dtype=float) for at in range(0, len(stack), 64)]
+    return np.sum(sums, 0) / len(stack)
+
+
+def u_of(hcm: np.ndarray) -> np.ndarray:
+    """(..., 2) of R̂ and ‖d̂‖ -> (...)."""
+    return formulas.hcm_u(hcm[..., 0], hcm[..., 1])
+
+
+def score(
+    task: Task, arrays: Callable[[str], Any], r: float, weights: np.ndarray, temperature: float = 1
+) -> Scored:
+    """`arrays(name)` is (members, samples, ...), or empty if the members have no such array.
+
+    u, energy and the scores from features are the members' means. Max-softmax and entropy are those
+    of the combined prediction, and disagreement is the mutual information of member and class.
+    """
+    stack = arrays(task.array)
+
+    def of_block(_: slice, block: np.ndarray) -> tuple[Any, ...]:
+        mean = task.tempered(task.combine(block, r, weights), temperature)
+        return pd.DataFrame(task.uncertainties(block, mean, weights)), mean
+
+    found, means = zip(*map_blocks(of_block, stack), strict=True)
+    own = {name: values.to_numpy() for name, values in pd.concat(found).items()}
+    disagreement, hcm, variance = own.pop("disagreement"), arrays(HCM), None
+    scores = ({HCM: mean_over_members(hcm, u_of)} if len(hcm) else {}) | own
+    scores |= {"disagreement": disagreement} if len(stack) > 1 else {}
+    for name in ("energy", *formulas.FROM_FEATURES):
+        if len(values := arrays(name)):
+            scores[name] = mean_over_members(values, np.asarray)
+    if len(hcm):
+        width = math.prod(stack.shape[2:])
+        variance = mean_over_members(
+            hcm, lambda b: formulas.hcm_variance(b[..., 0], b[..., 1], width)
+        )
+    mean = np.concatenate(means)
+    return Scored(scores, mean, task.decide(mean), variance)
+
+
+def best_for_errors(task: Task, val: Scored, labels: np.ndarray, names: list[str]) -> str | None:
+    """None if there is no error on validation data, or no score varies."""
+    wrong = task.changed(val.predicted, labels)
+
+    def rank(scores: np.ndarray) -> float:
+        measures = task.tracking(scores, lambda: val.mean, labels)
+        return (measures | {"auroc": auroc(scores, wrong)})[task.ranked_by]
+
+    ranks = {name: rank(val.scores[name]) for name in names}
+    return max((n for n in ranks if np.isfinite(ranks[n])), key=ranks.__getitem__, default=None)
+
+
+def best_for_unfamiliar(
+    task: Task, val: Scored, ood: Scored | None, names: list[str], *, rows: bool
+) -> str:
+    """By a fixed order, unless the user's own unfamiliar samples clearly favour another score.
+
+    fDBD leads on OpenOOD's images, but it ignores how large the features are. That is what gives
+    away `rows` of numbers far outside their range.
+    """
+    order = [*["fdbd"] * (not rows), "mahalanobis", "energy", "disagreement", task.plain_score]
+    usual = next(name for name in order if name in names)
+    if ood is None or usual not in ood.scores:
+        return usual
+    areas = {
+        name: formulas.ood_auroc(val.scores[name], ood.scores[name])
+        for name in names
+        if name in ood.scores
+    }
+    best = max(areas, key=areas.__getitem__)
+    return best if areas[best] > areas[usual] + _CLEARLY_BETTER else usual
