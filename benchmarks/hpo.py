@@ -65,8 +65,7 @@ SEARCHERS = {
         space, "loss", "min", seed=seed, time_attr=None
     ),
     "rayx, plain": lambda space, seed: PlainCMAESSearcher(space, "loss", "min", seed=seed),
-    "TPE": lambda space, seed: Optuna(space, lambda o: o.samplers.TPESampler(seed=seed)),
-    "TPE, constant liar": lambda space, seed: Optuna(
+    "TPE": lambda space, seed: Optuna(
         space, lambda o: o.samplers.TPESampler(seed=seed, constant_liar=True)
     ),
     "Optuna's CMA-ES": lambda space, seed: Optuna(
@@ -150,7 +149,7 @@ def show(title, scores):
 
 def lcbench(folder, seeds):
     tasks = lcbench_tasks(folder)
-    for in_flight, others in ((1, ["rayx, plain", "random"]), (8, ["TPE, constant liar"])):
+    for in_flight, others in ((1, ["rayx, plain", "random"]), (8, [])):
         curves = {
             name: -np.array(
                 [

@@ -4,11 +4,13 @@
 
 Candidates are the pool's cells, and proxies are the members. Further seeds that a method asks for
 are trained, and kept in the cache with each replay's result, so the script can be run again.
+A proxy that is stopped counts as a quarter of a training.
 """
 
 import argparse
 import json
 import multiprocessing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +21,7 @@ import torch
 import rayx
 from rayx.data import read_data
 from rayx.ensembles.job import prepare_trainer
+from rayx.models.training import JUDGED_AFTER
 from rayx.nas import NB201
 from rayx.nas.methods import run_method
 from rayx.nas.search import Search, Trained
@@ -28,20 +31,18 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pool", help="a run of `rayx nes --method nes-rs --no-final`")
 parser.add_argument("--data", required=True)
 parser.add_argument("--cache", required=True, type=Path)
-parser.add_argument("--replays", type=int, default=200)
+parser.add_argument("--replays", type=int, default=40)
 parser.add_argument("--processes", type=int, default=2)
 parser.add_argument(
     "--methods",
     nargs="+",
     metavar="METHOD:BUDGET",
     default=[
-        "surrogate:40",
-        "surrogate:20",
-        "nes-rs:40",
-        "nes-rs:20",
+        "surrogate:32",
+        "accuracy-only:32",
+        "diversity-only:32",
         "nes-re:40",
-        "deep-ensemble:40",
-        "random:40",
+        "nes-rs:40",
     ],
 )
 args = parser.parse_args()
@@ -52,6 +53,7 @@ run, space = rayx.open_run(args.pool), NB201()
 settings = NESSettings.parse(**run.manifest["settings"] | {"post_hoc": False})
 task = prepare_trainer(read_data(args.data), "nb201", space, settings, settings.seed)
 pool = run.trials[run.trials["val_accuracy"].notna()].set_index("key")
+zero_cost = cache(task.zero_cost)
 labels = {split: task.splits[split].labels for split in ("val", "test")}
 
 
@@ -86,25 +88,34 @@ def replay(contender, seed):
     method, budget = contender.split(":")
     own = {"method": method, "budget": budget, "ensemble_size": settings.ensemble_size}
     search = Search(
-        space, MethodSettings.parse(**own, final=False, seed=seed), pool["cell"].tolist()
+        space, MethodSettings.parse(**own, final=False, seed=seed), pool["cell"].tolist(), zero_cost
     )
     steps, done = run_method(search, assessed=False), []
     try:
         step = next(steps)
         while True:
             for training in step.trainings:
-                done.append(
-                    Trained.of(
-                        len(done), training, outputs(training)["val_log_probs"], labels["val"]
-                    )
+                own = Trained.of(
+                    len(done), training, outputs(training)["val_log_probs"], labels["val"]
                 )
+                early = (
+                    None if training.repeat else pool["early_loss"][space.graph(training.cell).key]
+                )
+                done.append(replace(own, early_loss=early))
             step = steps.send(done[: step.wait_for])
     except StopIteration as end:
         members = [outputs(done[number].training) for number in end.value.members]
     mixture = rayx.generalized_mean([member["test_log_probs"] for member in members], r=1)
     losses = -mixture[np.arange(len(mixture)), labels["test"]]
     accuracy = np.mean(mixture.argmax(1) == labels["test"])
-    return {"losses": losses, "accuracy": accuracy, "trainings": len(done)}
+    shares = np.array([JUDGED_AFTER if own.stopped else 1 for own in done])
+    seconds = pool["eval_seconds"][[space.graph(own.training.cell).key for own in done]]
+    return {
+        "losses": losses,
+        "accuracy": accuracy,
+        "trainings": shares.sum(),
+        "seconds": shares @ seconds,
+    }
 
 
 def result(contender, seed):
@@ -127,7 +138,8 @@ if __name__ == "__main__":
             "seed": seed,
             "nll": float(found["losses"].mean()),
             "accuracy": float(found["accuracy"]),
-            "trainings": int(found["trainings"]),
+            "trainings": float(found["trainings"]),
+            "seconds": float(found["seconds"]),
         }
         for (name, seed), found in zip(jobs, results, strict=True)
     ]
@@ -138,7 +150,11 @@ if __name__ == "__main__":
         name: np.stack([r["losses"] for r in results[at::count]])
         for at, name in enumerate(args.methods)
     }
-    print(table.groupby("method", sort=False)[["trainings", "nll", "accuracy"]].mean().round(4))
+    print(
+        table.groupby("method", sort=False)[["trainings", "seconds", "nll", "accuracy"]]
+        .mean()
+        .round(4)
+    )
     for a in (name for name in args.methods if name.startswith("surrogate")):
         for b in (name for name in args.methods if not name.startswith("surrogate")):
             gap = losses[a] - losses[b]

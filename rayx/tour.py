@@ -1,75 +1,109 @@
-"""`rayx demo`: a tour of rayx on scikit-learn's digits, which needs no download."""
+"""`rayx demo`: a tour of rayx on made-up loan applications, which needs no download."""
 
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rayx.cluster.session import ray_session
+from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary
+from rayx.data.loans import synthetic_loans
 from rayx.defense.job import sweep
 from rayx.ensembles.job import nes
 from rayx.models.job import train
+from rayx.multiplicity.contesting.job import contest
 from rayx.multiplicity.job import rashomon
-from rayx.report.analyzing import analyze, write_report
+from rayx.multiplicity.steering.job import alternatives
+from rayx.report.analyzing import Analysis, analyze, write_report
+from rayx.report.section import Report
 from rayx.runs import check_out
 from rayx.settings import DeviceSettings, takes
+from rayx.tables.exports import save
 
+_RUNS = ("train", "contest", "alternatives", "rashomon", "nes", "sweep")
+_ABOUT = (
+    "The data is synthetic: 20,000 made-up loan applications. A small network predicts who repays. "
+    "It is not told the applicants' sex, but the women earn less, so it approves fewer of them."
+)
+_COLUMNS: dict[str, Any] = {"label": "outcome", "id_column": "applicant", "drop": "sex"}
 _OPTIMIZERS = {
-    "model": "cnn",
-    "data": "digits",
-    "metric": "test_accuracy",
-    "mode": "max",
-    "k": 6,
+    "model": "mlp",
+    "metric": "test_loss",
+    "mode": "min",
+    "k": 3,
     "r": 5,
     "kappa": 3,
-    "config": {"epochs": 5},
+    "train": {**_COLUMNS, "post_hoc": False},
+    "config": {"epochs": 1},
     "contenders": {
-        "Adam": {"optimizer": "adam", "lr": {"loguniform": [1e-3, 1e-1]}},
-        "SGD": {"optimizer": "sgd", "lr": {"loguniform": [3e-2, 1]}},
+        "Adam": {"optimizer": "adam", "lr": {"loguniform": [3e-4, 3e-2]}},
+        "SGD": {"optimizer": "sgd", "lr": {"loguniform": [1e-2, 1]}},
     },
 }
 
 
 @takes(DeviceSettings)
 def demo(out: str | Path | None = None, *, progress: bool = False, **options: Any) -> Summary:
-    """Train a small network, search its Rashomon set, search for an ensemble, set Adam against
-    SGD, combine their models, and write one report. `out` defaults to a new runs/demo-N.
+    """Train a small network, contest its decisions, find a fairer one, search for an ensemble, set
+    Adam against SGD, and write one report. `out` defaults to a new runs/demo-N.
     """
     DeviceSettings.parse(**options)
     folder = Path(
         out or next(f"runs/demo-{n}" for n in count(1) if not Path(f"runs/demo-{n}").exists())
     )
-    for name in ("train", "rashomon", "nes", "sweep"):
+    for name in _RUNS:
         check_out(folder / name)
-    trained = train("mlp", "digits", folder / "train", progress=progress)
+    save(data := folder / "loans.csv", synthetic_loans().to_csv(index=False).encode())
+    shared = {"data": data, "progress": progress, **_COLUMNS}
+    runs = {"train": train("mlp", out=folder / "train", **shared)}
+    audited = {"model": "mlp", "weights": runs["train"].out, **shared}
     with ray_session():
-        found = rashomon(
-            "mlp", "digits", folder / "rashomon", weights=trained.out, progress=progress
-        )
-        searched = nes(
-            "digits",
-            folder / "nes",
-            budget=19,
+        runs["contest"] = contest(out=folder / "contest", limit=100, epsilon=0.01, **audited)
+        runs["alternatives"] = alternatives(out=folder / "alternatives", protected="sex", **audited)
+        runs["rashomon"] = rashomon(out=folder / "rashomon", budget=160, epsilon=0.01, **audited)
+        runs["nes"] = nes(
+            out=folder / "nes",
+            budget=24,
             ensemble_size=3,
-            proxy_epochs=2,
-            final_epochs=6,
-            progress=progress,
+            proxy_epochs=4,
+            final_epochs=8,
+            candidates=300,
+            **shared,
         )
-        swept = sweep(_OPTIMIZERS, folder / "sweep", progress=progress)
-    of_set = analyze(found.out, ensemble=False, uncertainty=False)
-    of_sweep = analyze(swept.out, uncertainty=False)
-    of_nes = analyze(searched.out, ensemble=False)
-    every = (*of_set.sections, *of_nes.sections, *of_sweep.sections)
-    sections = [section for section in every if section.parts]
-    report = folder / "report.html"
-    write_report(report, "A tour of rayx on digits", sections, of_sweep.notices)
+        runs["sweep"] = sweep(
+            _OPTIMIZERS | {"data": str(data)}, folder / "sweep", progress=progress
+        )
+    with collect_notices():
+        of_nes = analyze(runs["nes"].out, ensemble=False)
+        of_sweep = analyze(runs["sweep"].out, uncertainty=False)
+        parts = [
+            analyze(runs["contest"].out, by="sex"),
+            analyze(runs["alternatives"].out),
+            analyze(runs["rashomon"].out, ensemble=False, uncertainty=False),
+            of_nes,
+            of_sweep,
+        ]
+    write_report(report := folder / "report.html", page := _joined(parts))
     return Summary(
+        runs,
         out=str(folder),
-        train=trained,
-        rashomon=found,
-        nes=searched,
-        sweep=swept,
+        about=_ABOUT,
+        answers=list(map(asdict, page.answers)),
         ensemble=of_sweep.ensemble,
         uncertainty=of_nes.uncertainty,
         report=str(report),
+    )
+
+
+def _joined(parts: list[Analysis]) -> Report:
+    """Of the sweep's answers, only the comparison."""
+    pages = [part.page for part in parts]
+    return Report(
+        "A tour of rayx, on synthetic loan applications",
+        [*(answer for page in pages[:-1] for answer in page.answers), pages[-1].answers[0]],
+        [table for page in pages for table in page.audited],
+        [section for page in pages for section in page.sections if section.parts],
+        [_ABOUT],
+        pages[0].cases,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from rayx.nas.methods import Finding, run_method
 from rayx.nas.search import Search, Step, Trained
 from rayx.nas.space import Space
 from rayx.nas.training import Training
-from rayx.searchers.state import JsonSearcher, Uncopied
+from rayx.searchers.state import JsonSearcher, Uncopied, as_number
 from rayx.settings import MethodSettings
 
 
@@ -33,6 +33,7 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         recall: Is offered each training before it is suggested. If it has been done before, it
             returns that result, such as {} or {'failure': …}, and `outputs` must then know it.
         task: What `outputs` and `labels` are of. Default: classification.
+        untrained: Gives scores of a cell that need no training. Higher should be better.
         options: `method`, `budget`, `ensemble_size`, `seed` and so on, as for `rayx.nes`.
     """
 
@@ -46,11 +47,12 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         earlier: Sequence[int] = (),
         recall: Callable[[int, Training], dict[str, Any] | None] | None = None,
         task: Task | None = None,
+        untrained: Callable[[str], np.ndarray] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(metric="val_loss", mode="min")
         self._space, self._labels, self._outputs, self._recall = space, labels, outputs, recall
-        self._task = task
+        self._task, self._zero_cost = task, untrained
         settings = MethodSettings.parse(**options).model_dump()
         self.set_state(
             {"settings": settings, "pool": pool, "earlier": earlier, "finished": [], "live": {}}
@@ -72,7 +74,7 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
                 earlier = self._recall(number, self._asked[number]) if self._recall else None
                 if earlier is None:
                     return number
-                self._finish(number, self._asked[number], earlier.get("failure"))
+                self._finish(number, self._asked[number], earlier)
             if running or self.finding is not None:
                 return None
 
@@ -85,8 +87,8 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         number = self._live.pop(trial_id, None)
         if number is None or number in self._finished:
             return
-        failure = "its trial failed" if error or not result else result.get("failure")
-        self._finish(number, self._asked[number], failure)
+        result = {"failure": "its trial failed"} if error or not result else result
+        self._finish(number, self._asked[number], result)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -94,17 +96,19 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
             "pool": self._pool,
             "earlier": self._earlier,
             "finished": [
-                {"number": number, "failure": failure, "training": asdict(training)}
-                for number, (training, failure) in self._finished.items()
+                {"number": number, **result, "training": asdict(training)}
+                for number, (training, result) in self._finished.items()
             ],
             "live": {trial: [n, asdict(self._asked[n])] for trial, n in self._live.items()},
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._settings, self._pool = MethodSettings.parse(**state["settings"]), list(state["pool"])
+        earlier_release = {"zero_cost": False, "stop_early": False}
+        self._settings = MethodSettings.parse(**earlier_release | state["settings"])
+        self._pool = list(state["pool"])
         self._earlier = list(state["earlier"])
         self._finished = {
-            each["number"]: (Training(**each["training"]), each["failure"])
+            each["number"]: (Training(**each["training"]), _outcome(each))
             for each in state["finished"]
         }
         self._live = {trial: number for trial, (number, _) in state["live"].items()}
@@ -120,8 +124,8 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         self.finding: Finding | None = None
         """The members' numbers and the surrogates' quality, once the search is over."""
 
-    def _finish(self, number: int, training: Training, failure: str | None) -> None:
-        self._finished[number] = (training, failure)
+    def _finish(self, number: int, training: Training, result: dict[str, Any]) -> None:
+        self._finished[number] = (training, _outcome(result))
         self._open.discard(number)
 
     def _hear_from_method(self, *, wait: bool) -> None:
@@ -150,7 +154,8 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
             with torch_threads(1):  # The cores are busy training, and the bits stay the same.
                 if self._steps is None:
                     self._steps = run_method(
-                        Search(self._space, self._settings, self._pool), earlier=self._earlier
+                        Search(self._space, self._settings, self._pool, self._zero_cost),
+                        earlier=self._earlier,
                     )
                     return next(self._steps)
                 return self._steps.send(results)
@@ -158,7 +163,12 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
             return end.value
 
     def _trained(self, number: int) -> Trained:
-        training, failure = self._finished[number]
-        if failure:
-            return Trained(number, training, failure)
-        return Trained.of(number, training, self._outputs(number), self._labels, self._task)
+        training, result = self._asked[number], self._finished[number][1]
+        if result["failure"]:
+            return Trained(number, training, result["failure"])
+        trained = Trained.of(number, training, self._outputs(number), self._labels, self._task)
+        return replace(trained, early_loss=result["early_loss"])
+
+
+def _outcome(result: dict[str, Any]) -> dict[str, Any]:
+    return {"failure": result.get("failure"), "early_loss": as_number(result.get("early_loss"))}

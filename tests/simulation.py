@@ -1,6 +1,7 @@
 """A world in which training a cell is a formula, so that whole searches take a moment."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,17 +27,20 @@ def outputs(training):
     return log_normalise(skill * np.eye(4)[LABELS] + noise).astype(np.float32)
 
 
-def simulate(pool=(), assessed=False, earlier=(), **options):
+def simulate(pool=(), assessed=False, earlier=(), early=False, scores=None, **options):
     """The finding, and all trainings in order."""
     steps = run_method(
-        Search(SPACE, MethodSettings.parse(**options), pool), assessed=assessed, earlier=earlier
+        Search(SPACE, MethodSettings.parse(**options), pool, scores),
+        assessed=assessed,
+        earlier=earlier,
     )
     done = []
     try:
         step = next(steps)
         while True:
             for training in step.trainings:
-                done.append(Trained.of(len(done), training, outputs(training), LABELS))
+                own = Trained.of(len(done), training, outputs(training), LABELS)
+                done.append(replace(own, early_loss=1 - own.accuracy) if early else own)
             step = steps.send(done[: step.wait_for])
     except StopIteration as end:
         return end.value, done

@@ -95,6 +95,7 @@ def analyze_ensemble(
         r=best,
         temperature=temperature,
         guarantee=float(guaranteed[len(R_GRID)]),
+        gain_interval=_gain_interval(judging, best, shares, leader),
         best_member=names[leader],
         selection=[names[index] for index in chosen],
         test={
@@ -187,6 +188,18 @@ def _least(losses: dict[float, float]) -> float:
     return min(
         (r for r, loss in losses.items() if loss <= limit), key=lambda r: abs(r - 1), default=1
     )
+
+
+def _gain_interval(data: Labelled, r: float, weights: np.ndarray, rival: int) -> list[float]:
+    """The 95% interval of how much lower the ensemble's NLL is than one member's."""
+
+    def of_block(block: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        own = data.task.combined(block, [r], weights, labels)[1][0]
+        pair = np.stack([own, data.task.log_likelihood(block[rival], labels)]).clip(-1e4, None)
+        return np.subtract(*pair).reshape(len(labels), math.prod(own.shape[1:])).mean(1)
+
+    gains = np.concatenate(list(data.map(of_block)), dtype=float)
+    return [gains.mean() + side * 1.96 * gains.std() / math.sqrt(len(gains)) for side in (-1, 1)]
 
 
 def _row(measures: dict[str, np.ndarray], index: int) -> dict[str, float]:

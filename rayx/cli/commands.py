@@ -60,7 +60,7 @@ _JOB = Argument("job", "Default: the latest.", "JOB", positional=True)
 _SEARCH = (
     Command(
         "demo",
-        "Try rayx on scikit-learn's digits. Nothing is downloaded.",
+        "Try rayx on made-up loan applications. Nothing is downloaded.",
         "--out runs/tour",
         [Argument("out", "Where to write. Default: runs/demo-N.", "DIR")],
         settings.DeviceSettings,

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from rayx.report.section import Section
+    from rayx.report.section import Answer, Section
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -38,13 +38,15 @@ def table(rows: Iterable[Iterable[object]], header: Sequence[str] | None = None)
     _console().print(Padding(grid, (0, 0, 0, 2), expand=False))
 
 
-def show_sections(sections: Sequence["Section"], *, brief: bool = False) -> None:
+def show_sections(
+    sections: Sequence["Section"], *, brief: bool = False, findings: bool = True
+) -> None:
     """Findings and small tables, then each warning once. `brief` keeps only the key tables."""
     from rayx.report.section import Table as Data
     from rayx.report.section import cell
 
     for section in sections:
-        for position, finding in enumerate(section.findings):
+        for position, finding in enumerate(section.findings if findings else ()):
             say(finding, None if position else "bold")
         for part in section.parts:
             if isinstance(part, Data) and (part.in_terminal or not brief):
@@ -67,3 +69,15 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def say_answer(answer: "Answer", *, asked: bool = False) -> None:
+    """With its question, if the command has not `asked` just that."""
+    if not asked:
+        say(answer.question, "underline")
+    say(answer.finding, "bold")
+    say(answer.certainty)
+
+
+def say_next(advice: str, command: str = "") -> None:
+    say(f"Next: {advice}" + (f"\n  {command}" if command else ""), "cyan")

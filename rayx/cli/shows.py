@@ -1,10 +1,12 @@
 """How each command's summary reads in the terminal. The report's code is imported when needed."""
 
+import shlex
 from typing import Any
 
-from rayx.cli.printing import duration, say, say_usage, show_sections, table
+from rayx.cli.printing import duration, say, say_answer, say_next, say_usage, show_sections, table
 from rayx.core.summary import Summary, amount
 
+_WITHOUT_CHECK = "Run the same command without --check."
 _QUANTITIES = {"max-softmax": "1 − confidence", "sigma": "σ"}
 
 
@@ -16,6 +18,25 @@ def train(summary: Summary) -> None:
         "bold",
     )
     say(f"Weights: {summary.weights}")
+    say_next("See which predictions to distrust:", _report_command(summary))
+
+
+def _record(summary: Summary) -> Any:
+    from rayx.runs import Record
+
+    return Record(summary.out)
+
+
+def _report_command(summary: Summary) -> str:
+    return shlex.join(["rayx", "analyze", summary.out, "--report", "report.html"])
+
+
+def _end(summary: Summary, answer: Any, *files: str) -> None:
+    """Where the results are, and the next command."""
+    say_usage(summary)
+    for line in (*files, f"Run folder: {summary.out}", f"For a report: {_report_command(summary)}"):
+        say(line, "dim" if line.startswith("For") else None)
+    say_next(answer.advice, answer.command)
 
 
 def _verdict(summary: Summary, metrics: Any, prefix: str = "") -> str:
@@ -37,84 +58,83 @@ def _reference(summary: Summary) -> None:
 
 
 def rashomon(summary: Summary) -> None:
-    _reference(summary)
     if "estimated_seconds" in summary:
+        _reference(summary)
         say(
             f"{summary.evaluations:,} evaluations of {duration(summary.seconds_per_evaluation)} at "
             f"{summary.sites} sites, on {summary.evaluators} evaluator(s), would take about "
             f"{duration(summary.estimated_seconds)}, {summary.estimated_memory_bytes / 1e9:.1f} GB "
             f"of memory and up to {summary.estimated_disk_bytes / 1e9:.2f} GB of disk."
         )
+        say_next(_WITHOUT_CHECK)
         return
+    from rayx.report.answers import of_rashomon
     from rayx.report.equally_good import range_findings
-    from rayx.report.multiplicity import AIM_AT_THEM, measure_rows
-    from rayx.runs import Record
+    from rayx.report.multiplicity import measure_rows
 
+    say_answer(answer := of_rashomon(summary, record := _record(summary)))
+    _reference(summary)
     within = summary.get("within") or f"loss at most {summary.val_loss_limit:.4f}"
     say(
         f"{summary.members:,} of {summary.evaluations:,} candidates are equally good (validation "
-        f"{within}), found in {duration(summary.search_seconds)}.",
-        "bold",
+        f"{within}), found in {duration(summary.search_seconds)}."
     )
     if summary.members:
-        task = Record(summary.out).task
-        say(f"On test data {summary.holds_on_test:.1%} of them hold the bound too, and at least:")
-        table(measure_rows(task, summary))
-        for line in filter(None, [task.change_meaning, *range_findings(summary), AIM_AT_THEM]):
+        table(measure_rows(record.task, summary))
+        for line in filter(None, [record.task.change_meaning, *range_findings(summary)]):
             say(line)
     if summary.failed:
         say(f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow")
     if summary.advice:
         say(summary.advice, "yellow")
-    say_usage(summary)
-    say(f"Run folder: {summary.out}")
+    _end(summary, answer)
 
 
 def contest(summary: Summary) -> None:
-    _reference(summary)
     if "estimated_seconds" in summary:
+        _reference(summary)
         say(
             f"{summary.cases:,} distinct cases of {duration(summary.seconds_per_case)} each, on "
             f"{summary.evaluators} evaluator(s), would take about "
             f"{duration(summary.estimated_seconds)}."
         )
+        say_next(_WITHOUT_CHECK)
         return
+    from rayx.report.answers import of_contest
     from rayx.report.contest import terminal_section
-    from rayx.runs import Record
 
-    show_sections([terminal_section(Record(summary.out).task, summary)], brief=True)
-    say_usage(summary)
-    say(f"Every case: {summary.out}/cases.csv")
-    if shown := [
-        row["member"] for row in summary.answers or summary.cheapest if row["member"] is not None
-    ]:
-        say(f"To keep a witness: {_export(summary.out, f'--member {shown[0]} --out witness')}")
-
-
-def _export(run: str, flags: str) -> str:
-    """The command, with what that run's kind of model needs. `flags` end in a file's stem."""
-    from rayx.runs import Record, layout
-
-    about = Record(run).about
-    own = about.model.family == "user" and layout.ESTIMATOR not in about.files
-    suffix = (about.model.schema_ or {}).get("estimator", {}).get("suffix", ".pt2")
-    return f"rayx export {run} {'--model file.py:function ' * own}{flags}{suffix}"
+    answer = of_contest(summary, record := _record(summary), summary.out)
+    if not summary.answers:
+        say_answer(answer)
+        say(f"Equally good means validation {summary.within}.")
+    section = terminal_section(record.task, summary)
+    show_sections([section], brief=True, findings=bool(summary.answers))
+    _reference(summary)
+    _end(summary, answer, f"Every case: {summary.out}/cases.csv")
 
 
 def alternatives(summary: Summary) -> None:
     if "estimated_seconds" in summary:
         _reference(summary)
         say(f"One evaluator would take at most about {duration(summary.estimated_seconds)}.")
+        say_next(_WITHOUT_CHECK)
         return
     from rayx.report.alternatives import overview
+    from rayx.report.answers import of_alternatives
 
-    show_sections([overview(summary)], brief=True)
-    say_usage(summary)
+    say_answer(answer := of_alternatives(summary, _record(summary), summary.out))
+    section = overview(summary)
+    for finding in section.findings[-1:] if "reliance" in summary else section.findings[2:]:
+        say(finding)
+    show_sections([section], brief=True, findings=False)
     if "reliance" in summary:
-        say(f"Every column, with the member at each end: {summary.out}/reliance.csv")
-        return
-    say(f"The frontier of gap against accuracy: {summary.out}/frontier.csv")
-    say(f"To keep the alternative: {_export(summary.out, '--out alternative')}")
+        _end(
+            summary,
+            answer,
+            f"Every column, with the member at each end: {summary.out}/reliance.csv",
+        )
+    else:
+        _end(summary, answer, f"The frontier of gap against accuracy: {summary.out}/frontier.csv")
 
 
 def nes(summary: Summary) -> None:
@@ -124,18 +144,16 @@ def nes(summary: Summary) -> None:
             f"about {duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} "
             f"for a proxy and {duration(summary.seconds_per_member)} for a member."
         )
+        say_next(_WITHOUT_CHECK)
         return
-    from rayx.report.architectures import findings, member_rows
+    from rayx.report.answers import of_nes
+    from rayx.report.architectures import member_rows
 
-    first, *rest = findings(summary)
-    say(first, "bold")
-    for finding in rest:
-        say(finding)
+    say_answer(answer := of_nes(summary, _record(summary), summary.out))
     table(*member_rows(summary)[::-1])
     if summary.failed:
         say(f"{summary.failed} trainings failed; the run's trials have their errors.", "yellow")
-    say_usage(summary)
-    say(f"Run folder: {summary.out}")
+    _end(summary, answer)
 
 
 def sweep(summary: Summary) -> None:
@@ -144,12 +162,14 @@ def sweep(summary: Summary) -> None:
             f"The sweep is valid: {summary.trials:,} trials after at most "
             f"{summary.most_coarse_trials:,} coarse ones, {summary.evaluators} at a time."
         )
+        say_next(_WITHOUT_CHECK)
         return
     from rayx.report.defense import defense_section
 
     show_sections([defense_section(found) for found in summary.defenses], brief=True)
     say_usage(summary)
     say(f"Run folder: {summary.out}")
+    say_next("See the ranges, the budgets and the ensemble:", _report_command(summary))
 
 
 def search(summary: Summary) -> None:
@@ -169,9 +189,12 @@ def search(summary: Summary) -> None:
     if summary.ensemble:
         say(ensemble_finding(summary.ensemble))
     say_usage(summary)
-    if "selection" in summary:
-        say(f"To keep it: rayx export {summary.out} --model file.py:function --out ensemble.pt2")
     say(f"Run folder: {summary.out}")
+    if "selection" in summary:
+        flags = ["--model", "FILE.py:FUNCTION", "--out", "ensemble.pt2"]
+        say_next("Keep the ensemble:", shlex.join(["rayx", "export", summary.out, *flags]))
+    else:
+        say_next("See the trials:", _report_command(summary))
 
 
 def resume(summary: Summary) -> None:
@@ -181,39 +204,39 @@ def resume(summary: Summary) -> None:
 
 
 def demo(summary: Summary) -> None:
-    from rayx.report.ensemble import ensemble_section
-    from rayx.report.uncertainty import findings
+    from rayx.report.section import Answer
 
-    say("\nA model to audit (rayx train)", "bold underline")
-    train(summary.train)
-    say("\nWhich equally good models disagree with it? (rayx rashomon)", "bold underline")
-    rashomon(summary.rashomon)
-    say("\nWhich ensemble should I train? (rayx nes)", "bold underline")
-    nes(summary.nes)
-    say(
-        "\nWhich of its predictions should I distrust? (rayx analyze, rayx predict)",
-        "bold underline",
-    )
-    for finding in findings(summary.uncertainty):
-        say(finding)
-    say("\nDoes Adam beat SGD? (rayx sweep, rayx defend)", "bold underline")
-    sweep(summary.sweep)
-    say("\nHow are the sweep's models best combined? (rayx analyze)", "bold underline")
-    show_sections([ensemble_section(summary.ensemble)], brief=True)
-    say(f"\nReport: {summary.report}", "bold")
+    say(summary.about)
+    for answer in summary.answers:
+        say()
+        say_answer(Answer(**answer))
+    say()
+    say_next("Open the report in a browser. It has every case, and the commands that made it.")
+    say(f"Report: {summary.report}", "bold")
 
 
 def analyze(summary: Summary) -> None:
+    answers = summary.page.answers
+    for answer in answers:
+        say_answer(answer)
+        say()
+    if answers:
+        say("Details", "underline")
     show_sections(summary.sections, brief=True)
     for key in ("export_trials", "export_samples", "report"):
         if key in summary:
             say(f"{key.removeprefix('export_').capitalize()}: {summary[key]}")
+    if first := next((answer for answer in answers if answer.command), None):
+        say_next(first.advice, first.command)
+    elif "report" not in summary:
+        say_next("Add --report FILE.html to this command, for the charts.")
 
 
 def defend(summary: Summary) -> None:
     from rayx.report.defense import defense_section
 
     show_sections([defense_section(summary)])
+    say_next("For the charts, give the same flags to `rayx analyze`, and --report FILE.html.")
 
 
 def uncertainty(summary: Summary) -> None:
@@ -221,7 +244,7 @@ def uncertainty(summary: Summary) -> None:
         f", also on {summary.ood_samples:,} samples of another kind" if summary.ood_samples else ""
     )
     say(f"Fitted {summary.heads} head(s), and scored {summary.members:,} model(s){others}.", "bold")
-    say(f"See the result with: rayx analyze {summary.out}")
+    say_next("See which score does best:", _report_command(summary))
 
 
 def predict(summary: Summary) -> None:
@@ -261,6 +284,10 @@ def predict(summary: Summary) -> None:
     if summary.advice:
         say(summary.advice)
     say(f"Predictions: {summary.out}")
+    if summary.get("calibration"):
+        say_next("Have a person look at the samples that are flagged, unfamiliar or for review.")
+    else:
+        say_next("For a guarantee, add --coverage 0.9 or --max-error 0.02 to this command.")
 
 
 def export(summary: Summary) -> None:
@@ -270,6 +297,8 @@ def export(summary: Summary) -> None:
         else f"{summary.members} models, to be combined with r = {summary.r:g}"
     )
     say(f"{what}: {summary.out}")
+    if summary.out.lower().endswith(".pt2"):
+        say_next("Use it without rayx:", f"torch.export.load({summary.out!r}).module()(inputs)")
 
 
 def submit(summary: Summary) -> None:

@@ -1,9 +1,13 @@
 """What every command returns."""
 
+import html
 import math
 import numbers
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
+
+_MOST_ROWS = 50
 
 
 class Summary(dict[str, Any]):
@@ -14,6 +18,29 @@ class Summary(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(f"this summary has no {name!r}, only {', '.join(self)}") from None
+
+    def _repr_html_(self) -> str:
+        """For a notebook. What is nested folds away."""
+        return _as_html(strict_json(self))
+
+
+def _as_html(value: Any) -> str:
+    if not isinstance(value, dict | list):
+        return html.escape(amount(value) if isinstance(value, float) else str(value))
+    rows = []
+    for name, own in islice(
+        value.items() if isinstance(value, dict) else enumerate(value), _MOST_ROWS
+    ):
+        shown = _as_html(own)
+        if isinstance(own, dict | list):
+            shown = (
+                f"<details><summary>{len(own):,} entries</summary>{shown}</details>" if own else ""
+            )
+        rows.append(
+            f'<tr><th>{html.escape(str(name))}</th><td style="text-align:left">{shown}</td></tr>'
+        )
+    more = f"<p>and {len(value) - _MOST_ROWS:,} more</p>" * (len(value) > _MOST_ROWS)
+    return f"<table>{''.join(rows)}</table>{more}"
 
 
 def strict_json(value: Any) -> Any:

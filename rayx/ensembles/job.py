@@ -138,6 +138,7 @@ def nes(
                 earlier=budgets[:-1],
                 recall=ledger.recall,
                 task=trainer.task,
+                untrained=trainer.zero_cost,
                 **settings.model_dump(include=set(MethodSettings.model_fields)),
             )
             if attempt.earlier:

@@ -49,6 +49,7 @@ class Ledger(TrialCallback):
             {
                 "number": row["trial"],
                 "failure": row.get("failure"),
+                "early_loss": row.get("early_loss"),
                 "training": asdict(Training(row["cell"], row["repeat"], row["stage"] == "final")),
             }
             for row in rows

@@ -79,8 +79,10 @@ class Pool:
             training.final and (row["stage"], row["cell"]) != ("final", training.cell)
         ):
             return None
+        if row.get("stopped") is True and not training.stops_at(row["early_loss"]):
+            return None
         record, trial = self._record, row["trial"]
-        kept = ("train_", "val_", "parameters", *["test_"] * training.final)
+        kept = ("early_", "stopped", "train_", "val_", "parameters", *["test_"] * training.final)
         scores, array = {key: row[key] for key in row if key.startswith(kept)}, record.task.array
         if not training.final:
             return Product(scores, {f"val_{array}": record.outputs("val").of([trial])[0]})

@@ -107,6 +107,7 @@ def write_data(writer: RunWriter, splits: Splits, task: Task, *, pictures: bool)
     """Store the held-out samples' ids and labels; return the manifest's `task` and `data`."""
     for name in ("val", "test"):
         writer.add_samples(name, splits[name].ids, splits[name].labels, splits[name].rows)
+    writer.add_cells("test", splits.test.cells if pictures else None)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)
     data = {

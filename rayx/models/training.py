@@ -23,6 +23,7 @@ from rayx.models.units import in_target_units
 from rayx.settings import TrainSettings
 
 _DECAY, _VANISHED, _ENCODED_AT_ONCE = 1e-4, 1e-15, 50_000
+JUDGED_AFTER = 0.25
 _ASIDE, _FEWEST_TO_STOP, _MOST_STEPS = 0.15, 40, 3000
 
 
@@ -58,14 +59,18 @@ def train_epochs(
     train: Split,
     settings: TrainSettings,
     augment: Callable[[Inputs], Inputs] = lambda batch: batch,
+    hopeless: Callable[[float], bool] | None = None,
 ) -> Iterator[Epoch]:
     """Train in place, and yield after each epoch with the model in eval mode. Validation data plays
     no part, so it stays unseen.
+
+    After a quarter of the steps, `hopeless` is given the mean loss of the latter half of them. If
+    it answers yes, the training ends there.
     """
     epochs = epochs_for(settings, train)
     with in_target_units(predictor, train) as rescale:
         if not stops_early(settings, train):
-            yield from _epochs(predictor, train, settings, epochs, augment)
+            yield from _epochs(predictor, train, settings, epochs, augment, hopeless)
             return
         aside, train = cut(
             replace(train, groups=None) if _too_few_groups(train) else train,
@@ -75,7 +80,11 @@ def train_epochs(
         if settings.weight_decay is None:
             settings = settings.model_copy(update={"weight_decay": small_data_decay(len(train))})
         yield from keep_best(
-            _epochs(predictor, train, settings, epochs, augment), epochs, predictor, aside, rescale
+            _epochs(predictor, train, settings, epochs, augment, hopeless),
+            epochs,
+            predictor,
+            aside,
+            rescale,
         )
 
 
@@ -85,6 +94,7 @@ def _epochs(
     settings: TrainSettings,
     epochs: int,
     augment: Callable[[Inputs], Inputs],
+    hopeless: Callable[[float], bool] | None,
 ) -> Iterator[Epoch]:
     model, device = predictor.model, predictor.device
     inputs, labels = to_tensors(train.inputs, device), to_tensors(train.labels, device)
@@ -97,6 +107,8 @@ def _epochs(
     optimizer, loss_of = _optimizer(model, settings), _loss(predictor, settings)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: share_of_peak(step, steps))
     shuffle = torch.Generator().manual_seed(settings.seed)
+    early: list[torch.Tensor] = []
+    judged_at = math.ceil(steps * JUDGED_AFTER) if hopeless else 0
     for number in range(1, epochs + 1):
         model.train()
         total = torch.zeros((), device=device)
@@ -108,9 +120,19 @@ def _epochs(
             optimizer.zero_grad()
             schedule.step()
             total += loss.detach()
+            if len(early) < judged_at:
+                early.append(loss.detach())
+                if hopeless and len(early) == judged_at and hopeless(so_far := _latter_mean(early)):
+                    model.eval()
+                    yield Epoch(number, so_far, True)
+                    return
         model.eval()
         _zero_the_vanished(optimizer)
         yield Epoch(number, float(total) / batches, number == epochs)
+
+
+def _latter_mean(losses: list[torch.Tensor]) -> float:
+    return float(torch.stack(losses[len(losses) // 2 :]).mean())
 
 
 @torch.no_grad()

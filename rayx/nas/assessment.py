@@ -20,7 +20,9 @@ _MOST_HELD_OUT = 200
 
 def assess(space: Space, results: Sequence[Trained], seed: int) -> dict[str, Any] | None:
     """Cross-validation in three folds; of a large pool, one fold. None for too few cells."""
-    distinct = one_of_each(space, [trained for trained in results if trained.failure is None])
+    distinct = one_of_each(
+        space, [trained for trained in results if trained.failure is None and not trained.stopped]
+    )
     if len(distinct) < _FEWEST:
         return None
     graphs, accuracies, alike = evidence(space, distinct)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from rayx.nas.assessment import assess
 from rayx.nas.search import Search, Steps, Trained
@@ -17,6 +18,12 @@ Members = Sequence[str | Trained]
 _RANDOM_SHARE = 1 / 3
 _ROUNDS = 3
 _BEST_SHARE = 0.1
+_DRAWN_FOR_EACH = 3
+"""Zero-cost scores weed out poor cells, but hardly tell the good ones apart."""
+_WORTH_OF_ZERO_COST = 20
+"""They count as much as a surrogate that has seen this many cells."""
+_UNSTOPPED, _GOING_ON = 4, 0.4
+"""The first proxies all run to their end. After them, about this share does."""
 
 
 @dataclass(frozen=True)
@@ -113,16 +120,50 @@ def _guided(search: Search) -> Steps[Members]:
     rounds = [
         len(part) for part in np.array_split(range(settings.proxies - first), _ROUNDS) if len(part)
     ]
-    yield from search.train(search.random_cells(first), ahead=first // 6)
+    cells = _promising(search, first)
+    if settings.stop_early and first > 2 * _UNSTOPPED:
+        yield from search.train(cells[: 2 * _UNSTOPPED], ahead=_UNSTOPPED)
+        cells = cells[2 * _UNSTOPPED :]
+    yield from search.train(cells, ahead=_ahead(search, first, 6), bar=_bar(search))
     for number, size in enumerate(rounds, 1):
         again: list[str] = []
         if number == len(rounds) and settings.selection == "measured":
             again = [t.training.cell for t in search.best_together(search.sound)][: size // 2]
-        yield from search.train([*_proposed(search, size - len(again)), *again], ahead=size // 4)
+        cells = [*_proposed(search, size - len(again)), *again]
+        yield from search.train(cells, ahead=_ahead(search, size, 4), bar=_bar(search))
     yield from search.train([])
     if settings.selection == "measured":
         return _selected(search)
     return _proposed(search, settings.ensemble_size) or _selected(search)
+
+
+def _ahead(search: Search, size: int, part: int) -> int:
+    """How many of a round still train while the next is proposed. Stopped proxies end quickly."""
+    return size // 2 if search.settings.stop_early else size // part
+
+
+def _bar(search: Search) -> float | None:
+    """The early loss above which a proxy is stopped."""
+    known = [own.early_loss for own in search.proxies if own.early_loss is not None]
+    enough = len(known) >= _UNSTOPPED and len(search.sound) >= search.settings.ensemble_size * (
+        not search.settings.final
+    )
+    return float(np.quantile(known, _GOING_ON)) if search.settings.stop_early and enough else None
+
+
+def _zero_cost_ranks(search: Search, cells: Sequence[str]) -> np.ndarray:
+    """From 1 for the worst, to len(cells)."""
+    assert search.zero_cost
+    return rankdata([search.zero_cost(cell) for cell in cells], axis=0).mean(1)
+
+
+def _promising(search: Search, count: int) -> list[str]:
+    """Before anything has been trained."""
+    if not (search.zero_cost and count):
+        return search.random_cells(count)
+    cells = search.candidates.draw(_DRAWN_FOR_EACH * count, at_least=count)
+    best = np.argsort(-_zero_cost_ranks(search, cells), kind="stable")[:count]
+    return [cells[at] for at in sorted(best)]
 
 
 def _proposed(search: Search, size: int) -> list[str]:
@@ -130,17 +171,24 @@ def _proposed(search: Search, size: int) -> list[str]:
     settings, seed = search.settings, int(search.random.integers(2**31))
     graphs, accuracies, alike = evidence(search.space, search.sound)
     if len(graphs) < 3:
-        return search.random_cells(size)
+        return _promising(search, size)
     cells = search.candidates.draw(max(size, settings.candidates), at_least=size)
     if len(cells) <= size:
         return cells
     gamma = {"accuracy-only": 0, "diversity-only": 1}.get(settings.method, settings.gamma)
     accuracy = np.zeros(len(cells))
     if settings.method != "diversity-only":
-        surrogate = AccuracySurrogate(graphs, accuracies, seed=seed)
+        # All that is known of a stopped proxy is that it was among the worse.
+        stopped = [search.space.graph(own.training.cell) for own in search.proxies if own.stopped]
+        poor = [np.quantile(accuracies, 0.1)] * len(stopped)
+        surrogate = AccuracySurrogate([*graphs, *stopped], [*accuracies, *poor], seed=seed)
         accuracy = surrogate.predict(map(search.space.graph, cells))
         best = np.argsort(-accuracy, kind="stable")[: max(2 * size, int(len(cells) * _BEST_SHARE))]
         cells, accuracy = [cells[at] for at in best], accuracy[best]
+        if search.zero_cost:
+            cells, trust = cells[: 6 * size], len(graphs) / (len(graphs) + _WORTH_OF_ZERO_COST)
+            own = rankdata(accuracy[: len(cells)])
+            accuracy = trust * own + (1 - trust) * _zero_cost_ranks(search, cells)
     embedding = np.zeros((len(cells), 1))
     if gamma:
         embedding = DiversitySurrogate(graphs, alike, seed=seed).embed(

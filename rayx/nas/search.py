@@ -5,8 +5,9 @@ Searcher, a restore and a replay from a cache all drive the same few lines.
 """
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,6 +34,12 @@ class Trained:
     predicted: Any = None
     true_probs: Any = None
     """The likelihood of each target."""
+    early_loss: float | None = None
+    """On train, after a quarter of its steps."""
+
+    @property
+    def stopped(self) -> bool:
+        return self.training.stops_at(self.early_loss)
 
     @classmethod
     def of(
@@ -72,7 +79,15 @@ Steps = Generator[Step, Sequence[Trained], Result]
 
 
 class Search:
-    def __init__(self, space: Space, settings: MethodSettings, pool: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        space: Space,
+        settings: MethodSettings,
+        pool: Sequence[str] = (),
+        zero_cost: Callable[[str], np.ndarray] | None = None,
+    ) -> None:
+        self.zero_cost = cache(zero_cost) if zero_cost and settings.zero_cost else None
+        """Scores of a cell that need no training."""
         self.space, self.settings = space, settings
         self.random = np.random.default_rng([settings.seed, 0])
         self.candidates = Candidates(space, self.random, pool)
@@ -86,21 +101,27 @@ class Search:
 
     @property
     def sound(self) -> list[Trained]:
-        """The proxies so far that did not fail."""
-        sound = [trained for trained in self.proxies if trained.failure is None]
+        """The proxies so far that neither failed nor were stopped."""
+        sound = [own for own in self.proxies if own.failure is None and not own.stopped]
         if not sound:
             cause = self.results[-1].failure if self.results else "the space has no connected cell"
             raise InputError(f"No network could be trained. The last cause: {cause}")
         return sound
 
-    def train(self, cells: Iterable[str], *, ahead: int = 0, final: bool = False) -> Steps[range]:
+    def train(
+        self, cells: Iterable[str], *, ahead: int = 0, final: bool = False, bar: float | None = None
+    ) -> Steps[range]:
         """Train each cell under its next seed, and wait for all but the last `ahead` trainings,
         which keep the cluster busy while the method thinks. Returns the trainings' numbers.
+
+        A cell's first training is stopped if its early loss is above `bar`.
         """
         first, final = len(self.asked), final or not self.settings.final
         for cell in cells:
             key = (self.space.graph(cell).key, final)
-            self.asked.append(Training(cell, self._repeats[key], final))
+            self.asked.append(
+                Training(cell, self._repeats[key], final, None if self._repeats[key] else bar)
+            )
             self._repeats[key] += 1
             self.candidates.take(cell)
         wait_for = max(len(self.results), len(self.asked) - ahead)

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Generator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from rayx.core.errors import describe
 from rayx.core.task import Task
 from rayx.data import Preprocess, Splits
 from rayx.data.splitting import stratified_order
+from rayx.models.architecture import seeded
 from rayx.models.checkpoints import serialize_weights
 from rayx.models.frozen import with_post_hoc
 from rayx.models.predictor import Predictor
@@ -25,6 +26,7 @@ from rayx.models.reference import example_inputs, input_shape
 from rayx.models.training import train_epochs
 from rayx.nas.recipes import Recipe
 from rayx.nas.space import Size, Space
+from rayx.nas.zero_cost import zero_cost_scores
 from rayx.settings import TrainSettings
 
 
@@ -37,10 +39,15 @@ class Training:
     """Which of the cell's seeds."""
     final: bool = False
     """As a member, whose weights and test outputs are kept; otherwise as a proxy."""
+    bar: float | None = field(default=None, compare=False)
+    """It is stopped after a quarter of its steps if its `early_loss` is above this."""
+
+    def stops_at(self, early_loss: float | None) -> bool:
+        return self.bar is not None and early_loss is not None and early_loss > self.bar
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Training":
-        return cls(config["cell"], config["repeat"], config["final"])
+        return cls(config["cell"], config["repeat"], config["final"], config.get("bar"))
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,15 @@ class Trainer:
         shape = input_shape(self.splits.train, self.preprocess)
         size = Size(recipe.width, recipe.depth, recipe.stride)
         return self.space.build(training.cell, shape, self.task.width, size)
+
+    def zero_cost(self, cell: str) -> np.ndarray:
+        """A cell that cannot be built or run scores lowest."""
+        try:
+            with seeded(self.seed):
+                inputs = example_inputs(self.splits.train, self.preprocess, 32)
+                return zero_cost_scores(self.build(Training(cell)), inputs)
+        except Exception:  # Its training would record the cause.
+            return np.full(2, -np.inf)
 
     def train(
         self, training: Training, device: str = "cpu"
@@ -115,13 +131,20 @@ class Trainer:
             if recipe.augment == "none"
             else {"augment": partial(augment, full=recipe.augment == "full")}
         )
-        for epoch in train_epochs(predictor, train, settings, **changed):
+        early: dict[str, Any] = {}
+
+        def hopeless(loss: float) -> bool:
+            early.update(early_loss=loss, stopped=training.stops_at(loss))
+            return bool(early["stopped"])
+
+        for epoch in train_epochs(predictor, train, settings, hopeless=hopeless, **changed):
             outputs = predictor.outputs(val.inputs)
             scores = {"train_loss": epoch.loss, **task.judge(outputs, val.labels, "val")}
             if not math.isfinite(epoch.loss + scores["val_loss"]):
                 return Product({"failure": f"it diverged in epoch {epoch.number}"}, {})
             if not epoch.last:
                 yield scores
+        scores |= early
         scores["parameters"] = sum(parameter.numel() for parameter in model.parameters())
         if not training.final:
             return Product(scores, {f"val_{task.array}": outputs})

@@ -104,7 +104,7 @@ def _witnesses(few: Mapping[str, Any]) -> Section:
 
 def _sites(sites: Sequence[Mapping[str, Any]]) -> Section:
     top = sorted(sites, key=lambda site: -site["tvd"])[:_MOST_BARS]
-    names = [site["site"] for site in top]
+    names = [f"layer {s['site']}" if s["site"][:1].isdecimal() else s["site"] for s in top]
     return Section(
         "Where the members differ",
         parts=[

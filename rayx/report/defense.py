@@ -20,7 +20,11 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
         )
     a, b = found["a"], found["b"]
     section = Section(f"Does {a} beat {b}?", warnings=list(found["warnings"]))
-    section.findings += [_conclusion(found), *_more_trials(found), *_at_equal_cost(found)]
+    section.findings += [
+        " ".join(conclusion_of(found)),
+        *more_trials(found),
+        *_at_equal_cost(found),
+    ]
     if "logs" in found:
         section.findings.append(
             f"There are {len(found['logs'])} logs, which must all agree. {_verdicts(found)}"
@@ -70,28 +74,28 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
     return section
 
 
-def _conclusion(found: Mapping[str, Any]) -> str:
+def conclusion_of(found: Mapping[str, Any]) -> tuple[str, str]:
+    """What it is, and how sure."""
     a, b, own = found["a"], found["b"], found.get("conclusion")
     if own is None:
-        return (
-            f"This summary of {a} against {b} has no overall conclusion; `rayx defend` gives one."
-        )
+        return f"This summary of {a} against {b} has no conclusion.", "`rayx defend` gives one."
     measure = found["metric"] + (f" after {found['at']}" if found["at"] else "")
     means = f"means {amount(found['means'][0])} for {a} and {amount(found['means'][1])} for {b}"
-    chance = "p < 0.001" if own["p"] < 0.001 else f"p = {own['p']:.2g}"
+    chance = "less than 0.1%" if own["p"] < 0.001 else f"{own['p']:.{int(own['p'] < 0.1)}%}"
+    luck = f"Between identical contenders, luck gives so large a lead {chance} of the time."
     if own["winner"] is None:
-        return f"It is not settled whether {a} or {b} is better on {measure} ({means}; {chance})."
+        return f"It is not settled whether {a} or {b} is better on {measure} ({means}).", luck
     rate = f"{100 * own['error_rate']:g}%"
     promise = (
-        f"Between identical contenders, rayx names a winner at most {rate} of the time."
+        f"rayx names a false winner at most {rate} of the time."
         if own["independent"]
-        else f"The error rate of {rate} holds for independent trials, and these may not be."
+        else f"rayx's error rate of {rate} holds for independent trials, and these may not be."
     )
     loser = b if own["winner"] == a else a
-    return f"{own['winner']} beats {loser} on {measure} ({means}; {chance}). {promise}"
+    return f"{own['winner']} beats {loser} on {measure} ({means}).", f"{luck} {promise}"
 
 
-def _more_trials(found: Mapping[str, Any]) -> list[str]:
+def more_trials(found: Mapping[str, Any]) -> list[str]:
     own = found.get("conclusion")
     if not own or own["winner"] or "logs" in found:
         return []

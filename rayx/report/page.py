@@ -1,9 +1,11 @@
-"""Sections as one HTML file that needs no network and runs no script."""
+"""A report as one HTML file. It needs no network, and a script only to look through the cases."""
 
 import base64
+import hashlib
 import io
+import re
 import warnings
-from collections.abc import Sequence
+from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
 
@@ -11,10 +13,12 @@ import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
+from matplotlib.ticker import FixedLocator
 
 import rayx
-from rayx.report.section import Chart, Section, cell
+from rayx.report.pictures import data_url, picture_url
+from rayx.report.section import Chart, Report, cell
+from rayx.report.terms import terms_in
 
 _STYLE: Any = {
     "axes.prop_cycle": matplotlib.cycler(  # type: ignore[attr-defined]
@@ -41,23 +45,28 @@ _STYLE: Any = {
 }
 
 
-def render(title: str, sections: Sequence[Section], notices: Sequence[str]) -> str:
+def render(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        chart=_chart, picture=_picture, cell=cell, kind=lambda p: type(p).__name__
+        chart=_chart,
+        picture=picture_url,
+        cell=cell,
+        terms=terms_in,
+        kind=lambda p: type(p).__name__,
     )
-    template = environment.from_string(
-        files("rayx.report").joinpath("page.html").read_text("utf-8")
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    page, script = (
+        files("rayx.report").joinpath(name).read_text("utf-8") for name in ("page.html", "cases.js")
     )
-    return template.render(
-        title=title, sections=sections, notices=notices, version=rayx.__version__
+    return environment.from_string(page).render(
+        vars(report) | {"cases": report.cases()},
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        version=rayx.__version__,
+        date=datetime.now(UTC).date().isoformat(),
     )
-
-
-def _data_url(kind: str, buffer: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _chart(chart: Chart) -> str:
@@ -67,6 +76,8 @@ def _chart(chart: Chart) -> str:
         figure = Figure(figsize=(4.0, 2.9), layout="constrained")
         ax = figure.add_subplot()
         chart.draw(ax)
+        for axis in (ax.xaxis, ax.yaxis):
+            _tell_ticks_apart(axis)
         legend = ax.get_legend()
         named = ax.get_yticklabels() if ax.get_yscale() == "linear" else []
         # These may hold a user's text, in which $…$ is not a formula.
@@ -78,10 +89,19 @@ def _chart(chart: Chart) -> str:
         ):
             text.set_parse_math(False)
         figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
-    return _data_url("svg+xml", buffer)
+    return data_url("svg+xml", buffer)
 
 
-def _picture(pixels: np.ndarray) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(buffer, "png")
-    return _data_url("png", buffer)
+def _tell_ticks_apart(axis: Any) -> None:
+    """Shares that are close together need more digits."""
+    labels = [label.get_text() for label in axis.get_ticklabels()]
+    numeric = not isinstance(axis.get_major_locator(), FixedLocator)
+    if (
+        numeric
+        and len(labels) > 1
+        and all(re.fullmatch(r"[-−\d.,]+%", label) for label in labels)
+        and axis.get_scale() == "linear"
+    ):
+        step = 100 * np.ptp(axis.get_ticklocs()[:2])
+        digits = next((n for n in range(6) if abs(round(step, n) - step) < 1e-6 * step), 2)
+        axis.set_major_formatter(f"{{x:.{digits}%}}")

@@ -51,6 +51,30 @@ class Section:
     """What to log, if the logs cannot support this section."""
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What leads a report and the terminal, in plain words."""
+
+    question: str
+    finding: str
+    certainty: str
+    """How sure that is."""
+    advice: str = ""
+    command: str = ""
+    """The one to run next."""
+
+
+@dataclass
+class Report:
+    title: str
+    answers: list[Answer]
+    audited: list[Table]
+    sections: list[Section]
+    notices: list[str]
+    cases: Callable[[], dict[str, Any] | None]
+    """As `rayx.report.cases` makes them. It is called only when a page is written."""
+
+
 def side_by_side(
     names: Iterable[str], measures: Iterable[Mapping[str, Any]], columns: Sequence[str], alone: str
 ) -> Table:

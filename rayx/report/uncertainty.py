@@ -37,13 +37,11 @@ def _quantity(name: str) -> str:
 
 
 def _rounded(value: float | None) -> str:
-    return (
-        "–"
-        if value is None or np.isnan(value)
-        else f"{value:.3f}"
-        if abs(value) < 10
-        else amount(value)
-    )
+    if value is None or np.isnan(value):
+        return "–"
+    if 0 < abs(value) < 0.01:
+        return np.format_float_positional(value, 2, fractional=False)
+    return f"{value:.3f}" if abs(value) < 10 else amount(value)
 
 
 def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record | None) -> Section:
@@ -169,12 +167,13 @@ def _risk(found: Uncertainty, ax: Any) -> None:
             risk[kept],
             linewidth=1.2,
             color=f"C{(*_ORDER, name).index(name)}",
+            linestyle="--" if name in FROM_FEATURES else "-",
             label=_shown(name),
         )
-    ax.set(xlabel="coverage", ylabel="risk", ylim=(0, None))
+    ax.set(xlabel="predictions used", ylabel="errors among them", ylim=(0, None))
     ax.xaxis.set_major_formatter("{x:.0%}")
     ax.yaxis.set_major_formatter("{x:.1%}")
-    ax.legend()
+    ax.legend(ncols=1 + (len(found.names) > 5), fontsize=7)
 
 
 def _spread(found: Uncertainty, name: str, ax: Any) -> None:

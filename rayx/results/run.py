@@ -1,5 +1,6 @@
 """`rayx.open_run`."""
 
+import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -109,6 +110,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<rayx {self.record.kind} run of {len(self.trials)} trials at {self.record.root}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{self.summary._repr_html_()}"
 
     @property
     def task(self) -> Task:

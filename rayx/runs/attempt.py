@@ -12,7 +12,7 @@ from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import names_a_function
 from rayx.runs import Record, RunWriter, check_out
-from rayx.settings import BoundSettings, PoolSettings, Settings, TrainSettings, flag
+from rayx.settings import BoundSettings, MethodSettings, PoolSettings, Settings, TrainSettings, flag
 
 GIVEN_AGAIN = True
 """In a manifest's `sources`, for code and objects, which a run never holds."""
@@ -24,7 +24,9 @@ Own = TypeVar("Own", bound=Settings)
 
 
 def predated(recorded: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """For a run from before there was early stopping, the defaults that held then."""
+    """For a run from before some settings existed, the defaults that held then."""
+    if isinstance(settings, MethodSettings):
+        return {name: False for name in ("zero_cost", "stop_early") if name not in recorded}
     if not isinstance(settings, TrainSettings) or "early_stop" in recorded:
         return {}
     return {"early_stop": "never"} | (

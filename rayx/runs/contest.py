@@ -36,10 +36,11 @@ class CaseList:
     outputs: np.ndarray
     """The reference's."""
 
-    def write(self, writer: RunWriter, thumbnails: np.ndarray | None) -> None:
+    def write(self, writer: RunWriter, thumbnails: np.ndarray | None, cells: Any = None) -> None:
         """The table comes last, and makes the list count."""
         name = _name(self.number)
         writer.add_array(f"{layout.REFERENCE}/{name}.npy", self.outputs)
+        writer.add_cells(name, cells)
         if thumbnails is not None:
             writer.add_array(f"{layout.SAMPLES}/{name}_thumbnails.npy", thumbnails)
         table = pa.Table.from_pandas(self.table, preserve_index=False)
@@ -194,6 +195,13 @@ class Contest(EquallyGood):
             return None
         every = [picture for file in files for picture in read_array(file)]
         return [every[at] for at in self.cases.index]
+
+    def cells(self) -> pd.DataFrame | None:
+        """Each case's row of the user's table, if the run has them."""
+        tables = [self.record.cells(_name(each.number)) for each in self.lists]
+        if not tables or any(table is None for table in tables):
+            return None
+        return pd.concat(tables, ignore_index=True).iloc[self.cases.index]
 
     def curve(self, cases: pd.DataFrame) -> dict[str, list[float]]:
         """The share of those cases that have a witness within each bound on the loss alone."""

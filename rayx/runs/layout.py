@@ -55,6 +55,11 @@ def later_head_file(trial: int | None) -> str:
     return head_file(trial).replace(".safetensors", ".later.safetensors")
 
 
+def cells_file(samples: str) -> str:
+    """The rows of the user's table, for the test split or a list of cases."""
+    return f"{SAMPLES}/{samples}_cells.parquet"
+
+
 def groups_file(split: str) -> str:
     return f"{SAMPLES}/{split}_groups.npy"
 

@@ -257,6 +257,10 @@ class Record:
         """The reference's outputs: for classes, log-probabilities of shape (samples, classes)."""
         return read_array(self.root / layout.REFERENCE / f"{split}_{self.task.array}.npy")[0]
 
+    def cells(self, samples: str) -> pd.DataFrame | None:
+        file = self.root / layout.cells_file(samples)
+        return read_table(file).to_pandas() if file.is_file() else None
+
     def thumbnails(self) -> np.ndarray | None:
         file = self.root / layout.THUMBNAILS
         return read_array(file) if file.is_file() else None

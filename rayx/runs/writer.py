@@ -132,6 +132,15 @@ class RunWriter:
         )
         self.add_table(f"{layout.SAMPLES}/{split}.parquet", table)
 
+    def add_cells(self, samples: str, cells: Any) -> None:
+        """From a DataFrame, if the samples came from one."""
+        if cells is not None:
+            columns = {
+                str(name): _column(own.astype(object).where(own.notna(), None).tolist())
+                for name, own in cells.items()
+            }
+            self.add_table(layout.cells_file(samples), pa.table(columns))
+
     def add_table(self, name: str, table: pa.Table) -> None:
         self.add_file(name, _parquet(table))
 

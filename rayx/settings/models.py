@@ -118,4 +118,6 @@ class TrainSettings(DeviceSettings, HeadSettings, InputSettings):
     )
     pretrained: bool = option(True, "Start torchvision and timm models from published weights.")
     finetune: bool = option(False, "Train all of a pretrained model, not only its new head.")
-    samples: bool = option(True, "Keep thumbnails of test images in the run, for the report.")
+    samples: bool = option(
+        True, "Keep test images (small) or table rows in the run, for the report."
+    )

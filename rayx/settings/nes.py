@@ -31,6 +31,12 @@ class MethodSettings(Settings):
         0.25, "The weight of diversity against accuracy, among the best tenth.", ge=0, le=1
     )
     final: bool = option(True, "Train the chosen in full. Without it, proxies are the members.")
+    zero_cost: bool = option(
+        True, "Let the surrogates start from scores of untrained networks, such as their size."
+    )
+    stop_early: bool = option(
+        True, "Stop a proposed proxy after a quarter of its steps, if its loss lags behind."
+    )
     seed: Seed = option(0, "Seeds every random choice but the splits.")
 
     @property
@@ -73,7 +79,9 @@ class RecipeSettings(Settings):
     val_samples: Count | None = option(None, "Use at most this many validation samples.")
     post_hoc: bool = option(True, "Fit an HCM head on each member's frozen features.")
     split_seed: Seed = option(0, "Seeds the splits that rayx cuts.")
-    samples: bool = option(True, "Keep thumbnails of test images in the run, for the report.")
+    samples: bool = option(
+        True, "Keep test images (small) or table rows in the run, for the report."
+    )
 
 
 class NESSettings(PoolSettings, InputSettings, RecipeSettings, MethodSettings):
@@ -85,4 +93,5 @@ class NESSettings(PoolSettings, InputSettings, RecipeSettings, MethodSettings):
         if given.get("preset") != "paper":
             return given
         search = {"selection": "predicted", "gamma": 1, "candidates": 100_000}
+        search |= {"zero_cost": False, "stop_early": False}
         return {"budget": 3000 + 3, "ensemble_size": 3, **search, **given}

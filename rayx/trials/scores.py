@@ -88,7 +88,7 @@ def best_for_errors(task: Task, val: Scored, labels: np.ndarray, names: list[str
         measures = task.tracking(scores, lambda: val.mean, labels)
         return (measures | {"auroc": auroc(scores, wrong)})[task.ranked_by]
 
-    ranks = {name: rank(val.scores[name]) for name in names}
+    ranks = {name: round(rank(val.scores[name]), 5) for name in names}
     return max((n for n in ranks if np.isfinite(ranks[n])), key=ranks.__getitem__, default=None)
 
 

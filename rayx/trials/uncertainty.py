@@ -115,6 +115,7 @@ class Uncertainty:
             else f"the {settings.quantile * 100:g}% quantile on validation data",
             "threshold": limit,
             "flagged": float(flagged.mean()),
+            "errors": int(wrong.sum()),
             "errors_caught": float(flagged[wrong].mean()) if wrong.any() else np.nan,
             "error_of_the_rest": float(wrong[~flagged].mean()) if not flagged.all() else np.nan,
         }

@@ -63,6 +63,24 @@ def test_surrogates_find_better_cells_than_chance_and_know_it():
     )
 
 
+def test_poor_proxies_are_stopped_and_never_become_members():
+    finding, done = simulate(early=True, final=False, **SMALL | {"budget": 21})
+    stopped = [own for own in done if own.stopped]
+    assert stopped and not {own.number for own in stopped} & set(finding.members)
+    assert all(own.accuracy < 1 - own.training.bar for own in stopped)
+
+
+def test_the_first_cells_are_those_that_score_best_untrained():
+    def convolutions(cell):
+        return np.array([SPACE.graph(cell).operations.count("nor_conv_3x3")])
+
+    first = [
+        simulate(scores=own, method="accuracy-only", **SMALL)[1][:4] for own in (convolutions, None)
+    ]
+    guided, blind = (np.mean([convolutions(t.training.cell) for t in own]) for own in first)
+    assert guided > blind
+
+
 def test_surrogates_of_pure_noise_are_called_chance():
     random = np.random.default_rng(0)
     results = [

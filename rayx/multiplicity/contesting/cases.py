@@ -139,7 +139,8 @@ class Docket:
 
     def write(self, writer: RunWriter, *, pictures: bool) -> None:
         if self.new:
-            self.new.write(writer, thumbnails(self._new_cases) if pictures else None)
+            shown = (thumbnails(self._new_cases), self._new_cases.cells) if pictures else (None,)
+            self.new.write(writer, *shown)
 
     def batches(self, size: int, keep: int) -> Iterator[dict[str, Any]]:
         """Configs for `ContestObjective`. `first` is the trial of a batch's first case."""

@@ -1,0 +1,137 @@
+"""The cases of a run, as the columns that the report's script shows, sorts and filters."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.report.multiplicity import sample_table
+from rayx.report.pictures import picture_url
+from rayx.report.section import cell
+from rayx.runs import Record
+from rayx.runs.contest import Contest
+from rayx.runs.rashomon import RashomonSet
+from rayx.trials.uncertainty import Uncertainty
+
+_MOST_VALUES = 2_500_000
+_MOST_PICTURE_BYTES = 6 * 2**20
+
+
+def of_contest(found: Contest, groups: Any) -> dict[str, Any]:
+    table = found.table.rename(
+        columns={"label": "truth", "prediction": "your model", "rival": "other decision"}
+    )
+    shown = table[
+        [c for c in ("sample", "truth", "your model", "other decision", "member") if c in table]
+    ]
+    return _cases(shown, found.cells(), groups, found.thumbnails(), table["flip_cost"]) | _bound(
+        found
+    )
+
+
+def of_rashomon(found: RashomonSet, groups: Any) -> dict[str, Any]:
+    """A sample's cost is that of the member with the least loss among those that change it."""
+    table = sample_table(found).rename(
+        columns={"label": "truth", "reference": "your model", "rival": "other decision"}
+    )
+    costs = np.full(len(table), np.nan)
+    if len(found.members):
+        losses, own = found.members["val_loss"].to_numpy(), found.reference["val_loss"]
+        order = np.argsort(losses)
+        epsilons = np.array([found.loss.epsilon_for(loss, own) for loss in losses[order]])
+        costs = np.where(found.changed.any(0), epsilons[found.changed[order].argmax(0)], np.nan)
+    shown, record = (
+        table[["sample", "truth", "your model", "other decision", "disagreeing"]],
+        found.record,
+    )
+    return _cases(shown, record.cells("test"), groups, record.thumbnails(), costs) | _bound(found)
+
+
+def of_predictions(found: Uncertainty, score: str, record: Record, groups: Any) -> dict[str, Any]:
+    test, text = found.splits["test"], found.task.text
+    columns = {
+        "sample": record.samples("test")["id"],
+        "truth": text(found.labels["test"]),
+        "prediction": text(test.predicted),
+    }
+    table = pd.DataFrame(
+        columns | {"wrong": np.where(found.wrong("test"), "yes", "no"), score: test.scores[score]}
+    )
+    return _cases(
+        table, record.cells("test"), groups, record.thumbnails(), None, -test.scores[score]
+    )
+
+
+def of_alternative(record: Record, trial: int, groups: Any) -> dict[str, Any]:
+    task = record.task
+    own, other = (
+        task.decide(each)
+        for each in (record.reference("test"), record.outputs("test").of([trial])[0])
+    )
+    columns = {"sample": record.samples("test")["id"], "truth": task.text(record.labels("test"))}
+    columns |= {
+        "your model": task.text(own),
+        "alternative": task.text(other),
+        "differs": np.where(own != other, "yes", "no"),
+    }
+    return _cases(
+        pd.DataFrame(columns), record.cells("test"), groups, record.thumbnails(), None, own == other
+    )
+
+
+def _bound(found: Contest | RashomonSet) -> dict[str, Any]:
+    return {
+        "epsilon": found.loss.allowance if found.bounds_loss else None,
+        "relative": found.settings.bound != "absolute",
+    }
+
+
+def _cases(
+    table: pd.DataFrame,
+    features: pd.DataFrame | None,
+    groups: Any,
+    pictures: Any,
+    costs: Any,
+    rank: Any = None,
+) -> dict[str, Any]:
+    """The cases come in the order of their `costs`, or else of `rank`. The first get pictures."""
+    order = np.argsort(np.asarray(rank if costs is None else costs, float), kind="stable")
+    table = table if groups is None else table.assign(group=groups)
+    room = _MOST_VALUES // max(1, len(table))
+    features = pd.DataFrame() if features is None else features
+    urls, left = [], _MOST_PICTURE_BYTES
+    for at in order if pictures is not None else ():
+        urls.append(picture_url(pictures[at]))
+        if (left := left - len(urls[-1])) < 0:
+            break
+    return {
+        "count": len(table),
+        "columns": [_column(name, own.iloc[order]) for name, own in table.items()],
+        "features": [
+            _column(name, own.iloc[order]) for name, own in features.iloc[:, :room].items()
+        ],
+        "omitted": max(0, features.shape[1] - room),
+        "costs": None if costs is None else _numbers(np.asarray(costs, float)[order]),
+        "pictures": urls,
+    }
+
+
+def _numbers(values: np.ndarray, digits: int = 5) -> list[float | None]:
+    return [
+        float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in values.tolist()
+    ]
+
+
+def _column(name: Any, values: pd.Series) -> dict[str, Any]:
+    """Text is stored once, and each case has its number."""
+    if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
+        numbers = values.to_numpy(float, na_value=np.nan)
+        whole = not np.nansum(numbers % 1)
+        return {"name": str(name), "values": _numbers(numbers, 15 if whole else 7)}
+    codes, levels = pd.factorize(values)
+    return {
+        "name": str(name),
+        "values": codes.tolist(),
+        "levels": [cell(level) for level in levels],
+    }

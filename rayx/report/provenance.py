@@ -1,0 +1,141 @@
+"""What was audited, and the command that repeats it."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from rayx import settings
+from rayx.report.section import Table, cell
+from rayx.runs import Record
+from rayx.runs.attempt import GIVEN_AGAIN
+from rayx.trials.log import TrialLog
+
+_SETTINGS: dict[str, type[settings.Settings]] = {
+    "train": settings.TrainSettings,
+    "rashomon": settings.RashomonSettings,
+    "contest": settings.ContestSettings,
+    "alternatives": settings.AlternativesSettings,
+    "nes": settings.NESSettings,
+    "search": settings.TuningSettings,
+}
+_SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
+_DIGITS = 12
+YOUR_CODE = "FILE.py:FUNCTION"
+
+
+def command(*words: Any) -> str:
+    return shlex.join(["rayx", *map(str, words)])
+
+
+def own_model(record: Record) -> list[str]:
+    """The flag that commands on this run need, if its model is the user's own code."""
+    model = record.about.model
+    own = model.family == "user" and "estimator.model" not in record.about.files
+    return ["--model", YOUR_CODE] * (
+        own or (record.kind in ("search", "sweep") and not model.family)
+    )
+
+
+def inputs_of(record: Record) -> list[str]:
+    """The flags that name the run's model and its data."""
+    model, sources = record.about.model, dict(record.about.sources)
+    names = {
+        "builtin": model.name,
+        "user": model.name if "estimator.model" in record.about.files else YOUR_CODE,
+    }
+    words = ["--model", names.get(model.family, f"{model.family}:{model.name}")] * bool(
+        model.family
+    )
+    for name, source in sources.items():
+        words += [settings.flag(name), YOUR_CODE if source is GIVEN_AGAIN else str(source)]
+    return words
+
+
+def flags_of(record: Record, kind: type[settings.Settings]) -> Iterator[str]:
+    """Those of its settings that are not the defaults."""
+    for name, field in kind.model_fields.items():
+        value = record.about.settings.get(name)
+        usual = list(field.default) if isinstance(field.default, tuple) else field.default
+        if value is None or value == usual or name in settings.PoolSettings.model_fields:
+            continue
+        if isinstance(value, bool):
+            yield settings.flag(name if value else f"no_{name}")
+        else:
+            yield from (settings.flag(name), _typed(value))
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}={own}" for key, own in value.items())
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def repeat_command(record: Record) -> str | None:
+    if record.kind == "sweep":
+        return command(
+            "sweep", "SPEC.yaml", "--seed", record.about.settings["seed"], "--out", "NEW"
+        )
+    if record.kind not in _SETTINGS:
+        return None
+    words = inputs_of(record)
+    if record.kind == "nes":
+        space = record.about.search["space"]
+        words += ["--space", YOUR_CODE if space.startswith("user:") else space]
+    elif record.kind == "search":
+        words += ["--trainable", YOUR_CODE, "--space", YOUR_CODE]
+    return command(record.kind, *words, *flags_of(record, _SETTINGS[record.kind]), "--out", "NEW")
+
+
+def audited(log: TrialLog, within: str | None = None) -> Table:
+    """`within` says what counted as equally good."""
+    if (record := log.record) is None:
+        rows = [("Log", log.name), ("Trials", f"{len(log.table):,}")]
+        return Table(f"The log {log.name}", ["what", "value"], rows)
+    about, task, manifest = record.about, record.task, record.manifest
+    rows = [("Run", f"rayx {record.kind}, in {record.root}"), *_model(record), *_data(record)]
+    if about.data.splits:
+        names = ", ".join(task.names[:12]) + ", …" * (len(task.names) > 12)
+        rows.append(("Task", f"{task.name}: {names}"))
+    if task.has_classes and len(task.names) == 2:
+        rows.append(
+            (
+                "Threshold",
+                f"{task.names[1]} is predicted above a probability of {task.threshold or 0.5:g}",
+            )
+        )
+    elif task.threshold is not None:
+        rows.append(("Threshold", cell(task.threshold)))
+    rows += [("Equally good", f"{within}, on validation data")] if within else []
+    versions = ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())
+    rows += [
+        ("Seed", str(about.settings.get("seed"))),
+        ("Date", manifest["created"]),
+        ("Versions", versions),
+    ]
+    rows += [("To repeat it", again)] if (again := repeat_command(record)) else []
+    return Table(f"The run “{log.name}”", ["what", "value"], rows)
+
+
+def _model(record: Record) -> Iterator[tuple[str, str]]:
+    model, weights = record.about.model, record.about.sources.get("weights")
+    if model.family:
+        kind = {"builtin": "rayx's built-in ", "user": "your own "}.get(
+            model.family, f"{model.family}'s "
+        )
+        origin = f", with the weights {weights}" if isinstance(weights, str) else ""
+        stamp = f" (SHA-256 {model.fingerprint[:_DIGITS]})" if model.fingerprint else ""
+        yield "Model", f"{kind}{model.name}{origin}{stamp}"
+
+
+def _data(record: Record) -> Iterator[tuple[str, str]]:
+    source = record.about.sources.get("data") or (record.manifest.get("spec") or {}).get("data")
+    if source:
+        yield (
+            "Data",
+            "given in Python, or by your own function" if source is GIVEN_AGAIN else source,
+        )
+    for name, split in record.about.data.splits.items():
+        yield (
+            f"{_SPLITS[name]} split",
+            f"{split.samples:,} samples (SHA-256 {split.fingerprint[:_DIGITS]})",
+        )
