@@ -31,16 +31,16 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pool", help="a run of `rayx nes --method nes-rs --no-final`")
 parser.add_argument("--data", required=True)
 parser.add_argument("--cache", required=True, type=Path)
-parser.add_argument("--replays", type=int, default=40)
+parser.add_argument("--replays", type=int, default=20)
 parser.add_argument("--processes", type=int, default=2)
 parser.add_argument(
     "--methods",
     nargs="+",
     metavar="METHOD:BUDGET",
     default=[
-        "surrogate:32",
-        "accuracy-only:32",
-        "diversity-only:32",
+        "surrogate:30",
+        "accuracy-only:30",
+        "diversity-only:30",
         "nes-re:40",
         "nes-rs:40",
     ],

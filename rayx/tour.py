@@ -64,10 +64,11 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
         runs["rashomon"] = rashomon(out=folder / "rashomon", budget=160, epsilon=0.01, **audited)
         runs["nes"] = nes(
             out=folder / "nes",
-            budget=24,
+            budget=27,
             ensemble_size=3,
-            proxy_epochs=4,
-            final_epochs=8,
+            proxy_samples=6000,
+            proxy_epochs=2,
+            final_epochs=3,
             candidates=300,
             **shared,
         )

@@ -106,13 +106,14 @@ class Dispatcher:
     async def call(self, method: str, each: Sequence[tuple[Any, ...]]) -> list[Any]:
         return await self._all([_Job(method, arguments) for arguments in each])
 
-    async def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
+    async def evaluate(self, configs: Sequence[Mapping[str, Any]], together: int) -> list[Outcome]:
         """The outcomes, which are copied to this node on the way."""
         self._counted_to = self._counted_to or time.monotonic()
-        outcomes = await self._all([_Job(None, config) for config in configs])
+        firsts = range(0, len(configs), together)
+        batches = await self._all([_Job(None, configs[at : at + together]) for at in firsts])
         self._count(0)
         self._offered = self._offered_so_far
-        return outcomes
+        return [outcome for batch in batches for outcome in batch]
 
     async def usage(self) -> dict[str, Any]:
         return {
@@ -317,8 +318,10 @@ class Dispatcher:
         result = answer.result()
         if job.method is None:
             self._seconds.append(time.monotonic() - start)
-            result.scores["eval_started"] = started  # One clock for all nodes.
-            self._busy += result.scores["eval_seconds"]
+            for outcome in result:
+                outcome.scores["eval_started"] = started  # One clock for all nodes.
+                started += outcome.scores["eval_seconds"]
+                self._busy += outcome.scores["eval_seconds"]
         job.result.set_result(result)
         return True
 
@@ -334,4 +337,4 @@ class Dispatcher:
         elif job.method:
             job.result.set_exception(Broken(f"The reference could not be evaluated: {failure}."))
         else:
-            job.result.set_result(Outcome({"failure": failure}))
+            job.result.set_result([Outcome({"failure": failure}) for _ in job.arguments])

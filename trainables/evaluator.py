@@ -3,7 +3,7 @@
 import gc
 import inspect
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,17 +50,26 @@ class EvaluatorActor:
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._objective, method)(*arguments)
 
-    def evaluate(self, config: Mapping[str, Any]) -> Outcome:
+    def evaluate(self, configs: Sequence[Mapping[str, Any]]) -> list[Outcome]:
+        """Several go to the objective's `many`. If that fails, each is tried by itself."""
         started, start = time.time(), time.perf_counter()
         try:
-            outcome = _sorted_out(self._objective(config, **self._arguments))
+            if len(configs) > 1:
+                outcomes = list(map(_sorted_out, self._objective.many(configs)))
+            else:
+                outcomes = [_sorted_out(self._objective(configs[0], **self._arguments))]
         except Exception as error:
             if _of_the_machine(error):
                 raise
-            outcome = Outcome({"failure": describe(error)})
-        seconds = time.perf_counter() - start
-        outcome.scores.update(evaluator=self._number, eval_started=started, eval_seconds=seconds)
-        return outcome
+            if len(configs) > 1:
+                return [self.evaluate([config])[0] for config in configs]
+            outcomes = [Outcome({"failure": describe(error)})]
+        seconds = (time.perf_counter() - start) / len(configs)
+        for outcome in outcomes:
+            outcome.scores.update(
+                evaluator=self._number, eval_started=started, eval_seconds=seconds
+            )
+        return outcomes
 
 
 def _of_the_machine(error: Exception) -> bool:

@@ -35,6 +35,7 @@ class EvaluatorPool:
         useful: The most evaluators that would get work, if `evaluators` is not given.
         alike: Candidates take about the same time, and give the same result when run again. A late
             one then gets a second copy on an idle evaluator, and `timeout` has a default.
+        together: Give the objective's method `many` this many configs at a time.
         allocation: In place of `useful` and `resources`, if those have been worked out.
         resources: `evaluators`, `cpus_per_evaluator` and `gpus_per_evaluator`, which default to
             filling the cluster, also as it grows; `timeout`, in seconds for a candidate; and
@@ -48,6 +49,7 @@ class EvaluatorPool:
         *,
         useful: int = 10**6,
         alike: bool = False,
+        together: int = 1,
         allocation: Allocation | None = None,
         **resources: Any,
     ) -> None:
@@ -56,6 +58,7 @@ class EvaluatorPool:
             settings, allocate_on_cluster(settings, useful)
         )
         self._waiting, self._asked = Waiting(), time.monotonic()
+        self._together = together
         self._recipe = Shipment((objective, dict(arguments or {})))
         here: Any = ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=this_node())
         self._dispatcher: Any = here.remote(self._recipe, self.allocation, settings.timeout, alike)
@@ -102,7 +105,7 @@ class EvaluatorPool:
 
     def submit(self, configs: Sequence[Mapping[str, Any]]) -> Any:
         """Start `map`, and return the ObjectRef of its result."""
-        return self._dispatcher.evaluate.remote(configs)
+        return self._dispatcher.evaluate.remote(list(configs), self._together)
 
     def result(self, submitted: Any) -> list[Outcome]:
         return self._await(submitted)

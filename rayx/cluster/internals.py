@@ -93,6 +93,20 @@ def skip_extras(stack: ExitStack) -> None:
     stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
 
 
+@_without_it("Tune may stop a worker that waits for its next trial, and then start another")
+def keep_idle_workers(stack: ExitStack) -> None:
+    """Tune keeps just one while no trial is pending, as when a searcher thinks."""
+    from ray.tune.utils.object_cache import _ObjectCache
+
+    cache_object = _ObjectCache.cache_object
+
+    def keep(cache: Any, key: Any, actor: Any) -> bool:
+        cache.increase_max(key)
+        return cache_object(cache, key, actor)
+
+    stack.enter_context(patch.object(_ObjectCache, "cache_object", keep))
+
+
 @_without_it("this process keeps the first token that it used")
 def forget_token() -> None:
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]

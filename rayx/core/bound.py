@@ -81,6 +81,17 @@ class Bound(ABC):
             float(error / max(self.room(measure), 1e-300)),
         )
 
+    @property
+    def in_words(self) -> str:
+        if self.two_sided:
+            return f"a {self.name} within {self.allowance:g} of your model's"
+        side = "below" if self.higher_is_better else "above"
+        return f"{self.name} at most {self._amount} {side} your model's"
+
+    @property
+    def _amount(self) -> str:
+        return f"{self.allowance:g}"
+
     def describe(self, reference: float) -> str:
         if self.two_sided:
             return f"{self.name} within {self.allowance:g} of {reference:.4g}"

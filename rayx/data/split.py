@@ -157,27 +157,38 @@ class Streamed:
         raise InputError("The data, or one of its splits, has no samples.")
 
     def _spooled(self) -> Iterator[Split]:
-        rest: list[Split] = []
-        count, said = 0, time.monotonic()
+        collected = Collected()
         for batch in self.batches(_SPOOLED_AT_ONCE):
-            if not rest:
-                spools = map_inputs(lambda _: Spool(), batch.inputs)
-            for spool, part in zip(parts_of(spools), parts_of(batch.inputs), strict=True):
-                spool.add(part)
-            rest.append(replace(batch, inputs=None))
-            count += len(batch)
-            if time.monotonic() - said > MOST_SILENCE:
-                logger.warning(f"Still reading {batch.source}: {count:,} samples so far.")
-                said = time.monotonic()
-        if rest:
-            joined: Any = {
-                key: np.concatenate([getattr(batch, key) for batch in rest])
-                for key in ("labels", "names", "groups")
-                if getattr(rest[0], key) is not None
-            }
-            yield replace(
-                rest[0], inputs=map_inputs(Spool.array, spools), rows=np.arange(count), **joined
-            )
+            collected.add(batch)
+        if collected.count:
+            yield replace(collected.split(), rows=np.arange(collected.count))
+
+
+class Collected:
+    """Batches that make one split. Their inputs go to a temporary file if they are many."""
+
+    def __init__(self) -> None:
+        self._rest: list[Split] = []
+        self.count, self._said = 0, time.monotonic()
+
+    def add(self, batch: Split) -> None:
+        if not self._rest:
+            self._spools = map_inputs(lambda _: Spool(), batch.inputs)
+        for spool, part in zip(parts_of(self._spools), parts_of(batch.inputs), strict=True):
+            spool.add(part)
+        self._rest.append(replace(batch, inputs=None))
+        self.count += len(batch)
+        if time.monotonic() - self._said > MOST_SILENCE:
+            logger.warning(f"Still reading the data: {self.count:,} samples so far.")
+            self._said = time.monotonic()
+
+    def split(self) -> Split:
+        joined: Any = {
+            key: np.concatenate([getattr(batch, key) for batch in self._rest])
+            for key in ("labels", "rows", "names", "groups")
+            if getattr(self._rest[0], key) is not None
+        }
+        return replace(self._rest[0], inputs=map_inputs(Spool.array, self._spools), **joined)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Data as a table: a row for each sample, and a column of labels."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,9 @@ from rayx.data.columns import choose_columns, match_columns, matrix, place_of
 from rayx.data.encoder import choose_columns_for, encoded
 from rayx.data.labels import has_labels, label_values, task_of
 from rayx.data.leaks import notice_leaks
+from rayx.data.parquet import is_large_parquet, representative_rows
 from rayx.data.schema import OPTIONS, Encoder, Reading, text_of
-from rayx.data.split import NEW, SPLIT_NAMES, Data, Split, Streamed
+from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Split, Streamed
 from rayx.settings import flag
 from rayx.tables.frames import frames_in, notice_skipped, read_frame, without_repeats
 from rayx.tables.header import Hints
@@ -41,7 +44,31 @@ def is_table(source: Any) -> bool:
 def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
     if reading.arity:
         return Data({NEW: Streamed(partial(_new_rows, source, reading))})
-    file, table = _loaded(source, reading)
+    if isinstance(source, Path) and is_large_parquet(source):
+        return _in_parts(source, reading)
+    return _of_frame(*_loaded(source, reading), reading)
+
+
+def _in_parts(source: Path, reading: Reading) -> Data[Samples]:
+    """A sample decides how the columns are read. Then each part's inputs go to a temporary file."""
+
+    def parts() -> Iterator[pd.DataFrame]:
+        frames = frames_in(Location.of(source), source.name, _hints(reading))
+        return (_loaded(frame, reading)[1] for frame in frames)
+
+    whole = _of_frame(source.name, representative_rows(parts(), source), reading)
+    known, first = replace(reading, schema=whole.schema, task=whole.task), 0
+    collected: dict[str, Collected] = defaultdict(Collected)
+    for table in parts():
+        table.index = table.index + first if table.index.dtype.kind == "i" else table.index
+        for name, samples in _of_frame(source.name, table, known).splits.items():
+            part = samples.loaded()
+            collected[name].add(replace(part, rows=part.rows + first, table=None))
+        first += len(table)
+    return replace(whole, splits={name: own.split() for name, own in collected.items()})
+
+
+def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]:
     known, named = reading.known("table"), _named_columns(table, reading, file)
     twins = table.attrs.pop("twins", {})
     wanted = _columns(table, named["label"].split(","), "label", file)

@@ -189,7 +189,8 @@ def _on_equal_terms(
     ]
     if settings.at is None:
         warnings.append(
-            f"Trials were stopped at different points, so all are compared after {at}, as far as "
+            "Trials ended at different points, as under an early-stopping scheduler. So all are "
+            f"compared after {at}, as far as "
             "every one got. A slow starter may still win later: --at N compares those that reached "
             "N iterations."
         )

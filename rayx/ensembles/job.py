@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rayx.cluster import internals
 from rayx.cluster.session import allocated, workers_for
 from rayx.cluster.tuning import run_tuner
 from rayx.core.errors import InputError, blaming
@@ -244,7 +246,8 @@ def _train_all(
     settings: NESSettings,
     allocation: Allocation,
 ) -> None:
-    with workers_for(settings, allocation) as allocation:
+    with workers_for(settings, allocation) as allocation, ExitStack() as patches:
+        internals.keep_idle_workers(patches)
         ledger.channel = channel = Channel()
         try:
             run_tuner(

@@ -12,7 +12,8 @@ from rayx.cluster.supervision import TrialCallback, check_hope, error_text
 from rayx.core.device import is_device_fault
 from rayx.core.errors import InputError
 from rayx.ensembles.pool import Pool
-from rayx.nas.training import Product, Trainer, Training
+from rayx.nas.product import Product
+from rayx.nas.training import Trainer, Training
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.arrays import Stack
 from rayx.trainables import Channel

@@ -9,8 +9,9 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import strict_json
 from rayx.data import Preprocess
+from rayx.nas.product import Product
 from rayx.nas.recipes import Recipe
-from rayx.nas.training import Product, Trainer, Training
+from rayx.nas.training import Trainer, Training
 from rayx.runs import Record, layout
 from rayx.settings import InputSettings, RecipeSettings, flag
 

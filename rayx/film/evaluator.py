@@ -1,7 +1,7 @@
 """Runs one model under many latents, on data that stays on the device."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from rayx.analysis.tasks import Classification
+from rayx.core.device import is_device_fault
 from rayx.core.errors import describe
 from rayx.core.task import Task
 from rayx.data import Inputs, Preprocess
@@ -73,6 +74,8 @@ class Evaluator:
         self._path: Path | None = None
         self._staged: dict[str, list[Any]] = {}
         self.fallback: str | None = None
+        self.unmapped: str | None = None
+        """Why `logits_of_many` runs them one by one."""
         self._within_memory(lambda _: None)
 
     def _choose_path(self) -> Path:
@@ -125,12 +128,37 @@ class Evaluator:
             film[off] = (torch.ones_like(film[off][0]), torch.zeros_like(film[off][1]))
         return self._within_memory(lambda path: self._logits(path, film, split))
 
+    @torch.no_grad()
+    @true_fp32()
+    def logits_of_many(self, latents: Sequence[ArrayLike], split: str) -> torch.Tensor:
+        """(latents, width, samples). Each layer runs once for all, through hooks and `vmap`."""
+        films = [self._projection.film(z, self.device) for z in latents]
+        stacked = {
+            site: tuple(torch.stack([film[site][side] for film in films]) for side in (0, 1))
+            for site in films[0]
+        }
+
+        def run(film: Film) -> torch.Tensor:
+            batches = equal_batches(self._inputs[split], self.batch_size)
+            return self._joined(self._plain.run(film, list(batches), self._dtypes[split]), split)
+
+        if not self.unmapped:
+            try:
+                return self._within_memory(lambda _: torch.vmap(run)(stacked))
+            except RuntimeError as error:
+                if is_device_fault(error):
+                    raise
+                self.unmapped = describe(error)
+        return torch.stack([self.logits(z, split) for z in latents])
+
     def _logits(self, path: Path, film: Film, split: str) -> torch.Tensor:
         dtype = self._dtypes[split]
         if split not in self._staged:
             batches = equal_batches(self._inputs[split], self.batch_size)
             self._staged[split] = [path.stage(batch, dtype) for batch in batches]
-        outputs = path.run(film, self._staged[split], dtype)
+        return self._joined(path.run(film, self._staged[split], dtype), split)
+
+    def _joined(self, outputs: Iterable[torch.Tensor], split: str) -> torch.Tensor:
         logits = torch.cat([self._task.raw(output).T for output in outputs], 1)
         return logits[:, self._places.get(split, slice(self._counts[split]))].float()
 

@@ -1,6 +1,6 @@
 """All that is logged of a member, from the fast evaluator."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +33,12 @@ class MemberOutputs:
             task=predictor.task,
             **options,
         )
+
+    def of_many(self, latents: Sequence[ArrayLike], split: str) -> list[dict[str, np.ndarray]]:
+        return [
+            {f"{split}_{name}": values for name, values in self._unpack(own.T).items()}
+            for own in self.evaluator.logits_of_many(latents, split)
+        ]
 
     def __call__(
         self, z: ArrayLike, splits: Iterable[str], off: str | None = None

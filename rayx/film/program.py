@@ -44,7 +44,7 @@ class PlainPath:
         return batch
 
     def run(self, film: Film, staged: Sequence[Any], dtype: torch.dtype) -> Iterator[torch.Tensor]:
-        self._modulated.set(film)
+        self._modulated.follow(film)
         with _autocast(film, dtype):
             for batch in staged:
                 yield call_model(self._modulated, self._preprocess(batch))

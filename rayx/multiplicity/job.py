@@ -96,6 +96,7 @@ def rashomon(
         if finished := attempt.finished(raised):
             return finished
         how: Any = {"alike": not settings.retrains, "timeout": settings.timeout}
+        how["together"] = settings.together
         with (
             ThreadPoolExecutor(1) as meanwhile,
             workers_for(settings, allocation) as allocation,

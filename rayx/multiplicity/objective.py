@@ -1,7 +1,7 @@
 """What an evaluator does with a candidate: membership on val, and for members outputs on test."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -160,6 +160,12 @@ class RashomonObjective(Objective[RashomonSettings]):
         reference = self._evaluator.logits(np.zeros(problem.projection.dim), "train")
         self._train = self._task.comparison(reference, train.labels)
         self._train_loss = self._train(reference).loss
+        if settings.together > 1:
+            self._evaluator.logits_of_many(np.zeros((2, problem.projection.dim)).tolist(), "train")
+            if why := self._evaluator.unmapped:
+                self._notices.append(
+                    f"--together has no effect: torch cannot batch this model ({why})."
+                )
         self._goal = goal_named(settings.goal or self.goal)(
             self._task, reference.T, train, settings
         )
@@ -178,11 +184,32 @@ class RashomonObjective(Objective[RashomonSettings]):
         return on_train, self._share_of_bound(self._arrays(z, ["val"]))
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        train = self._train(raw := self._evaluator.logits(config["z"], "train"))
+        raw = self._evaluator.logits(config["z"], "train")
+        return self._scored(config, raw, partial(self._arrays, config["z"]))
+
+    def many(self, configs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Train and val are run for all at once. Only members go on to the other splits."""
+        latents = [config["z"] for config in configs]
+        raws, vals = (
+            self._evaluator.logits_of_many(latents, "train"),
+            self._arrays.of_many(latents, "val"),
+        )
+
+        def arrays_of(at: int, splits: list[str]) -> Arrays:
+            return vals[at] if splits == ["val"] else self._arrays(latents[at], splits)
+
+        return [
+            self._scored(own, raws[at], partial(arrays_of, at)) for at, own in enumerate(configs)
+        ]
+
+    def _scored(
+        self, config: Mapping[str, Any], raw: torch.Tensor, arrays_of: Callable[[list[str]], Arrays]
+    ) -> dict[str, Any]:
+        train = self._train(raw)
         excess = self._excess(train, config.get("epsilon", self._settings.epsilon))
         return {
             "log_fitness": log_fitness(self._goal.score(raw.T, train, config), excess),
-            **self._verdict(partial(self._arrays, config["z"]), train),
+            **self._verdict(arrays_of, train),
         }
 
 

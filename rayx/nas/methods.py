@@ -18,12 +18,12 @@ Members = Sequence[str | Trained]
 _RANDOM_SHARE = 1 / 3
 _ROUNDS = 3
 _BEST_SHARE = 0.1
-_DRAWN_FOR_EACH = 3
+_DRAWN_FOR_EACH = 5
 """Zero-cost scores weed out poor cells, but hardly tell the good ones apart."""
-_WORTH_OF_ZERO_COST = 20
+_WORTH_OF_ZERO_COST = 40
 """They count as much as a surrogate that has seen this many cells."""
-_UNSTOPPED, _GOING_ON = 4, 0.4
-"""The first proxies all run to their end. After them, about this share does."""
+_UNSTOPPED, _GOING_ON = 4, 0.3
+"""The first proxies all run to their end. After them, those among this share of the best do."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _guided(search: Search) -> Steps[Members]:
     yield from search.train(cells, ahead=_ahead(search, first, 6), bar=_bar(search))
     for number, size in enumerate(rounds, 1):
         again: list[str] = []
-        if number == len(rounds) and settings.selection == "measured":
+        if number == len(rounds) and settings.selection == "measured" and not settings.stop_early:
             again = [t.training.cell for t in search.best_together(search.sound)][: size // 2]
         cells = [*_proposed(search, size - len(again)), *again]
         yield from search.train(cells, ahead=_ahead(search, size, 4), bar=_bar(search))
@@ -166,6 +166,24 @@ def _promising(search: Search, count: int) -> list[str]:
     return [cells[at] for at in sorted(best)]
 
 
+def _shortlist(
+    search: Search, cells: list[str], accuracy: np.ndarray, size: int, known: int
+) -> tuple[list[str], np.ndarray]:
+    """The cells that are predicted to be best, with their merit. While the surrogate has seen few,
+    it only weeds out the worst, and the scores of the untrained networks count for more.
+    """
+    doubt = _WORTH_OF_ZERO_COST / (known + _WORTH_OF_ZERO_COST) if search.zero_cost else 0
+    kept = max(2 * size, int(len(cells) * max(_BEST_SHARE, doubt)))
+    best = np.argsort(-accuracy, kind="stable")[:kept]
+    if not search.zero_cost:
+        return [cells[at] for at in best], accuracy[best]
+    best = np.sort(best)[: 3 * _DRAWN_FOR_EACH * size]  # The cells came in a random order.
+    merit = (1 - doubt) * rankdata(accuracy[best])
+    merit += doubt * _zero_cost_ranks(search, [cells[at] for at in best])
+    order = np.argsort(-merit, kind="stable")[: _DRAWN_FOR_EACH * size]
+    return [cells[at] for at in best[order]], merit[order]
+
+
 def _proposed(search: Search, size: int) -> list[str]:
     """The paper's greedy selection among untrained candidates."""
     settings, seed = search.settings, int(search.random.integers(2**31))
@@ -183,12 +201,7 @@ def _proposed(search: Search, size: int) -> list[str]:
         poor = [np.quantile(accuracies, 0.1)] * len(stopped)
         surrogate = AccuracySurrogate([*graphs, *stopped], [*accuracies, *poor], seed=seed)
         accuracy = surrogate.predict(map(search.space.graph, cells))
-        best = np.argsort(-accuracy, kind="stable")[: max(2 * size, int(len(cells) * _BEST_SHARE))]
-        cells, accuracy = [cells[at] for at in best], accuracy[best]
-        if search.zero_cost:
-            cells, trust = cells[: 6 * size], len(graphs) / (len(graphs) + _WORTH_OF_ZERO_COST)
-            own = rankdata(accuracy[: len(cells)])
-            accuracy = trust * own + (1 - trust) * _zero_cost_ranks(search, cells)
+        cells, accuracy = _shortlist(search, cells, accuracy, size, len(graphs))
     embedding = np.zeros((len(cells), 1))
     if gamma:
         embedding = DiversitySurrogate(graphs, alike, seed=seed).embed(

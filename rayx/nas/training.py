@@ -24,6 +24,7 @@ from rayx.models.predictor import Predictor
 from rayx.models.probe import take_probe
 from rayx.models.reference import example_inputs, input_shape
 from rayx.models.training import train_epochs
+from rayx.nas.product import Product
 from rayx.nas.recipes import Recipe
 from rayx.nas.space import Size, Space
 from rayx.nas.zero_cost import zero_cost_scores
@@ -48,17 +49,6 @@ class Training:
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Training":
         return cls(config["cell"], config["repeat"], config["final"], config.get("bar"))
-
-
-@dataclass(frozen=True)
-class Product:
-    """What a training leaves."""
-
-    scores: dict[str, Any]
-    """Its last metrics, or a `failure`."""
-    arrays: dict[str, np.ndarray]
-    weights: bytes | None = None
-    head: bytes | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,14 @@ from rayx.core.summary import amount
 from rayx.report.alternatives import overview
 from rayx.report.defense import conclusion_of, more_trials
 from rayx.report.groups import percent, points
-from rayx.report.provenance import YOUR_CODE, command, flags_of, inputs_of, own_model
+from rayx.report.provenance import (
+    YOUR_CODE,
+    bounds_in_words,
+    command,
+    flags_of,
+    inputs_of,
+    own_model,
+)
 from rayx.report.section import Answer, cell
 from rayx.report.terms import SCORES
 from rayx.runs import Record
@@ -29,6 +36,10 @@ _GAPS = {
 def _between(count: int, total: int) -> str:
     low, high = wilson_interval(count, total)
     return f"{low:.1%} to {high:.1%}"
+
+
+def _equally_good(record: Record) -> str:
+    return f"Equally good means {bounds_in_words(record)}."
 
 
 def _export(record: Record, where: str, stem: str, *flags: Any) -> str:
@@ -61,7 +72,8 @@ def of_rashomon(found: Measures, record: Record) -> Answer:
         "one "
         f"of {found['members']:,} equally good models gives another {record.task.decision}.",
         f"On other samples like these, expect {_between(changed, samples)}. A longer search would "
-        f"find more. {found['holds_on_test']:.0%} of the models are equally good on test data too.",
+        f"find more. {found['holds_on_test']:.0%} of the models are equally good on test data too. "
+        + _equally_good(record),
         "A search that aims at each case usually finds far more:",
         aim,
     )
@@ -89,8 +101,9 @@ def of_contest(found: Measures, record: Record, where: str) -> Answer:
     return Answer(
         question,
         f"Yes, for {contested:,} of {cases:,} case(s) ({found['ambiguity']:.1%}).{example or ''}",
-        f"{spread}Each case has a model of its own, and {found['holds_on_test']:.0%} of those are "
-        "equally good on test data too.",
+        f"{spread}The model differs from case to case. For {found['holds_on_test']:.0%} of them, "
+        "it "
+        f"is equally good on test data too. {_equally_good(record)}",
         "Review the cases that are cheapest to flip first."
         + " To keep the example's model:" * bool(case),
         _export(record, where, "witness", "--member", case["member"]) if case else "",
@@ -116,8 +129,10 @@ def of_alternatives(found: Measures, record: Record, where: str) -> Answer:
     low, high = (points(end, "+") for end in change["interval"]) if change else ("–", "–")
     certainty = (
         f"The gap changes by {low} to {high} points (95% interval), on {found['test_samples']:,} "
-        "test samples that played no part in the choice."
+        f"test samples that played no part in the choice. {_equally_good(record)}"
     )
+    if not found["holds_on_test"]:
+        certainty += " The alternative meets that on validation data, but not on test data."
     if not found["improved"]:
         finding = (
             f"None was shown to be. {gap}, and by {points(other[key])} under the best alternative."

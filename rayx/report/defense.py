@@ -162,6 +162,9 @@ def _best_by_budget(ax: Any, found: Mapping[str, Any], curve: Mapping[str, Any])
         ax.plot(curve["budget"], median, label=name)
         ax.fill_between(curve["budget"], low, high, alpha=0.2, linewidth=0)
     ax.set(xlabel=f"{curve['unit']} in all", ylabel=found["metric"], xscale="log")
+    ticks = [float(f"{budget:.2g}") for budget in curve["budget"][::8]]
+    ax.set_xticks(ticks, map(amount, ticks))
+    ax.minorticks_off()
     ax.legend()
 
 

@@ -76,8 +76,9 @@ def _chart(chart: Chart) -> str:
         figure = Figure(figsize=(4.0, 2.9), layout="constrained")
         ax = figure.add_subplot()
         chart.draw(ax)
-        for axis in (ax.xaxis, ax.yaxis):
-            _tell_ticks_apart(axis)
+        for own in figure.axes:
+            _tell_ticks_apart(own.xaxis)
+            _tell_ticks_apart(own.yaxis)
         legend = ax.get_legend()
         named = ax.get_yticklabels() if ax.get_yscale() == "linear" else []
         # These may hold a user's text, in which $…$ is not a formula.

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rayx import settings
-from rayx.report.section import Table, cell
+from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.report.section import Table, cell, sentence_list
 from rayx.runs import Record
 from rayx.runs.attempt import GIVEN_AGAIN
 from rayx.trials.log import TrialLog
@@ -73,7 +74,7 @@ def _typed(value: Any) -> str:
 def repeat_command(record: Record) -> str | None:
     if record.kind == "sweep":
         return command(
-            "sweep", "SPEC.yaml", "--seed", record.about.settings["seed"], "--out", "NEW"
+            "sweep", "SPEC.yaml", "--seed", record.about.settings.get("seed", 0), "--out", "NEW"
         )
     if record.kind not in _SETTINGS:
         return None
@@ -81,9 +82,18 @@ def repeat_command(record: Record) -> str | None:
     if record.kind == "nes":
         space = record.about.search["space"]
         words += ["--space", YOUR_CODE if space.startswith("user:") else space]
+    elif protected := record.about.search.get("protected"):
+        words += ["--protected", ",".join(protected)]
     elif record.kind == "search":
         words += ["--trainable", YOUR_CODE, "--space", YOUR_CODE]
     return command(record.kind, *words, *flags_of(record, _SETTINGS[record.kind]), "--out", "NEW")
+
+
+def bounds_in_words(record: Record) -> str:
+    search = record.search
+    assert search
+    loss = loss_bound(record.task, search.epsilon, search.bound)
+    return sentence_list(bound.in_words for bound in bounds_of(record.task, search.within, loss))
 
 
 def audited(log: TrialLog, within: str | None = None) -> Table:
@@ -105,7 +115,11 @@ def audited(log: TrialLog, within: str | None = None) -> Table:
         )
     elif task.threshold is not None:
         rows.append(("Threshold", cell(task.threshold)))
-    rows += [("Equally good", f"{within}, on validation data")] if within else []
+    rows += (
+        [("Equally good", f"{bounds_in_words(record)}: on validation data, {within}")]
+        if within
+        else []
+    )
     versions = ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())
     rows += [
         ("Seed", str(about.settings.get("seed"))),

@@ -44,6 +44,7 @@ class SiteListSettings(DeviceSettings, InputSettings, SiteSettings):
 _OF_DIVERSE = {
     "preset": None,
     "grid": None,
+    "together": 1,
     "sigma": "auto",
     "start": "zeros",
     "lambda_": 0.5,
@@ -189,6 +190,9 @@ class SearchSettings(BoundSettings):
     precision: Literal["fp32", "bf16"] = option(
         "fp32", "For fitness only; membership and all reported figures are fp32."
     )
+    together: Count = option(
+        1, "Diverse: run this many candidates as one batch, to fill a GPU with a small model."
+    )
     fast: bool = option(True, "Use the tuned evaluator, not plain hooks.")
     keep: int | None = option(
         None, "Store full outputs of this many members. Default: as many as fit in 1 GiB.", ge=0
@@ -219,6 +223,8 @@ class SearchSettings(BoundSettings):
             raise ValueError("--goal steers --method coverage or diverse; a baseline has none.")
         if self.grid and self.method != "diverse":
             raise ValueError("--grid varies the settings of --method diverse.")
+        if self.together > 1 and self.method != "diverse":
+            raise ValueError("--together batches the candidates of --method diverse.")
         if self.rate and not self.method.endswith("dropout"):
             raise ValueError("--rate needs --method gaussian-dropout or bernoulli-dropout.")
         return self

@@ -75,8 +75,12 @@ def test_a_users_files_from_the_command_line(ray_session, tmp_path):
 @pytest.mark.slow
 def test_the_demo(tmp_path):
     summary = cli_json("demo", cwd=tmp_path)
-    assert summary["rashomon"]["members"] > 100
-    assert "Does Adam beat SGD?" in (tmp_path / summary["report"]).read_text()
+    contested, fairer = (answer["finding"] for answer in summary["answers"][:2])
+    assert contested.startswith("Yes") and "For example" in contested and fairer.startswith("Yes")
+    assert all(
+        text in (tmp_path / summary["report"]).read_text()
+        for text in ("synthetic", "Does Adam beat SGD?")
+    )
 
 
 def test_a_mistake_exits_with_2_and_no_traceback(tmp_path):

@@ -24,6 +24,7 @@ USES = {
     "ignore_uv": ((STACK,), "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV"),
     "skip_api_server": ((STACK,), "ray._private.node.Node.start_api_server"),
     "skip_extras": ((STACK,), "ray._private.node.Node.start_monitor"),
+    "keep_idle_workers": ((STACK,), "ray.tune.utils.object_cache._ObjectCache"),
     "forget_token": ((), "ray._raylet.AuthenticationTokenLoader"),
     "started_here": ((), "ray._private.worker._global_node"),
     "autoscales": ((), "ray.autoscaler._private.commands.debug_status"),

@@ -1,5 +1,6 @@
 import gzip
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,13 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, Subset, SubsetRandomSampler, TensorDataset
 
+import rayx
 from rayx import InputError
 from rayx.data import Preprocess, read_data
+from rayx.data.loans import synthetic_loans
+from rayx.data.schema import Reading
+from rayx.data.spool import Rows
+from rayx.settings import InputSettings
 from support import blobs
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 5, 3), dtype=np.uint8)
@@ -149,3 +155,26 @@ def test_objects_in_an_npz_are_not_unpickled(tmp_path):
     np.savez(tmp_path / "a.npz", train_images=np.array([{}, {}]), train_labels=[0, 1])
     with pytest.raises(InputError, match="does not unpickle"):
         read_data(tmp_path / "a.npz")
+
+
+def test_a_large_parquet_file_is_read_in_parts_to_the_same_samples(tmp_path, monkeypatch):
+    loans = synthetic_loans(70_000).assign(
+        split=np.resize(["train", "train", "val", "test"], 70_000)
+    )
+    loans.loc[[69_001, 69_005], ["job", "outcome"]] = "pilot", "disputed"
+    loans.loc[[40_001, 40_003], ["outcome", "income"]] = None
+    loans.to_parquet(file := tmp_path / "loans.parquet")
+    options = {"label": "outcome", "id_column": "applicant", "split_column": "split"}
+    reading = Reading(InputSettings.parse(**options))
+    for limit in ("parquet.MOST_CELLS", "parquet._SAMPLED_CELLS", "spool.MOST_BYTES"):
+        monkeypatch.setattr(f"rayx.data.{limit}", 10_000)
+    parts = read_data(file, reading=reading)
+    whole = read_data(loans, reading=replace(reading, schema=parts.schema, task=parts.task))
+    assert "disputed" in parts.class_names and "pilot" in parts.schema["categories"]["job"]
+    for name, split in parts.splits.items():
+        assert isinstance(split.inputs, Rows) and split.ids == whole.splits[name].ids
+        assert split.fingerprint == whole.splits[name].fingerprint
+        assert np.array_equal(split.rows, whole.splits[name].rows)
+    trained = rayx.train("linear", file, tmp_path / "run", epochs=1, lr=0.02, **options)
+    assert trained.test_accuracy > 0.72
+    assert rayx.contest("linear", file, tmp_path / "c", weights=trained.out, limit=1).cases == 1

@@ -109,10 +109,8 @@ def test_the_encoding_is_fitted_on_train_and_applied_again(lender, tmp_path):
     )
     assert np.allclose(predicted["p_repaid"], np.exp(run.reference.log_probs()[:, 1]), atol=1e-5)
     assert set(predicted["prediction"]) == {"repaid", "in default"}
-    assert (
-        "new to the model"
-        in rayx.predict(lender / "run", new.assign(City="Bern"), tmp_path / "p.csv").notices[-1]
-    )
+    elsewhere = rayx.predict(lender / "run", new.assign(City="Bern"), tmp_path / "p.csv")
+    assert "new to the model" in elsewhere.notices[-2] and elsewhere.drift["drifted"]
     with pytest.raises(InputError, match=r"lacks the column\(s\) Age"):
         rayx.predict(lender / "run", new.drop(columns="Age"), tmp_path / "p.csv")
 

@@ -22,7 +22,9 @@ BRIEF = {
 
 @pytest.fixture(scope="module")
 def found(ray_session, tmp_path_factory):
-    return rayx.nes("digits", tmp_path_factory.mktemp("nes"), **BRIEF | {"budget": 12})
+    return rayx.nes(
+        "digits", tmp_path_factory.mktemp("nes"), **BRIEF | {"budget": 12, "stop_early": False}
+    )
 
 
 def test_the_loaded_ensemble_gives_the_reported_figures(found):

@@ -91,6 +91,19 @@ def test_fast_and_plain_paths_agree_and_zero_is_the_reference(name, device):
     assert check_agreement(*built(name), device).fallback is None
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["mlp", "cnn", "resnet20", "unfused vit", "in place", "text"])
+def test_many_candidates_in_one_batch_equal_each_alone(name, device):
+    model, inputs = MODELS[name][0]().eval(), MODELS[name][1]
+    projection = Projection.draw(find_sites(model, to_tensors(inputs)), 3, 0)
+    evaluator = Evaluator(model, projection, {"a": inputs}, Preprocess(), device=device)
+    latents = RANDOM.normal(0, 0.1, (4, 3))
+    together = evaluator.logits_of_many(latents, "a")
+    alone = torch.stack([evaluator.logits(z, "a") for z in latents])
+    assert torch.allclose(together, alone, atol=1e-4) and not torch.equal(alone[0], alone[1])
+    assert evaluator.unmapped is None or name == "text"
+
+
 @pytest.mark.parametrize(
     ("name", "choice"),
     [

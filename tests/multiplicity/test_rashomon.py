@@ -227,3 +227,15 @@ def test_the_local_ray_listens_on_loopback_only_and_reports_no_usage(searched):
     assert len(addresses) >= 3
     assert all((getattr(a, "ipv4_mapped", None) or a).is_loopback for a in addresses), addresses
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
+@pytest.mark.slow
+def test_candidates_that_run_together_give_the_same_search(
+    ray_session, trained, searched, tmp_path
+):
+    options = {"weights": trained, "budget": 80, "sigma": 0.05, "together": 4}
+    together = rayx.rashomon("mlp", "digits", tmp_path, **options)
+    ours, theirs = (rayx.open_run(each.out).trials for each in (together, searched))
+    assert not any("no effect" in notice for notice in together.notices)
+    assert np.allclose(ours["val_loss"], theirs["val_loss"], rtol=1e-4)
+    assert ours["member"].tolist() == theirs["member"].tolist()

@@ -1,6 +1,9 @@
 import csv
+import html
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -9,10 +12,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
+from typer.testing import CliRunner
 
 import rayx
 from rayx import InputError
 from rayx.analysis import ambiguity, discrepancy
+from rayx.cli import app
+from rayx.data.loans import synthetic_loans
+from rayx.report.analyzing import write_report
+from rayx.report.cases import _cases
+from rayx.report.page import _chart
+from rayx.report.section import Chart, Report
 from rayx.runs.rashomon import RashomonSet
 
 NAMES = ("<script>document.title='ran'</script>", "=1+1")
@@ -44,10 +54,10 @@ def hostile_table():
 
 
 class Page(HTMLParser):
-    def __init__(self, html):
+    def __init__(self, source):
         super().__init__()
         self.tags, self.links, self.text = [], [], ""
-        self.feed(html)
+        self.feed(source)
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
@@ -63,9 +73,15 @@ def test_a_rashomon_report_is_self_contained_and_keeps_names_as_text(binary, tmp
     assert found.rashomon["ambiguity"] == binary.ambiguity > 0
     assert all(finding in page.text for finding in found.findings)
     assert all(name in page.text for name in NAMES)
-    assert "script" not in page.tags
+    assert page.tags.count("script") == 2  # The cases, and what shows them.
     assert all(link.startswith(("data:image/", "#")) for link in page.links)
-    assert sum(link.startswith("data:image/svg") for link in page.links) == 13
+    first, record = found.answers[0], rayx.open_run(binary.out).record
+    assert f"For {round(400 * binary.ambiguity)} of 400 test samples" in first["finding"]
+    assert page.text.index(first["finding"]) < page.text.index("What was audited")
+    assert not re.search("[ετρκδ]|NLL|AUROC|r =", str(found.answers))
+    for fact in (record.about.model.fingerprint[:12], record.manifest["created"], "5% above"):
+        assert fact in page.text
+    assert "Discrepancy: The largest share" in page.text
     assert "--group COLUMN --compare A B" in page.text
 
 
@@ -131,42 +147,110 @@ def test_an_input_is_never_overwritten(hostile_table, tmp_path):
         rayx.analyze(tmp_path / "t.csv", report=tmp_path / "t.csv")
 
 
-# The report forbids scripts of its own, so a page around it does the looking.
-OBSERVER = """<iframe src="r.html" onload="
-  const page = this.contentDocument, pictures = [...page.images];
-  document.title = [page.title, page.scripts.length, pictures.length,
-    pictures.filter(p => p.naturalWidth > 0).length,
-    page.body.innerText.includes('<script>')].join('|')
-"></iframe>"""
+def test_the_command_in_a_report_repeats_the_run(tmp_path):
+    synthetic_loans(600).to_csv(data := tmp_path / "my loans.csv", index=False)
+    options = {"label": "outcome", "drop": "sex,applicant", "threshold": 0.4, "post_hoc": False}
+    first = rayx.train("linear", data, tmp_path / "a", seed=3, **options)
+    words = shlex.split(dict(rayx.analyze(first.out).page.audited[0].rows)["To repeat it"])
+    again = CliRunner().invoke(app, [*words[1:-1], str(tmp_path / "b")])
+    assert again.output.strip().splitlines()[-1].strip().startswith("rayx analyze")
+    assert rayx.open_run(tmp_path / "b").summary == rayx.open_run(first.out).summary
 
 
-def test_the_report_loads_in_a_real_browser(binary, tmp_path):
+def test_tick_labels_differ():
+    def draw(ax):
+        ax.plot([0.0010, 0.0012])
+        ax.yaxis.set_major_formatter("{x:.1%}")
+        axes.append(ax)
+
+    axes = []
+    _chart(Chart("", draw))
+    labels = [label.get_text() for label in axes[0].get_yticklabels()]
+    assert len(set(labels)) == len(labels) > 3
+
+
+def in_a_browser(report, steps):
+    """What `steps` return. The report allows only its own script, so a page around it acts."""
     browser = next(
         filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
     )
     if not browser:
         pytest.skip("no Chromium on PATH")
-    rayx.analyze(binary.out, report=tmp_path / "r.html")
-    (tmp_path / "observer.html").write_text(OBSERVER)
+    (observer := report.with_name("observer.html")).write_text(
+        f"""<script>function look(page) {{
+          const $ = (selector) => page.querySelector(selector);
+          const type = (id, value) => {{ $(id).value = value; $(id).oninput(); }};
+          {steps}
+        }}</script><iframe src="{report.name}"
+          onload="document.title = JSON.stringify(look(this.contentDocument))"></iframe>"""
+    )
     flags = [
         *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *(
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--allow-file-access-from-files",
-        ),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        f"--user-data-dir={tmp_path / 'profile'}",
+        *("--disable-background-networking", "--disable-component-update"),
+        *("--allow-file-access-from-files", "--host-resolver-rules=MAP * ~NOTFOUND"),
+        f"--user-data-dir={report.with_name('profile')}",
         *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
     ]
-    shown = subprocess.run(
-        [browser, *flags, "--dump-dom", (tmp_path / "observer.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
+    command = [browser, *flags, "--dump-dom", observer.as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    return json.loads(html.unescape(re.search("<title>(.*)</title>", shown)[1]))
+
+
+def test_a_reader_looks_through_the_cases_in_a_real_browser(binary, tmp_path):
+    rayx.analyze(binary.out, report=tmp_path / "r.html")
+    title, drawn, as_text, flips, case, tighter = in_a_browser(
+        tmp_path / "r.html",
+        """const flips = () => +$("#groups tr:nth-child(2) td:nth-child(3)").textContent;
+        const before = flips();
+        type("#find", "sample=test/17");
+        type("#epsilon", 0);
+        return [page.title, [...page.images].map((each) => each.src.startsWith("data:image/")),
+          $("#list").textContent.includes("<script>") || $("#list").textContent.includes("=1+1"),
+          before, $("#case b").textContent + $("#case img").tagName, flips()];""",
     )
-    title, scripts, pictures, drawn, as_text = re.search("<title>(.*)</title>", shown.stdout)[
-        1
-    ].split("|")
-    assert (title.startswith("rayx: binary"), scripts, as_text) == (True, "0", "true")
-    assert int(drawn) == int(pictures) > 8
+    assert title.startswith("rayx: binary") and all(drawn) and as_text
+    assert tighter < flips == round(400 * binary.ambiguity)
+    assert case == "test/17IMG"
+
+
+def test_a_hundred_thousand_cases_are_filtered_sorted_and_grouped(tmp_path):
+    loans = synthetic_loans(100_000).replace({"job": {"care": "</script><b>"}})
+    costs = np.random.default_rng(0).random(len(loans)).round(4) / 10 + 1e-5
+    cases = _cases(
+        loans[["applicant", "income"]], loans.drop(columns="income"), loans["sex"], None, costs
+    )
+    cases |= {"epsilon": 0.05, "relative": True}
+    write_report(tmp_path / "r.html", Report("many", [], [], [], [], lambda: cases))
+    assert (tmp_path / "r.html").stat().st_size < 8e6
+    shown, poorest, job, groups = in_a_browser(
+        tmp_path / "r.html",
+        """type("#find", "age>60 </" + "script>");
+        page.querySelectorAll("#list th button")[1].click();
+        return [$("#shown").textContent, $("#list td:nth-child(2)").textContent,
+          $("#case").textContent, [...page.querySelectorAll("#groups tr")].slice(2).map(
+            (row) => [row.cells[0].textContent, row.cells[2].textContent])];""",
+    )
+    wanted = loans[(loans["age"] > 60) & (loans["job"] == "</script><b>")]
+    assert shown.endswith(f"of {len(wanted):,}") and float(poorest) == wanted["income"].min()
+    assert "</script><b>" in job
+    assert dict(groups) == loans[costs <= 0.05]["sex"].value_counts().map("{:,}".format).to_dict()
+
+
+def test_summaries_runs_and_reports_display_in_a_real_kernel(binary):
+    manager, client = pytest.importorskip("jupyter_client.manager").start_new_kernel()
+    shown = []
+    try:
+        client.execute_interactive(
+            f"import rayx; run = rayx.open_run({binary.out!r})\n"
+            f"display(run.summary, run, rayx.analyze({binary.out!r}, ensemble=False))",
+            output_hook=lambda message: shown.append(message["content"].get("data", {})),
+            timeout=120,
+        )
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    summary, run, report = (each["text/html"] for each in shown if each)
+    assert f'<th>members</th><td style="text-align:left">{binary.members}<' in summary
+    assert "rayx rashomon run of 40 trials" in run
+    assert report.startswith("<iframe") and "Do equally good models disagree" in report
+    assert "<script" not in summary + run + report

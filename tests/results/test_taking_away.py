@@ -37,7 +37,7 @@ def test_predict_gives_the_logged_set(searched, tmp_path):
     assert summary.contested == round(searched.ambiguity * len(TEST))
     hcm = run.record.stack("test_hcm")[:]
     assert np.allclose(table["u"], np.mean(hcm[..., 0] * abs(hcm[..., 1] - 1), 0), atol=0.01)
-    assert list(table["flag"]) == list(table["u"] > summary.threshold)
+    assert list(table["flag"]) == list(table["error_score"] > summary.threshold)
     assert 0.01 < table["flag"].mean() < 0.12
 
 
@@ -245,7 +245,7 @@ def test_a_trained_model_is_exported_as_a_program(model, tmp_path):
     assert np.allclose(logits.log_softmax(1), rayx.open_run(run).reference.log_probs(), atol=1e-4)
 
 
-def test_flags_go_by_the_score_that_is_asked_for_or_that_beats_chance(trained, tmp_path):
+def test_flags_go_by_the_score_that_is_asked_for_or_that_is_best(trained, tmp_path):
     def flagged(run, **options):
         score = rayx.predict(run, "digits", tmp_path / "p.csv", **options).score
         table = pd.read_csv(tmp_path / "p.csv")
@@ -253,12 +253,14 @@ def test_flags_go_by_the_score_that_is_asked_for_or_that_beats_chance(trained, t
         assert values[table["flag"]].min() >= values[~table["flag"]].max()
         return score
 
-    assert flagged(trained) == "u"
-    assert flagged(trained, score="max-softmax") == "max-softmax"
-    spoilt = shutil.copytree(trained, tmp_path / "run") / "reference"
-    confidence = np.exp(np.load(spoilt / "val_log_probs.npy").max(2))
-    np.save(spoilt / "val_hcm.npy", np.stack([confidence, np.full_like(confidence, 1.1)], 2))
-    assert flagged(tmp_path / "run") == "max-softmax"
+    assert flagged(trained, score="u") == "u"
+    assert flagged(trained) == rayx.analyze(trained).uncertainty["recommended"] == "max-softmax"
+    perfect = shutil.copytree(trained, tmp_path / "run") / "reference"
+    wrong = np.load(perfect / "val_log_probs.npy").argmax(2) != rayx.open_run(
+        trained
+    ).record.labels("val")
+    np.save(perfect / "val_hcm.npy", np.stack([wrong, np.full(wrong.shape, 1.1)], 2).astype("f4"))
+    assert flagged(tmp_path / "run") == "u"
 
 
 def test_a_sample_that_the_model_cannot_take_is_named(tmp_path):

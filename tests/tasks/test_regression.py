@@ -194,7 +194,7 @@ def test_a_sweep_of_heads_forms_an_ensemble(ray_session, tmp_path):
     mean, sigma = np.moveaxis(record.outputs("test")[:][:, :, 0], 2, 0)
     y = held_out(tmp_path)["price"].to_numpy()
     assert record.trials["test_rmse"].tolist() == pytest.approx(np.sqrt(((mean - y) ** 2).mean(1)))
-    assert found.test["ensemble"]["nll"] == pytest.approx(
+    assert found.test["mixture"]["nll"] == pytest.approx(
         -np.log(norm.pdf(y, mean, sigma).mean(0)).mean()
     )
 

@@ -50,7 +50,8 @@ def test_a_users_trials_become_an_ensemble(ray_session, tmp_path, trainable):
             ),
         ).fit()
     found = rayx.analyze(tmp_path, export_samples=tmp_path / "samples.csv")
-    expected = rayx.analyze_ensemble(*((log_softmax(logits[:3], 2), LABELS) for logits in LOGITS))
+    splits = [(log_softmax(logits[:3], 2), LABELS) for logits in LOGITS]
+    expected = rayx.analyze_ensemble(*splits, selected=True)
     assert (found.ensemble.members, found.ensemble.r) == (3, expected.r)
     assert found.ensemble.test["ensemble"] == pytest.approx(expected.test["ensemble"], abs=1e-5)
     assert any("1 trial(s) logged val predictions for other samples" in n for n in found.notices)

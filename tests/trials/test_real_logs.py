@@ -196,5 +196,5 @@ def test_the_samples_of_regression_trials_are_exported(first_release, tmp_path):
         if first_release:
             arrays = {"val_prediction": mean, "val_sigma": sigma, "val_targets": targets}
         write_logged(Location.of(trial), arrays)
-    rayx.analyze(tmp_path / "exp", order=1, export_samples=tmp_path / "s.csv")
+    rayx.analyze(tmp_path / "exp", order=1, weights=[1, 1], export_samples=tmp_path / "s.csv")
     assert list(pd.read_csv(tmp_path / "s.csv")["prediction"]) == pytest.approx(targets[:, 0] + 2)

@@ -19,6 +19,10 @@ class Loss(Bound):
     def room(self, reference: float) -> float:
         return self.task.allowance(reference, self.allowance)
 
+    @property
+    def _amount(self) -> str:
+        return f"{100 * self.allowance:.3g}%"
+
     def epsilon_for(self, loss: float, reference: float) -> float:
         """The ε that allows just that loss."""
         return self.task.epsilon_for(reference, loss - reference)
@@ -35,6 +39,10 @@ class Loss(Bound):
 
 class AbsoluteLoss(Loss):
     """L ≤ L_ref + ε."""
+
+    @property
+    def _amount(self) -> str:
+        return f"{self.allowance:g}"
 
     def room(self, reference: float) -> float:
         return self.allowance
