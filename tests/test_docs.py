@@ -92,7 +92,7 @@ def walk_through(page, folder):
             script.append(f"{command} >{len(steps)}.out 2>&1" if shown else command)
             steps += [(command, shown)] * bool(shown)
     done = subprocess.run(
-        ["bash", "-emc", "\n".join(script)], cwd=folder, env=ENVIRONMENT, timeout=900
+        ["bash", "-ec", "\n".join(script)], cwd=folder, env=ENVIRONMENT, timeout=900
     )
     outputs = [
         file.read_text() for at in range(len(steps)) if (file := folder / f"{at}.out").exists()

@@ -268,6 +268,7 @@ def predict(summary: Summary) -> None:
             else ("sets", f"have {size} entries")
         )
         within = f", within each {coverage['by']}" if coverage["by"] else ""
+        within += ", which these are not" * bool(summary.drift and summary.drift["drifted"])
         seen = f" Here {coverage['observed']:.1%} do." if coverage["observed"] is not None else ""
         say(
             f"The {kind} hold the truth for {100 * coverage['promised']:g}% of samples like the "
@@ -309,6 +310,7 @@ def submit(summary: Summary) -> None:
         )
     elif summary.get("finished") or "://" in summary.out:
         say(f"The job has succeeded. Run folder: {summary.out}", "bold")
+        say_next("The paths in its log are the cluster's. Here, use:", _report_command(summary))
 
 
 def status(summary: Summary) -> None:

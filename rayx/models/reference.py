@@ -253,7 +253,7 @@ def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:
     """For a model that rayx is about to train."""
     if not splits.schema or splits.schema["kind"] != "table":
         return preprocess
-    return replace(preprocess, table=fit_encoding(splits.train.inputs, splits.schema))
+    return replace(preprocess, table=fit_encoding(np.asarray(splits.train.inputs), splits.schema))
 
 
 def _with_channels_of(model: nn.Module, splits: Splits, preprocess: Preprocess) -> Preprocess:

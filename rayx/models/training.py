@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import itemgetter
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -37,7 +36,7 @@ def _too_few_groups(train: Split) -> bool:
 
 
 def stops_early(settings: TrainSettings, train: Split) -> bool:
-    flat = isinstance(train.inputs, np.ndarray) and train.inputs.ndim == 2
+    flat = getattr(train.inputs, "ndim", 0) == 2
     usual = flat and settings.epochs is None and settings.early_stop == "auto"
     return (usual or settings.early_stop == "always") and len(train) >= _FEWEST_TO_STOP
 

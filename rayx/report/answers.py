@@ -20,7 +20,7 @@ from rayx.report.provenance import (
     inputs_of,
     own_model,
 )
-from rayx.report.section import Answer, cell
+from rayx.report.section import Answer, cell, sentence_list
 from rayx.report.terms import SCORES
 from rayx.runs import Record
 from rayx.settings import InputSettings
@@ -122,8 +122,14 @@ def of_alternatives(found: Measures, record: Record, where: str) -> Answer:
         )
     question, key = "Is an equally good model fairer?", f"{found['gap']}_gap"
     own, other, change = found["reference"], found["alternative"], found["changes"][key]
+    groups = (
+        sentence_list([str(row["group"]) for row in own["groups"]])
+        if len(own["groups"]) < 5
+        else ""
+    )
     gap = (
-        f"The groups differ {_GAPS[found['gap']].format(found['positive'])} by {points(own[key])} "
+        f"The groups {groups}{' ' * bool(groups)}differ "
+        f"{_GAPS[found['gap']].format(found['positive'])} by {points(own[key])} "
         "points under your model"
     )
     low, high = (points(end, "+") for end in change["interval"]) if change else ("–", "–")

@@ -83,7 +83,7 @@ def rates_chart(models: Mapping[str, Measures]) -> Chart:
         ax.set_yticks(range(len(groups)), [g["group"][:28] for g in groups])
         ax.set(xlabel="selected, in %", xlim=(0, None), ylim=(len(groups) - 0.5, -0.5))
         if len(models) > 1:
-            ax.legend()
+            ax.legend(loc="center left")
 
     return Chart("The share selected in the largest groups, with 95% intervals.", draw)
 

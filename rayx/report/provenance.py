@@ -133,7 +133,7 @@ def audited(log: TrialLog, within: str | None = None) -> Table:
 def _model(record: Record) -> Iterator[tuple[str, str]]:
     model, weights = record.about.model, record.about.sources.get("weights")
     if model.family:
-        kind = {"builtin": "rayx's built-in ", "user": "your own "}.get(
+        kind = {"builtin": "rayx's built-in ", "user": "your own, named "}.get(
             model.family, f"{model.family}'s "
         )
         origin = f", with the weights {weights}" if isinstance(weights, str) else ""

@@ -31,8 +31,7 @@ TERMS = [
     Term(
         "Equally good",
         r"[Ee]qually good|the bound",
-        "Within the bounds that you set, on validation data. By default a loss that is at most 5% "
-        "higher than your model's.",
+        "Within the bounds that you set on validation data, such as 5% more loss than your model.",
     ),
     Term("Rashomon set", "Rashomon", "All the models that are equally good."),
     Term("ε (epsilon)", "ε", "How much higher than your model's the loss may be: 0.05 means 5%."),

@@ -101,7 +101,7 @@ def test_many_candidates_in_one_batch_equal_each_alone(name, device):
     together = evaluator.logits_of_many(latents, "a")
     alone = torch.stack([evaluator.logits(z, "a") for z in latents])
     assert torch.allclose(together, alone, atol=1e-4) and not torch.equal(alone[0], alone[1])
-    assert evaluator.unmapped is None or name == "text"
+    assert (evaluator.unmapped is None) == (name != "in place")
 
 
 @pytest.mark.parametrize(

@@ -24,3 +24,7 @@ class Accuracy(Bound):
 
     def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (self.task.decide(outputs) == targets).reshape(len(targets), -1).mean(1)
+
+    @property
+    def _amount(self) -> str:
+        return f"{100 * self.allowance:g} point{'s' * (self.allowance != 0.01)}"

@@ -1,6 +1,7 @@
 """A cluster's Jobs API, with errors that say what to do."""
 
 import json
+import logging
 import os
 import secrets
 import sys
@@ -22,6 +23,8 @@ _RAY_OWN_LINES = ("Running entrypoint for job", "\tINFO job_manager.py")
 class Connection:
     def __init__(self, address: str | None) -> None:
         from ray.job_submission import JobSubmissionClient
+
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
 
         address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or "http://127.0.0.1:8265"
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
