@@ -21,6 +21,7 @@ from rayx.trainables import Channel, EvaluatorPool
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("kind", choices=["real", "wide", "long"])
 parser.add_argument("--data", default="fashion-mnist")
+parser.add_argument("--least", type=int, default=0, help="wide: skip fewer evaluators than this")
 args = parser.parse_args()
 
 
@@ -67,6 +68,8 @@ with tempfile.TemporaryDirectory() as scratch, rayx.ray_session():
         print(f"Two are {found[0].search_seconds / found[1].search_seconds:.2f}× faster")
     elif args.kind == "wide":
         for evaluators, seconds in ((16, 0.1), (32, 0.1), (64, 0.5)):
+            if evaluators < args.least:
+                continue
             slim = {"evaluators": evaluators, "cpus_per_evaluator": 0.01}
             with EvaluatorPool(sleeper, {"seconds": seconds}, alike=True, **slim) as pool:
                 pool.wait()

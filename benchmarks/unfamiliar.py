@@ -58,7 +58,7 @@ def note(model, predictor):
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    run = rayx.contest("resnet20", out=f"{scratch}/run", limit=1, **sources, **INPUTS).out
+    run = rayx.rashomon("resnet20", out=f"{scratch}/run", budget=10, **sources, **INPUTS).out
     chosen = rayx.predict(run, splits.val.inputs[:8], f"{scratch}/out.csv").unfamiliar_score
     print("The default for unfamiliar inputs:", chosen)
 note("pretrained", full := with_post_hoc(plain, splits.train))

@@ -59,13 +59,13 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
     runs = {"train": train("mlp", out=folder / "train", **shared)}
     audited = {"model": "mlp", "weights": runs["train"].out, **shared}
     with ray_session():
-        runs["contest"] = contest(out=folder / "contest", limit=100, epsilon=0.01, **audited)
+        runs["contest"] = contest(out=folder / "contest", limit=64, epsilon=0.01, **audited)
         runs["alternatives"] = alternatives(out=folder / "alternatives", protected="sex", **audited)
-        runs["rashomon"] = rashomon(out=folder / "rashomon", budget=160, epsilon=0.01, **audited)
+        runs["rashomon"] = rashomon(out=folder / "rashomon", budget=100, epsilon=0.01, **audited)
         runs["nes"] = nes(
             out=folder / "nes",
-            budget=27,
-            ensemble_size=3,
+            budget=28,
+            ensemble_size=4,
             proxy_samples=6000,
             proxy_epochs=2,
             final_epochs=3,

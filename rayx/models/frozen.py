@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.optim.adam import adam
 
 from rayx.data import Split
 from rayx.data.preprocess import to_tensors
@@ -71,6 +72,22 @@ def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> None:
         head.bias = nn.Parameter(shift + factor * bias - head.weight @ centre)
 
 
+def _adam(weights: list[Any]) -> Callable[[torch.Tensor, float], None]:
+    """One step, from a loss and a learning rate. `torch.optim.Adam` would first import torch's
+    compiler, which takes longer than fitting the head.
+    """
+    means, squares = ([torch.zeros_like(own) for own in weights] for _ in range(2))
+    counts = [torch.zeros(()) for _ in weights]
+    fixed: Any = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0, "amsgrad": False}
+
+    def descend(loss: torch.Tensor, lr: float) -> None:
+        gradients = list(torch.autograd.grad(loss, weights))
+        with torch.no_grad():
+            adam(weights, gradients, means, squares, [], counts, lr=lr, maximize=False, **fixed)
+
+    return descend
+
+
 def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predictor:
     """With an HCM head and scores of familiarity, if it has no head and a place for one.
 
@@ -86,14 +103,11 @@ def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predicto
         head.centre, head.scale = _spread(features)
         targets = head.head.targets.blendable(to_tensors(train.labels, device))
         steps = min(_MOST_STEPS, 40 + _EPOCHS * math.ceil(len(train) / _BATCH))
-        optimizer, criterion = torch.optim.Adam(head.parameters(), betas=(0.9, 0.99)), HCMLoss()
+        descend, criterion = _adam(list(head.parameters())), HCMLoss()
         for step in range(steps):
             rows = torch.randint(len(train), (_BATCH,)).to(device)
             blend, wanted = mixup(features[rows], targets[rows], _MIXUP)
-            criterion(head(blend), wanted).backward()
-            optimizer.param_groups[0]["lr"] = 1e-2 * share_of_peak(step, steps)
-            optimizer.step()
-            optimizer.zero_grad()
+            descend(criterion(head(blend), wanted), 1e-2 * share_of_peak(step, steps))
         last, labels = predictor.model.get_submodule(layer), to_tensors(train.labels, device)
         head.familiarity = Familiarity.fitted(features, labels, last, predictor.task)
     return replace(predictor, head=head.requires_grad_(False).cpu())

@@ -127,7 +127,7 @@ def _guided(search: Search) -> Steps[Members]:
     yield from search.train(cells, ahead=_ahead(search, first, 6), bar=_bar(search))
     for number, size in enumerate(rounds, 1):
         again: list[str] = []
-        if number == len(rounds) and settings.selection == "measured":
+        if number == len(rounds) and settings.selection == "measured" and not settings.stop_early:
             again = [t.training.cell for t in search.best_together(search.sound)][: size // 2]
         cells = [*_proposed(search, size - len(again)), *again]
         yield from search.train(cells, ahead=_ahead(search, size, 4), bar=_bar(search))
