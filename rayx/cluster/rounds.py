@@ -1,5 +1,6 @@
 """A search on the pool, with a Tune trial for each round."""
 
+import gc
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -110,6 +111,7 @@ def run_rounds(
     """
     starter = _Starter(rounds, pool, channel, arrived)
     recorder = _Recorder(starter, pool, record)
+    gc.freeze()  # Searching all that was imported for garbage would stall the evaluators.
     try:
         run_tuner(
             RoundTrainable.on(pool, channel),
@@ -125,5 +127,6 @@ def run_rounds(
             raise error.cause from None
         raise
     finally:
+        gc.unfreeze()
         recorder.close()
         channel.close()
