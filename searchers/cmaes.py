@@ -12,13 +12,13 @@ from rayx.core.errors import InputError
 from rayx.core.summary import strict_json
 from rayx.searchers.curves import Curve, Trial
 from rayx.searchers.encoding import ABSENT, Encoding
-from rayx.searchers.plain_cmaes import PlainCMAESSearcher, check_strategy
+from rayx.searchers.plain_cmaes import OverSpace, PlainCMAESSearcher, check_strategy
 from rayx.searchers.screening import Screening
 from rayx.searchers.space import Path, Space, lookup
 from rayx.searchers.state import JsonSearcher, as_number
 
 
-class CMAESSearcher(JsonSearcher):
+class CMAESSearcher(OverSpace, JsonSearcher):
     """CMA-ES for any trainable, with a surrogate that picks the most promising of its samples.
 
     >>> tune.Tuner(
@@ -71,18 +71,6 @@ class CMAESSearcher(JsonSearcher):
         self._running: dict[str, Trial] = {}
         if space:
             self._set_space(Space(space))
-
-    def set_search_properties(
-        self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
-    ) -> bool:
-        self._mode = mode or self._mode
-        self._metric = metric or self._metric or (DEFAULT_METRIC if self._mode else None)
-        space = Space(config or {})
-        if space.axes or space.choices:
-            if self._space:
-                return False
-            self._set_space(space)
-        return True
 
     def _set_space(self, space: Space) -> None:
         if not (space.axes or space.choices):

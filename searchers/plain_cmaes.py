@@ -15,6 +15,29 @@ from rayx.searchers.space import Space, lookup, name_of
 from rayx.searchers.strategy import Strategy, population_size
 
 
+class OverSpace:
+    """For a searcher that is told of its space, metric and mode either at once or by the Tuner."""
+
+    _space: Space | None
+    _metric: Any
+    _mode: Any
+
+    def _set_space(self, space: Space) -> None:
+        raise NotImplementedError
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
+    ) -> bool:
+        self._mode = mode or self._mode
+        self._metric = metric or self._metric or (DEFAULT_METRIC if self._mode else None)
+        space = Space(config or {})
+        if space.axes or space.choices:
+            if self._space:
+                return False
+            self._set_space(space)
+        return True
+
+
 def check_strategy(mode: str | None, sigma: float, population: int | None) -> None:
     if mode not in (None, "min", "max"):
         raise InputError(f"mode must be 'min' or 'max', not {mode!r}.")
@@ -24,7 +47,7 @@ def check_strategy(mode: str | None, sigma: float, population: int | None) -> No
         raise InputError(f"population must be at least 3, not {population}.")
 
 
-class PlainCMAESSearcher(GenerationalSearcher):
+class PlainCMAESSearcher(OverSpace, GenerationalSearcher):
     """pycma's CMA-ES, with no surrogate and no restarts. The arguments are `CMAESSearcher`'s.
 
     A generation ends when all its trials have, so at most `population` run at once (by default
@@ -51,18 +74,6 @@ class PlainCMAESSearcher(GenerationalSearcher):
         self._saved_axes: list[Any] | None = None
         if space:
             self._set_space(Space(space))
-
-    def set_search_properties(
-        self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
-    ) -> bool:
-        self._mode = mode or self._mode
-        self._metric = metric or self._metric or (DEFAULT_METRIC if self._mode else None)
-        space = Space(config or {})
-        if space.axes or space.choices:
-            if self._space:
-                return False
-            self._set_space(space)
-        return True
 
     def _set_space(self, space: Space) -> None:
         if not space.axes:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rayx.core.task import Task
 
 _KEPT_SAMPLES, _KEPT_AXES = 2000, 256
-_RIDGE = 1e-4
+_RIDGE, _CLASS_RIDGE = 1e-4, 1e-3
 
 
 class Familiarity(nn.Module):
@@ -27,6 +27,8 @@ class Familiarity(nn.Module):
     axes: Tensor
     spreads: Tensor
     """Along each of the `axes`, and last in all other directions."""
+    sharpening: Tensor
+    """From features that are whitened as a whole, to those that are whitened within a class."""
     class_centres: Tensor
     weight: Tensor
     curvature: Tensor
@@ -57,16 +59,20 @@ class Familiarity(nn.Module):
         spreads = (torch.cat([variances, rest[None]]) + _RIDGE * total / count + 1e-20).sqrt()
         kept = torch.randperm(len(features))[:_KEPT_SAMPLES]
         buffers = {"bank": F.normalize(features[kept]), "centre": features.mean(0)}
-        buffers |= {"axes": axes, "spreads": spreads, "class_centres": 0 * spreads[None, :-1]}
+        whitened = offsets @ axes / spreads[:-1]
+        classes = (
+            labels.unique(return_inverse=True)[1] if task.has_classes else offsets[:, 0].long() * 0
+        )
+        centres = torch.stack([whitened[classes == own].mean(0) for own in classes.unique()])
+        within = (whitened - centres[classes]).T.cov(correction=0).reshape(count, count)
+        variances, turned = torch.linalg.eigh(within)
+        sharpening = turned / (variances.clamp(min=0) + _CLASS_RIDGE).sqrt()
+        buffers |= {"axes": axes, "spreads": spreads, "sharpening": sharpening}
+        buffers["class_centres"] = centres @ sharpening
         if task.has_classes:
-            whitened, probs = offsets @ axes / spreads[:-1], task.raw(layer(features)).softmax(1)
-            buffers |= {
-                "class_centres": torch.stack(
-                    [whitened[labels == c].mean(0) for c in labels.unique()]
-                ),
-                "weight": task.raw(layer.weight.T).T.clone(),
-                "curvature": (probs * (1 - probs)).mean(0).clamp(min=1e-8),
-            }
+            probs = task.raw(layer(features)).softmax(1)
+            buffers["weight"] = task.raw(layer.weight.T).T.clone()
+            buffers["curvature"] = (probs * (1 - probs)).mean(0).clamp(min=1e-8)
         return cls(buffers, task)
 
     def forward(self, features: Tensor, raw: Tensor) -> Tensor:
@@ -78,8 +84,9 @@ class Familiarity(nn.Module):
         whitened = along / self.spreads[:-1]
         across = (offsets - along @ self.axes.T).square().sum(1) / self.spreads[-1] ** 2
         leverage = whitened.square().sum(1) + across
-        nearer = 2 * whitened @ self.class_centres.T - self.class_centres.square().sum(1)
-        squares = [2 - 2 * nearest, leverage - nearer.amax(1)]
+        sharp = whitened @ self.sharpening
+        nearer = 2 * sharp @ self.class_centres.T - self.class_centres.square().sum(1)
+        squares = [2 - 2 * nearest, sharp.square().sum(1) - nearer.amax(1) + across]
         scores = [square.clamp(min=0).sqrt() for square in squares]
         if "flip-cost" in self.names:
             options = self.task.options(raw, raw)

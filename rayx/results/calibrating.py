@@ -34,7 +34,7 @@ class Calibration:
 
 def wants_groups(settings: RuleSettings) -> bool:
     return settings.by is not None and not (
-        isinstance(settings.by, str) and settings.by == _BY_CLASS
+        isinstance(settings.by, str) and settings.by.strip().lower() == _BY_CLASS
     )
 
 

@@ -97,10 +97,16 @@ def best_for_unfamiliar(
 ) -> str:
     """By a fixed order, unless the user's own unfamiliar samples clearly favour another score.
 
-    fDBD leads on OpenOOD's images, but it ignores how large the features are. That is what gives
-    away `rows` of numbers far outside their range.
+    fDBD and KNN lead on OpenOOD's images, but they ignore how large the features are. That is what
+    gives away `rows` of numbers far outside their range.
     """
-    order = [*["fdbd"] * (not rows), "mahalanobis", "energy", "disagreement", task.plain_score]
+    order = [
+        *["fdbd", "knn"] * (not rows),
+        "mahalanobis",
+        "energy",
+        "disagreement",
+        task.plain_score,
+    ]
     usual = next(name for name in order if name in names)
     if ood is None or usual not in ood.scores:
         return usual

@@ -173,15 +173,18 @@ def test_every_score_that_analyze_names_works_for_a_set_and_its_program(searched
 
 def test_the_scores_from_features_equal_their_formulas():
     torch.manual_seed(0)
-    layer, (train, new) = nn.Linear(5, 3).requires_grad_(False), torch.randn(2, 400, 5) + 1
+    layer, (train, new) = nn.Linear(5, 3).requires_grad_(False), 2 * torch.randn(2, 400, 5) + 1
     labels = layer(train).argmax(1)
     scorer = Familiarity.fitted(train, labels, layer, Classification())
     found = dict(zip(scorer.names, scorer(new, layer(new)).T, strict=True))
     unit = nn.functional.normalize
     nearest = NearestNeighbors(n_neighbors=1).fit(unit(train)).kneighbors(unit(new))[0][:, 0]
     assert np.allclose(found["knn"], nearest, atol=1e-3)
-    precision = train.T.cov(correction=0).inverse()
-    gaps = new[:, None] - torch.stack([train[labels == c].mean(0) for c in labels.unique()])
+    centres = torch.stack([train[labels == c].mean(0) for c in range(3)])
+    precision, gaps = (
+        (train - centres[labels]).T.cov(correction=0).inverse(),
+        new[:, None] - centres,
+    )
     squares = torch.einsum("nci,ij,ncj->nc", gaps, precision, gaps)
     assert np.allclose(found["mahalanobis"], squares.amin(1).sqrt(), atol=1e-2)
     for x, own in zip(new[:20], found["fdbd"], strict=False):
