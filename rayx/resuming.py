@@ -39,22 +39,7 @@ def resume(
         progress: Show progress bars.
     """
     settings, record = ResumeSettings.parse(**options), Record(run)
-    if record.kind == "search":
-        raise InputError(
-            "A search needs its trainable and its space again, and a run holds no code. Repeat its "
-            "command with --resume-if-exists."
-        )
-    if record.kind not in (*SEARCHES, "nes", "sweep"):
-        raise InputError(
-            f"{run} is a run of `{record.kind}`; only rashomon, contest, alternatives, nes and "
-            "sweep resume."
-        )
-    if record.kind == "alternatives" and (settings.budget or ood is not None):
-        raise InputError("A search for alternatives has no --budget or --ood.")
-    if record.kind == "contest" and (settings.budget or ood is not None):
-        raise InputError("A contest has no --budget or --ood. It goes on with --cases or --limit.")
-    if record.kind != "contest" and (settings.limit or cases is not None):
-        raise InputError(f"--cases and --limit are for a contest, and {run} is none.")
+    _check_resumable(record, run, settings, ood, cases)
     given = {"data": data, "val": val, "test": test, "ood": ood}
     shared = {
         "resume_if_exists": True,
@@ -101,6 +86,27 @@ def resume(
     from rayx.multiplicity.job import rashomon
 
     return rashomon(model, out=run, weights=weights, **inputs, **recorded | shared)
+
+
+def _check_resumable(
+    record: Record, run: object, settings: ResumeSettings, ood: Any, cases: Any
+) -> None:
+    if record.kind == "search":
+        raise InputError(
+            "A search needs its trainable and its space again, and a run holds no code. Repeat its "
+            "command with --resume-if-exists."
+        )
+    if record.kind not in (*SEARCHES, "nes", "sweep"):
+        raise InputError(
+            f"{run} is a run of `{record.kind}`; only rashomon, contest, alternatives, nes and "
+            "sweep resume."
+        )
+    if record.kind == "alternatives" and (settings.budget or ood is not None):
+        raise InputError("A search for alternatives has no --budget or --ood.")
+    if record.kind == "contest" and (settings.budget or ood is not None):
+        raise InputError("A contest has no --budget or --ood. It goes on with --cases or --limit.")
+    if record.kind != "contest" and (settings.limit or cases is not None):
+        raise InputError(f"--cases and --limit are for a contest, and {run} is none.")
 
 
 def _again(name: str, recorded: Any, given: Any) -> Any:

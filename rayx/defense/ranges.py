@@ -1,6 +1,7 @@
 """A contender's hyperparameters: constants, choices, and ranges that can be widened."""
 
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -160,3 +161,24 @@ def _from_tune(domain: Any, where: str) -> dict[str, Any]:
     if kind is None:
         raise InputError(f"{where} must be one of tune.{', '.join(_KINDS)}.")
     return {kind: [domain.lower, domain.upper]}
+
+
+def paired_configs(
+    spaces: dict[str, Space], count: int, key: tuple[int, int], *, spread: bool = False
+) -> list[dict[str, Any]]:
+    """`count` trials of each contender. They share seeds, and draw hyperparameters independently.
+
+    The contenders take turns, so that a sweep that is cut short still has pairs.
+    """
+    seeds = np.random.default_rng(key).choice(2**31, count, replace=False).tolist()
+    drawn = {
+        name: draw(
+            space, count, np.random.default_rng([*key, 1, zlib.crc32(name.encode())]), spread=spread
+        )
+        for name, space in spaces.items()
+    }
+    return [
+        {**drawn[name][i], "contender": name, "seed": seed}
+        for i, seed in enumerate(seeds)
+        for name in spaces
+    ]

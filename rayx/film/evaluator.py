@@ -133,7 +133,7 @@ class Evaluator:
     def logits_of_many(self, latents: Sequence[ArrayLike], split: str) -> torch.Tensor:
         """(latents, width, samples). Each layer runs once for all, through hooks and `vmap`."""
         films = [self._projection.film(z, self.device) for z in latents]
-        stacked = {
+        stacked: Any = {
             site: tuple(torch.stack([film[site][side] for film in films]) for side in (0, 1))
             for site in films[0]
         }

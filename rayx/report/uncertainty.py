@@ -68,38 +68,9 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
     section.parts.append(
         Chart(f"How {_quantity(shown)} is distributed.", partial(_spread, found, shown))
     )
-    columns = {
-        key: name for key, name in _COLUMNS.items() if any(key in row for row in scores.values())
-    }
-    notes = [] if "disagreement" in scores else ["Disagreement needs two models."]
-    notes += ["Energy needs logits."] * (found.task.has_classes and "energy" not in scores)
-    notes += [f"The HCM head was {measures['hcm']}."] if measures["hcm"] else []
-    notes += [] if "ood" in found.splits else ["Give --ood to test on samples of another kind."]
-    section.parts.append(
-        Table(
-            " ".join(
-                ["How well each score finds errors. AURC is the mean of the risk curve.", *notes]
-            ),
-            ["score", *columns.values()],
-            [
-                (_shown(name), *(_rounded(row.get(key)) for key in columns))
-                for name, row in scores.items()
-            ],
-            in_terminal=True,
-        )
-    )
+    section.parts.append(_score_table(found, measures))
     if measures["trials"]:
-        names = {
-            key: name
-            for key, name in (_COLUMNS | {"rmse": "test RMSE"}).items()
-            if key in measures["trials"][0]
-        }
-        names |= {} if "rmse" in names else {"test_accuracy": "test samples right"}
-        rows = [
-            (row["trial"], *(_rounded(row[key]) for key in names)) for row in measures["trials"]
-        ]
-        caption = "The trials whose own u best finds their own errors, on validation data."
-        section.parts.append(Table(caption, ["trial", *names.values()], rows[:_MOST_TRIALS]))
+        section.parts.append(_trial_table(measures["trials"]))
     if (
         record
         and record.has_samples("test")
@@ -108,6 +79,36 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
     ):
         section.parts.append(_least_certain(found, best or shown, record))
     return section
+
+
+def _score_table(found: Uncertainty, measures: Mapping[str, Any]) -> Table:
+    scores = measures["scores"]
+    keys = [key for key in _COLUMNS if any(key in row for row in scores.values())]
+    notes = {
+        "How well each score finds errors.": True,
+        "Disagreement needs two models.": "disagreement" not in scores,
+        "Energy needs logits.": found.task.has_classes and "energy" not in scores,
+        f"The HCM head was {measures['hcm']}.": measures["hcm"],
+        "Give --ood to test on samples of another kind.": "ood" not in found.splits,
+    }
+    return Table(
+        " ".join(note for note, applies in notes.items() if applies),
+        ["score", *(_COLUMNS[key] for key in keys)],
+        [(_shown(name), *(_rounded(row.get(key)) for key in keys)) for name, row in scores.items()],
+        in_terminal=True,
+    )
+
+
+def _trial_table(trials: list[dict[str, Any]]) -> Table:
+    names = {key: name for key, name in _COLUMNS.items() if key in trials[0]}
+    names |= (
+        {"rmse": "test RMSE"} if "rmse" in trials[0] else {"test_accuracy": "test samples right"}
+    )
+    return Table(
+        "The trials whose own u best finds their own errors, on validation data.",
+        ["trial", *names.values()],
+        [(row["trial"], *(_rounded(row[key]) for key in names)) for row in trials[:_MOST_TRIALS]],
+    )
 
 
 def findings(measures: Mapping[str, Any]) -> list[str]:
