@@ -36,7 +36,8 @@ class Argument(NamedTuple):
     positional: bool = False
 
     def parameter(self) -> inspect.Parameter:
-        about: Any = {"help": self.help, "metavar": self.metavar}
+        usual = None if self.positional else "" if self.kind is bool else "TEXT"
+        about: Any = {"help": self.help, "metavar": self.metavar or usual}
         spelling = "--json" if self.name == "as_json" else flag(self.name)
         marker = typer.Argument(**about) if self.positional else typer.Option(spelling, **about)
         return _keyword(self.name, Annotated[self.kind | None, marker], required=self.required)
@@ -119,7 +120,8 @@ def _flag(settings: type[Settings], name: str, field: FieldInfo) -> Any:
     spelling, text = flag(name), field.description
     if field.annotation is bool:
         spelling += f"/--no-{spelling[2:]}" if field.default else ""
-        return Annotated[bool | None, typer.Option(spelling, help=text, rich_help_panel=panel)]
+        switch = typer.Option(spelling, help=text, metavar="", rich_help_panel=panel)
+        return Annotated[bool | None, switch]
     kinds = list(_kinds(field.annotation))
     several = tuple in kinds
     words = [kind for kind in kinds if isinstance(kind, str)]

@@ -81,6 +81,21 @@ def test_a_pool_is_not_trained_again(found, tmp_path):
         rayx.nes("digits", tmp_path / "other", pool=found.out, split_seed=1)
 
 
+@pytest.mark.slow
+def test_the_papers_preset_at_a_reduced_size(ray_session, tmp_path):
+    small = {"proxy_width": 4, "proxy_depth": 1, "final_width": 8, "final_depth": 1}
+    brief = {"proxy_epochs": 2, "final_epochs": 6, "budget": 15, "candidates": 500}
+    found = rayx.nes("digits", tmp_path / "paper", preset="paper", **small, **brief)
+    run = rayx.open_run(found.out)
+    proxies, members = (run.trials[run.trials["stage"] == name] for name in ("proxy", "final"))
+    assert (len(proxies), members["key"].nunique()) == (12, 3)
+    assert not set(members["key"]) & set(proxies["key"])
+    test = read_data("digits").splits["test"]
+    with torch.no_grad():
+        decided = run.ensemble()(run.preprocess(test.inputs)).argmax(1).numpy()
+    assert np.mean(decided == test.labels) == found.test_accuracy > 0.3
+
+
 class Stacks:
     """MLPs, written as their activations. Two of those never train."""
 
