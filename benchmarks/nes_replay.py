@@ -36,7 +36,7 @@ parser.add_argument("--processes", type=int, default=2)
 parser.add_argument(
     "--methods",
     nargs="+",
-    metavar="METHOD:BUDGET",
+    metavar="METHOD:BUDGET[:SAVING TO TURN OFF]…",
     default=[
         "surrogate:30",
         "accuracy-only:30",
@@ -85,8 +85,9 @@ def outputs(training):
 
 
 def replay(contender, seed):
-    method, budget = contender.split(":")
+    method, budget, *without = contender.split(":")
     own = {"method": method, "budget": budget, "ensemble_size": settings.ensemble_size}
+    own |= dict.fromkeys(without, False)
     search = Search(
         space, MethodSettings.parse(**own, final=False, seed=seed), pool["cell"].tolist(), zero_cost
     )
