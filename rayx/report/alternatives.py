@@ -68,9 +68,9 @@ def _findings(measures: Measures) -> list[str]:
         f"The alternative is member {measures['member']}. Its accuracy is "
         f"{percent(alternative['accuracy'])} against {percent(reference['accuracy'])}, and it "
         f"decides {percent(measures['decided_otherwise'])} of the cases otherwise.",
-        f"A change of threshold alone reaches {points(threshold[key])} points, and selects "
-        f"{percent(threshold['selection_rate'])} where your model selects "
-        f"{percent(reference['selection_rate'])}.",
+        f"Only changing your model's threshold takes the gap from {points(reference[key])} to "
+        f"{points(threshold[key])} points, and the share that is selected from "
+        f"{percent(reference['selection_rate'])} to {percent(threshold['selection_rate'])}.",
         f"The greatest gap found among equally good models is {points(greatest[key])} points.",
         f"Equally good means {measures['within']} on validation data, where the models were "
         f"chosen. Selected means predicted as {measures['positive']}.",

@@ -69,8 +69,7 @@ def of_rashomon(found: Measures, record: Record) -> Answer:
     return Answer(
         question,
         f"Yes. For {changed:,} of {samples:,} test samples ({found['ambiguity']:.1%}), at least "
-        "one "
-        f"of {found['members']:,} equally good models gives another {record.task.decision}.",
+        f"one of {found['members']:,} equally good models gives another {record.task.decision}.",
         f"On other samples like these, expect {_between(changed, samples)}. A longer search would "
         f"find more. {found['holds_on_test']:.0%} of the models are equally good on test data too. "
         + _equally_good(record),
@@ -102,8 +101,7 @@ def of_contest(found: Measures, record: Record, where: str) -> Answer:
         question,
         f"Yes, for {contested:,} of {cases:,} case(s) ({found['ambiguity']:.1%}).{example or ''}",
         f"{spread}The model differs from case to case. For {found['holds_on_test']:.0%} of them, "
-        "it "
-        f"is equally good on test data too. {_equally_good(record)}",
+        f"it is equally good on test data too. {_equally_good(record)}",
         "Review the cases that are cheapest to flip first."
         + " To keep the example's model:" * bool(case),
         _export(record, where, "witness", "--member", case["member"]) if case else "",
@@ -165,11 +163,13 @@ def of_nes(found: Measures, record: Record, where: str) -> Answer:
     if record.task.has_classes:
         right = round(found["test_accuracy"] * samples)
         certainty += f" On others like them, expect {_between(right, samples)} correct."
+    if (gain := found.get("gain_interval")) and gain[0] <= 0 and len(found["members"]) > 1:
+        certainty += " It is not clearly better than its best network alone, which may be enough."
     return Answer(
         "Which ensemble should I train?",
-        f"This one of {len(found['members'])} networks, found in {found['trainings']:,} trainings: "
-        f"{task.verdict(found, 'test_')}, against {task.verdict(found['mean_member'])} for one of "
-        "them alone.",
+        f"The best that {found['trainings']:,} trainings found has {len(found['members'])} "
+        f"networks: {task.verdict(found, 'test_')} together, and "
+        f"{task.verdict(found['mean_member'])} for the average one alone.",
         certainty,
         "It is trained already. To keep it:",
         _export(record, where, "ensemble"),
@@ -238,11 +238,11 @@ def of_uncertainty(found: Measures, record: Record | None, where: str | None) ->
         bool(where and (record is None or record.kind != "sweep" or record.weighted)),
     )
     model = own_model(record) if record else ["--model", YOUR_CODE]
+    whose = "The ensemble's predictions" if found["members"] > 1 else "Those"
     return Answer(
         question,
-        f"Those where {SCORES[best]}. They are {flags['flagged']:.1%} of the test samples, and "
-        "hold "
-        f"{flags['errors_caught']:.0%} of the errors. Of the rest, "
+        f"{whose} where {SCORES[best]}. They are {flags['flagged']:.1%} of the test samples, and "
+        f"hold {flags['errors_caught']:.0%} of the errors. Of the rest, "
         f"{flags['error_of_the_rest']:.1%} are wrong.",
         f"With {errors:,} errors in the test data, the share that is caught is "
         f"{_between(round(flags['errors_caught'] * errors), errors)} (95% interval).",

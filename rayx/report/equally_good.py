@@ -34,6 +34,6 @@ def range_findings(measures: Mapping[str, Any]) -> list[str]:
     if (share := measures.get("cut_off_ambiguity")) is not None:
         findings.append(
             f"Merely shifting your model's cut-off, within the same bound, changes {share:.1%} of "
-            "the decisions."
+            f"the decisions on {'these cases' if 'cases' in measures else 'test data'}."
         )
     return findings

@@ -15,7 +15,7 @@ class Term(NamedTuple):
 SCORES = {
     "max-softmax": "the model's confidence is low",
     "entropy": "the probability is spread over several classes",
-    "energy": "no class has a high logit",
+    "energy": "the evidence for every class is weak",
     "disagreement": "the models disagree",
     "sigma": "the predicted error is large",
     "hcm": "a second head (HCM) finds the features inconsistent",

@@ -128,14 +128,17 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
         )
         lines = [
             f"To find errors, use {_shown(best)}, the best score on validation data. Its {measure} "
-            "on "
-            f"test data is {_rounded(scores[best][key])}{beside}."
+            f"on test data is {_rounded(scores[best][key])}{beside}."
         ]
     if unfamiliar := measures.get("recommended_for_unfamiliar"):
         area = scores[unfamiliar].get("ood_auroc")
         lines.append(
             f"To find unfamiliar inputs, use {_shown(unfamiliar)}."
-            + (f" Against the --ood samples its AUROC is {area:.3f}." if area else "")
+            + (
+                f" Against the --ood samples its AUROC is {area:.3f}."
+                if area
+                else " That is the default for such inputs; no unfamiliar ones were given to try it."
+            )
         )
     if "within_1_sigma" in measures:
         lines.append(

@@ -84,6 +84,7 @@ class FoundEnsemble:
             "oracle_nll": float(oracle),
             "disagreement": float(disagreement),
             "mean_member": self.combined.test["mean_member"],
+            "gain_interval": self.combined.gain_interval,
             "members": [{"member": at, **row} for at, row in enumerate(rows)],
             "surrogates": self.surrogates
             and {k: v for k, v in self.surrogates.items() if not isinstance(v, dict)},
@@ -96,13 +97,13 @@ class FoundEnsemble:
             guided = method == "surrogate" or method.endswith("-only")
             return ["Too few cells were trained to judge the surrogates."] * guided
         figures = {
-            "accuracy": ("Kendall's τ", "kendall_tau"),
-            "diversity": ("Spearman's ρ", "spearman"),
+            "accuracy": ("Kendall's τ", "kendall_tau", 1),
+            "diversity": ("Spearman's ρ", "spearman", -1),
         }
         return [
             f"The {name} surrogate is not clearly better than chance on {quality['held_out']} "
-            f"held-out cells ({figure} = {quality[key] or 0:.2f}). A larger --budget or longer "
-            "proxies would help it."
-            for name, (figure, key) in figures.items()
+            f"held-out cells ({figure} = {quality[key] or 0:.2f}, where {ideal} would be perfect). "
+            "A larger --budget or longer proxies would help it."
+            for name, (figure, key, ideal) in figures.items()
             if not quality[f"{name}_beats_chance"]
         ]
