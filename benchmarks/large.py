@@ -66,8 +66,7 @@ def text(folder, scratch):
         found, seconds, _ = command("rashomon", *own, *flags)
         print(
             f"{method}: {seconds:.0f} s, or {seconds / one_pass:.1f} passes; {found['members']} "
-            "members "
-            f"and an ambiguity of {found['ambiguity']:.1%}",
+            f"members and an ambiguity of {found['ambiguity']:.1%}",
             flush=True,
         )
     found, seconds, _ = command("contest", *own, "--limit", 10, "--out", scratch / "contest")

@@ -84,6 +84,14 @@ class CMAESSearcher(OverSpace, JsonSearcher):
         """How many trials make a round, where they are evaluated in rounds."""
         return self._search.population
 
+    def point_of(self, trial_id: str) -> list[float]:
+        """Of a running trial. Unlike its config in a log, this loses nothing as JSON."""
+        return self._running[trial_id].point
+
+    def start_from(self, ranked: np.ndarray) -> None:
+        """A warm start from what `point_of` gave in this same space, with the best first."""
+        self._search.start_from(ranked)
+
     def suggest(self, trial_id: str) -> dict[str, Any]:
         search, number = self._search, self._suggested
         random = np.random.default_rng([self._seed, 0, number])

@@ -8,7 +8,7 @@ import numpy as np
 from ray.tune.search import sample
 
 from rayx.core.summary import strict_json
-from rayx.searchers.space import Axis, Path, Space, items_of
+from rayx.searchers.space import Axis, Path, Space, items_of, outline
 
 Branch = tuple[tuple[int, int], ...]
 """The choices that lead to a hyperparameter: the number of each, and the option that it takes."""
@@ -28,6 +28,9 @@ class Encoding:
         self.axes: list[Axis] = []
         self.options: list[int] = []
         """How many options each choice has."""
+        self.may_be_none: set[Path] = set()
+        """The choices of which an empty cell in a log means None."""
+        self._outlines: list[Any] = []
         self._axis: dict[tuple[Path, Branch], int] = {}
         self._choice: dict[tuple[Path, Branch], int] = {}
         self._add(self._template, (), ())
@@ -37,6 +40,9 @@ class Encoding:
         if isinstance(part, sample.Categorical):
             number = self._choice[path, branch] = len(self.options)
             self.options.append(len(part.categories))
+            self._outlines.append([path, outline(part)])
+            kinds = set(map(type, part.categories))
+            self.may_be_none |= {path} if type(None) in kinds and dict not in kinds else set()
             for index, option in enumerate(part.categories):
                 self._add(option, path, (*branch, (number, index)))
         elif isinstance(part, sample.Float | sample.Integer):
@@ -51,7 +57,7 @@ class Encoding:
 
     def described(self) -> Any:
         """As JSON, to tell whether a saved search is of this space."""
-        return strict_json([list(map(asdict, self.axes)), self.options])
+        return strict_json([list(map(asdict, self.axes)), self._outlines])
 
     def uniform(self, count: int, random: np.random.Generator) -> np.ndarray:
         options = [random.integers(each, size=count) for each in self.options]

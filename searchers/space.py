@@ -1,7 +1,7 @@
 """A Tune search space as the unit cube that CMA-ES searches."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Real
 from statistics import NormalDist
 from typing import Any
@@ -11,6 +11,7 @@ from ray.tune.search import sample
 from ray.tune.search.variant_generator import assign_value, parse_spec_vars
 
 from rayx.core.errors import InputError, listing, nearest
+from rayx.core.summary import strict_json
 
 Path = tuple[Any, ...]
 
@@ -67,7 +68,8 @@ class Axis:
     def holds(self, value: Any) -> bool:
         if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
             return False
-        return self.scale == "normal" or self.low <= float(value) <= self.high
+        slack = 1e-9 * (self.step or 0)  # Three steps of 0.1 are a little more than 0.3.
+        return self.scale == "normal" or self.low - slack <= float(value) <= self.high + slack
 
     def to_next_value(self, unit: float) -> float:
         """How far `unit` is from rounding to another value; 0 without steps."""
@@ -177,6 +179,19 @@ def items_of(value: Any) -> list[tuple[Any, Any]]:
     return list(enumerate(value)) if type(value) in (list, tuple) else []
 
 
+def outline(part: Any) -> Any:
+    """As JSON, to tell one space from another. Objects count as alike, since their text may differ
+    from one process to the next.
+    """
+    if isinstance(part, sample.Categorical):
+        return {"choice": list(map(outline, part.categories))}
+    if isinstance(part, sample.Float | sample.Integer):
+        return {k: v for k, v in asdict(Axis.of((), part)).items() if k != "path"}
+    if items := items_of(part):
+        return {str(key): outline(item) for key, item in items}
+    return strict_json(part) if part is None or isinstance(part, str | Real) else "an object"
+
+
 def _completed(own: Any, given: Any, drawn: Any, path: Path, random: np.random.Generator) -> Any:
     """`given` where `own` is that part of the space, filled in from `drawn`."""
 
@@ -198,7 +213,7 @@ def _completed(own: Any, given: Any, drawn: Any, path: Path, random: np.random.G
         axis = Axis.of(path, own)
         if isinstance(given, bool) or not isinstance(given, Real) or not math.isfinite(given):
             raise refusal("which is no number")
-        if axis.scale != "normal" and not axis.low <= float(given) <= axis.high:
+        if not axis.holds(given):
             raise refusal(f"outside {axis.low:g} to {axis.high:g}")
         if axis.integer and float(given) % 1:
             raise refusal("which is no whole number")

@@ -30,8 +30,9 @@ def best_first(sources: Any, encoding: Encoding, metric: str, mode: str, seed: i
 
     def point_of(row: dict[str, Any], otherwise: np.ndarray) -> np.ndarray | None:
         def value_at(path: Path) -> Any:
-            value = row.get(named.get(plain_name(name_of(path)), ""), np.nan)
-            return ABSENT if pd.isna(value) is True else value
+            value = row.get(named.get(plain_name(name_of(path)), ""), ABSENT)
+            empty = None if path in encoding.may_be_none else ABSENT
+            return empty if pd.isna(value) is True else value
 
         return encoding.point(value_at, otherwise)
 

@@ -15,8 +15,9 @@ from rayx.analysis.defense import Contest, Rule
 _PLANNED_SHARE = 0.8
 _POWER = 0.8
 _MOST_DRAWS, _ENOUGH_EXCEEDING, _CHUNK = 20_000, 100, 250
-_LARGE = 2000
-"""From this many trials in all, Student's distribution stands in for the permutations."""
+_NUMBERS_AT_ONCE = 2**21
+_LARGE = 1000
+"""From this many trials on each side, Student's distribution stands in for the permutations."""
 _HOPELESS = 10**6
 
 
@@ -68,18 +69,18 @@ def weigh(contest: Contest, rule: Rule, kappa: int, seed: int = 0) -> Evidence:
         return _t([rows] if contest.paired else [rows[..., : len(a)], -rows[..., len(a) :]])
 
     t = float(statistic(values))
-    if len(a) + len(b) >= _LARGE:
+    if min(len(a), len(b)) >= _LARGE:
         return Evidence(t, 2 * float(stdtr(contest.size - 1, -abs(t))), contest.size)
     draws = exceeding = 0
     while draws < _MOST_DRAWS and exceeding < _ENOUGH_EXCEEDING:  # Besag and Clifford 1991.
-        rows = np.tile(values, (_CHUNK, 1))
+        rows = np.tile(values, (min(_CHUNK, 1 + _NUMBERS_AT_ONCE // len(values)), 1))
         rows = (
             rows * random.choice([-1, 1], rows.shape)
             if contest.paired
             else random.permuted(rows, axis=1)
         )
         exceeding += int(np.sum(np.abs(statistic(rows)) >= abs(t) * (1 - 1e-9)))
-        draws += _CHUNK
+        draws += len(rows)
     return Evidence(t, (exceeding + 1) / (draws + 1), contest.size)
 
 

@@ -54,8 +54,7 @@ def task_of(labels: pd.DataFrame, reading: Reading, file: str) -> Task:
     if count < 2 or count > max(_FEW, len(labels) / 2):
         raise InputError(
             f"{name} in {file} has {count:,} different value(s) in {len(labels):,} rows, so it is "
-            "no "
-            "column of classes. For amounts, give --task regression."
+            "no column of classes. For amounts, give --task regression."
         )
     if not said and count >= (_COULD_BE_AMOUNTS if numeric.all() else 100):
         notice(
@@ -74,8 +73,7 @@ def label_values(labels: pd.DataFrame, schema: Mapping[str, Any], file: str) -> 
             row = int(sound.argmin())
             raise InputError(
                 f"In {file}, {place_of(cells, row)} of {name} is {str(cells.iloc[row])!r}, not a "
-                "plain "
-                "number. Write it as 1234.5, or leave it empty."
+                "plain number. Write it as 1234.5, or leave it empty."
             )
         if (
             cells.dtype.kind not in "fiub"

@@ -54,7 +54,7 @@ def _spent(side: Contender, unit: str) -> np.ndarray | None:
 def _were_stopped(side: Contender) -> np.ndarray:
     """Tune marks as done the report at which it stops a trial; a function that returns has none."""
     table = side.log.table
-    marked = table["done"].eq(True) if "done" in table and not side.sets_its_length else False
+    marked = table["done"].eq(True) if "done" in table and not side.log.sets_its_length else False
     return np.asarray(marked | table["status"].isin(["pruned", "running"]), bool)
 
 

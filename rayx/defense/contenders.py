@@ -47,11 +47,6 @@ class Contender:
             for name, column in cells.items()
         }
 
-    @property
-    def sets_its_length(self) -> bool:
-        """Whether the number of epochs or steps is one of its hyperparameters."""
-        return any(re.search("epoch|steps|iter(s|ation|$)", name) for name in self.parameters)
-
     def started(self) -> "Contender":
         """Without the trials that have yet to give a value."""
         waiting = (self.log.table["status"] == "running").to_numpy() & np.isnan(self.values)
@@ -187,9 +182,8 @@ def _grid(configs: pd.DataFrame, trials: int) -> list[int] | None:
 
 def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
     table = side.log.table
-    ended = table[(table["status"] != "running") & ~np.isnan(side.values)]
-    lengths = ended.get("last_iteration", ended.get("training_iteration"))
-    if lengths is not None and lengths.nunique() > 1 and not side.sets_its_length:
+    ended, lengths = (table["status"] != "running") & ~np.isnan(side.values), side.log.lengths
+    if lengths is not None and lengths[ended].nunique() > 1 and not side.log.sets_its_length:
         yield "they ran for different numbers of iterations, as under an early-stopping scheduler"
     if table["trial"].duplicated().any():
         yield (

@@ -39,13 +39,19 @@ class Source(Protocol):
 
     kept: tuple[str, ...]
     """Which of Tune's own results go into the rows."""
+    steered: bool
+    """Whether it reads the metric from the reports, and so needs its exact name."""
 
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
         """The trial's number, and its config, flat."""
 
+    def noted(self, trial_id: str) -> dict[str, Any]:
+        """Further cells of the trial's row."""
+
 
 class _Listed(ListSearcher):
     kept: tuple[str, ...] = ()
+    steered = False
 
     def __init__(self, configs: dict[int, dict[str, Any]]) -> None:
         super().__init__([unflatten_dict(config) for config in configs.values()])
@@ -53,6 +59,9 @@ class _Listed(ListSearcher):
 
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
         return self._numbered[self.positions[trial_id]]
+
+    def noted(self, trial_id: str) -> dict[str, Any]:
+        return {}
 
 
 class TrialRunner:
@@ -207,7 +216,7 @@ class _Wave(TrialCallback):
                 return
             cause = f": {failure}" if is_device_fault(failure) else ""
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
-        row = {"trial": number, "stage": self._stage}
+        row = {"trial": number, "stage": self._stage, **self._source.noted(trial.trial_id)}
         row |= {"contender": config.pop("contender")} if "contender" in config else {}
         row |= flatten(strict_json(config), CONFIG) | {
             k: v for k, v in results.items() if k not in row
@@ -216,7 +225,12 @@ class _Wave(TrialCallback):
         self._failures += [failure] if failure else []
         self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
         if not failure and self._runner.succeeded == 1:
-            find_column(self._metric, list(results), "metric")
+            meant = find_column(self._metric, list(results), "metric")
+            if self._source.steered and meant != self._metric:
+                raise InputError(
+                    f"The trainable reports no {self._metric}. Give --metric {meant}, and a new "
+                    "--out."
+                )
         check_hope(self._failures, self._runner.succeeded > 0, min(_HOPELESS, self._count))
 
 

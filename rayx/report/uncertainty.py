@@ -137,14 +137,13 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
             + (
                 f" Against the --ood samples its AUROC is {area:.3f}."
                 if area
-                else " That is the default for such inputs; no unfamiliar ones were given to try it."
+                else " That is the default; no unfamiliar inputs were given to try it on."
             )
         )
     if "within_1_sigma" in measures:
         lines.append(
             f"{measures['within_1_sigma']:.0%} of the test targets lie within σ of their "
-            "prediction and "
-            f"{measures['within_2_sigma']:.0%} within 2σ; that should be 68% and 95%."
+            f"prediction and {measures['within_2_sigma']:.0%} within 2σ; that should be 68% and 95%."
         )
     for name, flags in measures["flags"].items():
         if np.isfinite(flags["errors_caught"]):

@@ -1,6 +1,7 @@
 """Sets, intervals and reviews that keep a promise, from samples that chose nothing else."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.results.deployment import Deployment
 from rayx.results.flags import Flag
+from rayx.runs.attempt import where_from
 from rayx.runs.grouping import groups_of_samples, groups_of_test
 from rayx.settings import RuleSettings
 from rayx.trials.scores import Scored
@@ -46,12 +48,15 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
     if data is not None:
         return _of_data(deployment, data, by)
     record, scored = deployment.record, deployment.stored("test", exact=True)
-    prints, metric = record.about.data.fingerprints, record.about.settings.get("metric") or ""
+    prints, steered = record.about.data.fingerprints, record.kind == "search"
+    chosen_by = [record.about.settings.get("metric") if steered else None, deployment.run.ranked_by]
+    metric = next((m for m in chosen_by if re.search("(?<![a-z])test", m or "", re.I)), None)
     reasons = {
         "the run holds no test outputs of these models": scored is None,
         "a contest's models were aimed at its cases": record.kind == "contest",
-        "its test data is its validation data": prints.get("test", 0) == prints.get("val"),
-        f"the search was steered by {metric}": record.kind == "search" and "test" in metric.lower(),
+        "its test data is its validation data": prints.get("test", 0) == prints.get("val")
+        or bool(scored and np.array_equal(scored.mean, deployment.val.mean)),
+        f"the models were chosen by {metric}": metric is not None,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
         raise InputError(
@@ -64,21 +69,38 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
 
 
 def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
-    parts, labels, rows = [], [], []
+    parts, labels, rows, references = [], [], [], []
     for batch in deployment.batches(data, None):
         if not batch.labelled or np.isnan(batch.labels).any():
             raise InputError("Every sample of --calibration needs its label.")
-        parts += [scored for _, scored, _, _ in deployment.blocks(batch)]
+        for _, scored, _, reference in deployment.blocks(batch):
+            parts.append(scored)
+            references.append(reference)
         labels.append(deployment.task.targets(batch.labels, "calibration"))
         rows.append(batch.rows)
-    scored, val = Scored.joined(parts), deployment.val
-    if val and count_known(scored.mean, val.mean) > len(scored.mean) / 2:
+    _check_unused(deployment, data, np.concatenate(references))
+    groups = None if by is None else groups_of_samples(data, by).of_all(np.concatenate(rows))
+    return Calibration(Scored.joined(parts), np.concatenate(labels), groups, "--calibration")
+
+
+def _check_unused(deployment: Deployment, data: Any, outputs: np.ndarray) -> None:
+    """The validation samples are recognised by one model's `outputs`. Fresh rows of a table with
+    few distinct values may look the same, so a mere overlap is no error.
+    """
+    val = deployment.first_on_val
+    known = count_known(outputs, val)
+    includes = count_known(val, outputs) > len(val) / 4
+    its_data = where_from(data=data)["data"] == deployment.record.about.sources.get("data")
+    if known > len(outputs) / 2 or (includes and its_data):
         raise InputError(
-            "--calibration holds the run's validation samples, which have already chosen the "
-            "model and the score. Give other samples."
+            "--calibration holds the run's own training or validation samples, which have already "
+            "chosen the model and the score. Give other samples."
         )
-    groups = None if by is None else groups_of_samples(data, by)(np.concatenate(rows))
-    return Calibration(scored, np.concatenate(labels), groups, "--calibration")
+    if includes:
+        notice(
+            "--calibration seems to include the run's validation samples. If it holds those or the "
+            "training samples, the guarantee does not hold."
+        )
 
 
 def count_known(outputs: np.ndarray, known: np.ndarray) -> int:

@@ -49,6 +49,8 @@ class Deployment:
                 raise InputError("--temperature auto needs validation data. Give --val.")
             self.temperature = best_temperature(self.task, self.val.mean, self.record.labels("val"))
             self.val = self.stored("val")
+        if self.temperature != 1 and self.task.has_classes and self.task.threshold is not None:
+            notice("The threshold applies after the temperature, so some decisions may change.")
         if val := self.val:
             self.task = self.task.calibrated(lambda: val.mean, self.record.labels("val"))
 
@@ -74,9 +76,9 @@ class Deployment:
             if name in FROM_FEATURES and record.search:
                 return reference
             stack = record.stack(f"{split}_{name}").of(trials)
-            if exact:
-                return reference + stack if None in trials else stack
-            return stack or reference
+            if None in trials:
+                return reference + stack
+            return stack if exact else stack or reference
 
         count = len(arrays(self.task.array))
         if not count or (exact and count < len(trials)):
@@ -87,6 +89,13 @@ class Deployment:
             return stack if len(stack := arrays(name)) == count or shared else ()
 
         return score(self.task, of_all, self.r, member_weights(None, count), self.temperature)
+
+    @property
+    def first_on_val(self) -> np.ndarray:
+        """The outputs of the model that `blocks` gives as the reference."""
+        trial, name = None if self._reference else self.members[0].trial, f"val_{self.task.array}"
+        stack = self.record.reference_stack(name) if trial is None else self.record.stack(name)
+        return (stack if trial is None else stack.of([trial]))[0]
 
     def batches(self, data: Any, columns: tuple[str, ...] | None) -> Iterator[Split]:
         saved, task = self.record.about.model, self.run.task

@@ -1,5 +1,6 @@
 """Which score flags likely errors, which flags unfamiliar inputs, and from what limit on."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,9 @@ from rayx.core.task import Task
 from rayx.results.deployment import Deployment
 from rayx.settings import RuleSettings
 from rayx.trials.scores import HCM, best_for_errors, best_for_unfamiliar
+
+_RECOMPUTED = 1e-5
+"""A score that ties with its limit, as a constant σ does, may exceed it by this share later on."""
 
 
 def spoken(score: str) -> str:
@@ -29,7 +33,7 @@ class Flag:
             raise InputError(
                 f"The models give no {self.score} on these samples. Use another score."
             )
-        return scores[self.score] > self.limit
+        return scores[self.score] > self.limit * (1 + math.copysign(_RECOMPUTED, self.limit))
 
 
 def choose_flags(deployment: Deployment, settings: RuleSettings) -> dict[str, Flag]:

@@ -12,6 +12,7 @@ import pandas as pd
 from rayx.analysis.drift import Drift
 from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.uncertainty import FROM_FEATURES
+from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
@@ -22,7 +23,7 @@ from rayx.results.flags import spoken
 from rayx.results.gathering import held_out, opened, shape_by
 from rayx.results.loading import opened_once
 from rayx.results.rules import Rules, promises
-from rayx.runs.grouping import groups_of_samples
+from rayx.runs.grouping import RowGroups, groups_of_samples, is_a_name
 from rayx.settings import PredictSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, TableWriter, check_target
 from rayx.trials.scores import HCM, Scored
@@ -63,6 +64,7 @@ def predict(
     """
     settings = PredictSettings.parse(**options)
     check_target(out, TABLE_SUFFIXES, [data, calibration, val])
+    groups = _groups(data, settings)
     with collect_notices() as notices, opened(run, model, settings, held_out(val)) as own:
         shape_by(own, data)
         stored_only = promises(settings) and calibration is None
@@ -70,15 +72,13 @@ def predict(
             own, opened_once(own.record, model), settings, stored_only=stored_only
         )
         rules = Rules.of(deployment, settings, calibration)
-        source = settings.by if settings.groups is None else settings.groups
-        rows = _Rows(
-            deployment, rules, groups_of_samples(data, source) if wants_groups(settings) else None
-        )
+        rows = _Rows(deployment, rules, groups)
         with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
             for batch in deployment.batches(data, settings.columns):
                 blocks = [rows.of(*block) for block in deployment.blocks(batch)]
                 writer.add(pd.concat(blocks, ignore_index=True))
                 advance(len(batch), "samples")
+            rows.check_groups()
         found = rows.measures(rules.described(settings))
     agreed = found["samples"] - found["contested"]
     return Summary(
@@ -93,22 +93,37 @@ def predict(
     )
 
 
+def _groups(data: Any, settings: PredictSettings) -> RowGroups | None:
+    if not wants_groups(settings):
+        if settings.groups is not None:
+            raise InputError("--groups needs --by, with the groups of the calibration samples.")
+        return None
+    if settings.groups is None and not is_a_name(settings.by):
+        raise InputError(
+            "--by gives the groups of the calibration samples. Give those of --data with --groups."
+        )
+    return groups_of_samples(data, settings.by if settings.groups is None else settings.groups)
+
+
 class _Rows:
     """Makes the table, and keeps the counts for the summary."""
 
-    def __init__(self, deployment: Deployment, rules: Rules, groups_of: Any) -> None:
+    def __init__(self, deployment: Deployment, rules: Rules, groups: RowGroups | None) -> None:
         self._record, self._task, self._shown = (
             deployment.record,
             deployment.task,
             deployment.record.written_task,
         )
-        self._rules, self._groups_of = rules, groups_of
+        self._rules, self._groups, self._last_row = rules, groups, 0
+        self._temperature = deployment.temperature
         self._counts: Any = Counter()
         self._tally: Tally | None = None
         """Of the samples so far that had labels."""
         watched = [self._task.plain_score, *(flag.score for flag in rules.flags.values())]
         # An ensemble of which some outputs were not kept has other scores than the stored part.
-        val = deployment.stored("val", exact=True)
+        val = (
+            rules.calibration.scored if rules.calibration else deployment.stored("val", exact=True)
+        )
         known = (val or deployment.val).scores if deployment.val else {}
         watched = [name for name in watched if name in known and (val or name in FROM_FEATURES)]
         self._drift = Drift({name: known[name] for name in watched}) if watched else None
@@ -124,7 +139,8 @@ class _Rows:
         columns |= {name: own.pop(name) for name in list(own)[:1]}
         if self._record.search:
             columns["reference"] = shown.text(task.decide(reference))
-        columns["disagreeing"] = task.changed(task.decide(outputs), prediction).sum(0)
+        decisions = task.decide(task.tempered(outputs, self._temperature))
+        columns["disagreeing"] = task.changed(decisions, prediction).sum(0)
         spread = viable_range(task.followed(outputs, prediction))
         columns["viable_range"] = spread.reshape(len(batch), -1).max(1)
         columns |= {"u": scored.scores[HCM]} if HCM in scored.scores else {}
@@ -140,7 +156,8 @@ class _Rows:
     def _said(self, batch: Split, scored: Scored) -> dict[str, np.ndarray]:
         rules, limits, groups = self._rules, None, None
         if rules.coverage:
-            groups = self._groups_of(batch.rows) if self._groups_of else None
+            groups = self._groups.of(batch.rows) if self._groups else None
+            self._last_row = max(self._last_row, int(batch.rows.max()))
             rows = rules.coverage.rows(groups, len(batch))
             limits = rules.coverage.limits[rows]
             self._counts["ungrouped"] += int((rows < 0).sum())
@@ -154,6 +171,10 @@ class _Rows:
         if self._drift:
             self._drift.add(scored.scores)
         return said | ({} if groups is None else {"group": groups})
+
+    def check_groups(self) -> None:
+        if self._groups:
+            self._groups.check_count(self._counts["samples"], self._last_row)
 
     def _text(self, name: str, values: np.ndarray) -> Any:
         if name != "set":
@@ -213,13 +234,13 @@ class _Rows:
 
     def _warn(self, drift: dict[str, Any] | None) -> None:
         if drift and drift["drifted"]:
-            lapses = (
-                "The guarantee does not hold for them"
+            known, lapses = (
+                ("calibration", "The guarantee does not hold for them")
                 if self._rules.calibration
-                else "The model may be worse on them than it was there"
+                else ("validation", "The model may be worse on them than it was there")
             )
             notice(
-                f"As a whole, these samples have drifted from the validation data: the "
+                f"As a whole, these samples have drifted from the {known} data: the "
                 f"distributions of {drift['score']} lie {drift['distance']:.0%} apart. {lapses}."
             )
         if self._counts["calibrating"] > self._counts["samples"] / 2:

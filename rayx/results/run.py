@@ -197,6 +197,11 @@ class Run:
             shortlist(logs, logged, choosing.top, (choosing.metric and goal) or None)
         )
 
+    @property
+    def ranked_by(self) -> str | None:
+        """The metric by which `--top` picked the trials."""
+        return self._choosing.metric if self._choosing.top else None
+
     @cached_property
     def modulated(self) -> bool:
         """Whether its members are FiLM latents on the reference."""

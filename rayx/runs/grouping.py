@@ -2,7 +2,8 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -58,28 +59,52 @@ def groups_of_test(record: Record, source: Any) -> np.ndarray:
     return as_groups(_cells_of_test(record, source))
 
 
-def groups_of_samples(data: Any, source: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """From rows of new `data` to their groups. `source` is a column or an array in that data,
-    FILE:NAME, an .npy file, or the values themselves.
+@dataclass(frozen=True)
+class RowGroups:
+    """The group of each row of some data."""
+
+    groups: np.ndarray
+    apart: bool
+    """Whether they come from elsewhere than the data, and so may not line up with it."""
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        if rows.max() >= len(self.groups):
+            raise InputError(
+                f"There are groups for {len(self.groups):,} samples, and more samples."
+            )
+        return self.groups[rows]
+
+    def of_all(self, rows: np.ndarray) -> np.ndarray:
+        self.check_count(len(rows), int(rows.max()))
+        return self.of(rows)
+
+    def check_count(self, samples: int, last_row: int) -> None:
+        if self.apart and samples == last_row + 1 < len(self.groups):
+            raise InputError(
+                f"There are groups for {len(self.groups):,} samples, but only {samples:,} samples."
+            )
+
+
+def is_a_name(source: Any) -> bool:
+    """Of a column or an array, as opposed to a file or the values themselves."""
+    return isinstance(source, str) and not any(
+        path and Location.of(path).is_file() for path in (source, source.rpartition(":")[0])
+    )
+
+
+def groups_of_samples(data: Any, source: Any) -> RowGroups:
+    """`source` is a column or an array in the new `data`, FILE:NAME, an .npy file, or the values
+    themselves.
     """
     if not isinstance(source, str | Path):
         cells = pd.Series(np.ravel(source))
-    elif (
-        isinstance(data, pd.DataFrame) and not Location.of(str(source).partition(":")[0]).is_file()
-    ):
+    elif isinstance(data, pd.DataFrame) and is_a_name(source):
         cells = data[find_column(str(source), list(data.columns))]
     else:
         own_file = str(data) if isinstance(data, str | Path) else None
         table, column = _read(*_file_and_name(own_file, str(source)), ())
         cells = table[column]
-    groups = as_groups(cells)
-
-    def of(rows: np.ndarray) -> np.ndarray:
-        if rows.max() >= len(groups):
-            raise InputError(f"There are groups for {len(groups):,} samples, and more samples.")
-        return groups[rows]
-
-    return of
+    return RowGroups(as_groups(cells), not is_a_name(source))
 
 
 def by_covers_test(record: Record, source: Any) -> bool:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from rayx.core.errors import InputError, listing, nearest
 
 CONFIG = "config/"
+POINT = "search_point"
+"""Where a trial of `rayx search` lies in its space."""
 BOOKKEEPING = {
     *("trial", "source", "status", "failure", "trial_id", "experiment_id", "experiment_tag"),
     *("timestamp", "date", "pid", "hostname", "node_ip", "time_this_iter_s", "time_since_restore"),
     *("iterations_since_restore", "timesteps_since_restore", "warmup_time", "checkpoint_dir_name"),
     *("should_checkpoint", "evaluator", "started", "eval_started", "attempt", "logdir", "done"),
-    *("experiment", "stage", "reported_status", "last_iteration"),
+    *("experiment", "stage", "reported_status", "last_iteration", POINT),
 }
 _PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
 _RESULT_WORDS = {

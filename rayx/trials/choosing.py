@@ -1,6 +1,5 @@
 """Which trials of a search may be members of its ensemble, and which are."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -31,11 +30,9 @@ def cut_short(log: TrialLog) -> np.ndarray:
     """
     table = log.table
     short = table["status"].isin(["pruned", "running"]).to_numpy()
-    length = next((c for c in ("last_iteration", "training_iteration") if c in table), None)
-    own_length = any(re.search("epoch|steps|iter(s|ation|$)", name) for name in log.parameters())
-    if length is None or "done" not in table or own_length:
+    if log.lengths is None or "done" not in table or log.sets_its_length:
         return short
-    return short | (table["done"].eq(True) & (table[length] < table[length].max())).to_numpy()
+    return short | (table["done"].eq(True) & (log.lengths < log.lengths.max())).to_numpy()
 
 
 def finished_trials(logs: Sequence[TrialLog], among: Sequence[Any]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Trials as a table, with what is known of how they came about."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -89,6 +90,27 @@ class TrialLog:
     def metrics(self) -> list[str]:
         numeric = self.table.select_dtypes("number").columns
         return [c for c in numeric if c not in BOOKKEEPING and short_name(c) == c]
+
+    @property
+    def lengths(self) -> pd.Series | None:
+        """How many iterations each trial ran."""
+        return self.table.get("last_iteration", self.table.get("training_iteration"))
+
+    @property
+    def sets_its_length(self) -> bool:
+        """Whether a hyperparameter such as `epochs` explains how long each trial ran. Its name
+        alone does not show that: `warmup_steps` explains nothing.
+        """
+        if self.lengths is None:
+            return False
+        ended = self.lengths[self.table["status"] == "finished"].dropna()
+
+        def explains(name: str) -> bool:
+            spans = ended.groupby(self.table[name]).agg(["min", "max"])
+            return spans["min"].equals(spans["max"]) and spans["min"].is_monotonic_increasing
+
+        named = (c for c in self.parameters() if re.search("epoch|steps|iter(s|ation|$)", c))
+        return ended.nunique() > 1 and any(map(explains, named))
 
     def parameters(self, besides: tuple[str | None, ...] = (), *, seeds: bool = False) -> list[str]:
         """The hyperparameters that vary. Where a table does not mark them with a prefix, they are

@@ -11,6 +11,8 @@ from rayx import InputError
 from rayx.analysis.budgets import best_within
 from rayx.analysis.conclusion import level, weigh
 from rayx.analysis.defense import RULES, Contest
+from rayx.trials.choosing import cut_short
+from rayx.trials.log import TrialLog
 
 ON = {"group": "method", "compare": ("A", "B"), "metric": "accuracy", "mode": "max"}
 
@@ -127,6 +129,21 @@ def test_stopped_trials_are_compared_at_equal_progress(stopped):
         defend(at="soon")
     with pytest.raises(InputError, match="--at needs the iterations"):
         rayx.defend(log(0, 20), **ON, at="3")
+
+
+@pytest.mark.parametrize(
+    ("values", "own"), [([1, 9, 1, 9], True), ([5, 7, 8, 6], False), ([3, 3, 4, 4], False)]
+)
+def test_a_hyperparameter_sets_a_trials_length_only_if_it_explains_it(values, own):
+    table = {"config/warmup_steps": values, "training_iteration": [1, 9, 1, 9], "done": True}
+    trials = TrialLog("log", pd.DataFrame(table | {"status": "finished"}))
+    assert cut_short(trials).tolist() == [not own, False, not own, False]
+
+
+def test_a_few_trials_against_thousands_seldom_have_a_winner():
+    draws = np.random.default_rng(0).lognormal(0, 1.5, (60, 2011))
+    p = [weigh(Contest(own[:11], own[11:], False), "mean", 11).p for own in draws]
+    assert np.mean(np.less(p, 0.04)) <= 0.1
 
 
 def test_a_sweep_stops_once_it_is_settled(ray_session, tmp_path):

@@ -128,6 +128,14 @@ def test_one_call_searches_with_seeds_and_goes_on(ray_session, tmp_path):
     assert rayx.read_trials(tmp_path)["loss"][:4].tolist() == trials["loss"].tolist()
     with pytest.raises(InputError, match="was started with seeds 2"):
         rayx.search(train, SPACE, tmp_path, budget=9, resume_if_exists=True)
+    with pytest.raises(InputError, match="was started with space"):
+        rayx.search(train, SPACE | {"epochs": 9}, tmp_path, seeds=2, resume_if_exists=True)
+    assert build(found.best["config"])(x).shape == (len(x), 10)
+
+
+def test_a_search_is_not_steered_by_a_metric_that_is_never_reported(ray_session, tmp_path):
+    with pytest.raises(InputError, match="Give --metric val/loss"):
+        rayx.search(lambda config: {"val/loss": config["lr"]}, SPACE, tmp_path, budget=2)
 
 
 def test_a_sweep_keeps_its_weights(ray_session, tmp_path):
@@ -138,3 +146,5 @@ def test_a_sweep_keeps_its_weights(ray_session, tmp_path):
     expected = rayx.analyze(tmp_path / "s").ensemble
     assert summary.nll == pytest.approx(expected.test["ensemble"]["nll"], rel=1e-4)
     assert rayx.export(tmp_path / "s", tmp_path / "m.pt2").members == len(expected.selection)
+    with pytest.raises(InputError, match="chosen by test_accuracy"):
+        rayx.export(tmp_path / "s", tmp_path / "c.pt2", top=1, metric="test_accuracy", coverage=0.9)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import rayx
 from rayx import InputError
 from rayx.analysis.tasks import Classification
 from rayx.models.familiarity import Familiarity
+from rayx.results.flags import Flag
 
 
 def table(task, count, seed):
@@ -122,6 +124,9 @@ def test_the_answered_samples_keep_their_error_rate(runs):
         ({"by": "kind"}, "are for --coverage"),
         ({"coverage": 0.9, "by": "knd"}, "kind"),
         ({"coverage": 0.9, "scale": "u"}, "intervals of regression"),
+        ({"coverage": 0.9, "by": ["a", "b"] * 2000}, "Give those of --data with --groups"),
+        ({"coverage": 0.9, "groups": "kind"}, "--groups needs --by"),
+        ({"coverage": 0.9, "by": "kind", "groups": ["a"] * 4001}, "only 4,000 samples"),
         ({"score": "sigma"}, "a score is one of"),
     ],
 )
@@ -135,8 +140,11 @@ def test_samples_that_chose_the_model_do_not_calibrate(runs):
     rows = {s: rayx.open_run(folder / "run").record.samples(s)["row"] for s in ("val", "test")}
     for split, own in rows.items():
         pd.read_csv(folder / "data.csv").iloc[own].to_csv(folder / f"{split}.csv", index=False)
-    with pytest.raises(InputError, match="validation samples"):
-        predicted(folder, coverage=0.9, calibration=folder / "val.csv")
+    for file in ("val.csv", "data.csv"):
+        with pytest.raises(InputError, match="validation samples"):
+            predicted(folder, coverage=0.9, calibration=folder / file)
+    copy = shutil.copy(folder / "data.csv", folder / "copy.csv")
+    assert "seems to include" in predicted(folder, coverage=0.9, calibration=copy)[0].notices[0]
     assert (
         "calibration samples themselves"
         in predicted(folder, "test.csv", coverage=0.9)[0].notices[0]
@@ -149,6 +157,35 @@ def test_a_shifted_batch_is_unfamiliar_and_has_drifted(runs):
     summary, rows = predicted(folder, "far.csv", coverage=0.9)
     assert rows["unfamiliar"].mean() > 0.95 and rows["flag"].mean() < 0.05
     assert summary.drift["drifted"] and "guarantee does not hold" in summary.notices[0]
+    table("classification", 500, 6).eval("p = p + 8").to_csv(folder / "there.csv", index=False)
+    summary, _ = predicted(folder, "far.csv", coverage=0.9, calibration=folder / "there.csv")
+    assert not summary.drift["drifted"]
+
+
+def test_under_a_threshold_the_score_is_the_chance_that_the_decision_is_wrong(tmp_path):
+    rows = table("multilabel", 1500, 0).drop(columns=["z", "kind"])
+    rayx.train("mlp", rows, tmp_path / "run", label="y", threshold=0.1, epochs=3, post_hoc=False)
+    rows.to_csv(tmp_path / "new.csv", index=False)
+    options = {"score": "max-softmax", "temperature": 2}
+    summary, own = predicted(tmp_path, **options)
+    assert own["confidence"].min() < 0.2 and summary.contested == 0
+    assert np.allclose(own["error_score"], 1 - own["confidence"], atol=1e-6)
+    rayx.export(tmp_path / "run", tmp_path / "m.pt2", **options)
+    said = torch.export.load(tmp_path / "m.pt2").module()(torch.tensor(rows.to_numpy("f4")[:, :3]))
+    assert np.allclose(said["error_score"], own["error_score"], atol=1e-4)
+
+
+def test_a_constant_sigma_that_is_computed_again_raises_no_flag():
+    for sigma in np.random.default_rng(0).lognormal(0, 5, 50).astype("f4"):
+        assert not Flag("sigma", float(sigma)).of({"sigma": torch.tensor(sigma).log().exp()})
+
+
+def test_a_sets_limits_are_set_on_the_models_that_predict(searched, tmp_path):
+    ids = rayx.open_run(searched.out).record.samples("val")["row"]
+    val = (load_digits().images[ids, None] / 16).astype("f4")
+    found = rayx.predict(searched.out, val, tmp_path / "p.csv", score="disagreement")
+    scores = pd.read_csv(tmp_path / "p.csv")["error_score"]
+    assert found.threshold == pytest.approx(scores.quantile(0.95), rel=1e-3)
 
 
 def test_every_score_that_analyze_names_works_for_a_set_and_its_program(searched, tmp_path):

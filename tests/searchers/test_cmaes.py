@@ -16,6 +16,8 @@ from rayx import InputError
 from rayx.searchers import CMAESSearcher, PlainCMAESSearcher
 from rayx.searchers.curves import Curve, defeats
 from rayx.searchers.gaussian_process import GaussianProcess
+from rayx.searchers.seeded import SeededSearcher
+from rayx.settings import TuningSettings
 
 CUBE = {name: tune.uniform(-5, 5) for name in "abcd"}
 
@@ -107,6 +109,39 @@ def test_a_warm_start_begins_at_the_best_trial_of_a_log(tmp_path):
     assert np.median(list(map(bowl, warm))) < np.median(list(map(bowl, cold))) / 2
     with pytest.raises(InputError, match="none of the hyperparameters"):
         CMAESSearcher({"x": tune.uniform(0, 1)}, "loss", "min", warm_start=file).suggest("t")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_warm_start_keeps_none_and_the_end_of_a_quantised_range(seed):
+    space = {"norm": tune.choice([None, "batch", "layer"]), "x": tune.quniform(0.3, 0.9, 0.1)}
+    log = pd.DataFrame({"norm": [None, "batch", "layer"], "x": [0.3, 0.5, 0.9], "loss": [1, 2, 3]})
+    best = {"norm": None, "x": 0.3}
+    assert CMAESSearcher(space, "loss", "min", seed=seed, warm_start=log).suggest("t") == best
+    assert CMAESSearcher(space, "loss", "min", [best]).suggest("t") == best
+
+
+def test_a_state_is_not_restored_with_other_options():
+    first, second = (
+        CMAESSearcher({"a": tune.choice(list(o))}, "loss", "min") for o in ("ab", "bz")
+    )
+    first.suggest("t")
+    second.set_state(first.get_state())
+    with pytest.raises(InputError, match="another search space"):
+        second.suggest("u")
+
+
+def test_a_search_that_goes_on_gives_the_other_seeds_the_very_same_config():
+    def space():  # Its functions are new objects each time, as in another process.
+        steps = tune.choice([lambda: 1, lambda: 2])
+        return {"f": steps, "w": [tune.randint(1, 9)] * 2, "betas": (0.9, 0.99), "clip": None}
+
+    settings = TuningSettings.parse(metric="loss", mode="min", seeds=2)
+    first = SeededSearcher(space(), settings, [0, 1], {})
+    config = first.suggest("t")
+    later = SeededSearcher(space(), settings, [1, 2], {0: first.noted("t") | {"loss": 1.0}})
+    again = later.suggest("u")
+    assert again.pop("f")() == config.pop("f")() and again == config | {"seed": 1}
+    assert later.suggest("v")["seed"] == 0
 
 
 def test_what_plain_cma_es_saved_goes_on_as_plain_cma_es(tmp_path):

@@ -228,8 +228,9 @@ class Classification(Task):
         def entropy(log_probs: Tensor) -> Tensor:
             return -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
 
+        probs = mean.double().exp()
         return {
-            "max-softmax": mean.double().exp().sort(-1)[0][..., :-1].sum(-1),
+            "max-softmax": probs.scatter(-1, self.tensor_decisions(mean)[..., None], 0).sum(-1),
             "entropy": entropy(mean),
             "disagreement": entropy(combine_tensors(outputs, 1)) - entropy(outputs).mean(0),
         }
@@ -305,7 +306,7 @@ class Classification(Task):
             weights, entropy(outputs), 1
         )
         return {
-            "max-softmax": least_confidence(mean),
+            "max-softmax": least_confidence(mean, self.decide(mean)),
             "entropy": entropy(mean),
             "disagreement": information,
         }
