@@ -202,7 +202,7 @@ def _groups(ids: list[str], pattern: str | None) -> np.ndarray | None:
         ) from None
     if None in matches:
         raise InputError(
-            f"--split-by {pattern!r} is not found in {ids[matches.index(None)]}. For images it is a "
-            r"regular expression that picks the group from a file's path, such as 'patient\d+'."
+            f"--split-by {pattern!r} is not found in {ids[matches.index(None)]}. For images it is "
+            r"a regular expression that picks the group from a file's path, such as 'patient\d+'."
         )
     return np.array([match[match.lastindex or 0] for match in matches if match], object)

@@ -143,7 +143,8 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
     if "within_1_sigma" in measures:
         lines.append(
             f"{measures['within_1_sigma']:.0%} of the test targets lie within σ of their "
-            f"prediction and {measures['within_2_sigma']:.0%} within 2σ; that should be 68% and 95%."
+            f"prediction and {measures['within_2_sigma']:.0%} within 2σ; that should be 68% "
+            "and 95%."
         )
     for name, flags in measures["flags"].items():
         if np.isfinite(flags["errors_caught"]):
