@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	$(BIN)/rayx demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --max-worker-restart 0
 
 # A Ray that rayx did not start asks cloud metadata addresses about itself, so these get no route out.
 # Those that install packages need one, and isolate any such Ray themselves.

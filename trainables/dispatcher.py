@@ -2,9 +2,11 @@
 
 import asyncio
 import math
+import secrets
 import time
 from collections import deque
 from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -13,6 +15,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.placement_group import (
     PlacementGroup,
+    get_placement_group,
     placement_group,
     placement_group_table,
     remove_placement_group,
@@ -54,12 +57,26 @@ class Broken(Exception):
     """No evaluator can work."""
 
 
+def free_places(pool: str) -> None:
+    """Those of a dispatcher that has died. Ray would hold them until the driver ends."""
+    for place in placement_group_table().values():
+        if place["name"].startswith(pool) and place["state"] != "REMOVED":
+            with suppress(ValueError):
+                remove_placement_group(get_placement_group(place["name"]))
+
+
 class Dispatcher:
     """A coroutine serves each evaluator. They share one event loop, and so need no locks."""
 
     def __init__(
-        self, recipe: Shipment, allocation: Allocation, timeout: float | None, alike: bool
+        self,
+        name: str,
+        recipe: Shipment,
+        allocation: Allocation,
+        timeout: float | None,
+        alike: bool,
     ) -> None:
+        self._name = name
         self._recipe = recipe
         self._allocation = allocation
         self._timeout = timeout
@@ -185,7 +202,8 @@ class Dispatcher:
         """
         allocation, failed_starts = self._allocation, 0.0
         while not self._broken:
-            self._places.append(place := placement_group([allocation.place.bundle]))
+            name = f"{self._name}-{secrets.token_hex(8)}"
+            self._places.append(place := placement_group([allocation.place.bundle], name=name))
             while placement_group_table(place)["state"] != "CREATED":
                 await asyncio.sleep(0.02 if not self._peak else 0.5)
             inside = PlacementGroupSchedulingStrategy(place, 0, True)

@@ -1,8 +1,8 @@
 """Warm evaluators that take candidates as they come free."""
 
+import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 import ray
@@ -12,7 +12,7 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import Waiting
 from rayx.settings import PoolSettings
 from rayx.trainables.channel import this_node
-from rayx.trainables.dispatcher import Broken, Dispatcher
+from rayx.trainables.dispatcher import Broken, Dispatcher, free_places
 from rayx.trainables.evaluator import Outcome
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
@@ -61,7 +61,10 @@ class EvaluatorPool:
         self._together = together
         self._recipe = Shipment((objective, dict(arguments or {})))
         here: Any = ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=this_node())
-        self._dispatcher: Any = here.remote(self._recipe, self.allocation, settings.timeout, alike)
+        self._name = f"rayx-{secrets.token_hex(8)}"
+        self._dispatcher: Any = here.remote(
+            self._name, self._recipe, self.allocation, settings.timeout, alike
+        )
         self._dispatcher.start.remote()
 
     def __len__(self) -> int:
@@ -74,8 +77,10 @@ class EvaluatorPool:
         self.close()
 
     def close(self) -> None:
-        with suppress(RayError):
+        try:
             ray.get(self._dispatcher.stop.remote(), timeout=5)
+        except RayError:
+            free_places(self._name)
         ray.kill(self._dispatcher)
 
     def wait(self, count: int | None = None) -> None:

@@ -60,15 +60,22 @@ def test_a_full_cluster_is_given_up_on(cpus, tmp_path):
 
 
 def test_a_fault_in_the_dispatcher_is_raised(ray_session):
-    with EvaluatorPool(abs, allocation=Allocation(1, -1, 0)) as pool:
-        with pytest.raises(InputError, match="dispatcher failed with ValueError"):
-            pool.map([{}])
+    pool = EvaluatorPool(abs, allocation=Allocation(1, 0, 0))  # Ray refuses an empty place.
+    with pool, pytest.raises(InputError, match="dispatcher failed with ValueError"):
+        pool.map([{}])
+
+
+def test_the_cpus_of_a_dead_dispatcher_are_freed(cpus):
+    with EvaluatorPool(len, evaluators=1) as pool:
+        pool.wait()
+        until(lambda: ray.available_resources().get("CPU", 0) < cpus, 60)
         ray.kill(pool._dispatcher)
         with pytest.raises(ray.exceptions.RayActorError):  # The kill takes a moment to arrive.
             while True:
                 ray.get(pool._dispatcher.__ray_ready__.remote())
         with pytest.raises(InputError, match="dispatcher died"):
             pool.map([{}])
+    until(lambda: ray.available_resources().get("CPU") == cpus, 60)
 
 
 def test_a_wait_is_announced_ever_more_seldom(monkeypatch, caplog):
