@@ -21,18 +21,20 @@ for name in ("--model", "--data", "--weights", "--mean", "--std"):
 parser.add_argument("--samples", type=int, help="time on this many samples of train")
 parser.add_argument("--batches", type=int, nargs="+", default=[256, 1024, 4096])
 parser.add_argument("--repeats", type=int, default=15)
+parser.add_argument("--bf16", action="store_true", help="also time rayx in bf16")
 args = parser.parse_args()
 
 problem = make_problem(args.model, args.data, args.weights, mean=args.mean, std=args.std)
 train = problem.splits["train"].take(slice(args.samples))
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)
-evaluator = Evaluator(
+parts = (
     problem.predictor.model,
     problem.projection,
     {"train": train.inputs},
     problem.predictor.preprocess,
 )
+evaluator = Evaluator(*parts)
 compare = Comparison(evaluator.logits(np.zeros(8), "train"), torch.tensor(train.labels))
 plain = PlainObjective(
     replace(problem, splits=replace(problem.splits, train=train)), args.batches[0]
@@ -40,7 +42,7 @@ plain = PlainObjective(
 z = np.random.default_rng(0).normal(0, 0.02, 8)
 
 
-def fast():
+def fast(evaluator=evaluator):
     return compare(evaluator.logits(z, "train")).loss
 
 
@@ -55,6 +57,10 @@ def plain_with(batch_size):
 assert abs(fast() - plain_with(256)()) < 1e-4
 square = torch.rand(1024, 1024)
 plains = {f"plain, batches of {n}": plain_with(n) for n in args.batches}
+if args.bf16:
+    halved = Evaluator(*parts, bf16=("train",))
+    print(f"bf16 changes the loss by {abs(fast(halved) / fast() - 1):.1e} of itself")
+    plains["rayx in bf16"] = lambda: fast(halved)
 times = race({"rayx": fast, **plains, "product": lambda: square @ square}, args.repeats)
 peak = 2 * 1024**3 / times.pop("product")
 with FlopCounterMode(display=False) as counter, torch.no_grad():

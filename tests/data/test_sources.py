@@ -157,6 +157,7 @@ def test_objects_in_an_npz_are_not_unpickled(tmp_path):
         read_data(tmp_path / "a.npz")
 
 
+@pytest.mark.slow
 def test_a_large_parquet_file_is_read_in_parts_to_the_same_samples(tmp_path, monkeypatch):
     loans = synthetic_loans(70_000).assign(
         split=np.resize(["train", "train", "val", "test"], 70_000)

@@ -130,6 +130,7 @@ def test_a_large_csv_is_read_in_parts(lender, tmp_path, monkeypatch):
         rayx.predict(lender / "run", tmp_path / "broken.csv", tmp_path / "p.csv")
 
 
+@pytest.mark.slow
 def test_an_auditor_searches_by_group(lender, ray_session):
     found = rayx.rashomon(
         "mlp",

@@ -130,6 +130,7 @@ class Activation(nn.Module):
         return getattr(nn.functional, self.name, torch.clone)(x)
 
 
+@pytest.mark.slow
 def test_a_users_space_whose_failures_are_recorded(ray_session, tmp_path):
     found = rayx.nes(
         blob_splits(), tmp_path, space=Stacks, method="nes-rs", **BRIEF | {"budget": 40}

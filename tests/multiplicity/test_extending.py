@@ -42,6 +42,7 @@ def test_a_new_bound_and_goal_judge_a_candidate(monkeypatch):
     assert own["member"] and not far["member"] and far["val_brier"] > own["val_brier"] + 0.01
 
 
+@pytest.mark.slow
 def test_a_search_takes_the_other_ones_goal(ray_session, trained, tmp_path):
     options = {"weights": trained, "goal": "disagreement", "budget": 10, "evaluators": 1}
     assert rayx.rashomon("mlp", "digits", tmp_path, **options).members

@@ -101,6 +101,7 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(x.view(-1, 3, 2))[0][:, -1]).log_softmax(1)
 
 
+@pytest.mark.slow
 def test_an_lstm_is_contested_and_searched(ray_session, tmp_path):
     data = blob_splits()
     weights = rayx.train(Recurrent, data, tmp_path / "model", epochs=15, lr=0.03).out

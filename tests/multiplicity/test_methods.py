@@ -102,6 +102,7 @@ def test_a_baselines_members_load_as_they_were_logged(options, ray_session, trai
     )
 
 
+@pytest.mark.slow
 def test_a_grid_runs_as_islands(ray_session, trained, tmp_path):
     grid = ["dim=2,5", "epsilon=0.02, 0.1"]
     found = rayx.rashomon(

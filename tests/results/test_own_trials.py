@@ -138,6 +138,7 @@ def test_a_search_is_not_steered_by_a_metric_that_is_never_reported(ray_session,
         rayx.search(lambda config: {"val/loss": config["lr"]}, SPACE, tmp_path, budget=2)
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_weights(ray_session, tmp_path):
     spec = {"model": "mlp", "data": "digits", "metric": "val_loss", "mode": "min", "k": 1, "r": 2}
     spec |= {"config": {"epochs": 2}, "contenders": {"a": {"lr": 0.01}, "b": {"lr": 0.02}}}

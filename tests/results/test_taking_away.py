@@ -136,6 +136,7 @@ def test_foreign_samples_are_added_to_a_rashomon_set(searched, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_hcm_model_is_trained_searched_and_exported(ray_session, tmp_path):
     trained = rayx.train("cnn", "digits", tmp_path / "t", head="hcm", mixup=0.4, epochs=8)
     assert trained.test_accuracy > 0.93

@@ -50,8 +50,10 @@ def test_the_measures_and_the_columns(tagged, tmp_path):
     "options",
     [
         {"method": "coverage", "budget": 20, "threshold": 0.3, "within": "accuracy=0.02"},
-        {"method": "diverse", "budget": 10, "class_weight": "balanced"},
-        {"method": "awp", "budget": 3},
+        pytest.param(
+            {"method": "diverse", "budget": 10, "class_weight": "balanced"}, marks=pytest.mark.slow
+        ),
+        pytest.param({"method": "awp", "budget": 3}, marks=pytest.mark.slow),
     ],
     ids=lambda options: options["method"],
 )

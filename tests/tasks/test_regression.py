@@ -184,6 +184,7 @@ def test_what_does_not_suit_regression_is_refused(model, options, message, tmp_p
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_heads_forms_an_ensemble(ray_session, tmp_path):
     spec = {"model": "mlp", "data": HOUSES, "train": {"label": "price"}, "k": 1, "r": 2}
     spec |= {"metric": "test_rmse", "mode": "min", "config": {"epochs": 15}}
