@@ -1,6 +1,7 @@
 """The bound and the goal that CONTRIBUTING.md shows, each named by one line."""
 
 import numpy as np
+import pytest
 
 import rayx
 from rayx.analysis.bounds import BOUNDS
