@@ -31,18 +31,24 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pool", help="a run of `rayx nes --method nes-rs --no-final`")
 parser.add_argument("--data", required=True)
 parser.add_argument("--cache", required=True, type=Path)
-parser.add_argument("--replays", type=int, default=20)
+parser.add_argument("--replays", type=int, default=40)
 parser.add_argument("--processes", type=int, default=2)
 parser.add_argument(
     "--methods",
     nargs="+",
     metavar="METHOD:BUDGET[:SAVING TO TURN OFF]…",
     default=[
-        "surrogate:30",
-        "accuracy-only:30",
-        "diversity-only:30",
+        "surrogate:26",
+        "surrogate:20:zero_cost:stop_early",
+        "surrogate:56",
+        "accuracy-only:26",
+        "diversity-only:26",
+        "nes-re:20",
         "nes-re:40",
+        "nes-rs:20",
         "nes-rs:40",
+        "deep-ensemble:40",
+        "random:5",
     ],
 )
 args = parser.parse_args()

@@ -18,12 +18,14 @@ Members = Sequence[str | Trained]
 _RANDOM_SHARE = 1 / 3
 _ROUNDS = 3
 _BEST_SHARE = 0.1
-_DRAWN_FOR_EACH = 5
+_DRAWN_FOR_EACH = 2
 """Zero-cost scores weed out poor cells, but hardly tell the good ones apart."""
 _WORTH_OF_ZERO_COST = 40
 """They count as much as a surrogate that has seen this many cells."""
-_UNSTOPPED, _GOING_ON = 4, 0.3
-"""The first proxies all run to their end. After them, those among this share of the best do."""
+_UNSTOPPED, _GOING_ON = 4, 0.5
+"""The first proxies all run to their end. After them, those among this share of the best do. An
+early loss ranks cells only loosely, so a smaller share throws away more than it saves.
+"""
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def test_surrogates_find_better_cells_than_chance_and_know_it():
 
 
 def test_poor_proxies_are_stopped_and_never_become_members():
-    finding, done = simulate(early=True, final=False, **SMALL | {"budget": 21})
+    finding, done = simulate(early=True, final=False, **SMALL | {"budget": 39})
     stopped = [own for own in done if own.stopped]
     assert stopped and not {own.number for own in stopped} & set(finding.members)
     assert all(own.accuracy < 1 - own.training.bar for own in stopped)
