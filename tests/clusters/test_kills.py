@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 PHASES = ["start", "work", "start", "work", "end"]
 SIGNALS = [signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT]
-TIMES = ["eval_started", "eval_seconds", "evaluator", "attempt"]
+TIMES = ["eval_started", "eval_seconds", "time_total_s", "evaluator", "attempt"]
 
 
 def finished_work(out):
