@@ -52,13 +52,18 @@ def test_an_install_runs_the_demo_beside_a_users_trainables(source, python, tmp_
     assert "Traceback" not in done.stderr and "ray" not in done.stderr.replace("rayx", "")
     report = (tmp_path / done.stdout.splitlines()[-1].removeprefix("Report: ")).read_text()
     titles = (
-        "Equally good models",
-        "The ensemble search",
-        "Combining",
-        "to distrust",
+        "decide these cases otherwise?",
+        "Is an equally good model fairer?",
+        "Which ensemble should I train?",
+        "Which predictions should I distrust?",
         "Does Adam beat SGD?",
     )
     assert all(title in report for title in titles)
+    if source == "wheel":
+        run(*pip, "install", "pytest", "hypothesis", cwd=tmp_path)
+        guides = (ROOT / "tests" / "test_docs.py", "-m", "slow", "-k", "walk_through")
+        isolated = ROOT / "tests" / "isolated.sh"
+        assert "4 passed" in run(isolated, python.with_name("pytest"), *guides, cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize("user", ["auditor", "imaging", "engineer", "regression"])

@@ -87,7 +87,7 @@ def of_contest(found: Measures, record: Record, where: str) -> Answer:
             if found["exact"]
             else "That does not show that there is none."
         )
-        finding = f"No such model was found for any of the {cases:,} case(s)."
+        finding = f"No such model was found for {f'any of the {cases:,} cases' if cases > 1 else 'this case'}."
         return Answer(
             question, finding, certainty, "cases.csv says how much worse a model would have to be."
         )
@@ -97,9 +97,10 @@ def of_contest(found: Measures, record: Record, where: str) -> Answer:
         f"equally good one says {cell(case['rival'])}."
     )
     spread = f"On other cases like these, expect {_between(contested, cases)}. " * (cases >= 20)
+    share = f", for {contested:,} of {cases:,} cases ({found['ambiguity']:.1%})"
     return Answer(
         question,
-        f"Yes, for {contested:,} of {cases:,} case(s) ({found['ambiguity']:.1%}).{example or ''}",
+        f"Yes{share if cases > 1 else ''}.{example or ''}",
         f"{spread}The model differs from case to case. For {found['holds_on_test']:.0%} of them, "
         f"it is equally good on test data too. {_equally_good(record)}",
         "Review the cases that are cheapest to flip first."
@@ -147,9 +148,10 @@ def of_alternatives(found: Measures, record: Record, where: str) -> Answer:
             f"{certainty} A fairer model may still exist.",
             "More test data, or wider bounds (--within), may show one.",
         )
+    yes = "Yes" if found["holds_on_test"] else "Yes, but on test data it is not quite as good"
     return Answer(
         question,
-        f"Yes. {gap}, and by {points(other[key])} under an alternative. Its accuracy is "
+        f"{yes}. {gap}, and by {points(other[key])} under an alternative. Its accuracy is "
         f"{percent(other['accuracy'])}, against your {percent(own['accuracy'])}.",
         certainty,
         "Check each group's rates before you adopt it. To keep it:",

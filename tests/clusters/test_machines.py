@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 import time
@@ -43,12 +42,12 @@ def test_a_home_that_cannot_be_written(tmp_path):
     runs_quietly(cwd=tmp_path, HOME="/proc/nobody")
 
 
-@pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")
 def test_uv_run_in_a_large_folder(tmp_path):
+    find_uv_bin = pytest.importorskip("uv").find_uv_bin
     with (tmp_path / "large.bin").open("wb") as file:
         file.truncate(2**30)
     runs_quietly(
-        "uv",
+        find_uv_bin(),
         "run",
         "--no-project",
         "--offline",
