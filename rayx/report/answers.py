@@ -87,7 +87,8 @@ def of_contest(found: Measures, record: Record, where: str) -> Answer:
             if found["exact"]
             else "That does not show that there is none."
         )
-        finding = f"No such model was found for {f'any of the {cases:,} cases' if cases > 1 else 'this case'}."
+        which = f"any of the {cases:,} cases" if cases > 1 else "this case"
+        finding = f"No such model was found for {which}."
         return Answer(
             question, finding, certainty, "cases.csv says how much worse a model would have to be."
         )
