@@ -20,10 +20,12 @@ def test_a_requeued_job_continues_its_run(script, nodes, trained, tmp_path):
     command = [ROOT / "tests" / "isolated.sh", Path(__file__).with_name("slurm.sh")]
     command += [ROOT / "clusters" / "slurm" / f"{script}.sbatch", nodes, "run"]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # The Ray that other tests share keeps to loopback, by variables that a job would inherit.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     done = subprocess.run(
         list(map(str, [*command, *jobs(trained, tmp_path, size=8)["rashomon"]])),
         cwd=tmp_path,
-        env=os.environ | {"PATH": path, "HOME": str(tmp_path)},
+        env=env | {"PATH": path, "HOME": str(tmp_path)},
         capture_output=True,
         text=True,
     )
