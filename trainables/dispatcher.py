@@ -209,7 +209,12 @@ class Dispatcher:
             inside = PlacementGroupSchedulingStrategy(place, 0, True)
             actor: Any = (
                 ray.remote(EvaluatorActor)
-                .options(num_cpus=0, num_gpus=allocation.gpus, scheduling_strategy=inside)
+                .options(
+                    num_cpus=0,
+                    num_gpus=allocation.gpus,
+                    scheduling_strategy=inside,
+                    enable_task_events=False,
+                )
                 .remote(allocation, number)
             )
             self._actors[number] = actor

@@ -21,6 +21,8 @@ from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
 Candidate = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
 """Its number, config, scores and arrays."""
 Receiver = Callable[[list[Candidate]], None]
+_ROUND = "round"
+"""What `Rounds` knows each by. One runs at a time, and it is drawn before Tune has an id for it."""
 
 
 class _Starter(Uncopied, JsonSearcher):
@@ -35,10 +37,15 @@ class _Starter(Uncopied, JsonSearcher):
         self._rounds, self._pool, self._channel = rounds, pool, channel
         self._arrived = arrived
         self._pending: Any = None
+        self._drawn: Any = None
         self.finished: list[Candidate] = []
 
     def suggest(self, trial_id: str) -> Any:
-        config = self._rounds.suggest(trial_id)
+        config, self._drawn = self._drawn or self._draw(), None
+        return config
+
+    def _draw(self) -> Any:
+        config = self._rounds.suggest(_ROUND)
         if isinstance(config, dict):
             self._first, self._configs = config["first"], config.pop("candidates")
             self._round, self._pending = config["round"], None
@@ -59,9 +66,8 @@ class _Starter(Uncopied, JsonSearcher):
                 for n, (given, got) in enumerate(pairs, self._first)
             ]
             self._arrived(self.finished)
-            self._rounds.on_trial_complete(
-                trial_id, {"scores": [each[2] for each in self.finished]}
-            )
+            self._rounds.on_trial_complete(_ROUND, {"scores": [each[2] for each in self.finished]})
+            self._drawn = self._draw()  # The pool works while Tune winds the last trial up.
 
     def get_state(self) -> dict[str, Any]:
         """A run resumes from its own record."""

@@ -65,6 +65,9 @@ class Connection:
                     "wrong. Name a file that holds it in RAY_AUTH_TOKEN_PATH, with "
                     "RAY_AUTH_MODE=token."
                 ) from None
+            if "Traceback" in str(error):  # The server's own, which ends in its cause.
+                cause = str(error).rstrip(". \n").splitlines()[-1]
+                raise InputError(f"The cluster at {self.address} failed with {cause}.") from None
             raise InputError(
                 f"The Ray Jobs API at {self.address} failed ({describe(error)}). Check that this "
                 "is the dashboard's address, usually port 8265, and any tunnel to it."
