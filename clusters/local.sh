@@ -31,9 +31,10 @@ trap finish EXIT
 trap exit INT TERM
 
 node=(python "$(dirname "$0")/loopback_ray.py" start --block --object-store-memory 500000000
-  --min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0)
+  --min-worker-port 0 --max-worker-port 0)
 
-"${node[@]}" --head --num-cpus 0 --port "$port" \
+# The head's agent serves the jobs' logs. Given port 0, Ray 2.52 would look for it on the wrong one.
+"${node[@]}" --head --num-cpus 0 --port "$port" --dashboard-agent-listen-port $((port % 50000 + 10002)) \
   --dashboard-host 127.0.0.1 --dashboard-port "$dashboard" --ray-client-server-port $((port % 50000 + 10001)) \
   --temp-dir "$scratch" >"$scratch/head.log" 2>&1 &
 started+=($!)
@@ -47,7 +48,7 @@ wait_for() {
 wait_for "$scratch/head.log" $!
 
 for number in $(seq "$workers"); do
-  "${node[@]}" --address "127.0.0.1:$port" --num-cpus "$cpus" \
+  "${node[@]}" --address "127.0.0.1:$port" --num-cpus "$cpus" --dashboard-agent-listen-port 0 \
     >"$scratch/worker-$number.log" 2>&1 &
   started+=($!)
   wait_for "$scratch/worker-$number.log" $!

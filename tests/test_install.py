@@ -101,8 +101,9 @@ def test_inside_an_event_loop_and_the_users_own_ray(tmp_path):
 
 @pytest.mark.installs
 @pytest.mark.parametrize(("ray", "version"), [("ray==2.52.0", "3.11"), ("ray", "3.13")])
-def test_the_lowest_and_the_newest_ray(ray, version, tmp_path):
+def test_the_lowest_and_the_newest_ray(ray, version, tmp_path, monkeypatch):
     """A search, a sweep, Ray's internals and a submitted job."""
+    monkeypatch.setenv("PYENV_VERSION", version)  # Its commands exist even when not chosen.
     if not (base := shutil.which(f"python{version}")):
         pytest.skip(f"there is no python{version}")
     python = tmp_path / "venv" / "bin" / "python"
