@@ -61,7 +61,8 @@ def text(folder, scratch):
     one_pass = plain_pass([s for file in files.values() for s in pd.read_csv(file)["sentence"]])
     print(f"A plain pass takes {one_pass:.0f} s")
     print(f"--check takes {command('rashomon', *own, '--out', scratch / 'a', '--check')[1]:.0f} s")
-    for method, budget in (("coverage", 100), ("gaussian-dropout", 100)):
+    # Every mask costs a whole pass, so even eight give dropout far more than the same time.
+    for method, budget in (("coverage", 100), ("gaussian-dropout", 8)):
         flags = ["--method", method, "--budget", budget, "--out", scratch / method]
         found, seconds, _ = command("rashomon", *own, *flags)
         print(

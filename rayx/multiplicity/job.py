@@ -110,11 +110,11 @@ def rashomon(
             for message in start["notices"]:
                 notice(message)
             sites = [site.name for site in problem.projection.sites]
-            steering = {"train_samples": len(train)}
+            steering: dict[str, Any] = {"keep": keep, "sites": sites, "train_samples": len(train)}
             search = (
                 earlier.about.search
                 if earlier
-                else {**method.calibrate(pool), "keep": keep, "sites": sites} | steering
+                else method.calibrate(pool, progress=progress) | steering
             )
 
             def describe(writer: RunWriter) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """The methods of `rayx rashomon`: for each, its objective, its searcher and its size."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from rayx.core.feedback import progress_bar
 from rayx.core.task import Task
 from rayx.film.modulation import Masks, Projection, unprojected
 from rayx.film.sites import Site
@@ -24,6 +26,21 @@ from rayx.trainables import EvaluatorPool
 
 Feedback = Callable[[int], tuple[np.ndarray, float] | None]
 _GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@contextmanager
+def _probing(pool: EvaluatorPool, progress: bool) -> Iterator[Callable[[list[Any]], list[Any]]]:
+    """Yield a function that says how far candidates go towards the bound. A large model takes
+    minutes over them, so they are counted.
+    """
+    with progress_bar("Calibrating", None, show=progress) as advance:
+
+        def reach(candidates: list[Any]) -> list[Any]:
+            shares = pool.call("reach", [(candidate,) for candidate in candidates])
+            advance(len(candidates), "probes")
+            return shares
+
+        yield reach
 
 
 class Method:
@@ -48,7 +65,7 @@ class Method:
     def projection(self, sites: Sequence[Site]) -> Projection:
         return unprojected(sites)
 
-    def calibrate(self, pool: EvaluatorPool) -> dict[str, Any]:
+    def calibrate(self, pool: EvaluatorPool, *, progress: bool = False) -> dict[str, Any]:
         """What is measured before the search, and kept in the manifest."""
         return {}
 
@@ -91,14 +108,13 @@ class Diverse(Method):
     def projection(self, sites: Sequence[Site]) -> Projection:
         return Projection.draw(sites, self._dim, self.settings.seed)
 
-    def calibrate(self, pool: EvaluatorPool) -> dict[str, Any]:
+    def calibrate(self, pool: EvaluatorPool, *, progress: bool = False) -> dict[str, Any]:
         def measure(dim: int) -> float:
             rest = [0.0] * (self._dim - dim)
-            return calibrate_sigma(
-                lambda probes: pool.call("reach", [(z + rest,) for z in probes]),
-                dim,
-                self.settings.seed,
-            )
+            with _probing(pool, progress) as reach:
+                return calibrate_sigma(
+                    lambda probes: reach([z + rest for z in probes]), dim, self.settings.seed
+                )
 
         auto = {
             dim: measure(dim)
@@ -176,13 +192,12 @@ class Dropout(_Listed):
     def projection(self, sites: Sequence[Site]) -> Projection:
         return Masks(sites)
 
-    def calibrate(self, pool: EvaluatorPool) -> dict[str, Any]:
+    def calibrate(self, pool: EvaluatorPool, *, progress: bool = False) -> dict[str, Any]:
         if self.settings.rate:
             return {"rates": [self.settings.rate[0], self.settings.rate[-1]]}
         power = 2 if self.settings.method == "gaussian-dropout" else 1
-        rate = calibrate_rate(
-            lambda configs: pool.call("reach", [(config,) for config in configs]), power
-        )
+        with _probing(pool, progress) as reach:
+            rate = calibrate_rate(reach, power)
         return {"rates": [rate * 0.5 ** (1 / power), min(0.95, rate * 1.5 ** (1 / power))]}
 
     def _config(self, draw: int, measured: dict[str, Any]) -> dict[str, Any]:
