@@ -106,7 +106,7 @@ def members(_, scratch):
 
 def images(file, scratch):
     """A pretrained ResNet-18, with one number of train images and with ten times as many."""
-    data = np.load(file)
+    data = dict(np.load(file))
     for count in (1000, 10_000):
         for split, size in (("train", count), ("val", 200), ("test", 200)):
             for at in range(size):
