@@ -61,6 +61,8 @@ def text(folder, scratch):
     one_pass = plain_pass([s for file in files.values() for s in pd.read_csv(file)["sentence"]])
     print(f"A plain pass takes {one_pass:.0f} s")
     print(f"--check takes {command('rashomon', *own, '--out', scratch / 'a', '--check')[1]:.0f} s")
+    found, seconds, _ = command("contest", *own, "--limit", 10, "--out", scratch / "contest")
+    print(f"contest: {found['contested']} of 10 in {seconds:.0f} s")
     # Every mask costs a whole pass, so even eight give dropout far more than the same time.
     for method, budget in (("coverage", 100), ("gaussian-dropout", 8)):
         flags = ["--method", method, "--budget", budget, "--out", scratch / method]
@@ -70,8 +72,6 @@ def text(folder, scratch):
             f"members and an ambiguity of {found['ambiguity']:.1%}",
             flush=True,
         )
-    found, seconds, _ = command("contest", *own, "--limit", 10, "--out", scratch / "contest")
-    print(f"contest: {found['contested']} of 10 in {seconds:.0f} s")
 
 
 def start(_, scratch):
