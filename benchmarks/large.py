@@ -63,7 +63,7 @@ def text(folder, scratch):
     print(f"--check takes {command('rashomon', *own, '--out', scratch / 'a', '--check')[1]:.0f} s")
     found, seconds, _ = command("contest", *own, "--limit", 10, "--out", scratch / "contest")
     print(f"contest: {found['contested']} of 10 in {seconds:.0f} s")
-    # Every mask costs a whole pass, so even eight give dropout far more than the same time.
+    # Each dropout mask runs the whole model, so eight already take longer than coverage's 100.
     for method, budget in (("coverage", 100), ("gaussian-dropout", 8)):
         flags = ["--method", method, "--budget", budget, "--out", scratch / method]
         found, seconds, _ = command("rashomon", *own, *flags)
