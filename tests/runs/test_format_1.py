@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
 import rayx
+import stored
 from support import blobs
 
 RUNS = Path(__file__).with_name("format-1")
@@ -71,3 +73,51 @@ def test_an_early_search_is_extended_and_given_a_head(ray_session, tmp_path):
     assert rayx.resume(run, model=build, data=DATA, budget=12, evaluators=1).evaluations == 12
     assert rayx.uncertainty(run, DATA, model=build).heads == 1
     assert "hcm" in rayx.analyze(run).uncertainty["scores"]
+
+
+TABLE = stored.loans()
+ON_ARRAYS = {
+    "contest-network": "classification",
+    "contest-last-layer": "classification",
+    "regression": "regression",
+    "multilabel": "multilabel",
+    "search": "classification",
+}
+ON_THE_TABLE = ["contest-trees", "contest-pipeline", "alternatives", "reliance"]
+
+
+def inputs_of(kind):
+    """The model as `predict` needs it again, and the data."""
+    if kind in ON_ARRAYS:
+        return stored.network, stored.arrays(ON_ARRAYS[kind])
+    if kind == "contest-trees":
+        pytest.importorskip("lightgbm")
+    return None if kind == "contest-trees" else stored.pipeline(), TABLE
+
+
+@pytest.mark.parametrize("kind", [*ON_ARRAYS, *ON_THE_TABLE])
+def test_a_member_predicts_again_what_the_run_recorded(kind, tmp_path):
+    (model, data), run = inputs_of(kind), rayx.open_run(RUNS / kind)
+    assert rayx.analyze(RUNS / kind, report=tmp_path / "r.html").trials == len(run.trials)
+    rayx.predict(RUNS / kind, data, tmp_path / "p.csv", model=model, member=0)
+    written, recorded = pd.read_csv(tmp_path / "p.csv"), run.members[0].outputs("test")
+    if kind == "regression":
+        np.testing.assert_allclose(written["prediction"], recorded[:, 0, 0], atol=1e-4)
+    else:
+        probability = np.exp(recorded[..., 1]).reshape(len(written), -1)[:, -1]
+        np.testing.assert_allclose(written["p_1"], probability, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in [*ON_ARRAYS, *ON_THE_TABLE] if "contest" in kind]
+)
+def test_a_contest_gives_the_cases_that_it_wrote(kind):
+    written, again = pd.read_csv(RUNS / kind / "cases.csv"), rayx.open_run(RUNS / kind).cases
+    np.testing.assert_allclose(again["flip_cost"], written["flip_cost"], atol=1e-6)
+    assert list(again["contested"]) == list(written["contested"])
+
+
+@pytest.mark.parametrize("kind", ["contest-network", "contest-last-layer"])
+def test_a_contest_takes_more_cases(kind, tmp_path):
+    run, (model, data) = shutil.copytree(RUNS / kind, tmp_path / "run"), inputs_of(kind)
+    assert rayx.resume(run, model=model, data=data, limit=5).cases == 5
