@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -99,6 +99,7 @@ class Task(ABC):
     """Of the classes, labels or targets."""
     threshold: float | None = None
     class_weights: Any = None
+    positive: int = field(default=1, kw_only=True)
 
     @staticmethod
     def numbered(count: int) -> tuple[str, ...]:
@@ -114,7 +115,7 @@ class Task(ABC):
 
     def as_trained(self) -> Self:
         """Without what each command sets anew."""
-        return replace(self, threshold=None, class_weights=None)
+        return replace(self, threshold=None, class_weights=None, positive=1)
 
     # From data and a model to the task.
 

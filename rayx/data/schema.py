@@ -26,7 +26,7 @@ that it was read with.
 ARRAYS = "arrays"
 """Arrays have a schema only if their labels are not 0, 1, 2, …"""
 _MANY_CLASSES = 20
-OPTIONS = ("label", "id_column", "split_column", "split_by")
+OPTIONS = ("label", "id_column", "split_column", "split_by", "sample_weight")
 
 
 class Encoder(Protocol):

@@ -80,6 +80,8 @@ class Split:
     """False for new samples whose source has no labels at all."""
     table: Any = None
     """The user's own table, with `rows` in its index. It is not sent to other processes."""
+    weights: np.ndarray | None = None
+    """How much each sample counts, unless they count alike."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"table": None}
@@ -116,9 +118,13 @@ class Split:
 
     def take(self, index: np.ndarray | slice) -> "Split":
         inputs = map_inputs(lambda part: part[index], self.inputs)
-        names, groups = (None if own is None else own[index] for own in (self.names, self.groups))
-        labels, rows = self.labels[index], self.rows[index]
-        return Split(inputs, labels, self.source, rows, names, groups, self.labelled, self.table)
+        return replace(self, inputs=inputs, **{k: v[index] for k, v in self.by_sample.items()})
+
+    @property
+    def by_sample(self) -> dict[str, Any]:
+        """Its fields with an entry for each sample, besides the inputs."""
+        names = ("labels", "rows", "names", "groups", "weights")
+        return {name: own for name in names if (own := getattr(self, name)) is not None}
 
     @property
     def sample_shape(self) -> Any:
@@ -132,8 +138,8 @@ class Split:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for part in [*parts_of(self.inputs), self.labels]:
+        digest, weights = hashlib.sha256(), () if self.weights is None else (self.weights,)
+        for part in [*parts_of(self.inputs), self.labels, *weights]:
             digest.update(f"{part.dtype}{part.shape}".encode())
             step = max(1, 2**24 * len(part) // max(1, part.nbytes))
             for first in range(0, len(part), step):
@@ -185,8 +191,7 @@ class Collected:
     def split(self) -> Split:
         joined: Any = {
             key: np.concatenate([getattr(batch, key) for batch in self._rest])
-            for key in ("labels", "rows", "names", "groups")
-            if getattr(self._rest[0], key) is not None
+            for key in self._rest[0].by_sample
         }
         return replace(self._rest[0], inputs=map_inputs(Spool.array, self._spools), **joined)
 

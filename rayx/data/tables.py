@@ -16,7 +16,7 @@ from rayx.core.location import Location
 from rayx.core.samples import Samples
 from rayx.core.task import Task
 from rayx.data.arrays import SPLIT_WORDS
-from rayx.data.columns import choose_columns, match_columns, matrix, place_of
+from rayx.data.columns import choose_columns, match_columns, matrix, numbers_of, place_of
 from rayx.data.encoder import choose_columns_for, encoded
 from rayx.data.labels import has_labels, label_values, task_of
 from rayx.data.leaks import notice_leaks
@@ -115,6 +115,8 @@ def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]
     groups = _texts(table, named.get("split_by"), file)
     rows = np.flatnonzero(labelled)
     whole = Split(values, targets, "row", rows, ids, groups, table=table.set_axis(rows))
+    if "sample_weight" in named:
+        whole = replace(whole, weights=_weights(table[named["sample_weight"]], file))
     if "split_column" not in named:
         return Data({"train": whole}, classes, schema, unsplit=True, task=task)
     parts = _parts(table[named["split_column"]], file)
@@ -307,6 +309,16 @@ def _texts(
             f"together, give --split-by {column} too."
         )
     return texts.to_numpy(object)
+
+
+def _weights(cells: pd.Series, file: str) -> np.ndarray:
+    weights = numbers_of(cells, file, encoded=True)
+    if not (sound := weights >= 0).all():
+        raise InputError(
+            f"In {file}, {place_of(cells, int(sound.argmin()))} of {cells.name} is empty or "
+            "negative. A --sample-weight is a number of 0 or more."
+        )
+    return weights
 
 
 def _parts(cells: pd.Series, file: str) -> np.ndarray:

@@ -35,6 +35,12 @@ class DataSettings(Settings):
         None,
         "Keep a group, such as a patient, in one split: a column, or a regex on an image's path.",
     )
+    sample_weight: str | None = option(
+        None, "The column that says how much each row counts: 2 is as much as the row twice."
+    )
+    missing: Annotated[tuple[str, ...] | None, Names] = option(
+        None, "Words or numbers that mean no value, besides NA, ? and the like: Exempt,-999."
+    )
     drop: Annotated[tuple[str, ...] | None, Names] = option(None, "Columns that are no inputs.")
     categorical: Annotated[tuple[str, ...] | None, Names] = option(
         None, "Columns whose numbers are codes, and not amounts."
@@ -96,8 +102,10 @@ class TrainSettings(DeviceSettings, HeadSettings, InputSettings):
         "Regression: a decision changes when a prediction moves by more than this; one number for "
         "each target. Default: the model's validation RMSE.",
     )
-    class_weight: Literal["none", "balanced"] = option(
-        "none", "'balanced' weights the loss by the inverse class frequencies of train."
+    class_weight: Literal["auto", "none", "balanced"] = option(
+        "auto",
+        "'auto' weights the classes in the loss as your model was fitted to, if it says so. "
+        "'balanced' weights them by their inverse frequencies in train.",
     )
     epochs: Count | None = option(
         None, "Passes over train. Default: 10, or up to 30 on small data; see --early-stop."

@@ -128,8 +128,9 @@ class Classification(Task):
                 f"That --head or --tolerance is for regression, and the task is {self.name}. Leave "
                 "it out, or give --task regression."
             )
-        weights = tuple(balanced.tolist()) if settings.class_weight == "balanced" else None
-        return replace(self, threshold=settings.threshold, class_weights=weights)
+        weights = {"auto": self.class_weights, "balanced": tuple(balanced.tolist()), "none": None}
+        threshold = self.threshold if settings.threshold is None else settings.threshold
+        return replace(self, threshold=threshold, class_weights=weights[settings.class_weight])
 
     def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
         """Chance means that neither its loss nor its balanced accuracy beats guessing from the

@@ -116,7 +116,7 @@ class Regression(Task):
                 "prediction for each target; or with --head gaussian those, and then a "
                 "log-variance for each."
             )
-        if settings.class_weight != "none" or settings.classes:
+        if settings.class_weight == "balanced" or settings.classes:
             raise InputError(
                 "--class-weight and --classes are for classes, and this is regression."
             )
