@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,12 @@ from rayx.core.device import chosen_device, note_unusable_gpu
 from rayx.core.errors import InputError
 from rayx.data import Inputs
 from rayx.data.split import count_of, map_inputs
+
+_Precisions = dict[tuple[str, str], str]
+_PRECISION_FLAGS = [
+    ("generic", "all"),
+    *product(("cuda", "mkldnn"), ("all", "matmul", "conv", "rnn")),
+]
 
 
 def default_device() -> torch.device:
@@ -33,22 +40,50 @@ def default_device() -> torch.device:
 
 @contextmanager
 def true_fp32() -> Iterator[None]:
-    """Turn off TensorFloat-32, which CUDA convolutions use by default and which keeps 10 bits. Also
-    ask cuDNN for kernels that give the same result every time.
+    """Compute in full float32 on every device, and ask cuDNN for kernels that give the same result
+    every time. By default, CUDA convolutions use TensorFloat-32, which keeps 10 bits.
+
+    torch has older flags for this and newer ones, and reading an older one raises an error while
+    they disagree. A model may read either, so both are set here, and both are put back.
     """
     cudnn: Any = torch.backends.cudnn
-    backends = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
-    before = [backend.fp32_precision for backend in backends]
-    kernels = cudnn.deterministic, cudnn.benchmark
-    for backend in backends:
-        backend.fp32_precision = "ieee"
-    cudnn.deterministic, cudnn.benchmark = True, False
+    precisions = _take_precisions()
+    _set_precisions(dict.fromkeys(precisions, "ieee"))
+    matmul, kernels = torch.get_float32_matmul_precision(), (cudnn.deterministic, cudnn.benchmark)
+    try:
+        tf32 = cudnn.allow_tf32
+    except RuntimeError:  # It disagrees with "ieee".
+        tf32 = True
+
+    def apply(matmul: str, tf32: bool, kernels: tuple[bool, bool], newer: _Precisions) -> None:
+        torch.set_float32_matmul_precision(matmul)
+        cudnn.allow_tf32, (cudnn.deterministic, cudnn.benchmark) = tf32, kernels
+        _set_precisions(newer)  # Last, since setting an older flag overwrites some of these.
+
+    apply("highest", False, (True, False), dict.fromkeys(precisions, "ieee"))
     try:
         yield
     finally:
-        cudnn.deterministic, cudnn.benchmark = kernels
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        apply(matmul, tf32, kernels, precisions)
+
+
+def _take_precisions() -> _Precisions:
+    """Each of torch's `fp32_precision` flags as it was set, leaving them all cleared. One that is
+    'none' reads as the flag above it, so that is cleared first.
+    """
+    shown = {flag: torch._C._get_fp32_precision_getter(*flag) for flag in _PRECISION_FLAGS}
+    own = {}
+    for flag in _PRECISION_FLAGS:
+        value = torch._C._get_fp32_precision_getter(*flag)
+        # Until they are first set, cuDNN's flags read 'tf32' only if there is none above them.
+        own[flag] = value if value == shown[flag] else "none"
+        torch._C._set_fp32_precision_setter(*flag, "none")
+    return own
+
+
+def _set_precisions(precisions: _Precisions) -> None:
+    for flag, precision in precisions.items():
+        torch._C._set_fp32_precision_setter(*flag, precision)
 
 
 def for_gradients(model: nn.Module) -> None:
