@@ -67,9 +67,38 @@ def read_pixels(schema: Mapping[str, Any], file: Path) -> np.ndarray | None:
 def _framed(image: Image.Image, schema: Mapping[str, Any]) -> Image.Image:
     """Stretched to the size, or for a published model scaled and cut as its library does."""
     height, width = schema["size"]
+    if "frame" in schema:
+        return _scaled_and_cut(image, schema["frame"], height, width)
     if "shorter" not in schema:
         return image.resize((width, height), Image.Resampling.BILINEAR)
+    # Weights from rayx 0.1 record this framing, and were fitted to it.
     wide, high = (int(schema["shorter"] * side / min(image.size)) for side in image.size)
     smooth = Image.Resampling.BICUBIC if schema["bicubic"] else Image.Resampling.BILINEAR
     left, top = round((wide - width) / 2), round((high - height) / 2)
     return image.resize((wide, high), smooth).crop((left, top, left + width, top + height))
+
+
+def _scaled_and_cut(
+    image: Image.Image, frame: Mapping[str, Any], height: int, width: int
+) -> Image.Image:
+    """The evaluation transform of timm and torchvision, rounded as they round. At another size
+    than the frame's own, the same share of the picture is kept.
+    """
+    high = frame["scaled"][0] * height // frame["size"][0]
+    wide = frame["scaled"][1] * width // frame["size"][1]
+    if frame["crop_mode"] == "squash":
+        size = [wide, high]
+    elif frame["crop_mode"] != "border" and wide == high:
+        size = [int(wide * side / min(image.size)) for side in image.size]
+    else:
+        ratios = image.width / wide, image.height / high
+        ratio = max(ratios) if frame["crop_mode"] == "border" else min(ratios)
+        size = [max(1, round(side / ratio)) for side in image.size]
+    smooth = getattr(Image.Resampling, frame["interpolation"].upper(), Image.Resampling.BILINEAR)
+    left, top = (
+        spare // 2 if spare > 0 else round(spare / 2)
+        for spare in (width - size[0], height - size[1])
+    )
+    framed = Image.new(image.mode, (width, height), tuple(frame["fill"] or ()) or 0)
+    framed.paste(image.resize((size[0], size[1]), smooth), (left, top))
+    return framed

@@ -76,7 +76,7 @@ class Reading:
     withheld: Sequence[str] = ()
     """Columns that are no inputs of a model that rayx trains."""
     framing: Mapping[str, Any] | None = None
-    """For image files, the `size`, `shorter` side and filter that a published model expects."""
+    """For image files, the `size` and the `frame` that a published model expects."""
 
     @property
     def unnamed(self) -> str:

@@ -14,11 +14,29 @@ class Recipe(NamedTuple):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     size: tuple[int, int]
-    shorter: int
-    """A picture's shorter side is brought to this, and then `size` is cut from its middle."""
-    bicubic: bool
+    scaled: tuple[int, int]
+    """A picture is brought to this height and width, and then `size` is cut from its middle."""
+    crop_mode: str
+    """timm's word for how: it covers `scaled` ('center'), is stretched to it ('squash'), or fits
+    within it and is padded with the mean colour ('border').
+    """
+    interpolation: str
     fixed: bool
     """Whether the network takes no other size."""
+
+    @property
+    def framing(self) -> dict[str, Any]:
+        """The entries of an image schema that prepare pictures in this way."""
+        padded = self.crop_mode == "border"
+        frame = {
+            "size": self.size,
+            "scaled": self.scaled,
+            "crop_mode": self.crop_mode,
+            "interpolation": self.interpolation,
+            "fill": [round(255 * level) for level in self.mean] if padded else None,
+        }
+        # The border has a colour, also round a grey picture.
+        return {"size": self.size, "frame": frame} | ({"channels": 3} if padded else {})
 
 
 def import_timm() -> Any:
@@ -41,11 +59,11 @@ def _timm_recipe(name: str) -> Recipe | None:
             config = timm.models.PretrainedCfg(**timm.models.load_model_config_from_hf(place)[0])
     elif (config := timm.get_pretrained_cfg(name)) is None:
         return None
-    size, bicubic = tuple(config.input_size[1:]), config.interpolation == "bicubic"
-    shorter = int(min(size) / config.crop_pct)
-    return Recipe(
-        tuple(config.mean), tuple(config.std), size, shorter, bicubic, config.fixed_input_size
-    )
+    own = timm.data.resolve_data_config(pretrained_cfg=config.to_dict())
+    height, width = own["input_size"][1:]
+    scaled = int(height / own["crop_pct"]), int(width / own["crop_pct"])
+    how = own["crop_mode"], own["interpolation"], config.fixed_input_size
+    return Recipe(tuple(own["mean"]), tuple(own["std"]), (height, width), scaled, *how)
 
 
 def _torchvision_recipe(name: str) -> Recipe:
@@ -56,9 +74,9 @@ def _torchvision_recipe(name: str) -> Recipe:
 
     own = models.get_model_weights(name)["DEFAULT"].transforms()
     mean, std = [(0.5,) * 3] * 2 if name in _INCEPTIONS else (tuple(own.mean), tuple(own.std))
-    size, bicubic = (own.crop_size[0],) * 2, own.interpolation.value == "bicubic"
+    size, scaled = (own.crop_size[0],) * 2, (own.resize_size[0],) * 2
     fixed = name.startswith(("vit", "maxvit", "inception"))
-    return Recipe(mean, std, size, own.resize_size[0], bicubic, fixed)
+    return Recipe(mean, std, size, scaled, "center", own.interpolation.value, fixed)
 
 
 def build(family: str, name: str, outputs: int, side: int, pretrained: bool) -> nn.Module:

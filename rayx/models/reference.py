@@ -122,8 +122,7 @@ def load_reference(
         and not settings.resize
         and (own := architecture.recipe)
     ):
-        framing = {"size": own.size, "shorter": own.shorter, "bicubic": own.bicubic}
-        reading = replace(reading, framing=framing)
+        reading = replace(reading, framing=own.framing)
     data = read_data(
         sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
     )
