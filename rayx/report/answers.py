@@ -83,7 +83,8 @@ def of_contest(found: Measures, record: Record, where: str) -> Answer:
     contested, cases = found["contested"], found["cases"]
     if not contested:
         certainty = (
-            "The model is linear, so that is exact."
+            "The model is linear, and the closest one on train data that decides otherwise is "
+            "outside the bound. One that is further away may still pass on validation data."
             if found["exact"]
             else "That does not show that there is none."
         )

@@ -87,8 +87,8 @@ def _meaning(task: Task, measures: Measures) -> list[str]:
     lines = [task.change_meaning] if task.change_meaning else []
     if measures["exact"]:
         lines.append(
-            "The model is linear, so the costs are exact: on train data, no model that decides a "
-            "case otherwise is closer to yours than its witness."
+            "The model is linear, so the search is exact: for each case it found the linear model "
+            "that decides otherwise and is closest to yours on train data."
         )
     elif measures["contested"] < measures["cases"]:
         lines.append(

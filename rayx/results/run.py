@@ -133,6 +133,8 @@ class Run:
         """What the command returned. For an unfinished search, the measures of what it found."""
         if self.record.summary is None and self.equally_good:
             return Summary(self.equally_good.measures())
+        if isinstance(self.equally_good, Contest):  # An older summary may claim too much.
+            return Summary(self.record.summary or {}, exact=self.equally_good.exact)
         return Summary(self.record.summary or {})
 
     @cached_property

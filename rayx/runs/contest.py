@@ -1,5 +1,6 @@
 """A contest's cases, witnesses and flip costs, from its record."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import safetensors
 
 from rayx.analysis.audit import wilson_interval
 from rayx.runs import layout
@@ -100,6 +102,15 @@ class Contest(EquallyGood):
     @cached_property
     def members(self) -> pd.DataFrame:
         return self.models[self.models["val_share"] <= 1]
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether the model is linear, and each case's nearest witness on train was found."""
+        trials = self.trials
+        if not (self.record.about.search["plan"]["exact"] and len(trials) == len(self.models) > 0):
+            return False
+        said = trials.reindex(columns=["exact"])["exact"]
+        return bool(said.dropna().all()) and (said.notna().all().item() or _is_linear(self.record))
 
     @cached_property
     def _of_trials(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -248,13 +259,28 @@ class Contest(EquallyGood):
             "members": len(self.models),
             "epsilon": self.loss.allowance if self.bounds_loss else None,
             "bound": self.settings.bound,
-            "exact": self.record.about.search["plan"]["exact"],
+            "exact": self.exact,
             "vpr": float(table["viable_range"].mean()) if "viable_range" in table else None,
             "curve": self.curve(table),
             "by_class": self.by(table["prediction"].to_numpy()) if self.task.has_classes else None,
             "cheapest": _records(self.cheapest.head(_CHEAPEST)),
             **self.meaning(self.outputs),
         }
+
+
+def _is_linear(record: Record) -> bool:
+    """Whether a run's weights are one dense layer on the inputs, moved on all of train.
+
+    The trials of rayx 0.1 do not say whether they are exact. Its plan says so of the last layer of
+    a deep model too, and of a search that a --depth confined to 2,000 samples.
+    """
+    about = record.about
+    if isinstance(about.settings.get("depth"), int) and about.data.splits["train"].samples > 2000:
+        return False
+    width = sum(math.prod(shape) for shape, _ in about.model.parts)
+    tensors = safetensors.deserialize(record.unchanged(layout.WEIGHTS))
+    weight, *rest = sorted((list(own["shape"]) for _, own in tensors), key=len, reverse=True)
+    return weight[1:] == [width] and rest in ([], [weight[:1]])
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:

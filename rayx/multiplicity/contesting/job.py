@@ -72,8 +72,10 @@ def contest(
         if check:
             return Summary(forecast(problem, configs, docket.left), notices=attempt.notices)
         if not (configs or docket.new) and (finished := attempt.finished({})):
-            answers = with_cells(Contest(Record(out)).answers(docket.offered), offered, reference)
-            return Summary(finished, answers=answers, notices=attempt.notices)
+            found = Contest(Record(out))
+            answers = with_cells(found.answers(docket.offered), offered, reference)
+            exact = found.exact and ground.plan.exact
+            return Summary(finished, exact=exact, answers=answers, notices=attempt.notices)
         with workers.started(problem, configs) as (start, pool, solve):
             for message in start["notices"]:
                 notice(message)

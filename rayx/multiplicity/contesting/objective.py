@@ -68,12 +68,13 @@ class ContestObjective(Objective[ContestSettings]):
         contest, task, rows = self._contest, self._task, slice(*config["rows"])
         reference = torch.tensor(contest.raw[rows])
         batch = Batch(self._landscape, contest.plan, task, contest.cases.take(rows), reference)
-        latents, rivals = batch.witnesses(self._settings.steps)
+        latents, rivals, converged = batch.witnesses(self._settings.steps)
         found = [
             self._judged(z, place, config)
             for place, z in enumerate(latents.float().cpu().numpy(), rows.start)
         ]
         result = {name: np.stack([each[name] for each in found]) for name in found[0]}
+        result["exact"] &= converged.cpu().numpy()
         if self._settings.ranges:
             used = np.where(result["witness"], result["val_share"], np.nan)
             ends = batch.ends(latents, used, rivals, self._share, self._room)
@@ -118,6 +119,7 @@ class ContestObjective(Objective[ContestSettings]):
         divergence = np.average(task.excess(raw, self._val_raw).cpu().numpy(), weights=weights)
         return {
             "witness": bool(flips and np.isfinite(measures["val_loss"])),
+            "exact": self._contest.plan.exact and nudge < _NUDGES[-1],
             **measures,
             "val_share": self._share_of_bound(val),
             "val_excess_error": self._used(self._loss, val).error * self._room,

@@ -5,17 +5,22 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 
 from rayx.data import Split
+from rayx.data.split import parts_of
+from rayx.film.sites import Site
 from rayx.film.trace import record
 from rayx.models.predictor import Predictor
-from rayx.models.reference import example_inputs
+from rayx.models.reference import Reference, example_inputs
 
 MOST_RIVALS = 12
 """A last layer's problem is solved for this many of a decision's rivals."""
 
 # In numbers: those of one step for one case, and those held at once for a backward pass.
 _IN_A_STEP, _IN_MEMORY = 2**25, 2**26
+_CHECKED = 4096
+"""Samples that are held at once to see whether a model is linear."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Plan:
     outright: bool = False
     """Whether only a last layer moves, whose problem is solved to convergence."""
     exact: bool = False
-    """Whether, moreover, that layer is the whole model and the problem convex."""
+    """Whether, moreover, a solution is the nearest of all linear models: see `can_be_exact`."""
     step_samples: int = 0
     chunks: int = 1
     """In how many parts a step's samples pass through the model."""
@@ -44,8 +49,36 @@ class Plan:
         return cls(batch, step_samples=samples, chunks=chunks, probes=probes)
 
     @classmethod
-    def for_last_layer(cls, predictor: Predictor, train: Split, weights: int) -> Self:
-        task = predictor.task
-        alone = weights == sum(parameter.numel() for parameter in predictor.model.parameters())
-        batch = int(np.clip(_IN_MEMORY // 8 // (len(train) * task.width), 1, 64))
-        return cls(batch, True, alone and task.convex and task.rivals <= MOST_RIVALS)
+    def for_last_layer(cls, predictor: Predictor, train: Split, *, exact: bool) -> Self:
+        batch = int(np.clip(_IN_MEMORY // 8 // (len(train) * predictor.task.width), 1, 64))
+        return cls(batch, True, exact)
+
+
+def can_be_exact(whole: Reference, site: Site, samples: int) -> bool:
+    """Whether moving the layer at `site`, judged on that many `samples` of train, is a convex
+    search among all linear models. `whole` is the user's model, and not a tail of it.
+    """
+    predictor, train, task = whole.predictor, whole.splits.train, whole.predictor.task
+    return (
+        site.kind == "last"
+        and site.channels == sum(each.numel() for each in whole.model.parameters())
+        and samples == len(train)
+        and task.convex
+        and task.rivals <= MOST_RIVALS
+        and all(_takes_the_inputs(predictor, site, part) for part in train.batches(_CHECKED))
+    )
+
+
+def _takes_the_inputs(predictor: Predictor, site: Site, samples: Split) -> bool:
+    """Whether each feature that enters the layer is one input, at most scaled and shifted. Steps
+    without parameters, such as pooling or a backbone kept in buffers, may do more than that.
+    """
+    parts = parts_of(predictor.prepared(samples.inputs))
+    inputs = torch.cat([part.reshape(len(samples), -1).double() for part in parts], 1)
+    features = predictor.features(samples.inputs, site.module, 512).double()
+    if features.shape != inputs.shape:
+        return False
+    x, y = inputs - inputs.mean(0), features - features.mean(0)
+    slope = (x * y).sum(0) / x.square().sum(0).clamp(min=1e-300)
+    in_line = (y - slope * x).abs().amax(0) <= 1e-4 * features.abs().amax(0)
+    return bool((in_line & ((slope != 0) | (inputs == inputs[0]).all(0))).all())

@@ -17,7 +17,7 @@ from rayx.models.reference import Reference, example_inputs, fit
 from rayx.multiplicity.contesting.cases import Docket
 from rayx.multiplicity.contesting.last_layer import ends_in
 from rayx.multiplicity.contesting.objective import ContestProblem
-from rayx.multiplicity.contesting.plan import Plan
+from rayx.multiplicity.contesting.plan import Plan, can_be_exact
 from rayx.multiplicity.depth import Depth, choose_depth, with_head_of
 from rayx.multiplicity.reference import with_measured_epsilon
 from rayx.results.loading import load_head, load_projection
@@ -92,15 +92,10 @@ def recorded(
         )
     projection = cast(Direct, load_projection(earlier))
     depth = choose_depth(whole, (), settings, recorded=projection.sites)
-    return Ground(
-        _working(whole, depth, settings, progress),
-        settings,
-        projection,
-        plan,
-        curvature,
-        depth,
-        whole,
-    )
+    working = _working(whole, depth, settings, progress)
+    exact = plan.exact and can_be_exact(whole, projection.sites[0], len(working.splits.train))
+    plan = replace(plan, exact=exact)
+    return Ground(working, settings, projection, plan, curvature, depth, whole)
 
 
 def afresh(
@@ -132,7 +127,7 @@ def afresh(
                 "NumPy from its forward pass, or use `rayx rashomon`, which needs no gradients."
             )
         notice("The model gives no gradients, so only the weights of its last layer move.")
-    plan = Plan.for_last_layer(predictor, train, last.channels)
+    plan = Plan.for_last_layer(predictor, train, exact=can_be_exact(whole, last, len(train)))
     return Ground(reference, settings, unprojected([last]), plan, None, depth, whole)
 
 

@@ -20,6 +20,8 @@ Score = Callable[[Tensor], Tensor]
 _MOST_NEWTON_STEPS = 40
 _FIRST_STRIDE = 0.7
 _MOST_ITERATIONS, _CONVERGED = 200, 1e-5
+_SETTLED = 1e-3
+"""A cost counts as the minimum if a Newton step promises to save less than this share of it."""
 
 
 class Point(NamedTuple):
@@ -101,9 +103,14 @@ class Solver:
         point = self.project(point, target)
         return point.where(self.meets(point, target), start)
 
-    def converge(self, point: Point, target: Any, ceiling: Any = torch.inf) -> tuple[Point, Tensor]:
-        """To the minimum and its cost, by Barzilai–Borwein steps that must each lower it. A case is
-        given up once it is plain that it will stay above its `ceiling`.
+    def converge(
+        self, point: Point, target: Any, ceiling: Any = torch.inf
+    ) -> tuple[Point, Tensor, Tensor]:
+        """To the minimum, by Barzilai–Borwein steps that must each lower the cost. A case is given
+        up once it is plain that it will stay above its `ceiling`.
+
+        Returns the point, its cost, and an estimate of the least cost that further steps could
+        reach. The two are equal where the steps have converged.
         """
         value, slope = self._landscape.cost(point.z, 0)
         rate = torch.ones_like(value)
@@ -121,4 +128,9 @@ class Solver:
             rate = torch.where(better, fitted, torch.where(live, rate / 4, rate))
             point = tried.where(better, point)
             value, slope = choose(better, new_value, value), choose(better, new_slope, slope)
-        return point, value.where(self.meets(point, target), torch.inf)
+        gain, met = (
+            _dot(slope, point.tangent(self._landscape.solve(slope))) / 2,
+            self.meets(point, target),
+        )
+        floor = value.where(gain <= _SETTLED * value + 1e-12, value - 20 * gain * rate.clamp(min=1))
+        return point, value.where(met, torch.inf), floor.where(met, -torch.inf)

@@ -44,25 +44,29 @@ class Batch:
 
         return Solver(self._landscape, self._cases, lead)
 
-    def witnesses(self, steps: int) -> tuple[Tensor, Tensor]:
-        """A latent for each case, 0 where none was found, and the option that it aims at."""
+    def witnesses(self, steps: int) -> tuple[Tensor, Tensor, Tensor]:
+        """A latent for each case, 0 where none was found; the option that it aims at; and whether
+        the solver converged, so that no other latent is cheaper.
+        """
         rivals = self._rivals[:, : MOST_RIVALS if self._plan.outright else _RIVALS_WEIGHED]
         starts = [self._against(rival).at(self._origin) for rival in rivals.T]
         estimates = torch.stack([start.score.square() / start.ease for start in starts], 1)
         rivals = rivals.gather(1, estimates.argsort(dim=1, stable=True))
-        return self._cheapest(rivals) if self._plan.outright else self._cheap(rivals, steps)
+        if self._plan.outright:
+            return self._cheapest(rivals)
+        return *self._cheap(rivals, steps), torch.zeros(len(rivals), dtype=torch.bool)
 
-    def _cheapest(self, rivals: Tensor) -> tuple[Tensor, Tensor]:
+    def _cheapest(self, rivals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         z, aimed, margin = self._origin, rivals[:, 0], self._landscape.margin
-        least = torch.full_like(z[:, 0], torch.inf)
+        least = possible = torch.full_like(z[:, 0], torch.inf)
         for rival in rivals.T:
             solver = self._against(rival)
-            point, cost = solver.converge(
+            point, cost, floor = solver.converge(
                 solver.project(solver.at(self._origin), margin), margin, least
             )
             z, aimed = choose(cost < least, point.z, z), choose(cost < least, rival, aimed)
-            least = least.minimum(cost)
-        return z, aimed
+            least, possible = least.minimum(cost), possible.minimum(floor)
+        return z, aimed, least <= possible
 
     def _cheap(self, rivals: Tensor, steps: int) -> tuple[Tensor, Tensor]:
         """Towards the likeliest rival that can be reached. Newton's steps may strand a case among
