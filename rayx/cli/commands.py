@@ -41,7 +41,7 @@ _FOR_RULES = (
     Argument(
         "calibration", "Labelled samples for a guarantee. Default: the run's test split.", "DATA"
     ),
-    Argument("val", "Validation data, for trials that logged no predictions.", "DATA"),
+    Argument("val", "Validation data, to check your own trials against their log.", "DATA"),
 )
 _LOGS = (
     Argument(

@@ -284,11 +284,20 @@ def predict(summary: Summary) -> None:
         )
     if summary.advice:
         say(summary.advice)
+    _validation(summary)
     say(f"Predictions: {summary.out}")
     if summary.get("calibration"):
         say_next("Have a person look at the samples that are flagged, unfamiliar or for review.")
     else:
         say_next("For a guarantee, add --coverage 0.9 or --max-error 0.02 to this command.")
+
+
+def _validation(summary: Summary) -> None:
+    if rows := summary.get("validation"):
+        cells = (
+            [r["trial"], r["metric"], amount(r["logged"]), amount(r["recomputed"])] for r in rows
+        )
+        table(cells, ["trial", "metric", "logged", f"rebuilt, on --{rows[0]['on']}"])
 
 
 def export(summary: Summary) -> None:
@@ -297,6 +306,7 @@ def export(summary: Summary) -> None:
         if summary.members == 1
         else f"{summary.members} models, to be combined with r = {summary.r:g}"
     )
+    _validation(summary)
     say(f"{what}: {summary.out}")
     if summary.out.lower().endswith(".pt2"):
         say_next("Use it without rayx:", f"torch.export.load({summary.out!r}).module()(inputs)")

@@ -24,11 +24,12 @@ from rayx.models.ensemble import Ensemble
 from rayx.models.heads import EndToEnd
 from rayx.models.trial_models import TrialModel
 from rayx.results.deployment import Deployment
-from rayx.results.gathering import held_out, opened, shape_by
+from rayx.results.gathering import opened, shape_by
 from rayx.results.loading import architecture_of, load_projection, opened_once
 from rayx.results.programs import Deployed, Flagging, example_of, program_of
 from rayx.results.rules import Rules, promises
 from rayx.results.run import Member, Run
+from rayx.results.verifying import verified
 from rayx.settings import ExportSettings, FlagSettings, GuaranteeSettings, takes
 from rayx.tables.exports import check_target, save
 
@@ -70,7 +71,9 @@ def export(
     }
     if (settings.flags or asked or settings.temperature != 1) and not _is_program(out):
         raise InputError("Only a .pt2 program can carry flags, sets or a temperature.")
-    with collect_notices() as notices, opened(run, model, settings, held_out(val)) as own:
+    with collect_notices() as notices, opened(run, model, settings, val=val) as own:
+        other = calibration if data is None else data
+        validation = verified(own, model, settings.member, val, other, exporting=True)
         model = opened_once(own.record, model)
         estimator = model.estimator if own.record.about.model.is_estimator else None
         if estimator and estimator.tokens:
@@ -91,7 +94,7 @@ def export(
         else:
             content, about = _models(own, model, settings, out, native=bool(native))
         save(out, content)
-    return Summary(about, out=str(out), notices=notices)
+    return Summary(about, validation=validation, out=str(out), notices=notices)
 
 
 def _is_program(out: str | Path) -> bool:

@@ -14,6 +14,7 @@ from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import notice
 from rayx.core.location import Location
+from rayx.core.task import Task
 from rayx.data import Inputs, Preprocess, Split, read_data
 from rayx.data.schema import Reading
 from rayx.data.sources import new_samples
@@ -31,6 +32,7 @@ from rayx.trials.choosing import best_first, finished_trials, selected_ensemble,
 from rayx.trials.joined import joined_predictions
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.logged_predictions import write_logged
+from rayx.trials.logged_scores import logged_scores
 from rayx.trials.reading import objective, read_logs
 
 _SPLITS = ("val", "test", "ood")
@@ -43,8 +45,12 @@ def opened(
     build: Any,
     settings: TrialSettings,
     held_out: Mapping[str, Split] | None = None,
+    *,
+    val: Any = None,
 ) -> Iterator[Run]:
-    """`held_out` samples serve to choose among trials that logged no predictions."""
+    """`held_out` samples, or those that --val names, serve to choose among trials that logged no
+    predictions.
+    """
     place = Location.of(where)
     if Record.is_at(where) or not place.is_dir() or (place / layout.LOCK).is_file():
         record = Record(where)
@@ -57,20 +63,21 @@ def opened(
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
         reading = ReadSettings.parse(metric=settings.metric, mode=settings.mode)
         (log,) = read_logs([where], reading)
-        _Gathering(log, builder_of(build)).write(
-            folder, settings.top, objective([log], reading), held_out or {}
-        )
+        gathering = _Gathering(log, builder_of(build))
+        if val is not None and not gathering.logged:
+            held_out = {"val": validation_split(val, Classification())}
+        gathering.write(folder, settings.top, objective([log], reading), held_out or {})
         yield Run(Record(folder))
 
 
-def held_out(val: Any) -> dict[str, Split]:
-    """From --val."""
-    if val is None:
-        return {}
-    splits = read_data(val, reading=Reading(task=Classification())).splits
+def validation_split(val: Any, task: Task) -> Split:
+    """From --val. Trials number their classes, and the data may name them."""
+    splits = read_data(
+        val, reading=Reading(task=Classification() if task.has_classes else task)
+    ).splits
     if "val" not in splits and len(splits) > 1:
         raise InputError("--val has several splits, and none is called val.")
-    return {"val": splits.get("val") or next(iter(splits.values()))}
+    return splits.get("val") or next(iter(splits.values()))
 
 
 def shape_by(run: Run, data: Any) -> None:
@@ -115,6 +122,7 @@ class _Gathering:
                 f"No trial of {log.name} saved its weights. Report a Tune checkpoint that holds "
                 "torch.save(model.state_dict(), …), or call rayx.log_weights(model)."
             )
+        self.logged = joined_predictions([log])
 
     def _weights(self, trial: Any) -> bytes:
         return with_config(self._files[trial], self._log.tune_trials[trial].last_config)
@@ -143,16 +151,22 @@ class _Gathering:
                 folder = log.tune_trials[trial].folder
                 own_rows = {name: stack.of([trial]) for name, stack in stacks.items()}
                 arrays = {name: {number: row[0]} for name, row in own_rows.items() if len(row)}
-                writer.add_shard(
-                    [{"trial": number, "tune_trial": trial}], arrays, self._weights(trial)
-                )
+                row = {"trial": number, "tune_trial": trial, **self._scores(trial)}
+                writer.add_shard([row], arrays, self._weights(trial))
                 if (head := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
                     writer.add_file(layout.head_file(number), head.read())
-            writer.finish({"selection": list(range(len(members))), "r": r, "tune_trials": members})
+            chosen = {"selection": list(range(len(members))), "r": r, "tune_trials": members}
+            writer.finish(chosen | {"logged_predictions": bool(self.logged)})
+
+    def _scores(self, trial: Any) -> dict[str, float]:
+        """As logged with the checkpoint that has its weights, or else at its end."""
+        own, folder = self._log.tune_trials[trial], self._files[trial].parent.name
+        saved = [r for r in own.reports if r.get("checkpoint_dir_name") == folder]
+        return (logged_scores(saved[0]) if saved else {}) or logged_scores(own.row())
 
     def _predictions(self, held_out: Mapping[str, Split]) -> dict[str, Predictions]:
         """Of the trials that have weights: as they were logged, or else computed."""
-        if logged := joined_predictions([self._log]):
+        if logged := self.logged:
             trials = [
                 trial for trial in next(iter(logged.values())).stack.ids if trial in self._files
             ]

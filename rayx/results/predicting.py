@@ -20,9 +20,10 @@ from rayx.data import Split
 from rayx.results.calibrating import count_known, wants_groups
 from rayx.results.deployment import Deployment
 from rayx.results.flags import spoken
-from rayx.results.gathering import held_out, opened, shape_by
+from rayx.results.gathering import opened, shape_by
 from rayx.results.loading import opened_once
 from rayx.results.rules import Rules, promises
+from rayx.results.verifying import verified
 from rayx.runs.grouping import RowGroups, groups_of_samples, is_a_name
 from rayx.settings import PredictSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, TableWriter, check_target
@@ -59,14 +60,16 @@ def predict(
         model: Your own model or search space, if the run used one. For your own trials, a function
             from a config to a model.
         calibration: Labelled samples for a guarantee. Default: the run's test split.
-        val: Validation data, for a Tune folder whose trials logged no predictions.
+        val: Validation data, for your own trials. Their models must score on it about as they
+            logged. If they logged no predictions, it also chooses among them.
         progress: Show a count of the samples.
     """
     settings = PredictSettings.parse(**options)
     check_target(out, TABLE_SUFFIXES, [data, calibration, val])
     groups = _groups(data, settings)
-    with collect_notices() as notices, opened(run, model, settings, held_out(val)) as own:
+    with collect_notices() as notices, opened(run, model, settings, val=val) as own:
         shape_by(own, data)
+        validation = verified(own, model, settings.member, val, data)
         stored_only = promises(settings) and calibration is None
         deployment = Deployment(
             own, opened_once(own.record, model), settings, stored_only=stored_only
@@ -88,6 +91,7 @@ def predict(
         r=deployment.r,
         temperature=deployment.temperature,
         advice=_NOT_AIMED.format(agreed) if deployment.is_whole_set and agreed else None,
+        validation=validation,
         notices=notices,
         out=str(out),
     )
