@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -120,6 +120,40 @@ def read_images(root: Path, reading: Reading) -> Data[Streamed]:
             paths = replace(paths, labelled=not np.isnan(numbers).all())
             splits[name] = Streamed(partial(_decoded, paths, schema), spools=True)
     return Data(splits, tuple(schema["classes"]), schema, unsplit=root in folders.values())
+
+
+def read_stored_images(
+    files: Callable[[int], Iterator[list[Any]]],
+    labels: np.ndarray,
+    classes: Sequence[str] | None,
+    name: str,
+    reading: Reading,
+) -> Data[Streamed]:
+    """One split of images that lie in no folders. `files(size)` gives them in batches, as paths or
+    open files. The `labels` are numbers, with NaN where there is none.
+    """
+    with ThreadPoolExecutor() as threads:
+        about = [facts for batch in files(256) for facts in threads.map(facts_of, batch)]
+    if not any(about):
+        raise InputError("None of the Dataset's images can be read. They must be on this machine.")
+    facts = [each for each in about if each]
+    known = reading.known("images") or _schema(facts, [], reading) | {
+        "classes": list(classes or ())
+    }
+    schema: dict[str, Any] = with_white(known, facts) | {
+        "size": reading.settings.resize or known["size"]
+    }
+
+    def batches(size: int) -> Iterator[Split]:
+        first, labelled = 0, not np.isnan(labels).all()
+        for batch in files(size):
+            rows = first + np.arange(len(batch))
+            part = Split(np.fromiter(batch, object), labels[rows], name, rows, labelled=labelled)
+            yield from _decoded(part, schema, size)
+            first += len(batch)
+
+    split = {name: Streamed(batches, spools=True)}
+    return Data(split, tuple(schema["classes"]) or None, schema, unsplit=not reading.arity)
 
 
 def _classes(

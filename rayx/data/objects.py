@@ -35,7 +35,7 @@ from rayx.data.split import (
     map_inputs,
 )
 
-_LABEL_KEYS = ("label", "labels", "target", "y")
+LABEL_KEYS = ("label", "labels", "target", "y")
 _LOADER_BATCH = 256
 _FORMS = (
     "Give {'train': …, 'val': …, 'test': …}, (train, val, test) or (train, test), where each "
@@ -130,7 +130,7 @@ def _collated(source: Any, name: str, arity: int | None, size: int) -> Iterator[
 def _inputs_and_label(item: Any, name: str, arity: int | None) -> tuple[Inputs, Any]:
     label = None
     if isinstance(item, Mapping):
-        key = next((key for key in _LABEL_KEYS if key in item), None)
+        key = next((key for key in LABEL_KEYS if key in item), None)
         rest = {other: value for other, value in item.items() if other != key}
         item, label = next(iter(rest.values())) if len(rest) == 1 else rest, item.get(key)
     elif isinstance(item, tuple | list):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -19,7 +19,7 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith("I") or (image.mode == "F" and np.asarray(image).max() > 1.5)
 
 
-def facts_of(file: Path) -> Facts | None:
+def facts_of(file: Path | IO[bytes]) -> Facts | None:
     try:
         with Image.open(file) as image:
             turned = image.format != "PNG" and image.getexif().get(0x0112, 1) > 4
@@ -44,7 +44,7 @@ def with_white(schema: Mapping[str, Any], about: list[Facts]) -> dict[str, Any]:
     return {**schema, "white": white or own}
 
 
-def read_pixels(schema: Mapping[str, Any], file: Path) -> np.ndarray | None:
+def read_pixels(schema: Mapping[str, Any], file: Path | IO[bytes]) -> np.ndarray | None:
     """uint8 (channels, height, width), upright."""
     try:
         with Image.open(file) as opened:

@@ -1,6 +1,6 @@
 """What `--data`, `--val` and `--test` may name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -17,6 +17,7 @@ from rayx.core.user_code import call, load_function, names_a_function
 from rayx.data.encoder import as_table
 from rayx.data.files import holds_idx, read_arrays
 from rayx.data.images import holds_images, read_images
+from rayx.data.libraries import BySplit, converted
 from rayx.data.named import read_named
 from rayx.data.numbering import numbered, with_known_numbers
 from rayx.data.objects import read_object
@@ -31,24 +32,16 @@ def read_data(
 ) -> Data[Split]:
     """The splits of `data`, with `val` and `test` in place of its own where they are given.
 
-    Each is a name, a path, `file.py:function`, a function, arrays or torch Datasets.
+    Each is a name, a path, `file.py:function`, a function, a pandas or polars table, arrays, or
+    Datasets of torch or Hugging Face.
     """
     reading = reading or Reading()
     found = _open(data, reading)
     _refuse_idle_options(found, reading, (*OPTIONS, "drop", "categorical", "columns"))
     samples = dict(found.splits)
     for name, source in (("val", val), ("test", test)):
-        if source is None:
-            continue
-        offered = _open(
-            source, replace(reading, schema=found.schema, task=found.task or reading.task)
-        ).splits
-        if name not in offered and len(offered) > 1:
-            raise InputError(
-                f"--{name} names data with the splits {listing(offered)} and none called {name}. "
-                "Name data with that split, or with only one."
-            )
-        samples[name] = offered.get(name) or next(iter(offered.values()))
+        if source is not None:
+            samples[name] = _like(found, source, name, reading)
     check_fits(sum(getattr(each, "nbytes", 0) for each in samples.values()), "The data")
     splits = {name: samples[name].loaded() for name in SPLIT_NAMES if name in samples}
     splits |= {
@@ -66,6 +59,22 @@ def read_data(
     return Data(splits, found.class_names, found.schema, found.unsplit and len(splits) == 1, task)
 
 
+def _like(first: Data[Samples], source: Any, name: str, reading: Reading) -> Samples:
+    """The split `name` from another source, with the columns and classes of the `first`."""
+    task = first.task or reading.task
+    offered = _open(source, replace(reading, schema=first.schema, task=task)).splits
+    return _one_split(offered, name)
+
+
+def _one_split(offered: Mapping[str, Samples], name: str) -> Samples:
+    if name not in offered and len(offered) > 1:
+        raise InputError(
+            f"--{name} names data with the splits {listing(offered)} and none called {name}. "
+            "Name data with that split, or with only one."
+        )
+    return offered.get(name) or next(iter(offered.values()))
+
+
 def _refuse_idle_options(found: Data[Any], reading: Reading, names: tuple[str, ...]) -> None:
     for name in names:
         if found.schema is None and getattr(reading.settings, name):
@@ -76,7 +85,8 @@ def _refuse_idle_options(found: Data[Any], reading: Reading, names: tuple[str, .
 
 def new_samples(source: Any, reading: Reading, size: int) -> Iterator[Split]:
     """Batches, labelled or not, for a model that has been trained. Of splits, the test split."""
-    source, table = _resolve(source), (reading.schema or {}).get("kind") == "table"
+    source, reading = _resolve(source, reading)
+    table = (reading.schema or {}).get("kind") == "table"
     if is_table(source) != table and not reading.encoder:
         raise InputError(
             "This run's model takes a table with the columns that it was made on."
@@ -92,18 +102,20 @@ def new_samples(source: Any, reading: Reading, size: int) -> Iterator[Split]:
         yield batch if table or batch.names is not None else with_known_numbers(batch, reading)
 
 
-def _resolve(source: Any) -> Any:
-    """A name in `NAMES`, a `Path` that exists, or the objects that a function returns."""
+def _resolve(source: Any, reading: Reading) -> tuple[Any, Reading]:
+    """A name in `NAMES`, a `Path` that exists, or the objects that a function returns. Also the
+    `reading`, with what those objects say of their labels.
+    """
     if names_a_function(source):
         source = load_function(source)
     if callable(source):
         source = call(source)
     if not isinstance(source, str | Path):
-        return source
+        return converted(source, reading)
     path = Path(source).expanduser()
     name = canonical_name(source) if isinstance(source, str) else None
     if name or path.exists():
-        return name or path
+        return name or path, reading
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"There is no file or folder {source}.")
     raise InputError(f"There is no data set or file {str(source)!r}. {nearest(str(source), NAMES)}")
@@ -111,7 +123,9 @@ def _resolve(source: Any) -> Any:
 
 def _open(source: Any, reading: Reading) -> Data[Samples]:
     """One reader for each kind of source."""
-    source = _resolve(source)
+    source, reading = _resolve(source, reading)
+    if isinstance(source, BySplit):
+        return _by_split(source, reading)
     if is_table(source):
         return read_table(source, reading)
     if reading.encoder:
@@ -131,6 +145,15 @@ def _open(source: Any, reading: Reading) -> Data[Samples]:
     if isinstance(source, Path):
         return read_arrays(source, reading)
     return read_named(source) if isinstance(source, str) else read_object(source, reading)
+
+
+def _by_split(parts: BySplit, reading: Reading) -> Data[Samples]:
+    (name, source), *others = parts.items()
+    first = _open(source, reading)
+    splits = {name: _one_split(first.splits, name)}
+    splits |= {name: _like(first, source, name, reading) for name, source in others}
+    named = {name: replace(samples.loaded(), source=name) for name, samples in splits.items()}
+    return replace(first, splits=named, unsplit=first.unsplit and list(parts) == ["train"])
 
 
 def _as_table(source: Any, reading: Reading) -> Data[Samples]:

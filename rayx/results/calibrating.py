@@ -12,6 +12,7 @@ from rayx.analysis import guarantees
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.task import Task
+from rayx.data.libraries import cells_of
 from rayx.results.deployment import Deployment
 from rayx.results.flags import Flag
 from rayx.runs.attempt import where_from
@@ -79,7 +80,9 @@ def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
         labels.append(deployment.task.targets(batch.labels, "calibration"))
         rows.append(batch.rows)
     _check_unused(deployment, data, np.concatenate(references))
-    groups = None if by is None else groups_of_samples(data, by).of_all(np.concatenate(rows))
+    groups = (
+        None if by is None else groups_of_samples(cells_of(data), by).of_all(np.concatenate(rows))
+    )
     return Calibration(Scored.joined(parts), np.concatenate(labels), groups, "--calibration")
 
 

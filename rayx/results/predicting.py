@@ -17,6 +17,7 @@ from rayx.core.feedback import collect_notices, notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
 from rayx.data import Split
+from rayx.data.libraries import cells_of
 from rayx.results.calibrating import count_known, wants_groups
 from rayx.results.deployment import Deployment
 from rayx.results.flags import spoken
@@ -106,7 +107,9 @@ def _groups(data: Any, settings: PredictSettings) -> RowGroups | None:
         raise InputError(
             "--by gives the groups of the calibration samples. Give those of --data with --groups."
         )
-    return groups_of_samples(data, settings.by if settings.groups is None else settings.groups)
+    return groups_of_samples(
+        cells_of(data), settings.by if settings.groups is None else settings.groups
+    )
 
 
 class _Rows:

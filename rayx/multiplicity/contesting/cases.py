@@ -14,6 +14,7 @@ from rayx.core.errors import InputError, blaming, listing
 from rayx.core.feedback import notice
 from rayx.data import Split
 from rayx.data.columns import input_columns
+from rayx.data.libraries import is_split_tables
 from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import join_inputs, parts_of
@@ -83,6 +84,8 @@ def _plain(value: Any) -> Any:
 
 def _as_table(source: Any) -> Any:
     """One case may be a dict or a pandas row, and several a list of those."""
+    if is_split_tables(source):
+        return source
     if isinstance(source, Mapping) and all(np.ndim(value) for value in source.values()):
         return pd.DataFrame(source)
     if isinstance(source, Mapping | pd.Series):

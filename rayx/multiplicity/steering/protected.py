@@ -16,6 +16,7 @@ from rayx.core.task import Task
 from rayx.core.user_code import call, load_function, names_a_function
 from rayx.data import Split, Splits
 from rayx.data.columns import numbers_of, words_of
+from rayx.data.libraries import plain
 from rayx.data.split import SPLIT_NAMES
 from rayx.runs.grouping import as_groups, column_of_file
 from rayx.runs.groups import MISSING, Groups, positive_in
@@ -52,7 +53,7 @@ def read_groups(
     if names_a_function(protected):
         protected = call(load_function(protected))
     terms = terms_of(protected)
-    columns = [_column(t, own) for t in terms] if terms else _lined_up(protected, own)
+    columns = [_column(t, own) for t in terms] if terms else _lined_up(plain(protected), own)
     texts = [as_groups(column, "--protected") for column in columns]
     crossed = as_groups(pd.Series(map(" & ".join, zip(*texts, strict=True))), "--protected")
     names, places = np.unique(crossed, return_inverse=True)
