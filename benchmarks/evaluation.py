@@ -12,7 +12,7 @@ from harness import make_problem, race
 from plain import PlainObjective
 from torch.utils.flop_counter import FlopCounterMode
 
-from rayx.analysis.tasks.comparison import Comparison
+from rayx.analysis.tasks import Classification
 from rayx.film.evaluator import Evaluator
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -35,7 +35,7 @@ parts = (
     problem.predictor.preprocess,
 )
 evaluator = Evaluator(*parts)
-compare = Comparison(evaluator.logits(np.zeros(8), "train"), torch.tensor(train.labels))
+compare = Classification().comparison(evaluator.logits(np.zeros(8), "train"), train)
 plain = PlainObjective(
     replace(problem, splits=replace(problem.splits, train=train)), args.batches[0]
 )

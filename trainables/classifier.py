@@ -107,7 +107,7 @@ def _judged(predictor: Predictor, val: Split, test: Split) -> dict[str, float]:
         predictor.task,
         (predictor.outputs(s.inputs, 512) for s in (val, test)),
     )
-    return task.judge(on_val, val.labels, "val") | task.judge(on_test, test.labels, "test")
+    return task.judge(on_val, val, "val") | task.judge(on_test, test, "test")
 
 
 def _train(config: dict[str, Any], task: Shipment, keep_weights: bool) -> None:

@@ -15,6 +15,7 @@ from rayx.analysis.tasks import task_named
 from rayx.analysis.temperature import best_temperature
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, notice
+from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
 
@@ -86,9 +87,9 @@ def analyze_ensemble(
     rows = {"ensemble": len(R_GRID), "mixture": -2, "selection": -1}
     counted = weights > 0
     temperature = best_temperature(task, *choosing.mean(best, shares))
-    mean, labels = judging.mean(best, shares)
+    mean, outcomes = judging.mean(best, shares)
     tempered = task.tempered(mean, temperature)[None]
-    tally = task.tally(tempered, task.log_likelihood(tempered, labels), labels)
+    tally = task.tally(tempered, task.log_likelihood(tempered, outcomes.labels), outcomes)
     return Summary(
         members=choosing.members,
         selected=selected,
@@ -140,15 +141,17 @@ def _read(
     """Tally the mean of each order, then the `mixtures` with other weights, and every member."""
     task = data.task
 
-    def of_block(block: np.ndarray, labels: np.ndarray) -> _Pass:
+    def of_block(block: np.ndarray, outcomes: Outcomes) -> _Pass:
+        labels = outcomes.labels
         found = [task.combined(block, orders, weights, labels)]
         found += [task.combined(block, [1], other, labels) for other in mixtures]
         means, likelihood = map(np.concatenate, zip(*found, strict=True))
         own = task.log_likelihood(block, labels)
         average = log_power_mean(own, 0, weights)
-        holds = (likelihood >= average - _ROUNDING * (1 + np.abs(average))).reshape(len(means), -1)
-        counts = np.stack([holds.sum(1), np.full(len(means), average.size)])
-        return _Pass(task.tally(means, likelihood, labels), task.tally(block, own, labels), counts)
+        holds = likelihood >= average - _ROUNDING * (1 + np.abs(average))
+        counts = np.stack([outcomes.total(holds), outcomes.total(np.ones_like(holds))])
+        tallies = task.tally(means, likelihood, outcomes), task.tally(block, own, outcomes)
+        return _Pass(*tallies, counts)
 
     return reduce(lambda total, more: _Pass(*map(add, total, more)), data.map(of_block))
 
@@ -172,12 +175,14 @@ def _best_r(
         finer = sorted(set(np.linspace(*ends, 11).round(2).tolist()) - set(grid))
         losses |= zip(finer, _read(data, finer, weights).means.measures()["nll"], strict=True)
     orders = [1, _least({r: loss for r, loss in losses.items() if 0 <= r <= 1}), _least(losses)]
-    blocks = data.map(lambda block, labels: data.task.combined(block, orders, weights, labels)[1])
+    blocks = data.map(lambda block, own: data.task.combined(block, orders, weights, own.labels)[1])
     likelihood = np.concatenate(list(blocks), 1, dtype=float).clip(-1e4, None)
     each, best = likelihood.reshape(*likelihood.shape[:2], -1).sum(2), 0
+    outcomes = data.outcomes
+    unbiased = math.sqrt(outcomes.rows / max(1, outcomes.rows - 1))
     for rival, errors in ((1, _TO_LEAVE_THE_MIXTURE), (2, _TO_LEAVE_THE_GUARANTEE)):
         gain = each[rival] - each[best]
-        if gain.mean() > errors * gain.std() / math.sqrt(max(1, len(gain) - 1)):
+        if outcomes.mean(gain) > errors * outcomes.error(gain) * unbiased:
             best = rival
     return float(orders[best])
 
@@ -193,13 +198,15 @@ def _least(losses: dict[float, float]) -> float:
 def _gain_interval(data: Labelled, r: float, weights: np.ndarray, rival: int) -> list[float]:
     """The 95% interval of how much lower the ensemble's NLL is than one member's."""
 
-    def of_block(block: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def of_block(block: np.ndarray, outcomes: Outcomes) -> np.ndarray:
+        labels = outcomes.labels
         own = data.task.combined(block, [r], weights, labels)[1][0]
         pair = np.stack([own, data.task.log_likelihood(block[rival], labels)]).clip(-1e4, None)
         return np.subtract(*pair).reshape(len(labels), math.prod(own.shape[1:])).mean(1)
 
     gains = np.concatenate(list(data.map(of_block)), dtype=float)
-    return [gains.mean() + side * 1.96 * gains.std() / math.sqrt(len(gains)) for side in (-1, 1)]
+    mean, error = data.outcomes.mean(gains), data.outcomes.error(gains)
+    return [mean + side * 1.96 * error for side in (-1, 1)]
 
 
 def _row(measures: dict[str, np.ndarray], index: int) -> dict[str, float]:

@@ -1,14 +1,16 @@
 """Rates of selection and error by group, and the gaps between them, for two classes.
 
-Everything is computed from counts of shape (…, groups, truth, selected).
+Everything is computed from counts of shape (…, groups, truth, selected), in which each sample
+counts by its weight.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
-from rayx.analysis.audit import wilson_interval
+from rayx.analysis.audit import effective_size, wilson_interval
 
 FEWEST = 20
 """A rate is judged if it rests on this many samples."""
@@ -24,11 +26,48 @@ Judged = dict[str, np.ndarray]
 _RESAMPLES, _MOST_CELLS = 2000, 2**21
 
 
-def counted(groups: np.ndarray, count: int, *flags: np.ndarray) -> np.ndarray:
-    """(groups, 2, 2, …): how many samples have each combination of the flags."""
-    shape = (count, *[2] * len(flags))
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Sums over the samples in each cell of a table. Rates come from the `weights` alone; the other
+    two say how sure the rates are, whatever the scale of the weights.
+    """
+
+    rows: np.ndarray
+    """How many samples have any weight."""
+    weights: np.ndarray
+    squares: np.ndarray
+    """Of the weights."""
+
+    def sum(self, axis: int | tuple[int, ...]) -> "Counts":
+        return Counts(*(own.sum(axis) for own in (self.rows, self.weights, self.squares)))
+
+    def effective_sizes(self, rate: str) -> np.ndarray:
+        """For each group, how many samples of equal weight would give as sure a rate."""
+        return effective_size(*(own[:, RATES[rate]].sum(1) for own in (self.weights, self.squares)))
+
+    def resampled(self, times: int) -> np.ndarray:
+        """(times, …): the weights if the rows are drawn again. The sum of those that fall into one
+        cell is taken from the gamma distribution that has its mean and variance.
+        """
+        random, total, rows = np.random.default_rng(0), self.rows.sum(), self.rows.clip(1)
+        drawn = random.multinomial(total, self.rows.ravel() / total, times).reshape(-1, *rows.shape)
+        mean = self.weights / rows
+        relative = self.squares / rows / np.where(mean > 0, mean, 1) ** 2 - 1
+        varies = relative > 1e-9
+        relative = np.where(varies, relative, 1)
+        return mean * np.where(varies, random.gamma(drawn / relative, relative), drawn)
+
+
+def counted(
+    groups: np.ndarray, count: int, *flags: np.ndarray, weights: np.ndarray | None = None
+) -> Counts:
+    """(groups, 2, 2, …): the samples with each combination of the flags."""
+    shape, own = (count, *[2] * len(flags)), np.ones(len(groups)) if weights is None else weights
     cells = np.ravel_multi_index((groups, *(flag.astype(int) for flag in flags)), shape)
-    return np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
+    rows, *sums = (
+        np.bincount(cells, v, np.prod(shape)).reshape(shape) for v in (own > 0, own, own**2)
+    )
+    return Counts(rows.astype(int), *sums)
 
 
 def shares(counts: np.ndarray, rate: str) -> tuple[np.ndarray, np.ndarray]:
@@ -42,10 +81,10 @@ def rate_of(counts: np.ndarray, rate: str) -> np.ndarray:
         return np.divide(*shares(counts, rate))
 
 
-def judged_in(*truths: np.ndarray) -> Judged:
+def judged_in(*truths: Counts) -> Judged:
     """From the (groups, truth) counts of each split that a gap is measured on."""
     return {
-        rate: np.all([each[:, own].sum(1) >= FEWEST for each in truths], 0)
+        rate: np.all([each.rows[:, own].sum(1) >= FEWEST for each in truths], 0)
         for rate, own in RATES.items()
     }
 
@@ -74,34 +113,33 @@ def measures_of(counts: np.ndarray, judged: Judged) -> dict[str, np.ndarray]:
     }
 
 
-def described(counts: np.ndarray, judged: Judged, names: list[str]) -> dict[str, Any]:
+def described(counts: Counts, judged: Judged, names: list[str]) -> dict[str, Any]:
     """One model's measures, and its `groups`. None stands for what cannot be measured."""
     groups: list[dict[str, Any]] = []
-    for at, name in enumerate(names):
-        total = int(counts[at].sum())
+    rates = {rate: (rate_of(counts.weights, rate), counts.effective_sizes(rate)) for rate in RATES}
+    for at, (name, own) in enumerate(zip(names, counts.weights, strict=True)):
+        total = int(counts.rows[at].sum())
         row = {"group": name, "samples": total, "judged": bool(judged["selection_rate"][at])}
-        row["accuracy"] = float(np.trace(counts[at]) / total) if total else None
-        for rate in RATES:
-            part, whole = (int(each[at]) for each in shares(counts, rate))
-            row[rate] = part / whole if whole else None
-            row[f"{rate}_interval"] = wilson_interval(part, whole) if whole else None
+        row["effective_samples"] = float(rates["selection_rate"][1][at])
+        row["accuracy"] = float(np.trace(own) / own.sum()) if total else None
+        for rate, (values, sizes) in rates.items():
+            row[rate], size = number(values[at]), sizes[at]
+            row[f"{rate}_interval"] = wilson_interval(values[at] * size, size) if size else None
         groups.append(row)
-    whole_model = {name: number(value) for name, value in measures_of(counts, judged).items()}
-    return {**whole_model, "groups": groups}
+    measures = measures_of(counts.weights, judged)
+    return {**{name: number(value) for name, value in measures.items()}, "groups": groups}
 
 
 def number(value: Any) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def changes(paired: np.ndarray, judged: Judged) -> dict[str, dict[str, Any] | None]:
+def changes(paired: Counts, judged: Judged) -> dict[str, dict[str, Any] | None]:
     """Of a second model against a first, from (groups, truth, first, second) counts.
 
     The 95% intervals resample the people, each with both decisions.
     """
-    total, random = paired.sum(), np.random.default_rng(0)
-    drawn = random.multinomial(total, paired.ravel() / total, _RESAMPLES).reshape(-1, *paired.shape)
-    both = np.concatenate([paired[None], drawn])
+    both = np.concatenate([paired.weights[None], paired.resampled(_RESAMPLES)])
     first, second = (measures_of(both.sum(axis), judged) for axis in (-1, -2))
     differences = {name: second[name] - first[name] for name in first}
     return {
@@ -115,11 +153,12 @@ def changes(paired: np.ndarray, judged: Judged) -> dict[str, dict[str, Any] | No
     }
 
 
-def is_real(counts: np.ndarray, judged: Judged, gap: str) -> bool:
+def is_real(counts: Counts, judged: Judged, gap: str) -> bool:
     """Whether Pearson's test rejects, at 5%, that the judged groups have the same rates."""
     statistic, freedom = 0.0, 0
     for rate in GAPS[gap]:
-        part, whole = (each[judged[rate]] for each in shares(counts, rate))
+        whole = counts.effective_sizes(rate)[judged[rate]]
+        part = rate_of(counts.weights, rate)[judged[rate]] * whole
         if len(part) > 1 and 0 < (pooled := part.sum() / whole.sum()) < 1:
             statistic += ((part - pooled * whole) ** 2 / (whole * pooled * (1 - pooled))).sum()
             freedom += len(part) - 1
@@ -127,13 +166,13 @@ def is_real(counts: np.ndarray, judged: Judged, gap: str) -> bool:
 
 
 def by_threshold(
-    scores: np.ndarray, truth: np.ndarray, groups: np.ndarray, count: int
+    scores: np.ndarray, truth: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Thresholds between the distinct scores, and the counts if all above each are selected."""
     levels = np.unique(scores)
     cuts = np.concatenate([levels[:1] - 1, (levels[1:] + levels[:-1]) / 2, levels[-1:] + 1])
     cuts = cuts[:: 1 + len(cuts) * count // _MOST_CELLS]
-    passed = np.zeros((len(cuts) + 1, count, 2), np.int64)
-    np.add.at(passed, (np.searchsorted(cuts, scores), groups, truth.astype(int)), 1)
+    passed = np.zeros((len(cuts) + 1, count, 2))
+    np.add.at(passed, (np.searchsorted(cuts, scores), groups, truth.astype(int)), weights)
     below = passed.cumsum(0)
     return cuts, np.stack([below[:-1], below[-1] - below[:-1]], -1)

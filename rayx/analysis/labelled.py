@@ -10,6 +10,7 @@ from rayx.analysis.blocks import Outputs, Result, map_blocks
 from rayx.analysis.predictions import as_array
 from rayx.analysis.tasks import Classification
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
 
 
@@ -21,9 +22,14 @@ class Labelled:
     task: Task = field(default_factory=Classification)
     used: np.ndarray | None = None
     """A mask of the samples that count, if not all do."""
+    sample_weights: np.ndarray | None = None
 
     @classmethod
     def checked(cls, log_probs: Any, labels: Any, task: Task | None = None) -> Self:
+        """`labels` may be `Outcomes`, which bring the samples' weights."""
+        labels, weights = (
+            (labels.labels, labels.weights) if isinstance(labels, Outcomes) else (labels, None)
+        )
         on_disk = hasattr(log_probs, "ids") or isinstance(log_probs, np.ndarray)
         outputs, task = log_probs if on_disk else as_array(log_probs), task or Classification()
         labels = (
@@ -42,30 +48,40 @@ class Labelled:
             )
         if task.has_classes and not np.isin(labels, np.arange(outputs.shape[2])).all():
             raise InputError(f"The labels must be whole numbers from 0 to {outputs.shape[2] - 1}.")
-        return cls(outputs, task.targets(labels, "given"), task)
+        return cls(outputs, task.targets(labels, "given"), task, sample_weights=weights)
 
     @property
     def members(self) -> int:
         return self.outputs.shape[0]
 
+    @property
+    def outcomes(self) -> Outcomes:
+        """Of the samples that count."""
+        every = Outcomes(self.labels, self.sample_weights)
+        return every if self.used is None else every.take(self.used)
+
     def halves(self) -> tuple["Labelled", "Labelled"]:
         first = np.random.default_rng(0).permutation(len(self.labels)) % 2 == 0
         return replace(self, used=first), replace(self, used=~first)
 
-    def mean(self, r: float, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The members' mean of order r, and the labels."""
-        blocks = self.map(lambda block, labels: (self.task.combine(block, r, weights), labels))
-        mean, labels = map(np.concatenate, zip(*blocks, strict=True))
-        return mean, labels
+    def mean(self, r: float, weights: np.ndarray) -> tuple[np.ndarray, Outcomes]:
+        """The members' mean of order r, and the outcomes."""
+        blocks = self.map(lambda block, _: self.task.combine(block, r, weights))
+        return np.concatenate(list(blocks)), self.outcomes
 
-    def map(self, function: Callable[[np.ndarray, np.ndarray], Result]) -> Iterator[Result]:
-        """`function(log_probs, labels)` for each block of samples."""
+    def map(self, function: Callable[[np.ndarray, Outcomes], Result]) -> Iterator[Result]:
+        """`function(log_probs, outcomes)` for each block of samples."""
 
         def on_block(samples: slice, block: np.ndarray) -> Result:
             block = block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
             self.task.check_outputs(block)
+            outcomes = Outcomes(self.labels, self.sample_weights).take(samples)
             if self.used is None:
-                return function(block, self.labels[samples])
-            return function(block[:, self.used[samples]], self.labels[samples][self.used[samples]])
+                return function(block, outcomes)
+            return function(block[:, self.used[samples]], outcomes.take(self.used[samples]))
 
         return map_blocks(on_block, self.outputs)
+
+    def log_likelihoods(self) -> Iterator[np.ndarray]:
+        """Of each member, (members, samples, ...), for each block of samples."""
+        return self.map(lambda block, own: self.task.log_likelihood(block, own.labels))

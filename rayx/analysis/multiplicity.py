@@ -12,20 +12,26 @@ def loss_limit(reference_loss: float, epsilon: float, bound: str = "relative") -
     return reference_loss * (1 + epsilon) if bound == "relative" else reference_loss + epsilon
 
 
-def growth(changed: np.ndarray) -> dict[str, np.ndarray]:
-    """The ambiguity and discrepancy of the first 0, 1, 2, … members.
+def growth(changed: np.ndarray, weights: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """The ambiguity and discrepancy of the first 0, 1, 2, … members. Samples count by `weights`.
 
     Whether each member changes each decision, (members, samples) -> (members + 1,) each
     """
+
+    def shares(each: np.ndarray) -> np.ndarray:
+        if weights is None:
+            return each.mean(1)
+        return np.einsum("ms,s->m", each, weights) / weights.sum()
+
     return {
-        "ambiguity": np.append(0, np.logical_or.accumulate(changed).mean(1)),
-        "discrepancy": np.append(0, np.maximum.accumulate(changed.mean(1))),
+        "ambiguity": np.append(0, shares(np.logical_or.accumulate(changed))),
+        "discrepancy": np.append(0, np.maximum.accumulate(shares(changed))),
     }
 
 
-def multiplicity(changed: np.ndarray) -> dict[str, float]:
+def multiplicity(changed: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:
     """Those of all the members."""
-    return {name: float(values[-1]) for name, values in growth(changed).items()}
+    return {name: float(values[-1]) for name, values in growth(changed, weights).items()}
 
 
 def ambiguity(reference: ArrayLike, members: ArrayLike) -> float:

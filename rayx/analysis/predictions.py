@@ -1,9 +1,10 @@
 """From one model's log-probabilities to labels and a loss."""
 
-import math
 from typing import Any
 
 import numpy as np
+
+from rayx.core.rule import DecisionRule
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -16,18 +17,12 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def log_odds(probability: float) -> float:
-    return math.log(probability / (1 - probability))
-
-
 def decide(log_probs: np.ndarray, threshold: float | None = None) -> np.ndarray:
     """The predicted class: the likeliest, or class 1 where p₁ > `threshold`.
 
     (..., classes) -> (...)
     """
-    if threshold is None:
-        return log_probs.argmax(-1)
-    return (log_probs[..., 1] - log_probs[..., 0] > log_odds(threshold)).astype(np.int64)
+    return DecisionRule(threshold).decide(log_probs)
 
 
 def of_true_class(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -43,8 +38,12 @@ def cross_entropy(
     return -float(np.average(of_true_class(log_probs, labels).astype(np.float64), weights=weights))
 
 
-def balanced_weights(labels: np.ndarray, classes: int) -> np.ndarray:
-    """n / (classes present · n_c), and 1 for a class that is absent. (samples,) -> (classes,)."""
-    counts = np.bincount(labels, minlength=classes)
+def balanced_weights(
+    labels: np.ndarray, classes: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """n / (classes present · n_c), and 1 for a class that is absent. Samples count by their
+    `weights`. (samples,) -> (classes,)
+    """
+    counts = np.bincount(labels, weights, classes)
     present = counts > 0
-    return np.where(present, len(labels) / (present.sum() * np.maximum(counts, 1)), 1.0)
+    return np.where(present, counts.sum() / (present.sum() * np.where(present, counts, 1)), 1.0)

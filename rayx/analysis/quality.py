@@ -7,7 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from rayx.analysis.predictions import decide, of_true_class
+from rayx.analysis.predictions import of_true_class
+from rayx.core.outcomes import Outcomes
+from rayx.core.rule import DecisionRule
 
 BINS = 15
 """Equal bins of confidence, for ECE."""
@@ -30,26 +32,26 @@ class Tally(Sums):
     """(predictors, 3, BINS): samples, their summed confidence, and how many were right."""
 
     @classmethod
-    def of(
-        cls, log_probs: np.ndarray, labels: np.ndarray, threshold: float | None = None
-    ) -> "Tally":
-        """(predictors, samples, classes), (samples,)."""
+    def of(cls, log_probs: np.ndarray, outcomes: Outcomes, rule: DecisionRule) -> "Tally":
+        """From (predictors, samples, classes). Each sample is counted as often as its weight."""
+        labels, amounts = outcomes.labels, outcomes.amounts
         probs, true = np.exp(log_probs), of_true_class(log_probs, labels).astype(np.float64)
-        predicted = decide(log_probs, threshold)
+        predicted = rule.decide(log_probs)
         confidence = np.take_along_axis(probs, predicted[..., None], 2)[..., 0]
         # Bins are closed on the right, so that a confidence of 1 is in the last.
         place = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
         place += BINS * np.arange(len(probs))[:, None]
         bins = [
-            np.bincount(place.ravel(), values.ravel(), BINS * len(probs)).reshape(-1, BINS)
+            np.bincount(place.ravel(), (values * amounts).ravel(), BINS * len(probs))
             for values in (np.ones(place.shape), confidence, predicted == labels)
         ]
         squares = np.einsum("psc,psc->ps", probs, probs) - 2 * np.exp(true) + 1
-        return cls(-true.sum(1), squares.sum(1), np.stack(bins, 1))
+        binned = np.stack([own.reshape(-1, BINS) for own in bins], 1)
+        return cls(-outcomes.total(true), outcomes.total(squares), binned)
 
     @property
-    def samples(self) -> int:
-        return int(self.bins[0, 0].sum())
+    def samples(self) -> float:
+        return float(self.bins[0, 0].sum())
 
     def measures(self) -> dict[str, np.ndarray]:
         """Each is (predictors,). The Brier score is summed over classes, so it lies in [0, 2]."""
@@ -82,13 +84,13 @@ class ErrorTally(Sums):
 
     @classmethod
     def of(
-        cls, gaussians: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray
+        cls, gaussians: np.ndarray, log_likelihood: np.ndarray, outcomes: Outcomes
     ) -> "ErrorTally":
-        """(predictors, samples, k, 2), (predictors, samples, k), (samples, k)."""
-        errors = np.abs(gaussians[..., 0] - targets)
+        """(predictors, samples, k, 2), (predictors, samples, k)."""
+        errors = np.abs(gaussians[..., 0] - outcomes.labels)
         terms = (np.ones_like(errors), -log_likelihood, errors**2, errors)
-        covered = [(errors <= width * gaussians[..., 1]).sum((1, 2)) for width in _WIDTHS]
-        return cls(np.stack([term.sum((1, 2), float) for term in terms], 1), np.stack(covered, 1))
+        covered = [errors <= width * gaussians[..., 1] for width in _WIDTHS]
+        return cls(*(np.stack([*map(outcomes.total, own)], 1) for own in (terms, covered)))
 
     def measures(self) -> dict[str, np.ndarray]:
         count, nll, squares, absolute = self.sums.T
@@ -110,10 +112,22 @@ class ErrorTally(Sums):
         }
 
 
-def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
+def share_below(scores: np.ndarray, others: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """For each score, the share of the `others` below it, by their `weights`. Ties count half."""
+    if weights is None:
+        ordered, passed = np.sort(others), np.arange(len(others) + 1)
+    else:
+        order = others.argsort()
+        ordered, passed = others[order], np.append(0, weights[order].cumsum(dtype=float))
+    below = (
+        passed[ordered.searchsorted(scores, "left")] + passed[ordered.searchsorted(scores, "right")]
+    )
+    return below / 2 / passed[-1]
+
+
+def auroc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The chance that a positive scores above a negative, ties counting half. (samples,) each."""
-    negatives, positives = np.sort(scores[~positive]), scores[positive]
-    if not len(negatives) or not len(positives):
+    positives, negatives = (Outcomes(scores, weights).take(own) for own in (positive, ~positive))
+    if not (positives.rows and negatives.rows):
         return np.nan
-    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(below.mean() / 2 / len(negatives))
+    return float(positives.mean(share_below(positives.labels, negatives.labels, negatives.weights)))

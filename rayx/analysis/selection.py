@@ -1,6 +1,7 @@
 """Greedy forward selection of an ensemble's members (Caruana et al. 2004)."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import combine, log_power_mean
 from rayx.analysis.predictions import of_true_class
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes
 
 
 def forward_selection(
@@ -26,17 +28,25 @@ def select(data: Labelled, size: int, *, r: float = 1, **options: Any) -> list[i
     if r != 1:
         return _greedily(_losses(data, r), data.members, size, **options)
     # A mixture needs no normalising, so the outputs are read once, for their likelihoods alone.
-    return select_mixture(list(data.map(data.task.log_likelihood)), size, **options)
+    return select_mixture(list(data.log_likelihoods()), size, data.outcomes.weights, **options)
 
 
-def select_mixture(log_likelihoods: list[np.ndarray], size: int, **options: Any) -> list[int]:
-    """From blocks of (members, samples, ...)."""
-    blocks = [np.exp(block.reshape(len(block), -1), dtype=float) for block in log_likelihoods]
+def select_mixture(
+    log_likelihoods: list[np.ndarray], size: int, weights: np.ndarray | None = None, **options: Any
+) -> list[int]:
+    """From blocks of (members, samples, ...), and the weights of all those samples."""
+    blocks = [np.exp(block, dtype=float) for block in log_likelihoods]
+    ends = np.cumsum([0, *(block.shape[1] for block in blocks)])
+    whole = Outcomes(np.arange(ends[-1]), weights)
+    parts = [whole.take(slice(*pair)) for pair in pairwise(ends)]
 
     @np.errstate(divide="ignore")
     def losses(chosen: list[int]) -> np.ndarray:
         mixtures = ((true[chosen].sum(0) + true) / (len(chosen) + 1) for true in blocks)
-        return -np.sum([np.log(mixture).sum(1) for mixture in mixtures], axis=0)
+        return -np.sum(
+            [own.total(np.log(mixture)) for own, mixture in zip(parts, mixtures, strict=True)],
+            axis=0,
+        )
 
     return _greedily(losses, len(blocks[0]), size, **options)
 
@@ -70,12 +80,12 @@ def _losses(data: Labelled, r: float) -> Callable[[list[int]], np.ndarray]:
     def losses(chosen: list[int]) -> np.ndarray:
         count = len(chosen)
 
-        def of_block(block: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        def of_block(block: np.ndarray, outcomes: Outcomes) -> np.ndarray:
             if chosen:
                 so_far = log_power_mean(block[chosen], r, np.full(count, 1 / count))
                 pairs = np.stack(np.broadcast_arrays(so_far, block))
                 block = combine(pairs, r, np.array([count, 1]) / (count + 1))
-            return -of_true_class(block, labels).sum(1, dtype=float)
+            return -outcomes.total(of_true_class(block, outcomes.labels))
 
         return np.sum(list(data.map(of_block)), axis=0)
 

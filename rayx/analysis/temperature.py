@@ -5,17 +5,20 @@ import math
 import numpy as np
 import scipy  # Its subpackages are imported on first use.
 
+from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.task import Task
 
 _FURTHEST = math.log(20)
 
 
-def best_temperature(task: Task, outputs: np.ndarray, targets: np.ndarray) -> float:
+def best_temperature(task: Task, outputs: np.ndarray, truth: Truth) -> float:
     """The one of least NLL for one model's outputs. Above 1, the model was overconfident."""
+    outcomes = Outcomes.of(truth)
 
     def loss(log_temperature: float) -> float:
         tempered = task.tempered(outputs, math.exp(log_temperature))
-        return -float(task.log_likelihood(tempered, targets).clip(-1e4, None).mean(dtype=float))
+        likelihood = task.log_likelihood(tempered, outcomes.labels).clip(-1e4, None)
+        return -float(outcomes.mean(likelihood).mean())
 
     found = scipy.optimize.minimize_scalar(
         loss, bounds=(-_FURTHEST, _FURTHEST), options={"xatol": 1e-3}

@@ -17,6 +17,7 @@ def train(summary: Summary) -> None:
         "data.",
         "bold",
     )
+    _terms(summary)
     say(f"Weights: {summary.weights}")
     say_next("See which predictions to distrust:", _report_command(summary))
 
@@ -27,12 +28,20 @@ def _record(summary: Summary) -> Any:
     return Record(summary.out)
 
 
+def _terms(summary: Summary) -> None:
+    from rayx.report.rule import unusual_terms
+
+    for sentence in unusual_terms(_record(summary)):
+        say(sentence)
+
+
 def _report_command(summary: Summary) -> str:
     return shlex.join(["rayx", "analyze", summary.out, "--report", "report.html"])
 
 
 def _end(summary: Summary, answer: Any, *files: str) -> None:
     """Where the results are, and the next command."""
+    _terms(summary)
     say_usage(summary)
     for line in (*files, f"Run folder: {summary.out}", f"For a report: {_report_command(summary)}"):
         say(line, "dim" if line.startswith("For") else None)
@@ -220,6 +229,8 @@ def analyze(summary: Summary) -> None:
     for answer in answers:
         say_answer(answer)
         say()
+    for sentence in summary.terms:
+        say(sentence)
     if answers:
         say("Details", "underline")
     show_sections(summary.sections, brief=True)

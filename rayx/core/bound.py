@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.task import Task
 
 
@@ -49,15 +50,21 @@ class Bound(ABC):
     def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """(samples,): the values whose mean is bounded."""
 
-    def weights(self, targets: np.ndarray) -> np.ndarray | None:
-        return None
+    def weighted(self, truth: Truth) -> Outcomes:
+        """With the weights that the samples have in that mean."""
+        return Outcomes.of(truth)
+
+    def terms(self, outputs: np.ndarray, outcomes: Outcomes) -> np.ndarray:
+        """The values of `each`. A measure whose values depend on the weights overrides this."""
+        return self.each(outputs, outcomes.labels)
 
     def room(self, reference: float) -> float:
         """How far the mean may worsen, from the reference's."""
         return self.allowance
 
-    def measure(self, outputs: np.ndarray, targets: np.ndarray) -> float:
-        return float(np.average(self.each(outputs, targets), weights=self.weights(targets)))
+    def measure(self, outputs: np.ndarray, truth: Truth) -> float:
+        outcomes = self.weighted(truth)
+        return float(outcomes.mean(self.terms(outputs, outcomes)))
 
     def limit(self, reference: float) -> float:
         return reference + self.room(reference) * (-1 if self.higher_is_better else 1)
@@ -69,24 +76,27 @@ class Bound(ABC):
         return np.round(worse / max(self.room(reference), 1e-300), 12)
 
     @np.errstate(all="ignore")
-    def used(self, outputs: np.ndarray, reference: np.ndarray, targets: np.ndarray) -> Estimate:
+    def used(self, outputs: np.ndarray, reference: np.ndarray, truth: Truth) -> Estimate:
         """That share for a candidate, with the error of its difference from the reference."""
-        theirs, own = self.each(outputs, targets), self.each(reference, targets)
-        weights = self.weights(targets)
-        shares = np.full(len(own), 1 / len(own)) if weights is None else weights / weights.sum()
-        excess, measure = theirs - own, float(shares @ own)
-        error = np.linalg.norm(shares * (excess - shares @ excess))
+        outcomes = self.weighted(truth)
+        theirs, own = self.terms(outputs, outcomes), self.terms(reference, outcomes)
+        measure = float(outcomes.mean(own))
         return Estimate(
-            float(self.share(shares @ theirs, measure)),
-            float(error / max(self.room(measure), 1e-300)),
+            float(self.share(outcomes.mean(theirs), measure)),
+            outcomes.error(theirs - own) / max(self.room(measure), 1e-300),
         )
+
+    @property
+    def label(self) -> str:
+        """What a sentence calls its measure."""
+        return self.name.replace("_", " ")
 
     @property
     def in_words(self) -> str:
         if self.two_sided:
-            return f"a {self.name} within {self.allowance:g} of your model's"
+            return f"a {self.label} within {self.allowance:g} of your model's"
         side = "below" if self.higher_is_better else "above"
-        return f"{self.name} at most {self._amount} {side} your model's"
+        return f"{self.label} at most {self._amount} {side} your model's"
 
     @property
     def _amount(self) -> str:
@@ -94,6 +104,6 @@ class Bound(ABC):
 
     def describe(self, reference: float) -> str:
         if self.two_sided:
-            return f"{self.name} within {self.allowance:g} of {reference:.4g}"
+            return f"{self.label} within {self.allowance:g} of {reference:.4g}"
         side = "least" if self.higher_is_better else "most"
-        return f"{self.name} at {side} {self.limit(reference):.5g}"
+        return f"{self.label} at {side} {self.limit(reference):.5g}"

@@ -3,17 +3,21 @@
 Four kinds of array pass through a task. `targets` are the true values, with samples first. `raw` is
 what a network returns, a tensor (samples, width). `outputs` are the predicted distributions as
 NumPy arrays, which a run stores. `decisions` are what is made of those, shaped like the targets.
-Methods on outputs and decisions also take a leading axis of models.
+Methods on outputs and decisions also take a leading axis of models. A method that averages over
+samples takes the `truth`: the targets together with the samples' weights.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
+
+from rayx.core.outcomes import Outcomes, Truth
+from rayx.core.rule import DecisionRule
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -62,6 +66,16 @@ class Part(NamedTuple):
     """(models, its samples): whether the decision is not the reference's."""
     score: np.ndarray
     """(models,): the task's `part_score`."""
+    outcomes: Outcomes
+    """Of its samples."""
+
+
+def batch_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """Of (samples, ...) losses under (samples,) weights. It is 0 if no sample has any weight."""
+    if weights is None:
+        return losses.mean()
+    each = losses.reshape(len(losses), -1).mean(1)
+    return (each * weights).sum() / weights.sum().clamp(min=1e-30)
 
 
 @dataclass(frozen=True)
@@ -100,6 +114,12 @@ class Task(ABC):
     threshold: float | None = None
     class_weights: Any = None
     positive: int = field(default=1, kw_only=True)
+    """Which of two classes counts as selected."""
+
+    @property
+    def rule(self) -> DecisionRule:
+        """What turns a classifier's outputs into decisions."""
+        return DecisionRule(self.threshold, self.positive)
 
     @staticmethod
     def numbered(count: int) -> tuple[str, ...]:
@@ -114,8 +134,8 @@ class Task(ABC):
         return {"name": self.name, **asdict(self)}
 
     def as_trained(self) -> Self:
-        """Without what each command sets anew."""
-        return replace(self, threshold=None, class_weights=None, positive=1)
+        """What saved weights remember of it: all but what each command sets anew."""
+        return self
 
     # From data and a model to the task.
 
@@ -129,8 +149,8 @@ class Task(ABC):
         """The finite numbers that a reader found, checked."""
 
     @abstractmethod
-    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
-        """For a model that rayx is about to train, given each split's targets."""
+    def for_training(self, truths: Mapping[str, Truth], head: str) -> Self:
+        """For a model that rayx is about to train, given each split's truth."""
 
     @property
     @abstractmethod
@@ -138,17 +158,17 @@ class Task(ABC):
         """How many numbers a model returns for a sample."""
 
     @abstractmethod
-    def for_model(
-        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
-    ) -> Self:
-        """With the user's settings, once some outputs of the model are seen to suit the targets."""
+    def for_model(self, raw: Tensor, truths: Mapping[str, Truth], settings: TrainSettings) -> Self:
+        """With the user's settings, once some outputs of the model are seen to suit the targets.
+        The rule and the class weights that it has already stay, unless the settings give others.
+        """
 
-    def calibrated(self, on_val: Callable[[], np.ndarray], targets: np.ndarray) -> Self:
+    def calibrated(self, on_val: Callable[[], np.ndarray], truth: Truth) -> Self:
         """With whatever it learns from a trained model's outputs on validation data."""
         return self
 
     @abstractmethod
-    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
+    def at_chance(self, outputs: Callable[[int], np.ndarray], truth: Truth) -> bool:
         """Whether a model is no better than guessing. `outputs(n)` are of the first n samples."""
 
     # Tensors.
@@ -172,14 +192,13 @@ class Task(ABC):
         """What takes raw outputs of about 0 ± 1 to the right size, if they need that."""
         return None
 
-    def recalibration(
-        self, outputs: np.ndarray, targets: np.ndarray
-    ) -> tuple[float, Rescaling | None]:
+    def recalibration(self, outputs: np.ndarray, truth: Truth) -> tuple[float, Rescaling | None]:
         """The loss on held-out samples, after any rescaling of the raw outputs that lowers it."""
-        return self.loss(outputs, targets), None
+        return self.loss(outputs, truth), None
 
     @abstractmethod
-    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor: ...
+    def training_loss(self, raw: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The mean over a batch, in which the samples count by their `weights`, (samples,)."""
 
     @abstractmethod
     def options(self, raw: Tensor, reference: Tensor) -> Tensor:
@@ -219,13 +238,13 @@ class Task(ABC):
         """That Hessian times the change in `raw` that doubles the confidence, if there is one."""
         return None
 
-    def comparison(self, reference: Tensor, targets: np.ndarray) -> Callable[[Tensor], Measures]:
+    def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], Measures]:
         """Measures a candidate's raw outputs, which are transposed like the reference's."""
         own = self.outputs(reference.T)
 
         def measure(raw: Tensor) -> Measures:
             outputs = self.outputs(raw.T)
-            return Measures(self.loss(outputs, targets), *self.difference(outputs, own))
+            return Measures(self.loss(outputs, truth), *self.difference(outputs, own, truth))
 
         return measure
 
@@ -283,12 +302,13 @@ class Task(ABC):
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """(samples,)."""
 
-    def weights(self, targets: np.ndarray) -> np.ndarray | None:
-        """Of the samples in the mean loss, if they differ."""
-        return None
+    def weighted(self, truth: Truth) -> Outcomes:
+        """With the weights that the samples have in the loss: their own, times their class's."""
+        return Outcomes.of(truth)
 
-    def loss(self, outputs: np.ndarray, targets: np.ndarray) -> float:
-        return float(np.average(self.losses(outputs, targets), weights=self.weights(targets)))
+    def loss(self, outputs: np.ndarray, truth: Truth) -> float:
+        outcomes = self.weighted(truth)
+        return float(outcomes.mean(self.losses(outputs, outcomes.labels)))
 
     def allowance(self, loss: float, epsilon: float) -> float:
         """By how much a loss may rise, to be worse by the share ε."""
@@ -299,11 +319,11 @@ class Task(ABC):
         return rise / max(loss, 1e-30)
 
     @abstractmethod
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]: ...
+    def metrics(self, outputs: np.ndarray, truth: Truth) -> dict[str, float]: ...
 
-    def judge(self, outputs: np.ndarray, targets: np.ndarray, split: str) -> dict[str, float]:
+    def judge(self, outputs: np.ndarray, truth: Truth, split: str) -> dict[str, float]:
         """The loss and the metrics, named for `split`: val_loss, val_accuracy."""
-        found = {"loss": self.loss(outputs, targets), **self.metrics(outputs, targets)}
+        found = {"loss": self.loss(outputs, truth), **self.metrics(outputs, truth)}
         return {f"{split}_{name}": value for name, value in found.items()}
 
     @abstractmethod
@@ -334,10 +354,15 @@ class Task(ABC):
     def divergence(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """The total variation distance at each target."""
 
-    def difference(self, outputs: np.ndarray, reference: np.ndarray) -> tuple[float, float]:
-        """The mean divergence, and the share of changed decisions."""
-        changed = self.changed(self.decide(outputs), self.decide(reference))
-        return float(self.divergence(outputs, reference).mean()), float(changed.mean())
+    def difference(
+        self, outputs: np.ndarray, reference: np.ndarray, truth: Truth
+    ) -> tuple[float, float]:
+        """The mean divergence, and the share of changed decisions. The targets play no part."""
+        changed, mean = (
+            self.changed(*map(self.decide, (outputs, reference))),
+            Outcomes.of(truth).mean,
+        )
+        return float(mean(self.divergence(outputs, reference)).mean()), float(mean(changed))
 
     @abstractmethod
     def followed(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -357,9 +382,7 @@ class Task(ABC):
         return means, self.log_likelihood(means, targets)
 
     @abstractmethod
-    def tally(
-        self, outputs: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray
-    ) -> Tally: ...
+    def tally(self, outputs: np.ndarray, log_likelihood: np.ndarray, truth: Truth) -> Tally: ...
 
     def capacity(self, outputs: np.ndarray) -> np.ndarray | None:
         """Each sample's Rashomon capacity, if the task has one."""
@@ -393,7 +416,7 @@ class Task(ABC):
         """What one of the `parts` is called."""
 
     @abstractmethod
-    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]: ...
+    def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]: ...
 
     def rival(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """Of the decisions that some members take instead for one sample, the commonest."""

@@ -10,6 +10,7 @@ import pandas as pd
 from rayx.analysis.tasks import Classification
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
 from rayx.data.columns import input_columns
 from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, parts_of
@@ -51,8 +52,8 @@ class Splits:
     task: Task = field(default_factory=Classification)
 
     @property
-    def targets(self) -> dict[str, np.ndarray]:
-        return {name: self[name].labels for name in SPLIT_NAMES}
+    def targets(self) -> dict[str, Outcomes]:
+        return {name: Outcomes.of(self[name]) for name in SPLIT_NAMES}
 
     @property
     def held_out(self) -> dict[str, Inputs]:

@@ -33,6 +33,8 @@ class Gradients:
         for_gradients(self._model)
         self.predictor = replace(predictor, model=self._model)
         self._projection, self._train, self._batch = projection, train, _BATCH
+        self.outcomes = predictor.task.weighted(train)
+        """Of train, with the weights that its samples have in the loss."""
         self.failure: str | None = None
         """What the model raised, once it has been seen to give no gradients."""
 
@@ -84,7 +86,6 @@ class Curvature:
     def estimate(
         cls,
         gradients: Gradients,
-        samples: int,
         dim: int,
         seed: int,
         count: int = _PROBES,
@@ -92,7 +93,7 @@ class Curvature:
     ) -> Self:
         """A probe is the gradient of a random sum of the outputs, drawn so that its outer product
         has the mean H. That needs no gradients of single samples, and so works for any layout of a
-        batch.
+        batch. The samples are drawn by their weights in the loss.
         """
         random = np.random.default_rng([seed, 3])
 
@@ -100,7 +101,7 @@ class Curvature:
             normal = raw.new_tensor(random.standard_normal(tuple(raw.shape)))
             return raw * gradients.predictor.task.probe(raw.detach(), normal)
 
-        groups = np.resize(random.permutation(samples), (count, _SAMPLES_IN_A_PROBE))
+        groups = gradients.outcomes.drawn(count * _SAMPLES_IN_A_PROBE, random).reshape(count, -1)
         probes = torch.zeros(count, dim)
         for probe, rows in zip(probes, groups, strict=True):
             probe += gradients(rows, noise, torch.zeros(dim)) / math.sqrt(groups.size)

@@ -10,6 +10,7 @@ from torch import nn
 
 from rayx.core.device import is_device_fault
 from rayx.core.errors import InputError, describe, listing
+from rayx.core.outcomes import Outcomes
 from rayx.data import Preprocess, Split, Splits
 from rayx.data.preprocess import to_tensors
 from rayx.data.split import map_inputs
@@ -18,6 +19,7 @@ from rayx.models.architecture import private_copy
 from rayx.models.inference import call_like, call_model, default_device, logits_in
 from rayx.models.predictor import Predictor
 
+_MOST_JUDGED = 20_000
 _HALF = (
     "The model casts to half precision in its forward pass. rayx runs it in float32, since the "
     "differences that it measures are small: remove the half(), bfloat16() or autocast."
@@ -26,6 +28,7 @@ _HALF = (
 
 def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> torch.Tensor:
     """The model's output for six samples, (6, width), once it is seen to take them one by one."""
+    _refuse_weightless(splits)
     inputs = splits.train.take(np.arange(6) % len(splits.train)).inputs
     try:
         with torch.no_grad():
@@ -67,6 +70,15 @@ def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> 
             "batch. In eval mode it must use no dropout and no batch statistics."
         )
     return output.reshape(6, -1)
+
+
+def _refuse_weightless(splits: Splits) -> None:
+    for name, outcomes in splits.targets.items():
+        if not outcomes.rows:
+            raise InputError(
+                f"Every row of the {name} split has a --sample-weight of 0, so nothing can be "
+                "measured on it. Correct the weights, or split the data otherwise."
+            )
 
 
 def check_on_device(model: nn.Module, split: Split, preprocess: Preprocess) -> None:
@@ -132,8 +144,14 @@ def refuse_probabilities(predictor: Predictor, split: Split) -> None:
 
 def at_chance(predictor: Predictor, split: Split) -> str | None:
     """How the model does, if that is no better than guessing."""
-    task, sample = predictor.task, split.take(stratified_order(split.labels, seed=0)[:2000])
-    outputs = cache(lambda count: predictor.outputs(sample.take(slice(count)).inputs, 32))
-    if not task.at_chance(outputs, sample.labels):
+    rows = stratified_order(split.labels, seed=0)
+    rows = rows[Outcomes.of(split).amounts[rows] > 0]
+    task, outcomes = predictor.task, Outcomes.of(split).take(rows[:_MOST_JUDGED])
+    first = cache(lambda count: predictor.outputs(split.take(rows[:count]).inputs, 32))
+
+    def outputs(count: int) -> np.ndarray:
+        return first(min(count, len(outcomes)))
+
+    if not task.at_chance(outputs, outcomes):
         return None
-    return task.verdict(task.metrics(outputs(2000), sample.labels))
+    return task.verdict(task.metrics(outputs(2000), outcomes.take(slice(2000))))

@@ -21,7 +21,7 @@ from rayx.models.familiarity import Familiarity
 from rayx.models.heads import PostHocHead
 from rayx.models.inference import torch_threads
 from rayx.models.predictor import Predictor
-from rayx.models.training import share_of_peak
+from rayx.models.training import share_of_peak, weights_of, with_weight
 
 _MOST_SAMPLES, _MIXUP = 10_000, 0.4
 _BATCH, _EPOCHS, _MOST_STEPS = 128, 20, 400
@@ -53,6 +53,7 @@ def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> None:
     x, task = to_tensors(train.inputs, predictor.device), predictor.task
     centre, scale = _spread(x)
     x, labels = (x - centre) / scale, to_tensors(train.labels, x.device)
+    weights = weights_of(train, x.device)
     shift, factor = map(x.new_tensor, task.output_scale() or ([0.0], [1.0]))
     weight = torch.zeros_like(head.weight, requires_grad=True)
     bias = x.new_zeros(len(weight), requires_grad=True)
@@ -60,7 +61,8 @@ def fit_last_layer(predictor: Predictor, layer: str, train: Split) -> None:
 
     def objective() -> torch.Tensor:
         optimizer.zero_grad()
-        loss = task.training_loss(task.raw(shift + factor * F.linear(x, weight, bias)), labels)
+        raw = task.raw(shift + factor * F.linear(x, weight, bias))
+        loss = task.training_loss(raw, labels, weights)
         # A Gaussian prior under which a logit has a standard deviation of about 4.
         loss = loss + weight.square().sum() * x.shape[1] / (32 * len(x))
         loss.backward()
@@ -88,6 +90,12 @@ def _adam(weights: list[Any]) -> Callable[[torch.Tensor, float], None]:
     return descend
 
 
+def _batch_of(samples: int, weights: torch.Tensor | None) -> torch.Tensor:
+    if weights is None:
+        return torch.randint(samples, (_BATCH,))
+    return torch.multinomial(weights, _BATCH, replacement=True)
+
+
 def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predictor:
     """With an HCM head and scores of familiarity, if it has no head and a place for one.
 
@@ -96,6 +104,7 @@ def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predicto
     layer = None if predictor.has_hcm else predictor.last_layer(train)
     if layer is None:
         return predictor
+    train = with_weight(train)
     train = train.take(np.sort(stratified_order(train.labels, seed)[:_MOST_SAMPLES]))
     features, device = predictor.features(train.inputs, layer), predictor.device
     with seeded(seed), torch.enable_grad(), torch_threads(1):
@@ -103,9 +112,10 @@ def with_post_hoc(predictor: Predictor, train: Split, seed: int = 0) -> Predicto
         head.centre, head.scale = _spread(features)
         targets = head.head.targets.blendable(to_tensors(train.labels, device))
         steps = min(_MOST_STEPS, 40 + _EPOCHS * math.ceil(len(train) / _BATCH))
+        weights = weights_of(train, torch.device("cpu"))
         descend, criterion = _adam(list(head.parameters())), HCMLoss()
         for step in range(steps):
-            rows = torch.randint(len(train), (_BATCH,)).to(device)
+            rows = _batch_of(len(train), weights).to(device)
             blend, wanted = mixup(features[rows], targets[rows], _MIXUP)
             descend(criterion(head(blend), wanted), 1e-2 * share_of_peak(step, steps))
         last, labels = predictor.model.get_submodule(layer), to_tensors(train.labels, device)

@@ -61,7 +61,8 @@ def train(
             lambda new: write_reference(new, reference, outputs, settings) | origin
         ).root
         summary = attempt.finish(
-            reference_metrics(Record(root)),
+            reference_metrics(record := Record(root)),
+            **record.terms,
             task=reference.predictor.task.name,
             parameters=sum(parameter.numel() for parameter in reference.model.parameters()),
         )
@@ -104,9 +105,10 @@ def write_reference(
 
 
 def write_data(writer: RunWriter, splits: Splits, task: Task, *, pictures: bool) -> dict[str, Any]:
-    """Store the held-out samples' ids and labels; return the manifest's `task` and `data`."""
+    """Store the held-out samples' ids and outcomes; return the manifest's `task` and `data`."""
     for name in ("val", "test"):
-        writer.add_samples(name, splits[name].ids, splits[name].labels, splits[name].rows)
+        own = splits[name]
+        writer.add_samples(name, own.ids, own.labels, own.rows, own.weights)
     writer.add_cells("test", splits.test.cells if pictures else None)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)

@@ -111,9 +111,7 @@ class Predictor:
         return {name: values for name, values in logged.items() if name.endswith(names)}
 
     def calibrated(self, val: Split) -> Self:
-        return replace(
-            self, task=self.task.calibrated(lambda: self.outputs(val.inputs), val.labels)
-        )
+        return replace(self, task=self.task.calibrated(lambda: self.outputs(val.inputs), val))
 
     def last_layer(self, split: Split) -> str | None:
         return feature_layer(self.model, self.prepared(split.take(np.zeros(2, int)).inputs))

@@ -191,7 +191,7 @@ def _numbered_for(model: nn.Module, splits: Splits, preprocess: Preprocess) -> S
     """Labels that run from 1 to the number of a model's classes are those classes in order."""
     if splits.schema or not splits.task.has_classes:
         return splits
-    labels = np.concatenate(list(splits.targets.values()))
+    labels = np.concatenate([own.labels for own in splits.targets.values()])
     width = checked_output(model, splits, preprocess).shape[1]
     if (labels.min(), labels.max()) != (1, max(2, width)):
         return splits

@@ -31,9 +31,7 @@ def keep_best(
             continue
         outputs = predictor.outputs(aside.inputs, 1024)
         loss, needed = (
-            task.recalibration(outputs, aside.labels)
-            if rescale
-            else (task.loss(outputs, aside.labels), None)
+            task.recalibration(outputs, aside) if rescale else (task.loss(outputs, aside), None)
         )
         if loss < least:
             least, best, rescaling = loss, epoch.number, needed

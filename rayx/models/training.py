@@ -9,9 +9,10 @@ import torch
 from torch import nn
 
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes
 from rayx.data import Inputs, Split
 from rayx.data.preprocess import to_tensors
-from rayx.data.split import map_inputs
+from rayx.data.split import map_inputs, parts_of
 from rayx.data.splitting import cut
 from rayx.hcm import HCMLoss, mixup
 from rayx.models.heads import EndToEnd
@@ -35,6 +36,12 @@ def _too_few_groups(train: Split) -> bool:
     return train.groups is not None and len(set(train.groups)) * _ASIDE < 1
 
 
+def with_weight(samples: Split) -> Split:
+    """Without the samples whose weight is 0."""
+    weights = samples.weights
+    return samples if weights is None or weights.all() else samples.take(weights > 0)
+
+
 def stops_early(settings: TrainSettings, train: Split) -> bool:
     flat = getattr(train.inputs, "ndim", 0) == 2
     usual = flat and settings.epochs is None and settings.early_stop == "auto"
@@ -43,6 +50,7 @@ def stops_early(settings: TrainSettings, train: Split) -> bool:
 
 def epochs_for(settings: TrainSettings, train: Split) -> int:
     """At most."""
+    train = with_weight(train)
     if settings.epochs or not stops_early(settings, train):
         return settings.epochs or min(30, max(10, 50_000 // len(train)))
     return max(10, _MOST_STEPS // math.ceil(len(train) * (1 - _ASIDE) / settings.batch_size))
@@ -66,6 +74,7 @@ def train_epochs(
     After a quarter of the steps, `hopeless` is given the mean loss of the latter half of them. If
     it answers yes, the training ends there.
     """
+    train = with_weight(train)
     epochs = epochs_for(settings, train)
     with in_target_units(predictor, train) as rescale:
         if not stops_early(settings, train):
@@ -97,6 +106,7 @@ def _epochs(
 ) -> Iterator[Epoch]:
     model, device = predictor.model, predictor.device
     inputs, labels = to_tensors(train.inputs, device), to_tensors(train.labels, device)
+    weights = weights_of(train, device)
     prepare: Callable[[Inputs], Inputs] = predictor.preprocess
     if predictor.preprocess.table and len(train) <= _ENCODED_AT_ONCE:
         inputs, prepare = prepare(inputs), lambda batch: batch
@@ -113,7 +123,7 @@ def _epochs(
         total = torch.zeros((), device=device)
         for rows in torch.randperm(len(train), generator=shuffle).to(device).tensor_split(batches):
             batch = augment(prepare(map_inputs(itemgetter(rows), inputs)))
-            loss = loss_of(batch, labels[rows])
+            loss = loss_of(batch, labels[rows], weights[rows] if weights is not None else None)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -128,6 +138,13 @@ def _epochs(
         model.eval()
         _zero_the_vanished(optimizer)
         yield Epoch(number, float(total) / batches, number == epochs)
+
+
+def weights_of(samples: Split, device: torch.device) -> torch.Tensor | None:
+    """Their weights, if they have any, scaled to a mean of 1."""
+    if samples.weights is None:
+        return None
+    return torch.tensor(Outcomes.of(samples).shares * len(samples), dtype=torch.float32).to(device)
 
 
 def _latter_mean(losses: list[torch.Tensor]) -> float:
@@ -145,10 +162,10 @@ def _zero_the_vanished(optimizer: torch.optim.Optimizer) -> None:
 
 def _loss(
     predictor: Predictor, settings: TrainSettings
-) -> Callable[[Inputs, torch.Tensor], torch.Tensor]:
+) -> Callable[[Inputs, torch.Tensor, torch.Tensor | None], torch.Tensor]:
     model, task = predictor.model, predictor.task
     if not isinstance(model, EndToEnd):
-        return lambda batch, labels: task.training_loss(predictor.raw(batch), labels)
+        return lambda batch, *truth: task.training_loss(predictor.raw(batch), *truth)
     criterion = HCMLoss(
         settings.hcm_loss,
         lambda_=settings.hcm_lambda,
@@ -156,14 +173,25 @@ def _loss(
         decompose=settings.mixup_target == "decomposed",
     )
 
-    def loss(batch: Inputs, labels: torch.Tensor) -> torch.Tensor:
+    def loss(batch: Inputs, labels: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
         targets = model.head.targets.blendable(labels)
-        if settings.mixup:
+        if settings.mixup and weights is not None:  # A blend's weight is blended too.
+            (batch, weights), targets = _blended(batch, weights, targets, settings.mixup)
+        elif settings.mixup:
             batch, targets = mixup(batch, targets, settings.mixup)
-        weights = task.class_weights and targets @ targets.new_tensor(task.class_weights).flatten()
+        if task.class_weights:
+            by_class = targets @ targets.new_tensor(task.class_weights).flatten()
+            weights = by_class if weights is None else weights * by_class
         return criterion(call_like(model, model.read, batch), targets, weights)
 
     return loss
+
+
+def _blended(
+    batch: Inputs, weights: torch.Tensor, targets: torch.Tensor, alpha: float
+) -> tuple[tuple[Inputs, torch.Tensor], torch.Tensor]:
+    (weights, *parts), targets = mixup((weights, *parts_of(batch)), targets, alpha)
+    return (map_inputs(lambda _: parts.pop(0), batch), weights), targets
 
 
 def _optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:

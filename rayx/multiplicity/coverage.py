@@ -33,7 +33,7 @@ class CoverageObjective(RashomonObjective):
         train, dim = problem.splits.train, problem.projection.dim
         self._gradients = Gradients(problem.predictor, problem.projection, train, self.device)
         self._curvature = problem.shared or Curvature.estimate(
-            self._gradients, len(train), dim, self._settings.seed
+            self._gradients, dim, self._settings.seed
         )
         if not self._gradients.available:
             self._notices.append(
@@ -90,10 +90,15 @@ class CoverageObjective(RashomonObjective):
         ):
             return best
         rows = np.unique(np.linspace(0, len(self._goal.samples) - 1, _COOLING_SAMPLES).astype(int))
-        gradient = self._gradients(
-            rows, lambda raw, _: raw * cast(torch.Tensor, task.overconfidence(raw.detach())), origin
+        shares = self._gradients.outcomes.take(rows).shares
+
+        def confidence(raw: torch.Tensor, places: np.ndarray) -> torch.Tensor:
+            pull = cast(torch.Tensor, task.overconfidence(raw.detach()))
+            return raw * pull * raw.new_tensor(shares[places, None])
+
+        direction = -self._curvature.solve(
+            self._gradients(rows, confidence, origin), _AIMED_DAMPING
         )
-        direction = -self._curvature.solve(gradient / len(rows), _AIMED_DAMPING)
         for share in np.arange(1, 9) * 0.07:
             val = self._arrays(share * direction, ["val"])
             if (

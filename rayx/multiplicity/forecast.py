@@ -47,7 +47,7 @@ def forecast(
     for message in found["notices"]:
         notice(message)
     for name in ("val", "test"):
-        reference |= task.judge(found["outputs"][f"{name}_{task.array}"], splits[name].labels, name)
+        reference |= task.judge(found["outputs"][f"{name}_{task.array}"], splits[name], name)
     waves = math.ceil(method.round_size / allocation.evaluators)
     rounds = math.ceil(total / method.round_size)
     data = sum(
@@ -80,7 +80,7 @@ def from_a_probe(
     count = max(16, int(_PROBE_SECONDS / pace.whole))
     for name in ("val", "test"):
         few = splits[name].take(stratified_order(splits[name].labels, seed=0)[:count])
-        metrics |= task.judge(predictor.outputs(few.inputs, 16), few.labels, name)
+        metrics |= task.judge(predictor.outputs(few.inputs, 16), few, name)
     if count < max(len(splits.val), len(splits.test)):
         notice(f"To be quick, --check judges the model on {count:,} samples of each split.")
     held_out, total = sum(map(count_of, splits.held_out.values())), method.evaluations(task)

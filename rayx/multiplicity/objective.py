@@ -12,6 +12,7 @@ import torch
 from rayx.analysis.bounds import bounds_of, loss_bound, share_used, shown_with
 from rayx.core.bound import Bound, Estimate
 from rayx.core.device import FELL_BACK
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Measures
 from rayx.data import Splits
 from rayx.film.evaluator import Evaluator
@@ -48,6 +49,7 @@ class Objective(Generic[Own]):
             problem.settings,
             problem.predictor.task,
         )
+        self._outcomes = problem.splits.targets
         self._notices: list[str] = []
         if device != "cpu" and not torch.cuda.is_available():
             device = "cpu"
@@ -93,11 +95,11 @@ class Objective(Generic[Own]):
 
     def difference(self, z: Any, off: str | None) -> tuple[float, float]:
         """TVD and disagreement on val, with one site switched off."""
-        name = f"val_{self._task.array}"
-        return self._task.difference(self._arrays(z, ["val"], off)[name], self._reference[name])
+        outputs = self._on(self._arrays(z, ["val"], off), "val")[0]
+        return self._task.difference(outputs, *self._on(self._reference, "val"))
 
-    def _on(self, arrays: Arrays, split: str) -> tuple[np.ndarray, np.ndarray]:
-        return arrays[f"{split}_{self._task.array}"], self._problem.splits[split].labels
+    def _on(self, arrays: Arrays, split: str) -> tuple[np.ndarray, Outcomes]:
+        return arrays[f"{split}_{self._task.array}"], self._outcomes[split]
 
     def _used(self, bound: Bound, val: Arrays) -> Estimate:
         return bound.used(self._on(val, "val")[0], *self._on(self._reference, "val"))
@@ -123,15 +125,15 @@ class Objective(Generic[Own]):
         return result
 
     def _judge(self, arrays: Arrays, split: str) -> dict[str, float]:
-        task, (outputs, targets) = self._task, self._on(arrays, split)
+        task, (outputs, outcomes) = self._task, self._on(arrays, split)
         changed = task.changed(
             task.decide(outputs), task.decide(self._on(self._reference, split)[0])
         )
         recorded = shown_with(self._bounds) if split == "test" else self._bounds
         return {
-            **{f"{split}_{bound.name}": bound.measure(outputs, targets) for bound in recorded},
-            **task.judge(outputs, targets, split),
-            f"{split}_disagreement": float(changed.mean()),
+            **{f"{split}_{bound.name}": bound.measure(outputs, outcomes) for bound in recorded},
+            **task.judge(outputs, outcomes, split),
+            f"{split}_disagreement": float(outcomes.mean(changed)),
         }
 
 
@@ -158,7 +160,7 @@ class RashomonObjective(Objective[RashomonSettings]):
             task=self._task,
         )
         reference = self._evaluator.logits(np.zeros(problem.projection.dim), "train")
-        self._train = self._task.comparison(reference, train.labels)
+        self._train = self._task.comparison(reference, train)
         self._train_loss = self._train(reference).loss
         if settings.together > 1:
             self._evaluator.logits_of_many(np.zeros((2, problem.projection.dim)).tolist(), "train")

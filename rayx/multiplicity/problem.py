@@ -113,5 +113,5 @@ def _curvature(problem: Problem, work: float, progress: bool) -> Curvature | Non
     count, seed = int(np.clip(_PROBE_WORK / work, 128, 512)), problem.settings.seed
     with progress_bar("Measuring the curvature", count, show=progress) as advance:
         step = partial(advance, 1, "probes")
-        found = Curvature.estimate(gradients, len(train), projection.dim, seed, count, step)
+        found = Curvature.estimate(gradients, projection.dim, seed, count, step)
     return found if gradients.available else None

@@ -66,7 +66,7 @@ def with_measured_epsilon(settings: Own, reference: Reference) -> Own:
         return settings
     predictor, val = reference.predictor, reference.splits.val
     bound = loss_bound(predictor.task, 1, settings.bound)
-    noise = bound.noise(predictor.outputs(val.inputs), val.labels)
+    noise = bound.noise(predictor.outputs(val.inputs), val)
     if not (epsilon := float(f"{noise:.2g}")) > 0:
         raise InputError("Every validation sample has the same loss. Give --epsilon a number.")
     notice(f"ε is {epsilon:g}: one standard error of the loss on {len(val):,} validation samples.")

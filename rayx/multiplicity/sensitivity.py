@@ -44,7 +44,7 @@ def most_sensitive(
 
     reference = outputs(np.zeros(projection.dim), None)
     drops = sensitivity(
-        lambda pairs: [task.difference(outputs(*pair), reference) for pair in pairs],
+        lambda pairs: [task.difference(outputs(*pair), reference, few) for pair in pairs],
         list(np.random.default_rng([seed, 6]).normal(0, _PROBE_SIZE, (_PROBES, projection.dim))),
         [site.name for site in sites],
     )

@@ -8,10 +8,12 @@ import numpy as np
 from rayx.analysis.fairness import FEWEST, GAPS
 from rayx.core.errors import listing
 from rayx.report.groups import Measures, percent, points, rates_chart, rates_table
-from rayx.report.section import Chart, Section, Table
+from rayx.report.section import Chart, Section, Table, measure_name
+from rayx.runs.upgrade import RUN_AGAIN
 
 _ROWS = {
     "accuracy": "accuracy, %",
+    "weighted_accuracy": "weighted accuracy, %",
     "selection_rate": "selected, %",
     **{f"{gap}_gap": f"{gap} gap, points" for gap in GAPS},
 }
@@ -22,6 +24,8 @@ def overview(measures: Measures) -> Section:
     section = _reliance(measures) if "reliance" in measures else _gaps(measures)
     if not measures["complete"]:
         section.warnings.insert(0, "The search has not finished. `rayx resume` continues it.")
+    if measures.get("outdated"):
+        section.warnings.insert(0, RUN_AGAIN)
     return section
 
 
@@ -112,8 +116,9 @@ def _gaps(measures: Measures) -> Section:
     models, changes = [measures[name] for name in _MODELS], measures["changes"]
     rows = []
     for key, name in _ROWS.items():
-        own = [points(model[key]) for model in models]
-        rows.append((name, *own[:2], _change(changes[key]), *own[2:]))
+        if key in models[0]:
+            own = [points(model[key]) for model in models]
+            rows.append((name, *own[:2], _change(changes.get(key)), *own[2:]))
     ratios = ["–" if (r := m["selection_ratio"]) is None else f"{r:.2f}" for m in models]
     rows.append(("lowest ÷ highest rate", *ratios[:2], "", *ratios[2:]))
     header = ["", "yours", "alternative", "change (95%)", "threshold", "greatest"]
@@ -126,9 +131,10 @@ def _gaps(measures: Measures) -> Section:
 
 def _frontier(measures: Measures, ax: Any) -> None:
     key = f"{measures['gap']}_gap"
+    score = "weighted_accuracy" if "weighted_accuracy" in measures["reference"] else "accuracy"
 
     def place(*models: Measures) -> Any:
-        return 100 * np.array([[m[key] for m in models], [m["accuracy"] for m in models]], float)
+        return 100 * np.array([[m[key] for m in models], [m[score] for m in models]], float)
 
     frontier = measures["frontier"]
     ax.plot(*place(*frontier), "o-", color="grey", mfc="white", ms=4, lw=0.8)
@@ -136,7 +142,8 @@ def _frontier(measures: Measures, ax: Any) -> None:
     names = ("your model", "alternative", "best threshold", "greatest gap")
     for model, name, marker in zip(_MODELS, names, "oDs^", strict=True):
         ax.plot(*place(measures[model]), marker, ms=8, label=name)
-    ax.set(xlabel=f"{measures['gap']} gap, in points", ylabel="accuracy, in %", xlim=(0, None))
+    ax.set(xlabel=f"{measures['gap']} gap, in points", xlim=(0, None))
+    ax.set_ylabel(f"{measure_name(score)}, in %")
     ax.legend()
 
 

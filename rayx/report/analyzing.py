@@ -16,6 +16,7 @@ from rayx.report.contents import answers_of, cases_of, sections_of
 from rayx.report.ensemble import ensemble_samples
 from rayx.report.multiplicity import sample_table
 from rayx.report.provenance import audited
+from rayx.report.rule import unusual_terms
 from rayx.report.section import Report, Section
 from rayx.report.study import Study
 from rayx.settings import AnalyzeSettings, takes
@@ -79,6 +80,9 @@ def analyze(
     found.update(
         answers=list(map(asdict, found.page.answers)),
         findings=[finding for section in found.sections for finding in section.findings],
+        terms=[
+            *dict.fromkeys(s for log in study.logs if log.record for s in unusual_terms(log.record))
+        ],
         notices=notices,
     )
     if export_samples:

@@ -19,11 +19,13 @@ from rayx.report.provenance import (
     flags_of,
     inputs_of,
     own_model,
+    repeat_command,
 )
 from rayx.report.section import Answer, cell, sentence_list
 from rayx.report.terms import SCORES
 from rayx.runs import Record
-from rayx.settings import InputSettings
+from rayx.runs.upgrade import RUN_AGAIN
+from rayx.settings import BoundSettings, TrainSettings
 
 Measures = Mapping[str, Any]
 _GAPS = {
@@ -33,7 +35,7 @@ _GAPS = {
 }
 
 
-def _between(count: int, total: int) -> str:
+def _between(count: float, total: float) -> str:
     low, high = wilson_interval(count, total)
     return f"{low:.1%} to {high:.1%}"
 
@@ -44,16 +46,18 @@ def _equally_good(record: Record) -> str:
 
 def _export(record: Record, where: str, stem: str, *flags: Any) -> str:
     suffix = (record.about.model.schema_ or {}).get("estimator", {}).get("suffix", ".pt2")
+    if suffix == ".pt2" and record.task.takes_logits and record.task.threshold is not None:
+        flags = (*flags, "--flags")  # A plain program returns logits, and applies no threshold.
     return command("export", where, *own_model(record), *flags, "--out", f"{stem}{suffix}")
 
 
 def of_rashomon(found: Measures, record: Record) -> Answer:
     question = "Do equally good models disagree with yours?"
-    aim = command(
-        "contest", *inputs_of(record), *flags_of(record, InputSettings), "--out", "runs/contest"
-    )
-    samples = len(record.samples("test"))
-    changed = round(found["ambiguity"] * samples)
+    flags = [*flags_of(record, TrainSettings, but=["post_hoc"]), *flags_of(record, BoundSettings)]
+    aim = command("contest", *inputs_of(record), *flags, "--out", "runs/contest")
+    test, share = record.outcomes("test"), found["ambiguity"]
+    samples, size = test.rows, test.effective_size
+    changed = found.get("ambiguous", round(share * samples))
     if not changed:
         finding = (
             f"None was found to, among the {found['members']:,} equally good models that the "
@@ -66,13 +70,14 @@ def of_rashomon(found: Measures, record: Record) -> Answer:
             "Aim a search at each case:",
             aim,
         )
+    by_weight = " by weight" * (test.weights is not None)
     return Answer(
         question,
-        f"Yes. For {changed:,} of {samples:,} test samples ({found['ambiguity']:.1%}), at least "
+        f"Yes. For {changed:,} of {samples:,} test samples ({share:.1%}{by_weight}), at least "
         f"one of {found['members']:,} equally good models gives another {record.task.decision}.",
-        f"On other samples like these, expect {_between(changed, samples)}. A longer search would "
-        f"find more. {found['holds_on_test']:.0%} of the models are equally good on test data too. "
-        + _equally_good(record),
+        f"On other samples like these, expect {_between(share * size, size)}. A longer search "
+        f"would find more. {found['holds_on_test']:.0%} of the models are equally good on test "
+        f"data too. {_equally_good(record)}",
         "A search that aims at each case usually finds far more:",
         aim,
     )
@@ -138,6 +143,14 @@ def of_alternatives(found: Measures, record: Record, where: str) -> Answer:
         f"The gap changes by {low} to {high} points (95% interval), on {found['test_samples']:,} "
         f"test samples that played no part in the choice. {_equally_good(record)}"
     )
+    if found.get("outdated"):
+        return Answer(
+            question,
+            f"That cannot be told from this run. {gap}.",
+            RUN_AGAIN,
+            "To run it again:",
+            repeat_command(record) or "",
+        )
     if not found["holds_on_test"]:
         certainty += " The alternative meets that on validation data, but not on test data."
     if not found["improved"]:

@@ -16,7 +16,7 @@ _SHARE, _MOST_WITNESSES, _MOST_BARS = 0.8, 100, 20
 
 
 def witnesses_of(found: RashomonSet) -> dict[str, Any]:
-    chosen, reached = witnesses(found.changed, _SHARE, _MOST_WITNESSES)
+    chosen, reached = witnesses(found.changed, _SHARE, _MOST_WITNESSES, found.weights)
     # With --where, `found` has only some of the members that `--member` counts.
     every = RashomonSet(found.record).members["trial"]
     numbers = every.searchsorted(found.members["trial"].iloc[chosen]).tolist()
@@ -130,7 +130,9 @@ def _grid(found: RashomonSet, variants: Sequence[Mapping[str, Any]]) -> Section:
         if len(found.members):
             within = found.members["val_loss"] <= found.limit("val", variant["epsilon"])
             own = ((found.members["variant"] == number) & within).to_numpy()
-        shares = (f"{share:.1%}" for share in multiplicity(found.changed[own]).values())
+        shares = (
+            f"{share:.1%}" for share in multiplicity(found.changed[own], found.weights).values()
+        )
         settings = (variant[key] for key in ("epsilon", "dim", "sigma", "lambda_", "start"))
         tried = int((found.trials["variant"] == number).sum()) if len(found.trials) else 0
         rows.append((*settings, tried, int(own.sum()), *shares))

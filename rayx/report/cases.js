@@ -120,9 +120,15 @@
     function groups() {
       const column = groupings[byId("group").value];
       const parts = (column?.levels ?? []).map((name, level) => [name, every.filter((row) => column.values[row] === level)]);
-      return [["all cases", every], ...parts].map(([name, rows]) =>
-        ({ name, count: rows.length, costs: rows.map((row) => data.costs[row] ?? Infinity) }));
+      return [["all cases", every], ...parts].map(([name, rows]) => {
+        const passed = [0];
+        for (const row of rows) passed.push(passed.at(-1) + (data.weights?.[row] ?? 1));
+        return { name, count: rows.length, passed, costs: rows.map((row) => data.costs[row] ?? Infinity) };
+      });
     }
+
+    // In a share, each case counts by its weight.
+    const shareWithin = (group, epsilon) => group.passed[within(group, epsilon)] / (group.passed.at(-1) || 1);
 
     function within(group, epsilon) {
       let [first, last] = [0, group.count];
@@ -137,7 +143,7 @@
     function draw() {
       const svg = byId("curve"), table = byId("groups");
       const x = (step) => 44 + 310 * step / STEPS, y = (share) => 195 - 185 * share / top;
-      const top = Math.ceil(20 * Math.max(0.05, ...current.map((own) => within(own, high) / own.count))) / 20;
+      const top = Math.ceil(20 * Math.max(0.05, ...current.map((own) => shareWithin(own, high)))) / 20;
       svg.replaceChildren();
       table.replaceChildren();
       byId("epsilon-text").textContent = costText(state.epsilon);
@@ -147,14 +153,14 @@
       add(svg, "text", "the share of cases that flip, against ε", { x: 199, y: 225, "text-anchor": "middle" });
       add(svg, "path", undefined, { d: `M${x(stepOf(state.epsilon))} 10V195`, stroke: "#566070", "stroke-dasharray": 3 });
       const head = add(table, "tr");
-      for (const name of ["", "cases", "flip within ε", "share"]) add(head, "th", name);
+      for (const name of ["", "cases", "flip within ε", data.weights ? "share by weight" : "share"]) add(head, "th", name);
       current.forEach((group, at) => {
         const colour = at ? COLOURS[(at - 1) % COLOURS.length] : "#1c2430", count = within(group, state.epsilon);
-        const points = Array.from({ length: STEPS + 1 }, (_, step) => `${x(step)},${y(within(group, epsilonAt(step)) / group.count)}`);
+        const points = Array.from({ length: STEPS + 1 }, (_, step) => `${x(step)},${y(shareWithin(group, epsilonAt(step)))}`);
         add(svg, "polyline", undefined, { points: points.join(" "), fill: "none", stroke: colour, "stroke-width": 1.5 });
         const line = add(table, "tr");
         add(line, "th", group.name).style.color = colour;
-        for (const text of [group.count.toLocaleString("en"), count.toLocaleString("en"), percent(count / group.count)]) add(line, "td", text);
+        for (const text of [group.count.toLocaleString("en"), count.toLocaleString("en"), percent(shareWithin(group, state.epsilon))]) add(line, "td", text);
       });
     }
 

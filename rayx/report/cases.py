@@ -45,7 +45,8 @@ def of_rashomon(found: RashomonSet, groups: Any) -> dict[str, Any]:
         table[["sample", "truth", "your model", "other decision", "disagreeing"]],
         found.record,
     )
-    return _cases(shown, record.cells("test"), groups, record.thumbnails(), costs) | _bound(found)
+    cells, pictures = record.cells("test"), record.thumbnails()
+    return _cases(shown, cells, groups, pictures, costs, weights=found.weights) | _bound(found)
 
 
 def of_predictions(found: Uncertainty, score: str, record: Record, groups: Any) -> dict[str, Any]:
@@ -94,6 +95,7 @@ def _cases(
     pictures: Any,
     costs: Any,
     rank: Any = None,
+    weights: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """The cases come in the order of their `costs`, or else of `rank`. The first get pictures."""
     order = np.argsort(np.asarray(rank if costs is None else costs, float), kind="stable")
@@ -113,6 +115,7 @@ def _cases(
         ],
         "omitted": max(0, features.shape[1] - room),
         "costs": None if costs is None else _numbers(np.asarray(costs, float)[order]),
+        "weights": None if weights is None else _numbers(weights[order], 7),
         "pictures": urls,
     }
 

@@ -9,6 +9,7 @@ import pandas as pd
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import member_weights
 from rayx.core.errors import listing
+from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
 from rayx.report.section import Chart, Section, Table, measure_name, measure_text
 from rayx.trials.log import Predictions
@@ -96,11 +97,11 @@ def ensemble_samples(logged: Predictions, r: float, weights: Any) -> pd.DataFram
     """A row for each sample: what the ensemble says, and how many members say otherwise."""
     task, shares = logged.task, member_weights(weights, len(logged.stack))
 
-    def of_block(block: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+    def of_block(block: np.ndarray, outcomes: Outcomes) -> pd.DataFrame:
         mean = task.combine(block, r, shares)
         prediction, (name, values) = task.decide(mean), next(iter(task.columns(mean).items()))
         disagreeing = task.changed(task.decide(block), prediction).sum(0)
-        texts = {"label": task.text(labels), "prediction": task.text(prediction)}
+        texts = {"label": task.text(outcomes.labels), "prediction": task.text(prediction)}
         return pd.DataFrame({**texts, name: values, "disagreeing": disagreeing})
 
     table = pd.concat(Labelled(logged.stack, logged.labels, task).map(of_block), ignore_index=True)

@@ -30,7 +30,8 @@ def clearest_difference(groups: Sequence[Measures], key: str) -> tuple[Measures,
     if len(usable) < 2:
         return None
     z = NormalDist().inv_cdf(1 - 0.05 / (len(usable) * (len(usable) - 1)))
-    share, count = (np.array([each[name] for each in usable], float) for name in (key, "samples"))
+    share = np.array([each[key] for each in usable], float)
+    count = np.array([each.get("effective_samples", each["samples"]) for each in usable], float)
     spread = z * np.sqrt(share * (1 - share) / count + (z / 2 / count) ** 2)
     low, high = ((share + z**2 / 2 / count + s * spread) / (1 + z**2 / count) for s in (-1, 1))
 

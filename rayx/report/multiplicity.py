@@ -179,7 +179,7 @@ def _over_epsilon(found: RashomonSet, ax: Any) -> None:
     counts = losses[order].searchsorted(
         [found.limit("val", epsilon) for epsilon in epsilons], "right"
     )
-    for name, values in growth(found.changed[order]).items():
+    for name, values in growth(found.changed[order], found.weights).items():
         ax.plot(epsilons, values[counts], label=name)
     ax.set(xlabel="ε", ylim=(0, None))
     ax.yaxis.set_major_formatter("{x:.1%}")
@@ -187,7 +187,7 @@ def _over_epsilon(found: RashomonSet, ax: Any) -> None:
 
 
 def _over_evaluations(found: RashomonSet, ax: Any) -> None:
-    values = growth(found.changed)["ambiguity"]
+    values = growth(found.changed, found.weights)["ambiguity"]
     spent = [0, *(found.members["trial"] + 1), found.trials["trial"].max() + 1]
     ax.step(spent, [*values, values[-1]], where="post")
     ax.set(xlabel="evaluations", ylabel="ambiguity", ylim=(0, None))
@@ -224,14 +224,14 @@ def _parts(found: RashomonSet) -> Section:
     rows = [
         (
             name,
-            changed.shape[1],
-            multiplicity(changed)["ambiguity"],
+            outcomes.rows,
+            multiplicity(changed, outcomes.weights)["ambiguity"],
             scores[0],
             scores.min(),
             scores.max(),
         )
-        for name, changed, scores in task.parts(
-            np.concatenate([found.reference_predicted[None], found.predicted]), found.labels
+        for name, changed, scores, outcomes in task.parts(
+            np.concatenate([found.reference_predicted[None], found.predicted]), found.outcomes
         )
     ]
     table = pd.DataFrame(rows, columns=["name", "samples", "ambiguity", "own", "lowest", "highest"])
@@ -278,7 +278,7 @@ def _aurocs(found: RashomonSet) -> list[float]:
     positive, stack = found.labels == 1, found.stack("test_true_prob")
     own = np.exp(of_true_class(found.record.reference("test"), found.labels))
     every = (own if member < 0 else stack[member] for member in range(-1, len(stack)))
-    return [auroc(np.where(positive, true, 1 - true), positive) for true in every]
+    return [auroc(np.where(positive, true, 1 - true), positive, found.weights) for true in every]
 
 
 def _named_axis(ax: Any, table: pd.DataFrame, name: str, text: Callable[[float], str]) -> None:

@@ -1,14 +1,17 @@
 """What was audited, and the command that repeats it."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from rayx import settings
 from rayx.analysis.bounds import bounds_of, loss_bound
-from rayx.report.section import Table, cell, sentence_list
+from rayx.report.rule import decision_in_words, weighting_in_words
+from rayx.report.section import Table, sentence_list
 from rayx.runs import Record
 from rayx.runs.attempt import GIVEN_AGAIN
+from rayx.runs.upgrade import ignored_threshold
+from rayx.settings.alternatives import USUAL_BOUND
 from rayx.trials.log import TrialLog
 
 _SETTINGS: dict[str, type[settings.Settings]] = {
@@ -52,13 +55,17 @@ def inputs_of(record: Record) -> list[str]:
     return words
 
 
-def flags_of(record: Record, kind: type[settings.Settings]) -> Iterator[str]:
+def flags_of(
+    record: Record, kind: type[settings.Settings], but: Collection[str] = ()
+) -> Iterator[str]:
     """Those of its settings that are not the defaults."""
     for name, field in kind.model_fields.items():
         value = record.about.settings.get(name)
         usual = list(field.default) if isinstance(field.default, tuple) else field.default
-        if value is None or value == usual or name in settings.PoolSettings.model_fields:
+        if value is None or value == usual or name in (*settings.PoolSettings.model_fields, *but):
             continue
+        if name == "within" and value == USUAL_BOUND and ignored_threshold(record.about):
+            continue  # It was the default, and is too loose a bound for such a threshold.
         if isinstance(value, bool):
             yield settings.flag(name if value else f"no_{name}")
         else:
@@ -106,15 +113,10 @@ def audited(log: TrialLog, within: str | None = None) -> Table:
     if about.data.splits:
         names = ", ".join(task.names[:12]) + ", …" * (len(task.names) > 12)
         rows.append(("Task", f"{task.name}: {names}"))
-    if task.has_classes and len(task.names) == 2:
-        rows.append(
-            (
-                "Threshold",
-                f"{task.names[1]} is predicted above a probability of {task.threshold or 0.5:g}",
-            )
-        )
-    elif task.threshold is not None:
-        rows.append(("Threshold", cell(task.threshold)))
+    if decision := decision_in_words(task):
+        rows.append(("Threshold", decision.removesuffix(".")))
+    if weighting := weighting_in_words(record):
+        rows.append(("Weights", " ".join(weighting)))
     rows += (
         [("Equally good", f"{bounds_in_words(record)}: on validation data, {within}")]
         if within

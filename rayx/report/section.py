@@ -107,11 +107,12 @@ def sentence_list(items: Iterable[str]) -> str:
 
 def measure_name(key: str) -> str:
     names = {"r2": "R²", "brier": "Brier", "within_2_sigma": "within 2σ", "rate": "selection rate"}
+    names["weighted_accuracy"] = "weighted accuracy"
     return names.get(key, key.upper() if len(key) <= 4 and key != "loss" else key)
 
 
 def measure_text(key: str, value: float) -> str:
     """Shares as percentages, and other measures with four or five digits."""
-    if key in ("accuracy", "recall", "rate", "within_2_sigma"):
+    if key in ("accuracy", "weighted_accuracy", "recall", "rate", "within_2_sigma"):
         return f"{value:.2%}"
     return amount(value) if key in ("rmse", "mae", "loss") else f"{value:.4f}"

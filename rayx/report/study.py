@@ -201,7 +201,7 @@ class Study:
         first = next(iter(self.logged.values()), None)
         if not self.settings.ensemble or not first or len(first.stack) < 2:
             return None
-        splits: Any = {split: (own.stack, own.labels) for split, own in self.logged.items()}
+        splits: Any = {split: (own.stack, own.outcomes) for split, own in self.logged.items()}
         numbers = self._member_numbers()
         return analyze_ensemble(
             **splits,

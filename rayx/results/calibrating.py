@@ -45,6 +45,11 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
     """The user's labelled `data`, or else the run's test split, whose labels only ever report."""
     if deployment.val is None:
         raise InputError("A guarantee needs validation data to choose its score by. Give --val.")
+    if column := deployment.record.sample_weight:
+        notice(
+            "The guarantee is for rows that are drawn as the calibration rows were, and each of "
+            f"those counts once. It does not hold for shares that are weighted by {column}."
+        )
     by = settings.by if wants_groups(settings) else None
     if data is not None:
         return _of_data(deployment, data, by)

@@ -47,12 +47,14 @@ class Deployment:
         if settings.temperature == "auto":
             if self.val is None:
                 raise InputError("--temperature auto needs validation data. Give --val.")
-            self.temperature = best_temperature(self.task, self.val.mean, self.record.labels("val"))
+            self.temperature = best_temperature(
+                self.task, self.val.mean, self.record.outcomes("val")
+            )
             self.val = self.stored("val")
         if self.temperature != 1 and self.task.has_classes and self.task.threshold is not None:
             notice("The threshold applies after the temperature, so some decisions may change.")
         if val := self.val:
-            self.task = self.task.calibrated(lambda: val.mean, self.record.labels("val"))
+            self.task = self.task.calibrated(lambda: val.mean, self.record.outcomes("val"))
 
     def _of_set(self, stored_only: bool) -> list[Member]:
         assert self.run.equally_good

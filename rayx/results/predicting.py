@@ -14,6 +14,7 @@ from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, notice, progress_bar
+from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
 from rayx.core.task import Tally, Task
 from rayx.data import Split
@@ -88,6 +89,7 @@ def predict(
     return Summary(
         found,
         task=deployment.task.name,
+        rule=deployment.record.terms["rule"],
         members=len(deployment.members),
         r=deployment.r,
         temperature=deployment.temperature,
@@ -201,7 +203,8 @@ class _Rows:
             return cells
         task, targets = self._task, self._task.targets(batch.labels[known], batch.source)
         cells[known], outputs = self._shown.text(targets), scored.mean[None, known]
-        tally = task.tally(outputs, task.log_likelihood(outputs, targets), targets)
+        outcomes = Outcomes(targets, Outcomes.of(batch).take(known).weights)
+        tally = task.tally(outputs, task.log_likelihood(outputs, targets), outcomes)
         self._tally = self._tally + tally if self._tally else tally
         self._counts["labelled"] += len(targets)
         if "review" in said:

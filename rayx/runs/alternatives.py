@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.fairness import GAPS, changes, described, is_real, number
+from rayx.analysis.fairness import GAPS, changes, described, is_real, measures_of, number
 from rayx.core.errors import InputError
+from rayx.runs import upgrade
 from rayx.runs.equally_good import EquallyGood
 from rayx.runs.groups import Groups
 from rayx.runs.record import Record
@@ -38,13 +39,14 @@ class _Steered(EquallyGood):
         return self.trials.assign(member=numbers)
 
     def _shared(self) -> dict[str, Any]:
-        val = self.record.reference("val"), self.record.labels("val")
+        val = self.record.reference("val"), self.record.outcomes("val")
         return {
             "task": self.task.name,
             "within": " and ".join(bound.describe(bound.measure(*val)) for bound in self.bounds),
             "members": len(self.members),
-            "complete": self.trials["number"].nunique() == self.search["paths"],
-            "test_samples": len(self.record.labels("test")),
+            "complete": self.record.trials["number"].nunique() == self.search["paths"],
+            "test_samples": self.record.outcomes("test").rows,
+            **self.record.terms,
         }
 
 
@@ -56,8 +58,27 @@ class Alternatives(_Steered):
     def __init__(self, record: Record) -> None:
         super().__init__(record)
         self.gap = record.about.settings["gap"]
-        self.groups = Groups.read(record, {s: record.labels(s) for s in ("val", "test")})
+        self.groups = Groups.read(record, {s: record.outcomes(s) for s in ("val", "test")})
         self._column = f"val_{self.gap}_gap"
+        weighted = "val_weighted_accuracy" in self.trials
+        self._score = "weighted_accuracy" if weighted else "accuracy"
+        """What the frontier sets against the gap."""
+        self._measures = (*_MEASURES, *[self._score] * weighted)
+        if upgrade.ignored_threshold(record.about) or upgrade.ignored_positive(record.about):
+            self.trials = self._measured_again()
+
+    def _measured_again(self) -> pd.DataFrame:
+        """The trials with their members' measures taken from the stored outputs. The other models
+        have no outputs stored, and are left out unless their gaps are right.
+        """
+        trials, groups = self.trials.copy(), self.groups
+        for split in ("val", "test"):
+            stack = self.record.outputs(split)
+            for at, trial in enumerate(stack.ids):
+                found = measures_of(groups.counts(split, stack[at]).weights, groups.judged)
+                for name, value in (found | {"rate": found["selection_rate"]}).items():
+                    trials.loc[trials["trial"] == trial, f"{split}_{name}"] = float(value)
+        return trials[trials["member"]] if upgrade.ignored_threshold(self.record.about) else trials
 
     def _least(self, rows: pd.DataFrame) -> pd.Series:
         return rows.sort_values([self._column, "val_share", "trial"]).iloc[0]
@@ -85,18 +106,19 @@ class Alternatives(_Steered):
     @cached_property
     def frontier(self) -> pd.DataFrame:
         """On validation data, no other model has both a smaller gap and a higher accuracy."""
-        rows = self.numbered.sort_values([self._column, "val_accuracy"], ascending=[True, False])
-        better = rows["val_accuracy"] > rows["val_accuracy"].cummax().shift(fill_value=-1)
+        score = f"val_{self._score}"
+        rows = self.numbered.sort_values([self._column, score], ascending=[True, False])
+        better = rows[score] > rows[score].cummax().shift(fill_value=-1)
         return rows[better | (rows["trial"] == self.best["trial"])].iloc[::-1]
 
     @property
     def written(self) -> pd.DataFrame:
-        columns = [f"{split}_{name}" for split in ("test", "val") for name in _MEASURES]
+        columns = [f"{split}_{name}" for split in ("test", "val") for name in self._measures]
         return self.frontier[["trial", "member", "path", *columns]]
 
     def _on_test(self, row: pd.Series) -> dict[str, Any]:
         member = None if pd.isna(row["member"]) else int(row["member"])
-        found = {name: number(row[f"test_{name}"]) for name in _MEASURES}
+        found = {name: number(row[f"test_{name}"]) for name in self._measures}
         return {"member": member, **found, "val_gap": row[self._column]}
 
     def measures(self) -> dict[str, Any]:
@@ -106,12 +128,14 @@ class Alternatives(_Steered):
         before, after, moved = paired.sum(-1), paired.sum(-2), changes(paired, groups.judged)
         real, change = is_real(before, groups.judged, self.gap), moved[f"{self.gap}_gap"]
         members = self.numbered.dropna(subset="member")
-        first = {"val_gap": self.trials[self._column].iloc[0]}
+        first, weights = self._on_test(self.numbered.iloc[0]), paired.weights
+        del first["member"]
         return self._shared() | {
             "gap": self.gap,
             "protected": self.search["protected"],
-            "positive": (self.task.names or ("0", "1"))[groups.positive],
+            "positive": (self.task.names or ("0", "1"))[groups.rule.positive],
             "member": self.chosen,
+            "outdated": upgrade.ignored_threshold(self.record.about),
             "improved": bool(real and change and change["interval"][1] < 0),
             "gap_is_real": real,
             "holds_on_test": bool(self.hold_on_test(self.trials.loc[[best.name]])[0]),
@@ -119,7 +143,7 @@ class Alternatives(_Steered):
             "alternative": self._on_test(best) | described(after, groups.judged, groups.names),
             "changes": moved,
             "decided_otherwise": float(
-                (paired[..., 0, 1] + paired[..., 1, 0]).sum() / paired.sum()
+                (weights[..., 0, 1] + weights[..., 1, 0]).sum() / weights.sum()
             ),
             "threshold": self._on_test(self.threshold) | {"shift": self.threshold["shift"]},
             "greatest": self._on_test(members.loc[members[self._column].idxmax()]),

@@ -27,11 +27,16 @@ def predated(recorded: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     """For a run from before some settings existed, the defaults that held then."""
     if isinstance(settings, MethodSettings):
         return {name: False for name in ("zero_cost", "stop_early") if name not in recorded}
-    if not isinstance(settings, TrainSettings) or "early_stop" in recorded:
+    if not isinstance(settings, TrainSettings):
         return {}
-    return {"early_stop": "never"} | (
-        {"weight_decay": 1e-4} if settings.weight_decay is None else {}
-    )
+    then: dict[str, Any] = {}
+    unweighted = "sample_weight" not in recorded and recorded.get("class_weight") != "balanced"
+    if unweighted and settings.class_weight == "auto":
+        then["class_weight"] = "none"
+    if "early_stop" not in recorded:
+        then["early_stop"] = "never"
+        then |= {"weight_decay": 1e-4} if settings.weight_decay is None else {}
+    return then
 
 
 def where_from(**sources: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from rayx.analysis.ensemble import analyze_ensemble, chosen_r
 from rayx.analysis.labelled import Labelled
 from rayx.analysis.means import member_weights
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
 from rayx.runs import layout
 from rayx.runs.record import Record, read_json
@@ -56,10 +57,10 @@ class FoundEnsemble:
             lambda: task.combine(val[:], 1, member_weights(None, len(val))), val_labels
         )
 
-        def of_block(block: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        def of_block(block: np.ndarray, outcomes: Outcomes) -> np.ndarray:
             differ = [task.changed(a, b).sum() for a, b in combinations(task.decide(block), 2)]
-            best = task.log_likelihood(block, labels).max(0)
-            return np.array([-best.mean() * len(labels), np.mean(differ or 0)])
+            best = task.log_likelihood(block, outcomes.labels).max(0)
+            return np.array([-best.mean() * len(outcomes), np.mean(differ or 0)])
 
         oracle, disagreement = np.sum(list(Labelled(stack, labels, task).map(of_block)), 0) / len(
             labels

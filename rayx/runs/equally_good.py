@@ -15,7 +15,7 @@ from rayx.runs.record import Record
 
 def reference_metrics(record: Record) -> dict[str, float]:
     val, test = (
-        record.task.judge(record.reference(s), record.labels(s), s) for s in ("val", "test")
+        record.task.judge(record.reference(s), record.outcomes(s), s) for s in ("val", "test")
     )
     return val | test
 
@@ -58,7 +58,7 @@ class EquallyGood(ABC):
         return self.loss in self.bounds
 
     def of_reference(self, bound: Bound, split: str) -> float:
-        return bound.measure(self.record.reference(split), self.record.labels(split))
+        return bound.measure(self.record.reference(split), self.record.outcomes(split))
 
     def hold_on_test(self, trials: pd.DataFrame) -> np.ndarray:
         """Whether each meets the bounds there."""
@@ -68,9 +68,11 @@ class EquallyGood(ABC):
         ]
         return np.all(np.reshape(shares, (len(shares), len(trials))) <= 1, 0)
 
-    def meaning(self, outputs: np.ndarray) -> dict[str, Any]:
-        """What "equally good" came to. A shift of the cut-off is tried on `outputs`."""
-        val, members = (self.record.reference("val"), self.record.labels("val")), self.members
+    def meaning(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> dict[str, Any]:
+        """What "equally good" came to. A shift of the cut-off is tried on `outputs`, whose samples
+        have those `weights`.
+        """
+        val, members = (self.record.reference("val"), self.record.outcomes("val")), self.members
         return {
             "within": " and ".join(bound.describe(bound.measure(*val)) for bound in self.bounds),
             "member_ranges": {
@@ -82,8 +84,9 @@ class EquallyGood(ABC):
                 for bound in shown_with(self.bounds)
                 if len(members) and (column := f"test_{bound.name}") in members
             },
-            "cut_off_ambiguity": cut_off_ambiguity(self.bounds, *val, outputs),
+            "cut_off_ambiguity": cut_off_ambiguity(self.bounds, *val, outputs, weights),
             "reference": self.reference,
+            **self.record.terms,
         }
 
 
@@ -93,7 +96,7 @@ def small_validation_warning(found: EquallyGood) -> str | None:
         return None
     error = float(found.members["val_excess_error"].median())
     allowance = found.limit("val") - found.reference["val_loss"]
-    samples = len(found.record.labels("val"))
+    samples = len(found.record.outcomes("val"))
     if not 2 * error > allowance:
         return None
     return (

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.audit import wilson_interval
+from rayx.analysis.audit import share_and_size, wilson_interval
 from rayx.analysis.fairness import described
 from rayx.analysis.multiplicity import multiplicity
 from rayx.core.errors import InputError, blaming, listing, nearest
 from rayx.core.location import Location
+from rayx.core.outcomes import Outcomes
 from rayx.runs.contest import TEST_SPLIT, Contest
-from rayx.runs.groups import MISSING, Groups, positive_in
+from rayx.runs.groups import MISSING, Groups
 from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
 from rayx.tables.frames import read_frame
@@ -29,14 +30,14 @@ _MOST_GROUPS = 200
 def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     """The intervals are for the sampling of the test data, with the members as they are."""
     groups, rows = as_groups(_cells_of_test(found.record, source)), []
-    for name in sorted(set(groups)):
+    for name in sorted(set(groups[found.outcomes.amounts > 0])):
         own = groups == name
-        measures, total = multiplicity(found.changed[:, own]), int(own.sum())
-        interval = wilson_interval(round(measures["ambiguity"] * total), total)
-        spread = float(found.viable_range[own].mean())
-        rows.append(
-            {"group": name, "samples": total, **measures, "interval": interval, "vpr": spread}
-        )
+        outcomes, changed = found.outcomes.take(own), found.changed[:, own]
+        share, size = share_and_size(changed.any(0), outcomes.amounts)
+        row = {"group": name, "samples": outcomes.rows, "effective_samples": size}
+        row |= multiplicity(changed, outcomes.weights)
+        spread = float(outcomes.mean(found.viable_range[own]).mean())
+        rows.append(row | {"interval": wilson_interval(share * size, size), "vpr": spread})
     return sorted(rows, key=lambda row: -row["ambiguity"])
 
 
@@ -45,14 +46,25 @@ def rates_by_group(
 ) -> dict[str, Any]:
     """Of one classifier's `outputs` on the run's test data. Gaps need two classes."""
     names, of = np.unique(as_groups(_cells_of_test(record, source)), return_inverse=True)
-    labels, classes = record.labels("test"), record.task.names or ("0", "1")
-    if outputs.shape[1] != 2:
-        sizes, right = np.bincount(of), np.bincount(of, outputs.argmax(1) == labels)
-        rows = zip(names.tolist(), sizes.tolist(), (right / sizes).tolist(), strict=True)
-        return {"groups": [{"group": g, "samples": n, "accuracy": own} for g, n, own in rows]}
-    groups = Groups(names.tolist(), positive_in(classes, positive), {"test": of}, {"test": labels})
+    task, outcomes = record.task, record.outcomes("test")
+    classes = task.names or task.numbered(outputs.shape[1])
+    rule = task.rule.selecting(positive, classes)
+    if len(classes) != 2:
+        right, counted = (
+            rule.decide(outputs) == outcomes.labels,
+            np.unique(of[outcomes.amounts > 0]),
+        )
+        rows = [_accuracy(names[at], right[of == at], outcomes.take(of == at)) for at in counted]
+        return {"groups": rows}
+    groups = Groups(names.tolist(), rule, {"test": of}, {"test": outcomes})
     found = described(groups.counts("test", outputs), groups.judged, groups.names)
-    return {"positive": classes[groups.positive], **found}
+    return {"positive": classes[rule.positive], **found}
+
+
+def _accuracy(group: str, right: np.ndarray, outcomes: Outcomes) -> dict[str, Any]:
+    accuracy, size = share_and_size(right, outcomes.amounts)
+    row = {"group": str(group), "samples": outcomes.rows, "effective_samples": size}
+    return row | {"accuracy": accuracy}
 
 
 def groups_of_test(record: Record, source: Any) -> np.ndarray:

@@ -27,7 +27,8 @@ class RashomonSet(EquallyGood):
         super().__init__(record)
         if only is not None:
             self.trials = self.trials[self.trials["trial"].isin(only)]
-        self.labels = record.labels("test")
+        self.outcomes = record.outcomes("test")
+        self.labels, self.weights = self.outcomes.labels, self.outcomes.weights
         self._outputs = record.reference("test")
         self.reference_predicted = self.task.decide(self._outputs)
 
@@ -57,8 +58,8 @@ class RashomonSet(EquallyGood):
 
     def growth(self, order: np.ndarray) -> dict[str, np.ndarray]:
         """The measures of the first 0, 1, 2, … members in `order`."""
-        ranges = np.array([spread.mean() for spread in self._ranges(order)])
-        return {**growth(self.changed[order]), "viable range": ranges}
+        ranges = np.array([self.outcomes.mean(spread).mean() for spread in self._ranges(order)])
+        return {**growth(self.changed[order], self.weights), "viable range": ranges}
 
     def _ranges(self, order: np.ndarray) -> Iterator[np.ndarray]:
         low = high = self.task.followed(self._outputs, self.labels)
@@ -84,7 +85,7 @@ class RashomonSet(EquallyGood):
         )
 
     def measures(self) -> dict[str, Any]:
-        trials, members = self.trials, self.members
+        trials, members, mean = self.trials, self.members, self.outcomes.mean
         return {
             "task": self.task.name,
             "evaluations": len(trials),
@@ -92,12 +93,13 @@ class RashomonSet(EquallyGood):
             "members": len(members),
             "rashomon_ratio": len(members) / max(1, len(trials)),
             "holds_on_test": float(self.hold_on_test(members).mean()) if len(members) else None,
-            **multiplicity(self.changed),
-            "vpr": float(self.viable_range.mean(dtype=np.float64)),
-            "capacity": None if self.capacity is None else float(self.capacity.mean()),
+            **multiplicity(self.changed, self.weights),
+            "ambiguous": int(self.changed.any(0)[self.outcomes.amounts > 0].sum()),
+            "vpr": float(mean(self.viable_range).mean()),
+            "capacity": None if self.capacity is None else float(mean(self.capacity)),
             "kept": len(self.stack(f"test_{self.task.array}")),
             "val_loss_limit": self.limit("val") if self.bounds_loss else None,
-            **self.meaning(self._outputs),
+            **self.meaning(self._outputs, self.weights),
         }
 
 

@@ -15,8 +15,9 @@ import pyarrow.parquet as pq
 from rayx.analysis.tasks import Classification, load_task, logged_task
 from rayx.core.errors import InputError, blaming
 from rayx.core.location import Location
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
-from rayx.runs import layout
+from rayx.runs import layout, upgrade
 from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
 from rayx.runs.manifest import Manifest
 from rayx.settings import SearchSettings
@@ -80,8 +81,26 @@ class Record:
             return logged_task(
                 lambda name: (self.stack(f"val_{name}") or self.stack(f"test_{name}")).shape[2:]
             )
-        usual = Classification(data.class_names, self.threshold, data.class_weights)
-        return load_task(self.about.task) if self.about.task else usual
+        if self.about.task:
+            return load_task(upgrade.saved_task(self.about))
+        threshold = self.about.settings.get("threshold")
+        return Classification(data.class_names, threshold, data.class_weights)
+
+    @property
+    def sample_weight(self) -> str | None:
+        """The column by which the rows of its data count."""
+        return (self.about.model.schema_ or {}).get("sample_weight")
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """For a summary: the `rule` by which its models decide, and the `weighting` of its loss."""
+        task = self.task
+        positive = task.names[task.positive] if task.has_classes and task.has_cut_off else None
+        classes = None if self.class_weights is None else self.class_weights.tolist()
+        return {
+            "rule": {"threshold": task.threshold, "positive": positive},
+            "weighting": {"class_weights": classes, "sample_weight": self.sample_weight},
+        }
 
     @property
     def written_task(self) -> Task:
@@ -104,9 +123,12 @@ class Record:
 
     @cached_property
     def summary(self) -> dict[str, Any] | None:
-        """What the command printed with `--json`, or None if it has not finished."""
+        """What the command printed with `--json`, or None if it has not finished. A summary that
+        is known to be wrong counts as none, so that the run is measured again.
+        """
         file = self.root / layout.SUMMARY
-        return read_json(file) if file.is_file() else None
+        summary = read_json(file) if file.is_file() else None
+        return None if summary is None or upgrade.is_wrong(summary, self.about) else summary
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -253,6 +275,12 @@ class Record:
             else np.array(labels.tolist()).reshape(len(labels), -1)
         )
 
+    def outcomes(self, split: str) -> Outcomes:
+        """The targets, together with the samples' weights."""
+        samples = self.samples(split)
+        weights = samples["weight"].to_numpy(float) if "weight" in samples else None
+        return Outcomes(self.labels(split), weights)
+
     def reference(self, split: str) -> np.ndarray:
         """The reference's outputs: for classes, log-probabilities of shape (samples, classes)."""
         return read_array(self.root / layout.REFERENCE / f"{split}_{self.task.array}.npy")[0]
@@ -271,7 +299,7 @@ class Record:
 
     @property
     def threshold(self) -> float | None:
-        return self.about.settings.get("threshold")
+        return self.task.threshold
 
     @cached_property
     def _shards(self) -> list[tuple[Location, dict[str, Any]]]:

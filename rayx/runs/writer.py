@@ -123,13 +123,17 @@ class RunWriter:
             ) from error
 
     def add_samples(
-        self, split: str, ids: Sequence[str], labels: np.ndarray, rows: np.ndarray | None = None
+        self,
+        split: str,
+        ids: Sequence[str],
+        labels: np.ndarray,
+        rows: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> None:
         one_number = labels.dtype.kind == "f" and labels.size == len(labels)
         label = labels.ravel() if labels.ndim == 1 or one_number else labels.tolist()
-        table = pa.table(
-            {"id": ids, "label": label, "row": np.arange(len(ids)) if rows is None else rows}
-        )
+        columns = {"id": ids, "label": label, "row": np.arange(len(ids)) if rows is None else rows}
+        table = pa.table(columns | ({} if weights is None else {"weight": weights}))
         self.add_table(f"{layout.SAMPLES}/{split}.parquet", table)
 
     def add_cells(self, samples: str, cells: Any) -> None:

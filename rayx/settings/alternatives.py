@@ -1,5 +1,6 @@
 """Settings of `rayx alternatives`."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
@@ -10,6 +11,14 @@ from rayx.settings.pool import PoolSettings
 from rayx.settings.rashomon import BoundSettings, DepthSettings
 
 ALL = "*"
+USUAL_BOUND = {"accuracy": 0.01}
+USUAL_WEIGHTED_BOUNDS = USUAL_BOUND | {"weighted_accuracy": 0.01}
+"""For a model whose threshold or class weights say that its errors do not cost alike."""
+
+
+def has_usual_bound(given: Mapping[str, Any]) -> bool:
+    """Whether the options are for a gap, and leave the bounds to rayx."""
+    return not (given.get("reliance") or given.get("within") or "epsilon" in given)
 
 
 class AlternativesSettings(PoolSettings, TrainSettings, DepthSettings, BoundSettings):
@@ -20,7 +29,6 @@ class AlternativesSettings(PoolSettings, TrainSettings, DepthSettings, BoundSett
         "What should be alike between the groups: the share selected (parity), that share among "
         "the truly positive (opportunity), or among both the positive and the negative (odds).",
     )
-    positive: str | None = option(None, "The class that counts as selected. Default: the second.")
     reliance: Annotated[tuple[str, ...] | None, Names] = option(
         None,
         "In place of --protected: find the least and greatest reliance on these columns, or on "
@@ -38,8 +46,6 @@ class AlternativesSettings(PoolSettings, TrainSettings, DepthSettings, BoundSett
         given = dict(given)
         if isinstance(given.get("reliance"), bool):
             given["reliance"] = (ALL,) if given["reliance"] else None
-        if given.get("positive") is not None:
-            given["positive"] = str(given["positive"])
-        if not (given.get("reliance") or given.get("within") or "epsilon" in given):
-            given["within"] = {"accuracy": 0.01}
+        if has_usual_bound(given):
+            given["within"] = dict(USUAL_BOUND)
         return given

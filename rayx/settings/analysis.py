@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rayx.settings.base import Count, Names, Positive, Seed, Settings, Split, option
+from rayx.settings.base import ClassName, Count, Names, Positive, Seed, Settings, Split, option
 from rayx.settings.device import DeviceSettings
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -101,8 +101,8 @@ class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
         "Rates and multiplicity by group: a column or array of the run's data, FILE:NAME, or an "
         ".npy file.",
     )
-    positive: str | None = option(
-        None, "For --by, the class that counts as selected. Default: the second."
+    positive: Annotated[str | None, ClassName] = option(
+        None, "For --by, the class that counts as selected. Default: the run's."
     )
     uncertainty: bool = option(True, "Judge the uncertainty scores.")
 

@@ -4,7 +4,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from rayx.settings.base import Count, Names, Positive, Seed, Settings, Size, Split, option
+from rayx.settings.base import (
+    ClassName,
+    Count,
+    Names,
+    Positive,
+    Seed,
+    Settings,
+    Size,
+    Split,
+    option,
+)
 from rayx.settings.device import DeviceSettings
 
 
@@ -94,8 +104,11 @@ class TrainSettings(DeviceSettings, HeadSettings, InputSettings):
     split_seed: Seed = option(0, "Seeds the splits that rayx cuts. Saved with the weights.")
     threshold: float | None = option(
         None,
-        "Predict a label, or class 1 of two, above this probability. Regression: the cut-off that "
-        "a decision turns on.",
+        "Predict a label, or class 1 of two, above this probability, whichever class is "
+        "--positive. Default: the model's own. Regression: the cut-off that a decision turns on.",
+    )
+    positive: Annotated[str | None, ClassName] = option(
+        None, "Which of two classes counts as selected. Default: the model's own, or the second."
     )
     tolerance: Annotated[tuple[Positive, ...] | None, Split] = option(
         None,

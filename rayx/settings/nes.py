@@ -87,6 +87,15 @@ class RecipeSettings(Settings):
 class NESSettings(PoolSettings, InputSettings, RecipeSettings, MethodSettings):
     """Everything that `rayx nes` takes."""
 
+    @model_validator(mode="after")
+    def _refuse_weights(self) -> "NESSettings":
+        if self.sample_weight:
+            raise ValueError(
+                "`rayx nes` takes no --sample-weight: it compares and selects networks on samples "
+                "that count alike. Leave it out and --drop that column, or use `rayx sweep`."
+            )
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:

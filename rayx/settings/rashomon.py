@@ -96,8 +96,9 @@ class BoundSettings(Settings):
     within: Annotated[dict[str, Positive | Literal["auto"]] | None, BeforeValidator(_as_bounds)] = (
         option(
             None,
-            "Every bound that applies, of loss, accuracy, auc and rate (the selection rate): "
-            "'accuracy=0.01,loss=0.1' allows one point of accuracy and 10% more loss.",
+            "Every bound that applies, of loss, accuracy, weighted_accuracy, auc and rate (the "
+            "selection rate): 'accuracy=0.01,loss=0.1' allows one point of accuracy and 10% more "
+            "loss.",
         )
     )
     bound: Literal["relative", "absolute"] = option(

@@ -72,8 +72,8 @@ def shortlist(
     if top and goal:
         trials = best_first(logs, trials, goal)[:top]
     elif top:
-        own = Labelled(first.stack.of(trials), first.labels, first.task)
-        sums = (block.reshape(len(block), -1).sum(1) for block in own.map(own.task.log_likelihood))
+        data = Labelled(first.stack.of(trials), first.labels, first.task, None, first.weights)
+        sums = data.map(lambda block, own: own.total(first.task.log_likelihood(block, own.labels)))
         trials = [trials[at] for at in np.argsort(-sum(sums), kind="stable")[:top]]
     if not trials:
         raise InputError(f"No trial that logged predictions has a value of {goal and goal[0]}.")
@@ -83,7 +83,7 @@ def shortlist(
 def selected_ensemble(logged: dict[str, Predictions]) -> Summary:
     """Its `selection` are the members."""
     first = next(iter(logged.values()))
-    splits: Any = {split: (own.stack, own.labels) for split, own in logged.items()}
+    splits: Any = {split: (own.stack, own.outcomes) for split, own in logged.items()}
     found = analyze_ensemble(**splits, task=first.task, names=first.stack.ids, selected=True)
     if len(found.selection) == 1 < found.members:
         notice("No ensemble beats the best trial on validation data, so that trial stands alone.")

@@ -11,6 +11,7 @@ import pandas as pd
 
 from rayx.analysis.tasks import Classification
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
 from rayx.runs.arrays import Stack
 from rayx.runs.record import Record
@@ -28,12 +29,19 @@ class Predictions:
     stack: Stack
     labels: np.ndarray
     task: Task = field(default_factory=Classification)
+    weights: np.ndarray | None = None
+    """Of the samples, unless they count alike."""
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(self.labels, self.weights)
 
     def fits(self, other: "Predictions | None") -> bool:
         """Whether both are of the same samples and classes."""
         return other is None or (
             (self.task.name, self.stack.shape[1:]) == (other.task.name, other.stack.shape[1:])
             and np.array_equal(self.labels, other.labels)
+            and np.array_equal(self.outcomes.amounts, other.outcomes.amounts)
         )
 
 

@@ -47,7 +47,7 @@ class Uncertainty:
         }
         self.choosing, self.judging = next(iter(logged)), list(logged)[-1]
         self.task = self.task.calibrated(
-            lambda: self.splits[self.choosing].mean, self.labels[self.choosing]
+            lambda: self.splits[self.choosing].mean, logged[self.choosing]
         )
         self.names = [
             n

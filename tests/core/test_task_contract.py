@@ -91,10 +91,10 @@ def test_shapes_and_words(case):
 @every_task
 @given(SEEDS)
 def test_a_model_differs_from_others_and_not_from_itself(case, seed):
-    task, _ = made(case)
+    task, targets = made(case)
     one, other = map(task.outputs, raws(task, seed, 2))
-    assert task.difference(one, one) == (0, 0)
-    assert all(0 < share <= 1 for share in task.difference(one, other))
+    assert task.difference(one, one, targets) == (0, 0)
+    assert all(0 < share <= 1 for share in task.difference(one, other, targets))
 
 
 @every_task
@@ -115,7 +115,7 @@ def test_the_comparison_on_tensors_equals_the_plain_one(case, seed):
     reference, raw = raws(task, seed, 2)
     found, outputs = task.comparison(reference.T, targets)(raw.T), task.outputs(raw)
     assert (found.loss, found.tvd, found.disagreement) == pytest.approx(
-        (task.loss(outputs, targets), *task.difference(outputs, task.outputs(reference)))
+        (task.loss(outputs, targets), *task.difference(outputs, task.outputs(reference), targets))
     )
 
 

@@ -9,7 +9,6 @@ from scipy.special import log_softmax
 
 from rayx.analysis import cross_entropy, decide
 from rayx.analysis.tasks import Classification
-from rayx.analysis.tasks.comparison import Comparison
 from rayx.core.task import Measures
 from rayx.multiplicity.calibration import calibrate_sigma
 from rayx.multiplicity.goals import Disagreement
@@ -23,17 +22,15 @@ def test_the_torch_measures_equal_their_numpy_twins(seed, task, weighted):
     reference, candidate = log_softmax(random.normal(0, 30, (2, 50, classes)), axis=2)
     labels = random.integers(classes, size=50)
     weights = random.uniform(0.5, 2, classes) if weighted else None
-    on_device = None if weights is None else torch.tensor(weights)
-    comparison = Comparison(
-        torch.tensor(reference.T + 3), torch.tensor(labels), on_device, threshold
-    )
+    own = Classification((), threshold, tuple(weights) if weighted else None)
+    comparison = own.comparison(torch.tensor(reference.T + 3), labels)
     found = comparison(torch.tensor(candidate.T - 5))
     assert found.loss == pytest.approx(cross_entropy(candidate, labels, weights))
     assert found.tvd == pytest.approx(
         np.abs(np.exp(candidate) - np.exp(reference)).sum(1).mean() / 2
     )
-    assert found.disagreement == np.mean(
-        decide(candidate, threshold) != decide(reference, threshold)
+    assert found.disagreement == pytest.approx(
+        np.mean(decide(candidate, threshold) != decide(reference, threshold))
     )
 
 

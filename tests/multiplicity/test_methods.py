@@ -197,7 +197,6 @@ def test_the_curvature_is_the_gauss_newton_matrix():
         Gradients(
             Predictor(model, Preprocess(), Classification()), projection, split, torch.device("cpu")
         ),
-        200,
         8,
         0,
     )

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from rayx.analysis.bounds.accuracy import Accuracy
+from rayx.analysis.bounds.accuracy import Accuracy, WeightedAccuracy
 from rayx.analysis.bounds.auc import AUC
 from rayx.analysis.bounds.loss import AbsoluteLoss, Loss
 from rayx.analysis.bounds.rate import SelectionRate
 from rayx.core.bound import Bound
 from rayx.core.errors import InputError, nearest
+from rayx.core.outcomes import Truth
 from rayx.core.task import Task
 
 BOUNDS: dict[str, type[Bound]] = {
     "loss": Loss,
     "accuracy": Accuracy,
+    "weighted_accuracy": WeightedAccuracy,
     "auc": AUC,
     "rate": SelectionRate,
 }
@@ -42,7 +44,7 @@ def shown_with(bounds: Sequence[Bound]) -> list[Bound]:
 
 
 def share_used(
-    bounds: Sequence[Bound], outputs: np.ndarray, reference: np.ndarray, targets: np.ndarray
+    bounds: Sequence[Bound], outputs: np.ndarray, reference: np.ndarray, truth: Truth
 ) -> float:
     """Of the bound that is nearest to breaking. A member uses at most 1."""
-    return float(np.max([bound.used(outputs, reference, targets).value for bound in bounds]))
+    return float(np.max([bound.used(outputs, reference, truth).value for bound in bounds]))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rayx.core.bound import Bound
+from rayx.core.outcomes import Outcomes, Truth
 
 
 class Loss(Bound):
@@ -13,8 +14,8 @@ class Loss(Bound):
     def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return self.task.losses(outputs, targets)
 
-    def weights(self, targets: np.ndarray) -> np.ndarray | None:
-        return self.task.weights(targets)
+    def weighted(self, truth: Truth) -> Outcomes:
+        return self.task.weighted(truth)
 
     def room(self, reference: float) -> float:
         return self.task.allowance(reference, self.allowance)
@@ -27,14 +28,10 @@ class Loss(Bound):
         """The ε that allows just that loss."""
         return self.task.epsilon_for(reference, loss - reference)
 
-    def noise(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+    def noise(self, outputs: np.ndarray, truth: Truth) -> float:
         """The ε that allows one standard error of the reference's own loss."""
-        losses, loss = self.each(outputs, targets), self.measure(outputs, targets)
-        weights = self.weights(targets)
-        shares = (
-            np.full(len(losses), 1 / len(losses)) if weights is None else weights / weights.sum()
-        )
-        return self.epsilon_for(loss + float(np.linalg.norm(shares * (losses - loss))), loss)
+        outcomes, loss = self.weighted(truth), self.measure(outputs, truth)
+        return self.epsilon_for(loss + outcomes.error(self.terms(outputs, outcomes)), loss)
 
 
 class AbsoluteLoss(Loss):

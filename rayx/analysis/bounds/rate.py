@@ -7,7 +7,7 @@ from rayx.core.task import Task
 
 
 class SelectionRate(Bound):
-    """The share of samples above the cut-off stays within `allowance` of the reference's."""
+    """The share of samples that are selected stays within `allowance` of the reference's."""
 
     name, two_sided = "rate", True
 

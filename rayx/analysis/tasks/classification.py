@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from scipy.special import entr
 
 from rayx.analysis.capacity import rashomon_capacity
+from rayx.analysis.chance import looks_fitted, ranking
 from rayx.analysis.means import check_log_probs, combine, combine_tensors, log_normalise
-from rayx.analysis.predictions import balanced_weights, decide, log_odds, of_true_class
+from rayx.analysis.predictions import balanced_weights, of_true_class
 from rayx.analysis.quality import Tally
 from rayx.analysis.tasks.comparison import Comparison
 from rayx.analysis.uncertainty import entropy, least_confidence
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
-from rayx.core.task import TEMPERATURE, Measures, Part, Task
+from rayx.core.outcomes import Outcomes, Truth
+from rayx.core.task import TEMPERATURE, Measures, Part, Task, batch_mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,8 +69,9 @@ class Classification(Task):
             )
         return labels.astype(np.int64)
 
-    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
+    def for_training(self, truths: Mapping[str, Truth], head: str) -> Self:
         """A new head is never sized by a stray label such as 255."""
+        targets = {name: Outcomes.of(truth).labels for name, truth in truths.items()}
         present = np.unique(targets["train"])
         classes = max(len(self.names), *(int(each.max()) + 1 for each in targets.values()))
         if len(present) < 2:
@@ -94,9 +99,8 @@ class Classification(Task):
     def width(self) -> int:
         return len(self.names)
 
-    def for_model(
-        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
-    ) -> Self:
+    def for_model(self, raw: Tensor, truths: Mapping[str, Truth], settings: TrainSettings) -> Self:
+        targets = {name: Outcomes.of(truth).labels for name, truth in truths.items()}
         classes = self.raw(raw).shape[1]
         if raw.min() >= 0 and (raw.sum(1) - 1).abs().max() < 1e-4 and raw.shape[1] > 1:
             raise InputError(
@@ -116,7 +120,9 @@ class Classification(Task):
         named = max(len(self.names), *(int(labels.max()) + 1 for labels in targets.values()))
         if classes > max(2, named):
             notice(f"The model has {classes} classes, but the labels only {named}.")
-        return self._of(classes)._set(settings, balanced_weights(targets["train"], classes))
+        task, train = self._of(classes), Outcomes.of(truths["train"])
+        task = replace(task, positive=self.rule.selecting(settings.positive, task.names).positive)
+        return task._set(settings, balanced_weights(train.labels, classes, train.weights))
 
     def _set(self, settings: TrainSettings, balanced: np.ndarray) -> Self:
         if settings.threshold is not None and not 0 < settings.threshold < 1:
@@ -132,23 +138,36 @@ class Classification(Task):
         threshold = self.threshold if settings.threshold is None else settings.threshold
         return replace(self, threshold=threshold, class_weights=weights[settings.class_weight])
 
-    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
-        """Chance means that neither its loss nor its balanced accuracy beats guessing from the
-        class frequencies. Either alone would wrong a model of a rare class. A model that is clearly
-        better is let off after a few samples.
+    def at_chance(self, outputs: Callable[[int], np.ndarray], truth: Truth) -> bool:
+        """A model whose loss or accuracy clearly beats guessing from the class frequencies is let
+        off after a few samples. Any other is judged by how it ranks them all.
         """
+        outcomes = Outcomes.of(truth)
         for count, share_of_guessing in ((32, 0.6), (128, 0.7), (2000, 0.98)):
-            log_probs, labels = outputs(count), targets[:count]
-            classes, counts = np.unique(labels, return_counts=True)
-            guessing = -np.sum(counts * np.log(counts / len(labels))) / len(labels)
-            if -of_true_class(log_probs, labels).mean() < share_of_guessing * guessing:
+            log_probs, few = outputs(count), outcomes.take(slice(count))
+            guessing = entr(np.bincount(few.labels, self.weighted(few).shares)).sum()
+            if self.loss(log_probs, few) < share_of_guessing * guessing:
                 return False
-            usual = counts.max() / len(labels)  # An overconfident model has a high loss.
-            if np.mean(decide(log_probs) == labels) > usual + 1.8 / np.sqrt(len(labels)):
+            usual = np.bincount(few.labels, few.shares).max()
+            right = self.decide(log_probs) == few.labels  # An overconfident model has a high loss.
+            if few.mean(right) > usual + 1.8 / math.sqrt(few.effective_size):
                 return False
-        right = decide(log_probs) == labels
-        balanced = np.mean([right[labels == label].mean() for label in classes])
-        return len(classes) > 1 and bool(balanced < 1 / len(classes) + min(0.15, 3 / len(classes)))
+        classes = np.unique(few.labels)
+        balanced = few.times(balanced_weights(few.labels, 0, few.weights)[few.labels]).mean(right)
+        if len(classes) < 2 or balanced >= 1 / len(classes) + min(0.15, 3 / len(classes)):
+            return False
+        return not self._ranks(outputs(len(outcomes))[:, None], outcomes)
+
+    def _ranks(self, log_probs: np.ndarray, outcomes: Outcomes) -> bool:
+        """Whether (samples, problems, classes) outputs are those of a weak but sound model."""
+        found = ranking(log_probs, outcomes)
+        if sound := found.beats_chance and looks_fitted(log_probs, outcomes, self.class_weights):
+            notice(
+                "On validation data the model decides little better than guessing, but it ranks "
+                f"the samples better than chance (AUC {found.auc:.2f}). If you expected more, "
+                "check its weights and its inputs."
+            )
+        return sound
 
     def raw(self, output: Tensor) -> Tensor:
         """A single logit x stands for the two logits (0, x)."""
@@ -166,17 +185,17 @@ class Classification(Task):
     def gap(self, raw: Tensor, other: Tensor) -> float:
         return float((raw.softmax(1) - other.softmax(1)).abs().max())
 
-    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+    def training_loss(self, raw: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         from torch.nn.functional import cross_entropy
 
-        return cross_entropy(
-            raw, targets, self.class_weights and raw.new_tensor(self.class_weights)
-        )
+        by_class = self.class_weights and raw.new_tensor(self.class_weights)
+        if weights is None:
+            return cross_entropy(raw, targets, by_class)
+        weights = weights if by_class is None else weights * by_class[targets]
+        return batch_mean(cross_entropy(raw, targets, reduction="none"), weights)
 
     def options(self, raw: Tensor, reference: Tensor) -> Tensor:
-        return (
-            raw if self.threshold is None else raw - raw.new_tensor([0, log_odds(self.threshold)])
-        )
+        return raw if self.threshold is None else raw - raw.new_tensor([0, self.rule.cut])
 
     @property
     def rivals(self) -> int:
@@ -202,11 +221,8 @@ class Classification(Task):
         probs = (raw / TEMPERATURE).softmax(1)
         return probs * (raw - (probs * raw).sum(1, keepdim=True))
 
-    def comparison(self, reference: Tensor, targets: np.ndarray) -> Callable[[Tensor], Measures]:
-        weights = self.class_weights and reference[:0].double().new_tensor(self.class_weights)
-        return Comparison(
-            reference, reference[:0].long().new_tensor(targets), weights, self.threshold
-        )
+    def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], Measures]:
+        return Comparison(reference, Outcomes.of(truth), self.weighted(truth).shares, self.rule)
 
     def combine_raw(self, raws: Tensor, r: float) -> Tensor:
         return combine_tensors(raws.log_softmax(-1), r).log_softmax(-1)
@@ -221,9 +237,7 @@ class Classification(Task):
         return self.tempered(combined, temperature)
 
     def tensor_decisions(self, outputs: Tensor) -> Tensor:
-        if self.threshold is None:
-            return outputs.argmax(-1)
-        return (outputs[..., 1] - outputs[..., 0] > log_odds(self.threshold)).long()
+        return self.rule.decide(outputs)
 
     def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
         def entropy(log_probs: Tensor) -> Tensor:
@@ -260,14 +274,16 @@ class Classification(Task):
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return -of_true_class(outputs, targets).astype(np.float64)
 
-    def weights(self, targets: np.ndarray) -> np.ndarray | None:
-        return self.class_weights and np.array(self.class_weights)[targets]
+    def weighted(self, truth: Truth) -> Outcomes:
+        own = Outcomes.of(truth)
+        return own.times(np.array(self.class_weights)[own.labels]) if self.class_weights else own
 
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        return {"accuracy": float(np.mean(self.decide(outputs) == targets))}
+    def metrics(self, outputs: np.ndarray, truth: Truth) -> dict[str, float]:
+        outcomes = Outcomes.of(truth)
+        return {"accuracy": float(outcomes.mean(self.decide(outputs) == outcomes.labels).mean())}
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        return decide(outputs, self.threshold).astype(np.min_scalar_type(outputs.shape[-1] - 1))
+        return self.rule.decide(outputs).astype(np.min_scalar_type(outputs.shape[-1] - 1))
 
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return decisions != reference
@@ -277,7 +293,7 @@ class Classification(Task):
         return len(self.names) == 2
 
     def selected(self, outputs: np.ndarray) -> np.ndarray:
-        return self.decide(outputs).reshape(len(outputs), -1) == 1
+        return self.rule.selected(outputs).reshape(len(outputs), -1)
 
     def shifted(self, outputs: np.ndarray, by: np.ndarray) -> np.ndarray:
         odds = outputs[..., 1] - outputs[..., 0] + by
@@ -292,9 +308,10 @@ class Classification(Task):
     def combine(self, outputs: np.ndarray, r: float, weights: np.ndarray) -> np.ndarray:
         return combine(outputs, r, weights)
 
-    def tally(self, outputs: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray) -> Tally:
-        flat = outputs.reshape(len(outputs), -1, outputs.shape[-1])
-        return Tally.of(flat, targets.ravel(), self.threshold)
+    def tally(self, outputs: np.ndarray, log_likelihood: np.ndarray, truth: Truth) -> Tally:
+        flat, outcomes = outputs.reshape(len(outputs), -1, outputs.shape[-1]), Outcomes.of(truth)
+        weights = outcomes.amounts.repeat(math.prod(outcomes.labels.shape[1:]))
+        return Tally.of(flat, Outcomes(outcomes.labels.ravel(), weights), self.rule)
 
     def capacity(self, outputs: np.ndarray) -> np.ndarray:
         return rashomon_capacity(np.exp(outputs), _CAPACITY_TOLERANCE)
@@ -324,10 +341,14 @@ class Classification(Task):
     def part(self) -> str:
         return "class"
 
-    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
-        for label in np.unique(targets):
-            own = decisions[:, targets == label]
-            yield Part(self.names[label], own != own[0], (own == label).mean(1))
+    def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]:
+        outcomes = Outcomes.of(truth)
+        for label in np.unique(outcomes.labels[outcomes.amounts > 0]):
+            own, part = (
+                decisions[:, outcomes.labels == label],
+                outcomes.take(outcomes.labels == label),
+            )
+            yield Part(self.names[label], own != own[0], part.mean(label == own.T), part)
 
     @classmethod
     def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:

@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rayx.analysis.predictions import log_odds
+import numpy as np
+
+from rayx.core.outcomes import Outcomes
+from rayx.core.rule import DecisionRule
 from rayx.core.task import Measures
 
 if TYPE_CHECKING:
@@ -19,37 +22,26 @@ class Comparison:
     """Measures candidates against a reference on one split. Logits are (classes, samples)."""
 
     def __init__(
-        self,
-        reference: Tensor,
-        labels: Tensor,
-        class_weights: Tensor | None = None,
-        threshold: float | None = None,
+        self, reference: Tensor, outcomes: Outcomes, in_loss: np.ndarray, rule: DecisionRule
     ) -> None:
-        weights = labels.new_ones(len(labels)) if class_weights is None else class_weights[labels]
-        self._weights = weights.double() / weights.double().sum()
-        self._labels = labels[None]
-        self._threshold = threshold
+        """`in_loss` is each sample's share of the loss, in which its class may count too."""
+        like = reference[:0].double()
+        self._shares, self._in_loss = like.new_tensor(outcomes.shares), like.new_tensor(in_loss)
+        self._labels, self._rule = like.long().new_tensor(outcomes.labels)[None], rule
         self._probs = _softmax(reference - reference.amax(0))[0]
-        self._predicted = (
-            reference.argmax(0)[None] if threshold is None else self._positive(reference)
-        )
+        self._predicted = rule.decide(reference.T)
 
     def __call__(self, logits: Tensor) -> Measures:
         shifted = logits - logits.amax(0)
         probs, total = _softmax(shifted)
         losses = total.log() - shifted.gather(0, self._labels)[0]
-        if self._threshold is None:
-            changed = shifted.gather(0, self._predicted) < 0
+        if self._rule.threshold is None:  # The likeliest class has a shifted logit of 0.
+            changed = shifted.gather(0, self._predicted[None])[0] < 0
         else:
-            changed = self._positive(logits) != self._predicted
-        count = logits.shape[1]
-        distance = probs.sub_(self._probs).abs_().sum(0).double().sum() / 2
-        sums = [(losses * self._weights).sum(), distance / count, changed.sum().double() / count]
-        return Measures(*map(float, sums))
-
-    def _positive(self, logits: Tensor) -> Tensor:
-        assert self._threshold is not None
-        return logits[1] - logits[0] > log_odds(self._threshold)
+            changed = self._rule.decide(logits.T) != self._predicted
+        distances = probs.sub_(self._probs).abs_().sum(0) / 2
+        terms = losses * self._in_loss, distances * self._shares, changed * self._shares
+        return Measures(*(float(each.sum()) for each in terms))
 
 
 def _softmax(shifted: Tensor) -> tuple[Tensor, Tensor]:

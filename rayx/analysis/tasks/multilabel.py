@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy.special import entr
 
-from rayx.analysis.predictions import balanced_weights, log_odds, of_true_class
+from rayx.analysis.predictions import balanced_weights, of_true_class
 from rayx.analysis.quality import auroc
 from rayx.analysis.tasks.classification import Classification
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
-from rayx.core.task import TEMPERATURE, Part, Task
+from rayx.core.outcomes import Outcomes, Truth
+from rayx.core.task import TEMPERATURE, Part, Task, batch_mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,7 +37,7 @@ class MultiLabel(Classification):
     decision = "set of labels"
     followed_meaning = "a label's probability"
 
-    raw, gap, comparison, weights = Task.raw, Task.gap, Task.comparison, Task.weights
+    raw, gap, comparison, weighted = Task.raw, Task.gap, Task.comparison, Task.weighted
     standing = Task.standing
 
     @classmethod
@@ -60,48 +61,56 @@ class MultiLabel(Classification):
             )
         return labels.astype(np.int64)
 
-    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
-        if constant := list(compress(self.names, np.ptp(targets["train"], axis=0) == 0)):
+    def for_training(self, truths: Mapping[str, Truth], head: str) -> Self:
+        spread = np.ptp(Outcomes.of(truths["train"]).labels, axis=0)
+        if constant := list(compress(self.names, spread == 0)):
             notice(
                 f"The label {listing(constant)} is the same for every training sample, so the "
                 "model cannot learn it."
             )
         return self
 
-    def for_model(
-        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
-    ) -> Self:
+    def for_model(self, raw: Tensor, truths: Mapping[str, Truth], settings: TrainSettings) -> Self:
         if raw.shape[1] != self.width:
             raise InputError(
                 f"The model has {raw.shape[1]} output(s) for {self.width} labels. It must return a "
                 "logit for each label, in their order."
             )
-        return self._set(
-            settings, np.array([balanced_weights(each, 2) for each in targets["train"].T])
-        )
+        if settings.positive is not None:
+            raise InputError(
+                "--positive names one of two classes. Of several labels, each one that applies "
+                "counts as selected. Leave it out."
+            )
+        train = Outcomes.of(truths["train"])
+        balanced = [balanced_weights(each, 2, train.weights) for each in train.labels.T]
+        return self._set(settings, np.array(balanced))
 
-    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
-        """If neither its loss beats guessing from the labels' frequencies, nor its AUC a coin."""
-        log_probs, shares = outputs(len(targets)), targets.mean(0)
+    def at_chance(self, outputs: Callable[[int], np.ndarray], truth: Truth) -> bool:
+        """If neither its loss beats guessing by the labels' shares, nor its ranking a coin."""
+        outcomes = Outcomes.of(truth)
+        few, log_probs = outcomes.take(slice(2000)), outputs(2000)
+        shares = few.mean(few.labels)
         guessing = np.mean(entr(shares) + entr(1 - shares))
-        loss = -of_true_class(log_probs, targets).mean()
-        return bool(loss > 0.98 * guessing) and self.metrics(log_probs, targets)["auc"] < 0.6
+        loss = -few.mean(of_true_class(log_probs, few.labels)).mean()
+        if loss <= 0.98 * guessing or not self.metrics(log_probs, few)["auc"] < 0.7:
+            return False
+        return not self._ranks(outputs(len(outcomes)), outcomes)
 
     def arrays(self, raw: Tensor) -> dict[str, Tensor]:
         return {"log_probs": _no_and_yes(raw)}
 
-    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+    def training_loss(self, raw: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         log_probs = _no_and_yes(raw)
         weighted = (
             log_probs * raw.new_tensor(self.class_weights) if self.class_weights else log_probs
         )
-        return -weighted.gather(2, targets[..., None]).mean()
+        return batch_mean(-weighted.gather(2, targets[..., None]), weights)
 
     def options(self, raw: Tensor, reference: Tensor) -> Tensor:
         """Staying, each label turning on, and each turning off."""
         import torch
 
-        cut = log_odds(self.threshold or 0.5)
+        cut = self.rule.cut
         turned = [
             (raw - cut).masked_fill(reference > cut, -math.inf),
             (cut - raw).masked_fill(reference <= cut, -math.inf),
@@ -151,13 +160,18 @@ class MultiLabel(Classification):
         weighted = outputs * np.array(self.class_weights) if self.class_weights else outputs
         return -of_true_class(weighted, targets).mean(-1, dtype=float)
 
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+    def metrics(self, outputs: np.ndarray, truth: Truth) -> dict[str, float]:
         """Accuracy and F1 are over all labels of all samples, and AUC is the labels' mean."""
         decided, scores = self.decide(outputs), outputs[..., 1] - outputs[..., 0]
-        areas = [auroc(scores[:, at], own == 1) for at, own in enumerate(targets.T) if np.ptp(own)]
+        outcomes = Outcomes.of(truth)
+        targets, mean = outcomes.labels, outcomes.mean
+        every = (
+            auroc(scores[:, at], own == 1, outcomes.weights) for at, own in enumerate(targets.T)
+        )
+        areas = [area for area in every if not math.isnan(area)]
         return {
-            **super().metrics(outputs, targets),
-            "f1": float(2 * (decided * targets).sum() / max(1, decided.sum() + targets.sum())),
+            **super().metrics(outputs, truth),
+            "f1": float(2 * mean(decided * targets).sum() / (mean(decided + targets).sum() or 1)),
             "auc": float(np.mean(areas)) if areas else math.nan,
         }
 
@@ -200,10 +214,12 @@ class MultiLabel(Classification):
     def part(self) -> str:
         return "label"
 
-    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
-        for at in np.flatnonzero(targets.any(0)):
-            own = decisions[..., at]
-            yield Part(self.names[at], own != own[0], own[:, targets[:, at] == 1].mean(1))
+    def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]:
+        outcomes = Outcomes.of(truth)
+        for at in np.flatnonzero(outcomes.mean(outcomes.labels)):
+            own, applies = decisions[..., at], outcomes.labels[:, at] == 1
+            recall = outcomes.take(applies).mean(own.T[applies])
+            yield Part(self.names[at], own != own[0], recall, outcomes)
 
     @property
     def error_meaning(self) -> str:

@@ -16,12 +16,14 @@ import numpy as np
 from scipy.special import erf
 
 from rayx.analysis import gaussians
+from rayx.analysis.chance import rank_correlation
 from rayx.analysis.means import combine_tensors
 from rayx.analysis.quality import ErrorTally
 from rayx.analysis.uncertainty import correlations, coverage
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.summary import amount
-from rayx.core.task import Part, Rescaling, Task
+from rayx.core.task import Part, Rescaling, Task, batch_mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,7 +58,7 @@ class Regression(Task):
         return cls(cls.numbered(count), gaussian=True)
 
     def as_trained(self) -> Self:
-        return replace(super().as_trained(), noise=(), tolerance=())
+        return replace(self, threshold=None, noise=(), tolerance=())
 
     @classmethod
     def evidence(cls, values: np.ndarray, *, trains: bool) -> str | None:
@@ -88,26 +90,27 @@ class Regression(Task):
             )
         return targets
 
-    def for_training(self, targets: Mapping[str, np.ndarray], head: str) -> Self:
-        if not (spread := np.ptp(targets["train"], axis=0)).all():
+    def for_training(self, truths: Mapping[str, Truth], head: str) -> Self:
+        train = Outcomes.of(truths["train"])
+        if not (spread := np.ptp(train.labels, axis=0)).all():
             raise InputError(
                 f"The target {self.names[spread.argmin()]} is the same for every training sample."
             )
-        return replace(self, gaussian=head != "squared")._scaled(targets["train"])
+        return replace(self, gaussian=head != "squared")._scaled(train)
 
-    def _scaled(self, train: np.ndarray) -> Self:
-        scale = tuple(spread or 1.0 for spread in train.std(0).tolist())
+    def _scaled(self, train: Outcomes) -> Self:
+        scale = tuple(spread or 1.0 for spread in np.sqrt(_variance(train)).tolist())
         return (
-            self if self.scale else replace(self, centre=tuple(train.mean(0).tolist()), scale=scale)
+            self
+            if self.scale
+            else replace(self, centre=tuple(train.mean(train.labels).tolist()), scale=scale)
         )
 
     @property
     def width(self) -> int:
         return len(self.names) * (2 if self.gaussian else 1)
 
-    def for_model(
-        self, raw: Tensor, targets: Mapping[str, np.ndarray], settings: TrainSettings
-    ) -> Self:
+    def for_model(self, raw: Tensor, truths: Mapping[str, Truth], settings: TrainSettings) -> Self:
         count, width, asked = len(self.names), raw.shape[1], settings.head == "gaussian"
         gaussian = width == 2 * count and (self.gaussian or asked or settings.head == "hcm")
         if not gaussian and (width != count or asked):
@@ -116,9 +119,9 @@ class Regression(Task):
                 "prediction for each target; or with --head gaussian those, and then a "
                 "log-variance for each."
             )
-        if settings.class_weight == "balanced" or settings.classes:
+        if settings.class_weight == "balanced" or settings.classes or settings.positive:
             raise InputError(
-                "--class-weight and --classes are for classes, and this is regression."
+                "--class-weight, --classes and --positive are for classes, and this is regression."
             )
         tolerance = settings.tolerance or ()
         if settings.threshold is not None and (count > 1 or tolerance):
@@ -127,20 +130,29 @@ class Regression(Task):
             )
         if len(tolerance) not in (0, count):
             raise InputError(f"--tolerance needs a number for each of the {count} target(s).")
-        return replace(
-            self, gaussian=gaussian, threshold=settings.threshold, tolerance=tolerance
-        )._scaled(targets["train"])
+        keeps = settings.threshold is None and not tolerance
+        threshold = self.threshold if keeps else settings.threshold
+        task = replace(self, gaussian=gaussian, threshold=threshold, tolerance=tolerance)
+        return task._scaled(Outcomes.of(truths["train"]))
 
-    def calibrated(self, on_val: Callable[[], np.ndarray], targets: np.ndarray) -> Self:
+    def calibrated(self, on_val: Callable[[], np.ndarray], truth: Truth) -> Self:
         if self.noise:
             return self
-        rmse = np.sqrt(np.mean((on_val()[..., 0] - targets) ** 2, 0))
+        outcomes = Outcomes.of(truth)
+        targets = outcomes.labels
+        rmse = np.sqrt(outcomes.mean((on_val()[..., 0] - targets) ** 2))
         noise = tuple(np.maximum(rmse, 1e-7 * (np.abs(targets).max(0) + 1e-30)).tolist())
         return replace(self, noise=noise, tolerance=self.tolerance or noise)
 
-    def at_chance(self, outputs: Callable[[int], np.ndarray], targets: np.ndarray) -> bool:
-        """Only if clearly worse than guessing the mean, as with targets in another unit."""
-        return self.metrics(outputs(len(targets)), targets)["r2"] < -0.25
+    def at_chance(self, outputs: Callable[[int], np.ndarray], truth: Truth) -> bool:
+        """If it is clearly worse than guessing the mean, as with targets in another unit. Or if it
+        is no better, and there are enough samples to show that it does not rank them either.
+        """
+        few, own = Outcomes.of(truth).take(slice(2000)), outputs(2000)
+        if not -0.25 <= (r2 := self.metrics(own, few)["r2"]) <= 0:
+            return r2 < 0
+        margin = 2 / math.sqrt(few.effective_size)
+        return rank_correlation(own[..., 0], few) < min(margin, 0.2 - margin)
 
     def _split(self, raw: Tensor) -> tuple[Tensor, Tensor]:
         """The means and the σ."""
@@ -158,36 +170,36 @@ class Regression(Task):
         variances = [2 * math.log(scale) for scale in self.scale] * self.gaussian
         return Rescaling([*self.centre, *variances], [*self.scale, *[1.0] * len(variances)])
 
-    def recalibration(
-        self, outputs: np.ndarray, targets: np.ndarray
-    ) -> tuple[float, Rescaling | None]:
+    def recalibration(self, outputs: np.ndarray, truth: Truth) -> tuple[float, Rescaling | None]:
         """A network's σ soon fits the errors on train, which are too small and too uneven. So each
         log-variance v becomes a·v + b, with a from 0 to 1. The best of many tries flatters the
         model, so b is set one standard error high.
         """
         if not self.gaussian:
-            return super().recalibration(outputs, targets)
+            return super().recalibration(outputs, truth)
+        outcomes = Outcomes.of(truth)
         factors = np.linspace(0, 1, 5)[:, None, None]
         with np.errstate(all="ignore"):
-            flattened = factors * 2 * np.log(outputs[..., 1], dtype=float)
-            ratios = (outputs[..., 0] - targets) ** 2 / np.exp(flattened)
-            shifts = np.log(ratios.mean(1) + ratios.std(1) / math.sqrt(len(targets)))
-        losses = (flattened.mean(1) + shifts + 1 + math.log(2 * math.pi)) / 2
+            flattened = (factors * 2 * np.log(outputs[..., 1], dtype=float)).swapaxes(0, 1)
+            ratios = (outputs[..., 0] - outcomes.labels)[:, None] ** 2 / np.exp(flattened)
+            errors = np.apply_along_axis(outcomes.error, 0, ratios)
+            shifts = np.log(outcomes.mean(ratios) + errors)
+        losses = (outcomes.mean(flattened) + shifts + 1 + math.log(2 * math.pi)) / 2
         best, count = losses.argmin(0), len(self.names)
         shift = [*[0.0] * count, *shifts[best, range(count)].tolist()]
         return float(losses.min(0).mean()), Rescaling(
             shift, [*[1.0] * count, *factors.ravel()[best].tolist()]
         )
 
-    def training_loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+    def training_loss(self, raw: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """With a σ it is β-NLL (Seitzer et al. 2022) at β = ½: each term of the NLL is weighted by
         its σ. Under the plain NLL a network gives up on the samples that it first fits badly.
         """
         scale, (mean, sigma) = raw.new_tensor(self.scale), self._split(raw)
         error, sigma = (mean - targets.to(raw.dtype)) / scale, sigma / scale
         if not self.gaussian:
-            return error.square().mean()
-        return (sigma.detach() * ((error / sigma).square() / 2 + sigma.log())).mean()
+            return batch_mean(error.square(), weights)
+        return batch_mean(sigma.detach() * ((error / sigma).square() / 2 + sigma.log()), weights)
 
     def options(self, raw: Tensor, reference: Tensor) -> Tensor:
         """Staying, each prediction too high, and each too low. Noisy samples are the cheapest to
@@ -295,18 +307,19 @@ class Regression(Task):
     def epsilon_for(self, loss: float, rise: float) -> float:
         return math.expm1(min(2 * rise, 700)) if self.gaussian else super().epsilon_for(loss, rise)
 
-    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        errors = outputs[..., 0] - targets
-        squares, variance = np.mean(errors**2, 0), targets.var(0)
+    def metrics(self, outputs: np.ndarray, truth: Truth) -> dict[str, float]:
+        outcomes = Outcomes.of(truth)
+        errors, mean = outputs[..., 0] - outcomes.labels, outcomes.mean
+        squares, variance = mean(errors**2), _variance(outcomes)
         each = {
             f"rmse_{name}": math.sqrt(own) for name, own in zip(self.names, squares, strict=False)
         }
         return {
             "rmse": math.sqrt(squares.mean()),
             **(each if len(each) > 1 else {}),
-            "mae": float(np.abs(errors).mean()),
+            "mae": float(mean(np.abs(errors)).mean()),
             "r2": float(1 - np.mean(squares / np.where(variance > 0, variance, np.nan))),
-            "nll": -float(self.log_likelihood(outputs, targets).mean()),
+            "nll": -float(mean(self.log_likelihood(outputs, outcomes.labels)).mean()),
         }
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
@@ -349,10 +362,8 @@ class Regression(Task):
     ) -> tuple[np.ndarray, np.ndarray]:
         return gaussians.gaussian_means(outputs, orders, weights, targets)
 
-    def tally(
-        self, outputs: np.ndarray, log_likelihood: np.ndarray, targets: np.ndarray
-    ) -> ErrorTally:
-        return ErrorTally.of(outputs, log_likelihood, targets)
+    def tally(self, outputs: np.ndarray, log_likelihood: np.ndarray, truth: Truth) -> ErrorTally:
+        return ErrorTally.of(outputs, log_likelihood, Outcomes.of(truth))
 
     def _size(self, values: np.ndarray) -> np.ndarray:
         return np.linalg.norm(values / self._units, axis=-1)
@@ -396,18 +407,22 @@ class Regression(Task):
     def part(self) -> str:
         return "target" if len(self.names) > 1 else "quarter of the true values"
 
-    def parts(self, decisions: np.ndarray, targets: np.ndarray) -> Iterator[Part]:
+    def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]:
         """Each target; or of a single one, the quarters of its true values."""
-        moved, squares = self._moved(decisions, decisions[0]), (decisions - targets) ** 2
+        outcomes = Outcomes.of(truth)
+        moved, squares = self._moved(decisions, decisions[0]), (decisions - outcomes.labels) ** 2
         if len(self.names) > 1:
             for at, name in enumerate(self.names):
-                yield Part(name, moved[..., at], np.sqrt(squares[..., at].mean(1)))
+                yield Part(
+                    name, moved[..., at], np.sqrt(outcomes.mean(squares[..., at].T)), outcomes
+                )
             return
-        y = targets[:, 0]
+        y = outcomes.labels[:, 0]
         quarter = np.searchsorted(np.quantile(y, [0.25, 0.5, 0.75]), y)
-        for own in (quarter == at for at in np.unique(quarter)):
+        for own in (quarter == at for at in np.unique(quarter[outcomes.amounts > 0])):
             name = f"{amount(y[own].min())} to {amount(y[own].max())}"
-            yield Part(name, moved[:, own, 0], np.sqrt(squares[:, own, 0].mean(1)))
+            part = outcomes.take(own)
+            yield Part(name, moved[:, own, 0], np.sqrt(part.mean(squares[:, own, 0].T)), part)
 
     def rival(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """The furthest."""
@@ -440,3 +455,8 @@ class Regression(Task):
             if k.startswith(start)
         ]
         return f"RMSE {', '.join(each) or amount(metrics[f'{prefix}rmse'])}"
+
+
+def _variance(outcomes: Outcomes) -> np.ndarray:
+    """Of each target."""
+    return outcomes.mean((outcomes.labels - outcomes.mean(outcomes.labels)) ** 2)

@@ -27,7 +27,7 @@ def forecast(problem: ContestProblem, configs: workers.Configs, left: int) -> di
     task, outputs = problem.predictor.task, objective.reference()["outputs"]
     reference: dict[str, float] = {}
     for name in ("val", "test"):
-        reference |= task.judge(outputs[f"{name}_{task.array}"], problem.splits[name].labels, name)
+        reference |= task.judge(outputs[f"{name}_{task.array}"], problem.splits[name], name)
     return {
         "task": task.name,
         "reference": reference,

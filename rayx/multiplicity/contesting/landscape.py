@@ -106,8 +106,7 @@ class Network(Landscape):
     def _cost(self, z: Tensor, step: int) -> tuple[Tensor, Tensor]:
         task, size = self._predictor.task, self._plan.step_samples
         drawn = self._train.take((step * size + np.arange(size)) % len(self._train))
-        weights = task.weights(drawn.labels)
-        shares = z.new_tensor(np.ones(size) / size if weights is None else weights / weights.sum())
+        shares = z.new_tensor(task.weighted(drawn).shares)
         z, value, gradient = z.detach().requires_grad_(), z.new_zeros(len(z)), torch.zeros_like(z)
         for number, rows in enumerate(np.array_split(np.arange(size), self._chunks)):
             batch = self.prepared(drawn.take(rows).inputs)

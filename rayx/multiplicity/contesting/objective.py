@@ -115,8 +115,8 @@ class ContestObjective(Objective[ContestSettings]):
         val, raw = self._on_val(z)
         test = self._arrays(z, ["test"])
         measures = self._judge(val, "val") | self._judge(test, "test")
-        weights = task.weights(self._problem.splits.val.labels)
-        divergence = np.average(task.excess(raw, self._val_raw).cpu().numpy(), weights=weights)
+        excess = task.excess(raw, self._val_raw).cpu().numpy()
+        divergence = task.weighted(self._problem.splits.val).mean(excess)
         return {
             "witness": bool(flips and np.isfinite(measures["val_loss"])),
             "exact": self._contest.plan.exact and nudge < _NUDGES[-1],

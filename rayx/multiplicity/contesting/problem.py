@@ -8,6 +8,7 @@ import torch
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
+from rayx.core.outcomes import Outcomes
 from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import Direct, unprojected
 from rayx.film.sites import Site, last_layer_site
@@ -48,15 +49,16 @@ class Ground(NamedTuple):
         return _KEPT_BYTES // each if self.settings.keep is None else self.settings.keep
 
     def problem(self, docket: Docket) -> ContestProblem:
-        """Of train it has what the steps use, in their order."""
+        """Of train it has what the steps use, in their order. Those are drawn by their weights."""
         (reference, settings, projection, plan, curvature, depth, _), splits = (
             self,
             self.reference.splits,
         )
         if not plan.outright:
-            order = np.random.default_rng([settings.seed, 7]).permutation(len(splits.train))
-            used = order[: max(1, settings.steps) * plan.step_samples]
-            splits = replace(splits, train=splits.train.take(used))
+            train, count = splits.train, max(1, settings.steps) * plan.step_samples
+            count = min(count, len(train)) if train.weights is None else count
+            used = Outcomes.of(train).drawn(count, np.random.default_rng([settings.seed, 7]))
+            splits = replace(splits, train=replace(train.take(used), weights=None))
         shared = reference.predictor, projection, splits, settings
         return ContestProblem(*shared, plan, curvature, depth.features(docket.cases), docket.raw)
 
@@ -115,9 +117,7 @@ def afresh(
         gradients = Gradients(predictor, projection := unprojected(sites), train, default_device())
         if _gives_gradients(gradients, len(train), projection.dim):
             plan = Plan.for_network(predictor, train, settings.step_samples)
-            curvature = Curvature.estimate(
-                gradients, len(train), projection.dim, settings.seed, plan.probes
-            )
+            curvature = Curvature.estimate(gradients, projection.dim, settings.seed, plan.probes)
             return Ground(reference, settings, projection, plan, curvature, depth, whole)
         last = last_layer_site(reference.model, example)
         if not (last and ends_in(predictor, last, few.inputs)):

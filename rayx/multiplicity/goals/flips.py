@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rayx.core.goal import Goal, Steering
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Measures
 
 _NEAR_THE_BOUNDARY, _MOST_NEAR = 0.08, 1000
@@ -29,7 +30,9 @@ class Flips(Goal):
             dim=1, descending=True, stable=True
         )
         self._ranked = ranked.cpu()
-        self.order = (scores[:, 0] - scores[:, 1]).cpu().argsort(stable=True).numpy()
+        order = (scores[:, 0] - scores[:, 1]).cpu().argsort(stable=True).numpy()
+        weightless = Outcomes.of(self.samples).amounts[order] == 0
+        self.order = order[weightless.argsort(kind="stable")]
         self._basis: Tensor | None = None
 
     def score(self, raw: Tensor, measures: Measures, config: Mapping[str, Any]) -> float:

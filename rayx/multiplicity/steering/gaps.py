@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from rayx.analysis.bounds import share_used
+from rayx.analysis.bounds.accuracy import Accuracy
 from rayx.analysis.fairness import by_threshold, gap_of, measures_of, rate_of
 from rayx.data.split import parts_of
 from rayx.multiplicity.objective import Problem
@@ -57,7 +58,9 @@ class GapObjective(Steerable):
     def row(self, z: np.ndarray, arrays: dict[str, np.ndarray] | None = None) -> Row:
         row, groups = super().row(z, arrays), self._problem.groups
         for split in ("val", "test"):
-            found = measures_of(groups.counts(split, row[f"{split}_log_probs"]), groups.judged)
+            found = measures_of(
+                groups.counts(split, row[f"{split}_log_probs"]).weights, groups.judged
+            )
             row |= {f"{split}_{name}": float(value) for name, value in found.items()}
         return row
 
@@ -82,8 +85,9 @@ class GapObjective(Steerable):
         prices, self._latest = Prices(groups, settings.gap, self._problem.rows), first
         random = np.random.default_rng([settings.seed, config["number"]])
         size = 1024 if sum(part[0].size for part in parts_of(train.inputs)) <= 2048 else 96
+        shares = None if train.weights is None else self._outcomes["train"].shares
         graded = self.gives_gradients(self.prepared(train.take(slice(8)).inputs))
-        mover = (Descent if graded else Evolution)(self, train, groups.positive, config["loyalty"])
+        mover = (Descent if graded else Evolution)(self, train, groups.rule, config["loyalty"])
         rates = start = self._val_rates(prices)
         widest, offset, seen = (
             prices.spans(start).max(),
@@ -98,7 +102,7 @@ class GapObjective(Steerable):
                     prices.widen(start, 0.8 * done)
                 elif stage >= 0:
                     prices.close(rates + offset, widest * (1 - done))
-                rows = random.integers(len(train), size=size)
+                rows = random.choice(len(train), size, p=shares)
                 z, selected = mover.step(rows, prices.of(rows))
                 tally = np.array([prices.tally(rows, selected), prices.tally(rows, 1)])
                 total, tallies, seen = total + z, tallies + tally, 0.6 * seen + tally
@@ -108,7 +112,7 @@ class GapObjective(Steerable):
             offset += (1 if stage < 0 else 0.4) * (apart - offset)
 
     def _val_rates(self, prices: Prices) -> np.ndarray:
-        counts = self._problem.groups.counts("val", self._latest["val_log_probs"])
+        counts = self._problem.groups.counts("val", self._latest["val_log_probs"]).weights
         return np.nan_to_num([rate_of(counts, rate) for rate in prices.rates])
 
     def _thresholds(self) -> Iterator[Row]:
@@ -128,25 +132,25 @@ class GapObjective(Steerable):
         return logits - np.logaddexp(logits[:, :1], logits[:, 1:])
 
     def _best_shift(self) -> float:
-        groups, (reference, labels) = self._problem.groups, self._on(self._reference, "val")
-        sign = 2 * groups.positive - 1
-        scores = sign * np.diff(reference.astype(float))[:, 0].round(5)
+        groups, (reference, val) = self._problem.groups, self._on(self._reference, "val")
+        rule = groups.rule
+        scores = rule.lead(reference.astype(float)).round(5)
         cuts, counts = by_threshold(
-            scores, groups.truth("val"), groups.of["val"], len(groups.names)
+            scores, groups.truth("val"), groups.of["val"], len(groups.names), val.amounts
         )
-        shifts, gaps = -sign * cuts, gap_of(counts, groups.judged, self._settings.gap)
+        shifts, gaps = -rule.sign * cuts, gap_of(counts, groups.judged, self._settings.gap)
 
         def fits(shift: float, bounds: list[Any]) -> bool:
             return (
-                not bounds
-                or share_used(bounds, self._shifted(shift, "val"), reference, labels) <= 1
+                not bounds or share_used(bounds, self._shifted(shift, "val"), reference, val) <= 1
             )
 
         allowed, others = np.ones(len(cuts), bool), []
         for bound in self._bounds:
-            if bound.name == "accuracy":
-                accuracy = measures_of(counts, groups.judged)["accuracy"]
-                allowed &= bound.share(accuracy, bound.measure(reference, labels)) <= 1
+            if isinstance(bound, Accuracy):
+                by_truth = bound.costs[:: rule.sign, None]
+                accuracy = measures_of(counts * by_truth, groups.judged)["accuracy"]
+                allowed &= bound.share(accuracy, bound.measure(reference, val)) <= 1
             else:
                 others.append(bound)
         for side in (-1, 1):  # The other bounds each allow one interval of shifts around 0.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rayx.analysis.bounds.accuracy import WeightedAccuracy
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
@@ -28,6 +29,7 @@ from rayx.runs.attempt import Attempt, where_from
 from rayx.runs.groups import Groups
 from rayx.runs.usage import search_seconds
 from rayx.settings import AlternativesSettings, takes
+from rayx.settings.alternatives import USUAL_WEIGHTED_BOUNDS, has_usual_bound
 from rayx.tables.exports import csv_bytes
 
 _TRAIN_SAMPLES = 4000
@@ -70,12 +72,17 @@ def alternatives(
     settings = AlternativesSettings.parse(**options)
     sources = {"weights": weights, "data": data, "val": val, "test": test}
     with Attempt(out, "alternatives", resume=resume_if_exists) as attempt:
-        settings, earlier = attempt.continued(settings), attempt.earlier
+        usual, earlier = has_usual_bound(options), attempt.earlier
+        if usual and earlier and earlier.about.settings.get("within") == USUAL_WEIGHTED_BOUNDS:
+            settings = settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})
+        settings = attempt.continued(settings)
         if not earlier and (protected is None) == (settings.reliance is None):
             raise InputError("Give either --protected COLUMN or --reliance. A run answers one.")
         reference, sites = load_with_sites(
             model, sources, settings, attempt, in_sample=True, withheld=columns_of(protected)
         )
+        if usual and not earlier and WeightedAccuracy.is_shown(reference.predictor.task):
+            settings = settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})
         problem, reference = _problem(reference, sites, protected, settings, earlier, progress)
         done = set(earlier.trials.get("number", ())) if earlier else set()
         configs = [config for config in problem.configs if config["number"] not in done]
@@ -150,7 +157,7 @@ def _groups(
     splits, task = reference.splits, reference.predictor.task
     if not earlier:
         return read_groups(protected, splits, task, settings)
-    groups = Groups.read(earlier, {name: splits[name].labels for name in SPLIT_NAMES})
+    groups = Groups.read(earlier, splits.targets)
     given = groups if protected is None else read_groups(protected, splits, task, settings)
     if not all(np.array_equal(given.of[name], groups.of[name]) for name in SPLIT_NAMES):
         raise InputError("The run was started with other --protected groups. Choose a new --out.")
@@ -198,7 +205,7 @@ def _forecast(problem: GapProblem | RelianceProblem, configs: workers.Configs) -
     task, outputs = problem.predictor.task, objective.reference()["outputs"]
     reference: dict[str, float] = {}
     for name in ("val", "test"):
-        reference |= task.judge(outputs[f"{name}_{task.array}"], problem.splits[name].labels, name)
+        reference |= task.judge(outputs[f"{name}_{task.array}"], problem.splits[name], name)
     left = len(configs)
     return {
         "task": task.name,

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayx.core.rule import DecisionRule
 from rayx.data import Split
 from rayx.multiplicity.steering.steerable import Steerable
 
@@ -18,18 +19,16 @@ _DIRECTIONS, _POPULATION = 48, 12
 
 
 class Mover(ABC):
-    def __init__(self, model: Steerable, train: Split, positive: int, loyalty: float) -> None:
+    def __init__(self, model: Steerable, train: Split, rule: DecisionRule, loyalty: float) -> None:
         """`loyalty` weighs the divergence from the reference against the decisions."""
         self._model, self._train, self._loyalty = model, train, loyalty
-        self._sign, self._known = (
-            2 * positive - 1,
-            torch.full((len(train),), torch.nan).to(model.device),
-        )
+        self._rule, self._known = rule, torch.full((len(train),), torch.nan).to(model.device)
 
     def _scores(self, z: Tensor, batch: Any) -> Tensor:
-        """The logit of being selected."""
-        raw = self._model.raw(z, batch)
-        return self._sign * (raw[:, 1] - raw[:, 0])
+        """The logit of being selected, counted from the threshold. Its sigmoid is the probability
+        with each class weighted by what an error on it costs, so that the decision turns at ½.
+        """
+        return self._rule.lead(self._model.raw(z, batch))
 
     def _batch(self, rows: np.ndarray) -> tuple[Any, Tensor]:
         """Prepared, and the reference's probabilities of being selected."""

@@ -22,7 +22,7 @@ class Prices:
         self.judged = np.array([groups.judged[rate] for rate in self.rates])
         self._counts_in = np.array([np.isin(truth, RATES[rate]) for rate in self.rates])
         self._counts_in &= self.judged[:, self._groups]
-        self.sizes = self.tally(np.arange(len(truth)), 1) / len(truth)
+        self.sizes = self.tally(np.arange(len(truth)), groups.outcomes["train"].take(train).shares)
         self.judged &= self.sizes > 0
         self.values = np.zeros(self.judged.shape)
 

@@ -19,7 +19,7 @@ from rayx.data.columns import numbers_of, words_of
 from rayx.data.libraries import plain
 from rayx.data.split import SPLIT_NAMES
 from rayx.runs.grouping import as_groups, column_of_file
-from rayx.runs.groups import MISSING, Groups, positive_in
+from rayx.runs.groups import MISSING, Groups
 from rayx.settings import AlternativesSettings
 from rayx.tables import cells as cell_words
 from rayx.tables.names import find_column, plain_name
@@ -58,11 +58,10 @@ def read_groups(
     crossed = as_groups(pd.Series(map(" & ".join, zip(*texts, strict=True))), "--protected")
     names, places = np.unique(crossed, return_inverse=True)
     parts = np.split(places, np.cumsum([len(split) for split in own.values()])[:-1])
-    labels = {name: split.labels for name, split in own.items()}
-    positive = positive_in(task.names or ("0", "1"), settings.positive)
-    groups = Groups(names.tolist(), positive, dict(zip(own, parts, strict=True)), labels)
+    groups = Groups(names.tolist(), task.rule, dict(zip(own, parts, strict=True)), splits.targets)
     if any(groups.judged[rate].sum() < 2 for rate in GAPS[settings.gap]):
-        sizes = [f"{n} ({c})" for n, c in zip(names, groups.counts("val").sum(1), strict=True)]
+        counts = groups.counts("val").rows.sum(1)
+        sizes = [f"{name} ({count})" for name, count in zip(names, counts, strict=True)]
         raise InputError(
             f"The {settings.gap} gap needs two groups with {FEWEST} samples for each rate, in both "
             f"the validation and the test data. In validation there are {listing(sizes, 8)}. Join "

@@ -10,11 +10,13 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from rayx.core.errors import InputError
+from rayx.core.outcomes import Outcomes
 from rayx.data import Split, Splits
 from rayx.data.encoder import as_fitted
 from rayx.data.preprocess import to_tensors
 from rayx.data.schema import Encoder
 from rayx.data.split import SPLIT_NAMES
+from rayx.models.training import weights_of
 from rayx.multiplicity.objective import Problem
 from rayx.multiplicity.steering.steerable import Row, Steerable, stacked
 from rayx.runs import RunWriter
@@ -70,14 +72,17 @@ class RelianceProblem(Problem[AlternativesSettings]):
         return {"columns": self.wanted}
 
     def shuffled(self, split: str, column: str) -> tuple[Split, Split]:
-        """Samples as they are, and with that column taken from other samples."""
+        """Samples as they are, and with that column from samples drawn by their weights."""
         whole, random = self.splits[split], np.random.default_rng([self.settings.seed, 11])
-        order = random.permutation(len(whole))[: 2 * _ROWS if split != "train" else _ROWS]
+        order = random.permutation(np.flatnonzero(Outcomes.of(whole).amounts))
+        order = order[: 2 * _ROWS if split != "train" else _ROWS]
         turns = 1 + np.arange(min(-(-_ROWS // len(order)), _MOST_SHUFFLES, len(order) - 1))
         rows, donors = (
             np.tile(order, len(turns)),
             np.concatenate([np.roll(order, n) for n in turns]),
         )
+        if whole.weights is not None:
+            donors = Outcomes.of(whole).drawn(len(rows), random)
         mixed = whole.take(rows)
         if self.encoder:
             cells = self.cells[split]
@@ -115,17 +120,18 @@ class RelianceObjective(Steerable):
         row = self.row(z)
         for split in ("val", "test"):
             plain, mixed = (self._losses(z, each) for each in pairs[split])
-            mixed = mixed.reshape(-1, len(plain)).mean(0)
-            row[f"{split}_reliance"] = ratio = float(mixed.sum() / max(plain.sum(), 1e-30))
-            spread = np.std(mixed - ratio * plain) / max(plain.mean(), 1e-30)
-            row[f"{split}_reliance_error"] = float(spread / len(plain) ** 0.5)
+            mixed, outcomes = (
+                mixed.reshape(-1, len(plain)).mean(0),
+                self._task.weighted(pairs[split][0]),
+            )
+            loss = max(float(outcomes.mean(plain)), 1e-30)
+            row[f"{split}_reliance"] = ratio = float(outcomes.mean(mixed)) / loss
+            row[f"{split}_reliance_error"] = outcomes.error(mixed - ratio * plain) / loss
         return row
 
     def _losses(self, z: np.ndarray, samples: Split) -> np.ndarray:
         raw = self.raw(self.origin.new_tensor(z), self.prepared(samples.inputs))
-        weights = self._task.weights(samples.labels)
-        losses = self._task.losses(self._task.outputs(raw), samples.labels).astype(float)
-        return losses if weights is None else losses * weights
+        return self._task.losses(self._task.outputs(raw), samples.labels).astype(float)
 
     def _towards(self, sign: int, train: tuple[Split, Split]) -> list[np.ndarray]:
         """The divergence from the reference on train has a budget, which each round corrects by
@@ -174,13 +180,15 @@ class RelianceObjective(Steerable):
     def _cost(self, sign: int, plain: Split, mixed: Split) -> Callable[[Tensor, float], Tensor]:
         task, batches = self._task, [self.prepared(each.inputs) for each in (plain, mixed)]
         labels = [to_tensors(each.labels, self.device) for each in (plain, mixed)]
+        weights = [weights_of(each, self.device) for each in (plain, mixed)]
+        shares = self.origin.new_tensor(task.weighted(plain).shares)
         with torch.no_grad():
             reference = self.raw(self.origin, batches[0])
 
         def cost(z: Tensor, budget: float) -> Tensor:
             raws = [self.raw(z, batch) for batch in batches]
-            own, shuffled = map(task.training_loss, raws, labels)
-            over = (task.excess(raws[0], reference).mean() / budget - 1).clamp(min=0)
+            own, shuffled = map(task.training_loss, raws, labels, weights)
+            over = (task.excess(raws[0], reference) @ shares / budget - 1).clamp(min=0)
             return sign * shuffled / own.abs() + _STIFFNESS * budget / own.detach().abs() * over**2
 
         return cost

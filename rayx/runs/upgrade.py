@@ -1,0 +1,35 @@
+"""What differs in runs of the first release, whose task does not say which class is positive."""
+
+from typing import Any
+
+from rayx.runs.manifest import Manifest
+
+RUN_AGAIN = (
+    "This run's search was steered by the decisions at a probability of 0.5, and not at its "
+    "threshold. The figures here are measured again at the threshold, but the search may have "
+    "missed fairer models, and the gaps in its trials are wrong. Run it again, with a new --out."
+)
+
+
+def saved_task(about: Manifest) -> dict[str, Any]:
+    """A search for alternatives kept its positive class apart from the task."""
+    return {"positive": about.search.get("positive", 1), **(about.task or {})}
+
+
+def _has_early_gaps(about: Manifest) -> bool:
+    return "groups" in about.search and "positive" not in (about.task or {})
+
+
+def ignored_threshold(about: Manifest) -> bool:
+    """Whether the run recorded rates and gaps at 0.5, though it has another threshold."""
+    return _has_early_gaps(about) and about.settings.get("threshold") not in (None, 0.5)
+
+
+def ignored_positive(about: Manifest) -> bool:
+    """Whether its `rate` is the share of class 1, though class 0 is the positive one."""
+    return _has_early_gaps(about) and about.search["positive"] == 0
+
+
+def is_wrong(summary: dict[str, Any], about: Manifest) -> bool:
+    """Whether a stored summary has such rates and gaps."""
+    return ignored_threshold(about) and "rule" not in summary
