@@ -88,7 +88,7 @@ def test_many_classes():
     untrained = (x - x.mean(0)) @ random.normal(0, 0.02, (50, 64, 10))
     assert np.mean([refused(task, log_softmax(own, 1), y) for own in untrained]) > 0.85
     logits = 0.25 * random.normal(size=(3000, 4))
-    labels = (logits + [2, 0, 0, 0] + random.gumbel(size=logits.shape)).argmax(1)
+    labels = (logits + 2 * np.eye(4)[0] + random.gumbel(size=logits.shape)).argmax(1)
     assert not refused(Classification.of_logged(4), log_softmax(logits, 1), labels)
 
 

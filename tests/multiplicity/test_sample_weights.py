@@ -214,5 +214,5 @@ def test_mistakes_are_named(tmp_path):
     empty = TABLE.assign(count=TABLE["count"] * (TABLE.split != "val"))
     with pytest.raises(rayx.InputError, match="val split has a --sample-weight of 0"):
         rayx.contest(MODEL, empty, tmp_path / "run", **OPTIONS)
-    with pytest.raises(rayx.InputError, match="nes. takes no --sample-weight"):
+    with pytest.raises(rayx.InputError, match="takes no --sample-weight"):
         rayx.nes(TABLE, tmp_path / "run", **OPTIONS)
