@@ -13,6 +13,8 @@ HERE = Path(__file__).parent
 NOW = runpy.run_path(str(HERE / "describe.py"))["surface"]()
 # 'softmax' is another word for 'auto', and None is 1e-4 unless training stops early.
 RENAMED_DEFAULTS = {"head='softmax'": "head='auto'", "weight_decay=0.0001": "weight_decay=None"}
+# 'auto' is 'none' unless the model says that it was fitted with class weights.
+RENAMED_DEFAULTS["class_weight='none'"] = "class_weight='auto'"
 
 
 def accepts(now, then):
