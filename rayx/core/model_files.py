@@ -4,14 +4,17 @@ from pathlib import Path
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 _SUFFIXES = (".json", ".ubj", ".txt", ".model", ".bst", ".lgb", ".xgb")
+_TEXT_CONFIGS = ("config.json", "adapter_config.json")
 
 
 def text_model_in(model: object) -> str | None:
-    """The name in hf:NAME, or a folder that save_pretrained() wrote."""
+    """The name in hf:NAME, or a folder that save_pretrained() wrote for a model or an adapter."""
     if isinstance(model, str) and model.startswith("hf:"):
         return model.removeprefix("hf:")
-    saved = isinstance(model, str | Path) and (Path(model).expanduser() / "config.json").is_file()
-    return str(Path(str(model)).expanduser()) if saved else None
+    if not isinstance(model, str | Path):
+        return None
+    folder = Path(model).expanduser()
+    return str(folder) if any((folder / name).is_file() for name in _TEXT_CONFIGS) else None
 
 
 def names_a_model_file(model: object) -> bool:

@@ -1,153 +1,217 @@
 """A transformers model that classifies text, with its tokenizer."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-import transformers
-from tokenizers import Tokenizer
-from torch import nn
+from scipy.special import expit, softmax
 
 from rayx.core.errors import InputError, blaming, listing
-from rayx.core.feedback import notice
-from rayx.estimators.estimator import Estimator
+from rayx.estimators import text_loading
+from rayx.estimators.text_loading import quietly
+from rayx.estimators.text_network import PADDINGS, TextClassifier, gap, own_logits, vocabulary_of
+from rayx.estimators.text_tokens import Texts, Tokens, describe_tokenizer, texts_in
 
-_MOST_TOKENS = 512
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    logs = transformers.logging
-    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logs.set_verbosity(level)
-        if bars:
-            logs.enable_progress_bar()
+_TASKS = {
+    "single_label_classification": "classification",
+    "multi_label_classification": "multilabel",
+    "regression": "regression",
+}
+_UNLESS_SAVED = {"types": 2, "settings": {}, "blank": [], "padding": "right"}
+"""How the tokens were made and padded in runs that do not say."""
+_CHECKED_ROWS, _MADE_UP_SIZES = 6, (1, 3, 8, 24)
+_TOLERANCE, _ROUNDING = 1e-3, 1e-4
 
 
-class Tokens:
-    """The step from one column of text, or a pair, to `length` numbers of tokens and then −1s."""
+class Text:
+    """A text classifier: its own outputs, and a network on token rows that is held to them."""
 
-    def __init__(self, tokenizer: str, columns: Sequence[str], length: int) -> None:
-        self._tokenizer, self._length = Tokenizer.from_str(tokenizer), length
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(length)
-        self.feature_names_in_, self._told = list(columns), False
+    tokens, continuous, suffix = True, False, "/"
 
-    def transform(self, cells: pd.DataFrame) -> np.ndarray:
-        """A token of a pair's second text has a half added."""
-        rows = cells.fillna("").astype(str).to_numpy().tolist()
-        found = self._tokenizer.encode_batch(
-            [row[0] if len(row) == 1 else tuple(row) for row in rows]
-        )
-        ids = np.full((len(rows), self._length), -1, np.float32)
-        for row, own in zip(ids, found, strict=True):
-            row[: len(own.ids)] = np.add(own.ids, np.minimum(own.type_ids, 1) / 2)
-        if (cut := sum(bool(own.overflowing) for own in found)) and not self._told:
-            notice(f"{cut:,} text(s) are longer than {self._length} tokens, and are cut there.")
-            self._told = True
-        return ids
-
-
-class TextClassifier(nn.Module):
-    """Takes what `Tokens` gives, and pads only to the longest text of a batch."""
-
-    def __init__(self, model: Any, typed: bool) -> None:
-        super().__init__()
-        self.transformer, self._typed = model, typed
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        tokens = tokens[:, : max(1, int((tokens >= 0).sum(1).max()))]
-        config, there = self.transformer.config, tokens >= 0
-        ids = tokens.long().clamp(max=config.vocab_size - 1).where(there, config.pad_token_id)
-        types = {"token_type_ids": (there & (tokens % 1 > 0)).long()} if self._typed else {}
-        return self.transformer(input_ids=ids, attention_mask=there.long(), **types).logits
-
-
-class Text(Estimator):
-    tokens = True
-
-    def __init__(self, model: Any, saved: dict[str, Any]) -> None:
-        """`saved` is all but the weights. It travels with a run."""
-        self.saved, model.config.use_cache = saved, False
-        step = Tokens(saved["tokenizer"], saved["columns"], saved["length"])
-        super().__init__((step, TextClassifier(model, saved["typed"])))
-        self.name, self.continuous, self.suffix = type(model).__name__, False, "/"
-        names = [model.config.id2label[at] for at in range(model.config.num_labels)]
-        self.classes = names if len(names) > 1 and names[0] != "LABEL_0" else None
+    def __init__(self, model: Any, saved: Mapping[str, Any], tokenizer: Any = None) -> None:
+        """`saved` is all but the weights, and travels with a run. Without the user's own
+        `tokenizer`, the model is one rebuilt from a run, and awaits `load_weights`.
+        """
+        self._saved, self._model, self._tokenizer = saved, model, tokenizer
+        self._tokens, self._network = Tokens(saved), _network_of(model, saved, saved["padding"])
+        self._has_weights, self._longest_checked = tokenizer is not None, 0
+        config = model.config
+        config.use_cache = config.get_text_config().use_cache = False
+        self.name: str = type(model).__name__
+        self.names: list[str] | None = list(saved["columns"])
+        self.columns: list[str] | None = list(saved["columns"])
+        self.width: int | None = len(saved["columns"])
+        self.task: str | None = _TASKS.get(config.problem_type)
+        labels = [str(config.id2label[at]) for at in range(config.num_labels)]
+        named = len(labels) > 1 and labels != [f"LABEL_{at}" for at in range(len(labels))]
+        self.classes: list[str] | None = labels if named else None
 
     def categories(self, columns: Sequence[str]) -> dict[str, Sequence[Any]]:
         return {}
 
-    def to_bytes(self) -> bytes:
-        return json.dumps({"transformers": self.saved}).encode()
+    def network(self) -> TextClassifier:
+        """From what calling this object gives to logits or amounts. Copy it before changing it."""
+        return self._network
 
-    def save(self, network: Any, folder: Path) -> None:
-        """As a folder for `from_pretrained`."""
-        tokenizer = transformers.PreTrainedTokenizerFast(
-            tokenizer_object=Tokenizer.from_str(self.saved["tokenizer"]),
-            model_max_length=self.saved["length"],
-            model_input_names=[
-                "input_ids",
-                *["token_type_ids"] * self.saved["typed"],
-                "attention_mask",
-            ],
-            **self.saved["special"],
-        )
-        with _quietly():
-            network.transformer.save_pretrained(folder)
-            tokenizer.save_pretrained(folder)
+    def load_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        """Gives a model that was rebuilt from a run the state dict of its `network`."""
+        with blaming(f"The run's weights do not fit its {self.name}"):
+            self._network.load_state_dict(weights)
+        self._has_weights = True
+
+    def __call__(self, cells: pd.DataFrame) -> np.ndarray:
+        """The network's inputs, (samples, width). Long texts make the rows wider: see `Tokens`."""
+        texts = self._texts(cells)
+        with quietly(), blaming(f"The tokenizer of the {self.name} cannot take these texts"):
+            tokens = self._tokens(texts)
+            if self._tokenizer is not None:
+                self._tokens.check(self._tokenizer, texts, tokens)
+        if (largest := int(tokens.max(initial=0))) >= (known := vocabulary_of(self._model)):
+            raise InputError(
+                f"The tokenizer gives the token {largest:,}, but the {self.name} has embeddings "
+                f"for only {known:,}. Save the model with the tokenizer that it was trained with."
+            )
+        if self._tokenizer is not None:
+            self._check_network(texts, tokens)
+        return tokens
+
+    def outputs(self, rows: pd.DataFrame, task: str | None = None) -> np.ndarray:
+        """What the model's own tokenizer and forward pass give, for one row at a time.
+
+        That is the probability of each class, (samples, classes); for 'multilabel' that of each
+        label, (samples, labels); or for 'regression' the amounts, (samples, targets). `task` takes
+        the place of the model's own. Without either, one output is an amount and more are classes.
+        """
+        if not self._has_weights:
+            raise RuntimeError("A text model from a run has no outputs before load_weights().")
+        logits = self._own_logits(self._texts(rows))
+        single = logits.shape[1] == 1
+        task = task or self.task or ("regression" if single else "classification")
+        if task == "classification":
+            return softmax(np.hstack([0 * logits, logits]) if single else logits, axis=1)
+        return expit(logits) if task == "multilabel" else logits
+
+    def _texts(self, rows: pd.DataFrame) -> Texts:
+        if missing := [name for name in self._saved["columns"] if name not in rows]:
+            raise InputError(f"The table lacks the column(s) {listing(missing)}.")
+        return texts_in(rows[self._saved["columns"]])
+
+    def _own_logits(self, texts: Texts) -> np.ndarray:
+        if not texts:
+            return np.empty((0, self._model.config.num_labels))
+        with quietly(), blaming(f"The {self.name} cannot take these texts"):
+            tokenizer = self._tokens.tokenizer() if self._tokenizer is None else self._tokenizer
+            return own_logits(self._model, self._tokens.encoded_by(tokenizer, texts))
+
+    def _check_network(self, texts: Texts, tokens: np.ndarray) -> None:
+        """On a few rows from the shortest to the longest, unless a longer one has been checked."""
+        lengths = (tokens >= 0).sum(1)
+        if lengths.max(initial=0) <= self._longest_checked:
+            return
+        places = np.unique(np.linspace(0, len(texts) - 1, _CHECKED_ROWS).astype(int))
+        rows = lengths.argsort(kind="stable")[places]
+        theirs = self._own_logits([texts[row] for row in rows])
+        if not np.isfinite(theirs).all():
+            raise InputError(f"The {self.name} returns NaN or infinite logits. Check its weights.")
+        # The shortest and the longest share a batch, since padding has the most effect there.
+        batches = np.unique([0, len(rows) - 1]), np.arange(1, len(rows) - 1)
+        ours = np.empty_like(theirs)
+        with quietly(), blaming(f"The {self.name} cannot take these texts in one batch"):
+            for batch in filter(len, batches):
+                ours[batch] = self._network.logits(tokens[rows[batch]])
+        if not gap(ours, theirs) <= _TOLERANCE:
+            raise InputError(
+                f"rayx does not reproduce this {self.name}: in a batch, its logits differ by up "
+                f"to {abs(ours - theirs).max():.2g} from those of each text alone. Its output "
+                "depends on the padding, on chance, or on more than the tokens and their types."
+            )
+        self._longest_checked = int(lengths.max())
+
+    def to_bytes(self) -> bytes:
+        """All but the weights, as JSON whose `transformers` entry `from_saved` takes."""
+        return json.dumps({"transformers": self._saved}).encode()
+
+    def save(self, network: TextClassifier, folder: Path) -> None:
+        """Writes a member as a folder for `from_pretrained`, if it then gives the same outputs."""
+        above = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        with (
+            quietly(),
+            blaming(f"{folder} cannot be written"),
+            tempfile.TemporaryDirectory(prefix=".rayx-", dir=above) as draft,
+        ):
+            network.transformer.save_pretrained(draft)
+            self._tokens.tokenizer().save_pretrained(draft)
+            try:
+                self._check_folder(network, draft)
+            except InputError as error:
+                cause = str(error).replace(draft, "It")
+                raise InputError(
+                    f"Loaded back, the exported model is not the member, so {folder} is not "
+                    f"written. {cause}"
+                ) from error
+            folder.mkdir(parents=True, exist_ok=True)
+            for file in list(Path(draft).iterdir()):
+                file.replace(folder / file.name)
+
+    def _check_folder(self, network: TextClassifier, folder: str) -> None:
+        model, tokenizer = text_loading.load(folder)
+        vocabulary = vocabulary_of(model)
+        texts = self._tokens.made_up(_MADE_UP_SIZES, vocabulary)
+        hard = [*self._tokens.made_up([2 * (self._saved["length"] or 1)], vocabulary), *texts]
+        for special in self._saved["special"].values():
+            hard.append([f" {text} {special} {text} " for text in texts[0]])
+        self._tokens.check(tokenizer, hard, self._tokens(hard, quiet=True))
+        ours = network.logits(self._tokens(texts, quiet=True))
+        theirs = own_logits(model, self._tokens.encoded_by(tokenizer, texts))
+        if not gap(ours, theirs) <= _TOLERANCE:
+            raise InputError(f"Its logits differ by up to {abs(ours - theirs).max():.2g}.")
+
+
+def _network_of(model: Any, saved: Mapping[str, Any], padding: str) -> TextClassifier:
+    return TextClassifier(model, saved["types"] if saved["typed"] else None, padding).eval()
 
 
 def from_pretrained(name: str, columns: Sequence[str] | None) -> Text:
-    """It runs no code of the model's own, and reads weights only from safetensors or with torch's
-    weights-only loader.
-    """
+    """From the folder or hub id of a model or a PEFT adapter, for the text in those `columns`."""
     if not columns or len(columns) > 2:
         raise InputError("Name the column of text with --text, or two for pairs of texts.")
-    with _quietly(), blaming(f"{name} could not be loaded", "It must classify text."):
-        model, loaded = transformers.AutoModelForSequenceClassification.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        saved = {"tokenizer": tokenizer.backend_tokenizer.to_str(), "columns": list(columns)}
-    if missing := sorted(loaded["missing_keys"]):
-        raise InputError(
-            f"{name} has no trained weights for {listing(missing, 3)}, so it is no classifier yet. "
-            "Fine-tune it, and give the folder that save_pretrained() writes."
-        )
-    if tokenizer.vocab_size <= len(tokenizer.all_special_ids):
-        raise InputError(
-            f"{name} has no tokenizer. Save it there with tokenizer.save_pretrained()."
-        )
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    if model.config.pad_token_id is None:
-        model.config.pad_token_id = tokenizer.pad_token_id
-    positions = getattr(model.config, "max_position_embeddings", _MOST_TOKENS)
-    saved["length"] = min(tokenizer.model_max_length, positions, _MOST_TOKENS)
-    saved["typed"] = "token_type_ids" in tokenizer("a")
-    saved["special"] = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
-    saved["config"] = json.loads(model.config.to_json_string(use_diff=False)) | {
-        "_name_or_path": ""
-    }
-    return Text(model, saved)
+    model, tokenizer = text_loading.load(name)
+    with quietly(), blaming(f"{name} fails on text from its own tokenizer"):
+        saved = describe_tokenizer(tokenizer, columns, text_loading.most_tokens(model, tokenizer))
+        vocabulary = vocabulary_of(model)
+        fillers = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+        saved["blank"] = [next(at for at in fillers if at is not None and at < vocabulary)]
+        tokens = Tokens(saved)
+        texts = tokens.made_up(_MADE_UP_SIZES, vocabulary)
+        tokens.check(tokenizer, texts, rows := tokens(texts, quiet=True))
+        samples = tokens.encoded_by(tokenizer, texts)
+        theirs = own_logits(model, samples)
+        plain = text_loading.merged(model, name)
+        if plain is not model and not gap(own_logits(plain, samples), theirs) <= _TOLERANCE:
+            raise InputError(f"Merging the adapter in {name} changes the model's outputs.")
+        saved["padding"] = _padding_for(plain, saved, rows, theirs)
+        saved["config"] = text_loading.describe_config(plain)
+        return Text(plain, saved, tokenizer)
 
 
-def from_saved(saved: dict[str, Any]) -> Text:
-    """Without its weights. A run may be a stranger's, so it names no code and no download."""
-    known = {
-        k: v for k, v in saved["config"].items() if k != "auto_map" and "implementation" not in k
-    }
-    with _quietly():
-        config = transformers.AutoConfig.for_model(**known)
-        build = transformers.AutoModelForSequenceClassification.from_config
-        return Text(build(config, trust_remote_code=False).float(), saved)
+def _padding_for(model: Any, saved: Mapping[str, Any], rows: np.ndarray, alone: np.ndarray) -> str:
+    """The first way of padding under which a batch gives the logits of each text `alone`.
+
+    The tokenizer's padding_side need not be that: padding on the left moves GPT-2's positions.
+    """
+    for padding in PADDINGS[:-1]:
+        with suppress(Exception):  # A model that fails on a batch takes its texts one by one.
+            if gap(_network_of(model, saved, padding).logits(rows), alone) <= _ROUNDING:
+                return padding
+    return PADDINGS[-1]
+
+
+def from_saved(saved: Mapping[str, Any]) -> Text:
+    """From what `Text.to_bytes` wrote, so without its weights."""
+    return Text(text_loading.from_config(saved["config"]), {**_UNLESS_SAVED, **saved})

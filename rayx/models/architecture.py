@@ -205,7 +205,8 @@ class Architecture:
         return tuple(shape)
 
     def _user(self, outputs: int) -> nn.Module:
-        model = self.estimator.core.network() if self.estimator else self.source
+        own: Any = self.estimator
+        model = (own if own.tokens else own.core).network() if own else self.source
         if self.made:
             model = self.made.pop()
         elif not isinstance(model, nn.Module):

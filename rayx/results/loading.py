@@ -64,7 +64,11 @@ def architecture_of(record: Record, build: Any) -> Architecture:
     if not (
         estimator
         and is_same(estimator, saved.schema_ or {})
-        and (not estimator.task or has_weights(estimator.core.network(), load_checkpoint(record)))
+        and (
+            estimator.tokens
+            or not estimator.task
+            or has_weights(estimator.core.network(), load_checkpoint(record))
+        )
     ):
         raise InputError(
             f"This is not the fitted model that {record.root} was made with. If your function "
