@@ -11,7 +11,7 @@ from rayx.core.feedback import notice
 from rayx.data.preprocess import Preprocess
 from rayx.data.schema import Encoder, Reading, Schema, for_new_samples
 from rayx.data.sources import new_samples
-from rayx.data.split import Split, join_inputs, map_inputs, parts_of
+from rayx.data.split import Split, join_inputs, join_tokens, map_inputs, parts_of
 from rayx.data.splitting import Splits
 
 _MOST = 10_000
@@ -33,15 +33,16 @@ def read_ood(
     reading = Reading(
         schema=schema, arity=len(parts_of(like.inputs)), labels=False, encoder=encoder
     )
-    batches, count = [], 0
+    batches, count, text = [], 0, bool(encoder and encoder.tokens)
     for batch in new_samples(source, reading, 1000):
-        shape = batch.sample_shape
+        shape = (like if text else batch).sample_shape
         batches.append(batch.inputs if shape == like.sample_shape else _fitted(batch.inputs, like))
         if (count := count + len(batch)) >= _MOST:
             break
     if shape != like.sample_shape:
         notice(f"The --ood images were converted from shape {shape} to {like.sample_shape}.")
-    return Split(join_inputs(batches), np.zeros(count, np.int64), "ood", np.arange(count))
+    inputs = join_tokens(batches) if text else join_inputs(batches)
+    return Split(inputs, np.zeros(count, np.int64), "ood", np.arange(count))
 
 
 def _fitted(inputs: Any, like: Split) -> np.ndarray:

@@ -48,6 +48,15 @@ def join_inputs(each: Sequence[Inputs], join: Callable[..., np.ndarray] = np.con
     return map_inputs(lambda _: join(next(columns)), each[0])
 
 
+def join_tokens(each: Sequence[np.ndarray]) -> np.ndarray:
+    """Rows of tokens from several batches, filled up with −1s to the widest."""
+    width = max(part.shape[1] for part in each)
+    gaps = [((0, 0), (0, width - part.shape[1])) for part in each]
+    return np.concatenate(
+        [np.pad(*pair, constant_values=-1) for pair in zip(each, gaps, strict=True)]
+    )
+
+
 def count_of(inputs: Inputs) -> int:
     return len(parts_of(inputs)[0])
 

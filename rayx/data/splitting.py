@@ -208,7 +208,7 @@ def _check_alike(data: Data) -> None:
     (first_name, first), *others = data.splits.items()
     seen = {first.fingerprint: first_name}
     for name, split in others:
-        if split.sample_shape != first.sample_shape:
+        if split.sample_shape != first.sample_shape and "estimator" not in (data.schema or {}):
             raise InputError(
                 f"A {first_name} sample has shape {first.sample_shape} but a {name} sample "
                 f"{split.sample_shape}. Give all splits one shape."

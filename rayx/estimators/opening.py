@@ -42,7 +42,7 @@ def read_model_file(path: str | Path) -> bytes:
 
 def text_models() -> Any:
     if not find_spec("transformers"):
-        raise InputError("Text models need transformers: pip install 'rayx[text]'")
+        raise InputError("Text models need transformers: pip install '.[text]' in rayx's folder")
     from rayx.estimators import text
 
     return text

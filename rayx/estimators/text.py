@@ -25,7 +25,7 @@ _TASKS = {
 }
 _UNLESS_SAVED = {"types": 2, "settings": {}, "blank": [], "padding": "right"}
 """How the tokens were made and padded in runs that do not say."""
-_CHECKED_ROWS, _MADE_UP_SIZES = 6, (1, 3, 8, 24)
+_CHECKED_ROWS, _MADE_UP_SIZES = 6, (3, 5, 9, 24)
 _TOLERANCE, _ROUNDING = 1e-3, 1e-4
 
 

@@ -1,7 +1,6 @@
 """Running a transformers classifier: a sample at a time as its own, or on batches of token rows."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,10 +34,6 @@ def gap(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(abs(ours - theirs).max() / max(abs(theirs).max(), 1e-2))
 
 
-def _without_negatives(_: nn.Module, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    return (args[0].clamp(min=0), *args[1:])
-
-
 class TextClassifier(nn.Module):
     """Takes what `Tokens` gives, and pads only to the longest text of a batch.
 
@@ -55,12 +50,15 @@ class TextClassifier(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         if self._padding == "none":
-            return torch.cat([self._logits(row[None]) for row in tokens])
+            return self._one_by_one(tokens)
         if self._end is not None:  # Their batches must have as many of these in every row.
             ends = (tokens.long() == self._end).sum(1).clamp(min=1)
             if bool((ends != ends[0]).any()):
-                return torch.cat([self._logits(row[None]) for row in tokens])
+                return self._one_by_one(tokens)
         return self._logits(tokens)
+
+    def _one_by_one(self, tokens: torch.Tensor) -> torch.Tensor:
+        return torch.cat([self._logits(row[None]) for row in tokens])
 
     def _logits(self, tokens: torch.Tensor) -> torch.Tensor:
         tokens = tokens[:, : max(1, int((tokens >= 0).sum(1).max()))]
@@ -76,25 +74,19 @@ class TextClassifier(nn.Module):
         if self._types:
             types = (tokens % 1 * type_scale(self._types)).ceil().clamp(max=self._types - 1)
             inputs["token_type_ids"] = types.long() * there
-        with self._pad_token(alone=len(tokens) == 1) as pad:
-            return self.transformer(input_ids=ids.where(there, pad), **inputs).logits
-
-    @contextmanager
-    def _pad_token(self, *, alone: bool) -> Iterator[int]:
-        """The id to pad with. A decoder classifies by its last token that is not this one, so for
-        a model that names none it is −1, which no text can end in.
-        """
         config = self.transformer.config.get_text_config()
-        pad = getattr(config, "pad_token_id", None)
-        if pad is not None or alone:
-            yield pad or 0
-            return
-        with self.transformer.get_input_embeddings().register_forward_pre_hook(_without_negatives):
-            config.pad_token_id = -1
-            try:
-                yield -1
-            finally:
-                config.pad_token_id = None
+        if (pad := getattr(config, "pad_token_id", None)) is not None or len(ids) == 1:
+            return self.transformer(input_ids=ids.where(there, pad or 0), **inputs).logits
+        # A decoder classifies by its last token that is no padding. If it names no such token, it
+        # is lent one for this batch, in which none of the texts ends.
+        last = ids.gather(1, there.cumsum(1).argmax(1, keepdim=True)).flatten().tolist()
+        if (pad := min(set(range(len(last) + 1)) - set(last))) >= self._vocabulary:
+            return self._one_by_one(tokens)
+        config.pad_token_id = pad
+        try:
+            return self.transformer(input_ids=ids.where(there, pad), **inputs).logits
+        finally:
+            config.pad_token_id = None
 
     @torch.no_grad()
     def logits(self, tokens: np.ndarray) -> np.ndarray:

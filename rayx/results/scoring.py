@@ -75,7 +75,7 @@ class Models:
         except RuntimeError:
             first = inputs
         shape = map_inputs(lambda part: tuple(part.shape[1:]), first)
-        if shape != wanted:
+        if shape != wanted and not self.run.preprocess.tokens:
             shape = map_inputs(lambda part: tuple(part.shape[1:]), inputs)
             raise InputError(
                 f"A sample has shape {shape}, but the run's models take {wanted}. uint8 images may "

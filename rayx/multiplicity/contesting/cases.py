@@ -17,7 +17,7 @@ from rayx.data.columns import input_columns
 from rayx.data.libraries import is_split_tables
 from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
-from rayx.data.split import join_inputs, parts_of
+from rayx.data.split import join_inputs, join_tokens, parts_of
 from rayx.data.thumbnails import thumbnails
 from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, input_shape
@@ -49,7 +49,9 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
             break
     cases = replace(
         parts[0],
-        inputs=join_inputs([part.inputs for part in parts]),
+        inputs=(join_tokens if reference.preprocess.tokens else join_inputs)(
+            [part.inputs for part in parts]
+        ),
         labels=np.concatenate([part.labels for part in parts]),
         rows=np.concatenate([part.rows for part in parts]),
         names=np.array([name for part in parts for name in part.ids], object),
@@ -57,7 +59,7 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
         table=pd.concat([part.cells for part in parts]) if table else None,
     ).take(slice(limit))
     with blaming(f"A case has shape {cases.sample_shape}, and the model takes {shape}"):
-        if input_shape(cases, reference.preprocess) != shape:
+        if input_shape(cases, reference.preprocess) != shape and not reference.preprocess.tokens:
             raise ValueError("the first axis counts the cases, even if there is only one")
     if table and schema and not encoder:
         gaps = np.isnan(cases.inputs).any(0) & ~np.isnan(splits.train.inputs).any(0)

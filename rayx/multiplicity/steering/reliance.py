@@ -1,7 +1,7 @@
 """The equally good models that rely least and most on a column."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -87,7 +87,7 @@ class RelianceProblem(Problem[AlternativesSettings]):
         if self.encoder:
             cells = self.cells[split]
             given = cells.iloc[rows].assign(**{column: cells[column].iloc[donors].to_numpy()})
-            mixed.inputs[:] = self.encoder(given.reset_index(drop=True))
+            mixed = replace(mixed, inputs=self.encoder(given.reset_index(drop=True)))
         else:
             at = self.names.index(column)
             mixed.inputs[:, at] = whole.inputs[donors, at]
