@@ -36,7 +36,8 @@ def bake(model: nn.Module, sites: tuple[Site, ...], film: Film) -> nn.Module:
                 continue
             rows = weight.T if is_transposed_dense(layer) else weight
             rows.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
-            bias.mul_(gamma).add_(beta)
+            if not site.scales_only:
+                bias.mul_(gamma).add_(beta)
     return model
 
 
@@ -50,4 +51,5 @@ def _obstacle(model: nn.Module, site: Site) -> str | None:
     plain = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | _BatchNorm)
     if not (plain or is_transposed_dense(layer)) or "weight" not in own:
         return "it is no plain dense, convolution or batch norm layer"
-    return None if "bias" in own or site.kind == "last" else "it has no bias to take β"
+    fits = "bias" in own or site.kind == "last" or site.scales_only
+    return None if fits else "it has no bias to take β"

@@ -83,7 +83,10 @@ class Projection:
 
     def _by_site(self, both: torch.Tensor) -> Film:
         parts = both.split([site.channels for site in self.sites], dim=1)
-        return {site.name: (part[0], part[1]) for site, part in zip(self.sites, parts, strict=True)}
+        return {
+            site.name: (part[0], part[1] * 0 if site.scales_only else part[1])
+            for site, part in zip(self.sites, parts, strict=True)
+        }
 
 
 class Direct(Projection):

@@ -7,7 +7,7 @@ place has one site, at which the weights of its last layer move.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
@@ -54,6 +54,8 @@ class Site:
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     """For the last layer, whose `channels` are its weights: those of the features that enter."""
+    scales_only: bool = False
+    """Whether its β stays 0, so that a layer without a bias can hold every member."""
 
     @property
     def linear(self) -> bool:
@@ -61,7 +63,7 @@ class Site:
         return self.kind in ("last", "leaves")
 
     def saved(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value != ()}
+        return {name: v for name, v in asdict(self).items() if v != () and v is not False}
 
     @classmethod
     def load(cls, saved: Mapping[str, Any]) -> "Site":
@@ -108,6 +110,16 @@ def find_sites(
             raise InputError(f"No site matches {pattern!r}. {nearest(pattern.strip('*'), names)}")
         chosen |= matching
     return [site for _, site, _ in found if site in chosen]
+
+
+def foldable(model: nn.Module, sites: Sequence[Site]) -> list[Site]:
+    """The same sites, with no β after a dense layer that has no bias to take it."""
+    return [
+        replace(site, scales_only=True)
+        if site.kind == "dense" and getattr(model.get_submodule(site.module), "bias", 0) is None
+        else site
+        for site in sites
+    ]
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ from rayx.analysis.bounds import bounds_of, loss_bound
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.film import Site, find_sites
+from rayx.film.sites import foldable
 from rayx.models.architecture import Architecture
 from rayx.models.checkpoints import Checkpoint
 from rayx.models.reference import (
@@ -55,6 +56,8 @@ def load_with_sites(
     count = 8 if reference.preprocess.tokens else 64
     example = example_inputs(reference.splits.train, reference.preprocess, count)
     sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
+    if reference.preprocess.tokens:  # A text model is exported only as weights of its own class.
+        sites = foldable(reference.model, sites)
     if sites[0].kind == "last":
         notice("The model has no hidden layer to modulate, so the weights of its last layer move.")
     return reference, sites
