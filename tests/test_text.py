@@ -242,7 +242,7 @@ def test_a_tokenizer_in_python_is_refused(tmp_path):
 
 def test_a_row_that_the_tokenizer_treats_in_python_is_refused(tmp_path):
     """Code Llama's tokenizer rearranges a text around <FILL_ME>."""
-    vocabulary = {piece: at for at, piece in enumerate(["<unk>", "<s>", "</s>", "▁", "a", "b"])}
+    vocabulary = {piece: at for at, piece in enumerate(["<unk>", "<s>", "</s>", "▁", *"abcdefgh"])}
     tokenizer = transformers.CodeLlamaTokenizer(vocab=vocabulary, merges=[])
     own = opened(model_of("llama", vocab_size=len(tokenizer)), tokenizer, tmp_path)
     rows = pd.DataFrame({"review": ["a b"] * 20 + ["a <FILL_ME> b"] + ["b a a"] * 20})

@@ -113,33 +113,32 @@ class Tokens:
     def encoded_by(self, tokenizer: Any, texts: Texts) -> list[Encoded]:
         """What a tokenizer of transformers itself makes of each sample, without padding."""
         cut = {"truncation": True, "max_length": self._length} if self._length else {}
-        batch = tokenizer(*map(list, zip(*texts, strict=True)), **cut)
-        blank = self._saved["blank"]
-        nothing = {name: [int(name == "attention_mask")] * len(blank) for name in batch}
-        return [
-            {name: values[at] for name, values in batch.items()}
-            if batch["input_ids"][at]
-            else nothing | {"input_ids": blank}
-            for at in range(len(texts))
-        ]
+        samples, blank = [], self._saved["blank"]
+        for row in texts:
+            if len(row) == 1:
+                own = dict(tokenizer(row[0], **cut))
+            else:  # Only in a batch does a pair stay one if its second text is empty.
+                own = {name: v[0] for name, v in tokenizer([row[0]], [row[1]], **cut).items()}
+            if not own["input_ids"]:
+                own = {name: [int(name == "attention_mask")] * len(blank) for name in own}
+                own["input_ids"] = blank
+            samples.append(own)
+        return samples
 
     def check(self, tokenizer: Any, texts: Texts, tokens: np.ndarray) -> None:
         """Refuses unless each row of `tokens` holds what `tokenizer` makes of its sample."""
-        for start in range(0, len(texts), _AT_ONCE):
-            for at, own in enumerate(
-                self.encoded_by(tokenizer, texts[start : start + _AT_ONCE]), start
-            ):
-                row = tokens[at][tokens[at] >= 0]
-                ours = {"input_ids": row // 1}
-                if self._saved["typed"]:
-                    ours["token_type_ids"] = row % 1 * self._scale
-                for name, values in ours.items():
-                    if not np.array_equal(values, own.get(name, ())):
-                        raise InputError(
-                            f"The {type(tokenizer).__name__} gives other {name} for "
-                            f"{' | '.join(texts[at])[:60]!r} than its tokenizer.json and settings "
-                            "do. It does some of its work in Python, which a run cannot store."
-                        )
+        for sample, padded in zip(texts, tokens, strict=True):
+            (own,), row = self.encoded_by(tokenizer, [sample]), padded[padded >= 0]
+            ours = {"input_ids": row // 1}
+            if self._saved["typed"]:
+                ours["token_type_ids"] = row % 1 * self._scale
+            for name, values in ours.items():
+                if not np.array_equal(values, own.get(name, ())):
+                    raise InputError(
+                        f"The {type(tokenizer).__name__} gives other {name} for "
+                        f"{' | '.join(sample)[:60]!r} than its tokenizer.json and settings do. "
+                        "It does some of its work in Python, which a run cannot store."
+                    )
 
     def made_up(self, sizes: Sequence[int], vocabulary: int) -> Texts:
         """Samples of about that many tokens in each column, drawn from ids below `vocabulary`."""
