@@ -60,8 +60,9 @@ def train(
         root = attempt.begin(
             lambda new: write_reference(new, reference, outputs, settings) | origin
         ).root
+        record = Record(root)
         summary = attempt.finish(
-            reference_metrics(record := Record(root)),
+            reference_metrics(record),
             **record.terms,
             task=reference.predictor.task.name,
             parameters=sum(parameter.numel() for parameter in reference.model.parameters()),

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rayx.core.errors import InputError
+from rayx.core.feedback import notice
 from rayx.core.summary import Summary
 from rayx.core.task import Task
-from rayx.runs import Record
+from rayx.runs import Record, upgrade
 from rayx.runs.alternatives import alternatives_in
 from rayx.runs.contest import Contest
 from rayx.runs.ensemble import FoundEnsemble
@@ -232,6 +233,8 @@ class Run:
     def chosen(self) -> tuple[int] | None:
         """What `predict` and `export` take for --member: the alternative, if the run chose one."""
         found = self.equally_good
+        if upgrade.ignored_threshold(self.record.about):
+            notice(upgrade.RUN_AGAIN)
         return None if found is None or found.chosen is None else (found.chosen,)
 
     def some(self, positions: Sequence[int] | None) -> list[Member]:

@@ -125,17 +125,16 @@ class Classification(Task):
         return task._set(settings, balanced_weights(train.labels, classes, train.weights))
 
     def _set(self, settings: TrainSettings, balanced: np.ndarray) -> Self:
-        if settings.threshold is not None and not 0 < settings.threshold < 1:
-            raise InputError(
-                f"--threshold {settings.threshold:g}: a probability is between 0 and 1."
-            )
+        threshold = self.threshold if settings.threshold is None else settings.threshold
+        if threshold is not None and not 0 < threshold < 1:
+            source = "The model's own threshold is" if settings.threshold is None else "--threshold"
+            raise InputError(f"{source} {threshold:g}: a probability is between 0 and 1.")
         if settings.head in ("gaussian", "squared") or settings.tolerance:
             raise InputError(
                 f"That --head or --tolerance is for regression, and the task is {self.name}. Leave "
                 "it out, or give --task regression."
             )
         weights = {"auto": self.class_weights, "balanced": tuple(balanced.tolist()), "none": None}
-        threshold = self.threshold if settings.threshold is None else settings.threshold
         return replace(self, threshold=threshold, class_weights=weights[settings.class_weight])
 
     def at_chance(self, outputs: Callable[[int], np.ndarray], truth: Truth) -> bool:

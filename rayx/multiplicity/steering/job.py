@@ -81,8 +81,8 @@ def alternatives(
         reference, sites = load_with_sites(
             model, sources, settings, attempt, in_sample=True, withheld=columns_of(protected)
         )
-        if usual and not earlier and WeightedAccuracy.is_shown(reference.predictor.task):
-            settings = settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})
+        if not earlier and WeightedAccuracy.is_shown(reference.predictor.task):
+            settings = _for_unequal_costs(settings, usual=usual)
         problem, reference = _problem(reference, sites, protected, settings, earlier, progress)
         done = set(earlier.trials.get("number", ())) if earlier else set()
         configs = [config for config in problem.configs if config["number"] not in done]
@@ -112,6 +112,19 @@ def alternatives(
         return attempt.finish(
             found.measures(), **usage, search_seconds=search_seconds(found.trials)
         )
+
+
+def _for_unequal_costs(settings: AlternativesSettings, *, usual: bool) -> AlternativesSettings:
+    """Under a threshold or class weights, deciding for the common class raises the accuracy."""
+    if usual:
+        return settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})
+    if not settings.reliance and set(settings.within or ["loss"]) <= {"accuracy", "auc"}:
+        notice(
+            "These bounds ignore your model's threshold and class weights, so a model may close "
+            "the gap by deciding alike for everyone. To prevent that, add weighted_accuracy=0.01 "
+            "to --within."
+        )
+    return settings
 
 
 def _problem(
