@@ -18,7 +18,7 @@ def decision_in_words(task: Task) -> str | None:
     if not task.has_classes:
         return f"A label is predicted {above}."
     selected = f", and {task.names[0]} counts as selected" * (task.positive == 0)
-    return f"{task.names[1]} is predicted {above}{selected}."
+    return f"The class {task.names[1]} is predicted {above}{selected}."
 
 
 def weighting_in_words(record: Record) -> list[str]:
@@ -41,4 +41,4 @@ def unusual_terms(record: Record) -> list[str]:
     task = record.task
     plain = (task.threshold is None and task.positive == 1) or not task.takes_logits
     decision = None if plain else decision_in_words(task)
-    return [f"The rule: {decision}"] * bool(decision) + weighting_in_words(record)
+    return [*filter(None, [decision]), *weighting_in_words(record)]

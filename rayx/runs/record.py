@@ -121,13 +121,16 @@ class Record:
         """The task's outputs of every trial that has them."""
         return self.stack(f"{split}_{self.task.array}")
 
+    @property
+    def has_finished(self) -> bool:
+        return (self.root / layout.SUMMARY).is_file()
+
     @cached_property
     def summary(self) -> dict[str, Any] | None:
         """What the command printed with `--json`, or None if it has not finished. A summary that
         is known to be wrong counts as none, so that the run is measured again.
         """
-        file = self.root / layout.SUMMARY
-        summary = read_json(file) if file.is_file() else None
+        summary = read_json(self.root / layout.SUMMARY) if self.has_finished else None
         return None if summary is None or upgrade.is_wrong(summary, self.about) else summary
 
     @cached_property

@@ -76,7 +76,7 @@ def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
     for log in logs:
         if settings.params:
             log.named = [log.column(name) for name in settings.params]
-        if log.record and log.record.summary is None:
+        if log.record and not log.record.has_finished:
             notice(f"{log.name} has not finished; these are its results so far.")
         notice_skipped(log.skipped, log.name)
     for condition in settings.where or ():

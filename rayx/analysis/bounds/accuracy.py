@@ -51,7 +51,11 @@ class WeightedAccuracy(Accuracy):
 
     @classmethod
     def is_shown(cls, task: Task) -> bool:
-        """Where it differs from the plain accuracy."""
+        return False
+
+    @classmethod
+    def differs(cls, task: Task) -> bool:
+        """From the plain accuracy."""
         return not cls.obstacle(task) and bool(np.ptp(cls(task, 0).costs))
 
     @property

@@ -81,7 +81,7 @@ def alternatives(
         reference, sites = load_with_sites(
             model, sources, settings, attempt, in_sample=True, withheld=columns_of(protected)
         )
-        if not earlier and WeightedAccuracy.is_shown(reference.predictor.task):
+        if not earlier and WeightedAccuracy.differs(reference.predictor.task):
             settings = _for_unequal_costs(settings, usual=usual)
         problem, reference = _problem(reference, sites, protected, settings, earlier, progress)
         done = set(earlier.trials.get("number", ())) if earlier else set()
