@@ -216,9 +216,8 @@ def test_a_reader_looks_through_the_cases_in_a_real_browser(binary, tmp_path):
 def test_a_hundred_thousand_cases_are_filtered_sorted_and_grouped(tmp_path):
     loans = synthetic_loans(100_000).replace({"job": {"care": "</script><b>"}})
     costs = np.random.default_rng(0).random(len(loans)).round(4) / 10 + 1e-5
-    cases = _cases(
-        loans[["applicant", "income"]], loans.drop(columns="income"), loans["sex"], None, costs
-    )
+    columns, weights = (loans[["applicant", "income"]], loans.drop(columns="income")), 1 / costs
+    cases = _cases(*columns, loans["sex"], None, costs, weights=weights)
     cases |= {"epsilon": 0.05, "relative": True}
     write_report(tmp_path / "r.html", Report("many", [], [], [], [], lambda: cases))
     assert (tmp_path / "r.html").stat().st_size < 8e6
@@ -228,12 +227,16 @@ def test_a_hundred_thousand_cases_are_filtered_sorted_and_grouped(tmp_path):
         page.querySelectorAll("#list th button")[1].click();
         return [$("#shown").textContent, $("#list td:nth-child(2)").textContent,
           $("#case").textContent, [...page.querySelectorAll("#groups tr")].slice(2).map(
-            (row) => [row.cells[0].textContent, row.cells[2].textContent])];""",
+            (row) => [0, 2, 3].map((at) => row.cells[at].textContent))];""",
     )
     wanted = loans[(loans["age"] > 60) & (loans["job"] == "</script><b>")]
     assert shown.endswith(f"of {len(wanted):,}") and float(poorest) == wanted["income"].min()
     assert "</script><b>" in job
-    assert dict(groups) == loans[costs <= 0.05]["sex"].value_counts().map("{:,}".format).to_dict()
+    assert {row[0] for row in groups} == set(loans["sex"])
+    for name, count, share in groups:
+        own = (loans["sex"] == name).to_numpy()
+        assert count == f"{(costs[own] <= 0.05).sum():,}"
+        assert share == f"{np.average(costs[own] <= 0.05, weights=weights[own]):.1%}"
 
 
 def test_summaries_runs_and_reports_display_in_a_real_kernel(binary):
