@@ -132,5 +132,6 @@ def afresh(
 
 
 def _gives_gradients(gradients: Gradients, samples: int, dim: int) -> bool:
+    """Either end of the outputs may be constant: the 0 beside a single logit, or a log-variance."""
     rows = np.linspace(0, samples - 1, 8).astype(int)
-    return bool(gradients(rows, lambda raw, _: raw[:, -1], torch.zeros(dim)).any())
+    return bool(gradients(rows, lambda raw, _: raw[:, [0, -1]], torch.zeros(dim)).any())
