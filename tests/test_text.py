@@ -8,10 +8,11 @@ import pytest
 import torch
 
 import rayx
+from rayx.core.rule import DecisionRule
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
-text = pytest.importorskip("rayx.estimators.text")
+text = pytest.importorskip("rayx.models.kinds.text")
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "film", "a", "very", "none"]
 ENCLOSED = "[CLS] $A [SEP]"
 TEXTS = ["good", "a very good film " * 6 + "bad", "bad [SEP] a film", "none a", "very bad [SEP]"]
@@ -103,11 +104,11 @@ def assert_gives(logits, own, rows, folder):
     """When it is opened, when it is rebuilt from a run, and when it is exported from that."""
     expected = logits.softmax(1).numpy()
     again = text.from_saved(json.loads(own.to_bytes())["transformers"])
-    again.load_weights(own.network().state_dict())
+    again.movable().load_state_dict(own.movable().state_dict())
     for each in (own, again):
-        np.testing.assert_allclose(each.outputs(rows), expected, atol=1e-5)
-        np.testing.assert_allclose(each.network()(torch.tensor(each(rows))), logits, atol=1e-4)
-    again.save(again.network(), folder / "exported")
+        np.testing.assert_allclose(each.outputs(rows), logits, atol=1e-4)
+        np.testing.assert_allclose(each.movable()(torch.tensor(each(rows))), logits, atol=1e-4)
+    again.export(again.movable(), folder / "exported", DecisionRule(), [])
     np.testing.assert_allclose(probabilities(folder / "exported", rows), expected, atol=1e-5)
 
 
@@ -196,20 +197,20 @@ def test_a_text_is_cut_only_where_the_positions_end(kind, length, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("problem", "task", "link"),
+    ("problem", "task"),
     [
-        ("single_label_classification", "classification", lambda logits: logits.softmax(1)),
-        ("multi_label_classification", "multilabel", torch.sigmoid),
-        ("regression", "regression", torch.clone),
-        (None, None, lambda logits: logits.softmax(1)),
+        ("single_label_classification", "classification"),
+        ("multi_label_classification", "multilabel"),
+        ("regression", "regression"),
+        (None, None),
     ],
 )
-def test_the_configuration_names_the_task_and_the_classes(problem, task, link, tmp_path):
+def test_the_configuration_names_the_task_and_the_classes(problem, task, tmp_path):
     names, tokenizer = ["toxic", "insult", "spam"], tokenizer_with(ENCLOSED)
     model = model_of("bert", problem_type=problem, id2label=dict(enumerate(names)))
     own = opened(model, tokenizer, tmp_path)
     assert (own.task, own.classes) == (task, names)
-    expected = link(logits_of(model, tokenizer, ROWS[["review"]]))
+    expected = logits_of(model, tokenizer, ROWS[["review"]])
     np.testing.assert_allclose(own.outputs(ROWS), expected, atol=1e-5)
 
 
@@ -252,9 +253,9 @@ def test_a_row_that_the_tokenizer_treats_in_python_is_refused(tmp_path):
 
 def test_an_export_that_is_not_the_member_leaves_nothing(tmp_path):
     own = opened(model_of("bert"), tokenizer_with(ENCLOSED), tmp_path / "model")
-    own.network().transformer.bert.pooler.activation = torch.nn.ReLU()  # No file records this.
+    own.movable().transformer.bert.pooler.activation = torch.nn.ReLU()  # No file records this.
     with pytest.raises(rayx.InputError, match=r"not the member.*logits differ"):
-        own.save(own.network(), tmp_path / "new" / "member")
+        own.export(own.movable(), tmp_path / "new" / "member", DecisionRule(), [])
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
@@ -263,9 +264,11 @@ def test_a_model_stored_without_the_tokenizers_settings_opens():
     stored = {"tokenizer": tokenizer.backend_tokenizer.to_str(), "columns": list(ROWS)}
     stored |= {"length": 12, "typed": True, "special": {"pad_token": "[PAD]"}}
     own = text.from_saved(stored | {"config": json.loads(model.config.to_json_string(False))})
-    own.load_weights({f"transformer.{key}": value for key, value in model.state_dict().items()})
+    own.movable().load_state_dict(
+        {f"transformer.{key}": value for key, value in model.state_dict().items()}
+    )
     expected = logits_of(model, tokenizer, ROWS, max_length=12)
-    np.testing.assert_allclose(own.network().logits(own(ROWS)), expected, atol=1e-4)
+    np.testing.assert_allclose(own.movable().logits(own(ROWS)), expected, atol=1e-4)
 
 
 def adapted(kind, folder, config, **changes):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
-_SUFFIXES = (".json", ".ubj", ".txt", ".model", ".bst", ".lgb", ".xgb")
+_SUFFIXES = (".json", ".ubj", ".txt", ".model", ".bst", ".lgb", ".xgb", ".cbm")
 _TEXT_CONFIGS = ("config.json", "adapter_config.json")
 
 

@@ -57,3 +57,11 @@ def positions(cells: pd.Series, names: Sequence[str]) -> np.ndarray:
 
     which, distinct = pd.factorize(cells, use_na_sentinel=False)
     return np.array([position(cell) for cell in distinct], np.int64)[which]
+
+
+def known_as(values: Sequence[Any], known: Sequence[Any]) -> dict[Any, Any]:
+    """For each value that spells just one of the `known` categories, that category."""
+    counts = Counter(_key(_spelling(each)) for each in known)
+    clear = [each for each in known if counts[_key(_spelling(each))] == 1]
+    found = positions(pd.Series(values, dtype=object), list(map(_spelling, clear)))
+    return {value: clear[at] for value, at in zip(values, found, strict=True) if at >= 0}

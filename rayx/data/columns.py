@@ -1,8 +1,8 @@
 """A table's columns as numbers: which are inputs, and what their cells mean."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -15,7 +15,6 @@ from rayx.core.feedback import notice
 from rayx.data.categories import categories_in, positions
 from rayx.data.schema import OPTIONS, codes, text_of
 from rayx.tables.cells import MISSING, WORDS, culprit, parse_number, unit_of
-from rayx.tables.names import plain_name
 
 _MOST_CATEGORIES, _FEW = 100, 12
 _NUMBER_LIKE = re.compile(r"[-+−$€£¥]{0,2}[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?[%$€£¥]?", re.I)
@@ -25,6 +24,11 @@ _ID_NAME = re.compile(
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _OTHER_DATE = re.compile(r"\d\d?([./-])\d\d?\1(\d\d){1,2}( .*)?")
 _TRUTH = {"true": 1.0, "false": 0.0}
+_SPELLINGS: list[Callable[[Any], str]] = [
+    lambda name: re.sub(r"\s", "_", str(name).strip()),  # As LightGBM writes a name.
+    # A sign or a decimal point tells two columns apart: grade_A- and grade_A, or x_1.5 and x_15.
+    lambda name: re.sub(r"[\s_]|(?<=[^\W\d_])[-./](?=\w)", "", str(name).casefold()),
+]
 
 
 def place_of(cells: pd.Series, at: int) -> str:
@@ -39,14 +43,15 @@ def words_of(cells: pd.Series) -> pd.Series:
     )
 
 
-def number_of(word: str) -> float | None:
+def number_of(word: str, decimal: str | None = None) -> float | None:
     """An ISO date counts in days."""
     if _DATE.match(word):
         with suppress(ValueError):
             return (
                 datetime.fromisoformat(word).replace(tzinfo=None) - datetime(2000, 1, 1)
             ) / timedelta(1)
-    return np.nan if word.lower() in MISSING else _TRUTH.get(word.lower(), parse_number(word))
+    lower = word.lower()
+    return np.nan if lower in MISSING else _TRUTH.get(lower, parse_number(word, decimal))
 
 
 def choose_columns(
@@ -83,12 +88,12 @@ def choose_columns(
         else pd.DataFrame()
     )
     offsets = {name: float(c.min()) for name, c in numeric.items() if 1e6 < abs(c.min()) < 1e30}
-    dates = [c for c in columns if trains and c not in categories and _holds_dates(table[c])]
+    dates = [c for c in columns if trains and c not in categories and holds_dates(table[c])]
     found = {"columns": columns, "categories": categories, "offsets": offsets, "dates": dates}
     return found | {"exact_codes": True}
 
 
-def _holds_dates(cells: pd.Series) -> bool:
+def holds_dates(cells: pd.Series) -> bool:
     if pd.api.types.is_numeric_dtype(cells):
         return False
     present = [word for word in words_of(cells) if word.lower() not in MISSING]
@@ -135,18 +140,22 @@ def _useless(name: str, cells: pd.Series, categories: Sequence[str] | None) -> s
 
 
 def match_columns(table: pd.DataFrame, schema: Mapping[str, Any]) -> dict[str, Any]:
-    """The table's column for each of the schema's: of that very name, or else spelt alike."""
+    """The table's column for each of the schema's: of that very name, or else the only one that is
+    spelt alike.
+    """
     wanted = [
         *schema["columns"],
         *schema.get("labels", ()),
         *(schema[key] for key in OPTIONS if schema.get(key)),
     ]
-    spare = {plain_name(str(name)): name for name in table if name not in wanted}
-    found = {
-        name: name if name in table else spare.pop(plain_name(name), None)
-        for name in dict.fromkeys(wanted)
-    }
-    return {name: own for name, own in found.items() if own is not None}
+    found = {name: name for name in wanted if name in table}
+    for key in _SPELLINGS:
+        spare = [name for name in table if name not in found.values()]
+        lacking = [name for name in dict.fromkeys(wanted) if name not in found]
+        counts = Counter(map(key, [*spare, *lacking]))
+        spelt = {key(name): name for name in spare}
+        found |= {n: spelt[key(n)] for n in lacking if key(n) in spelt and counts[key(n)] == 2}
+    return found
 
 
 def input_columns(table: pd.DataFrame, schema: Mapping[str, Any], file: object) -> list[Any]:
@@ -208,7 +217,9 @@ def _refuse_mixed_dates(cells: pd.Series, dates: bool, file: object) -> None:
         )
 
 
-def numbers_of(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
+def numbers_of(
+    cells: pd.Series, file: object, *, encoded: bool, decimal: str | None = None
+) -> np.ndarray:
     def refuse(at: int, problem: str, cure: str) -> InputError:
         outside = (
             "rayx invents no encoding for weights that it did not train: leave the column out with "
@@ -223,7 +234,7 @@ def numbers_of(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
         values = cells.to_numpy(dtype=float, na_value=np.nan)
     else:
         words = words_of(cells)
-        parsed = {word: number_of(word) for word in words.unique()}
+        parsed = {word: number_of(word, decimal) for word in words.unique()}
         odd = {
             w for w, value in parsed.items() if value is None or (_DATE.match(w) and not encoded)
         }
@@ -233,8 +244,8 @@ def numbers_of(cells: pd.Series, file: object, *, encoded: bool) -> np.ndarray:
             raise refuse(
                 at,
                 f"is {text_of(words.iloc[at])!r}, not a plain number",
-                "Write numbers as 1234.5 and dates as 2020-01-28, or name the column in "
-                "--categorical or --drop.",
+                "If that means no value, name it in --missing. Otherwise write numbers as 1234.5 "
+                "and dates as 2020-01-28, or give the column to --categorical, or to --drop.",
             )
         units = {unit_of(word) for word, value in parsed.items() if value == value}
         if len(units) > 1:

@@ -5,132 +5,89 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_matrix, issparse
 
 from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
+from rayx.data import column_order, sparse
 from rayx.data.arrays import SPLIT_WORDS
-from rayx.data.columns import input_columns, number_of, numbers_of, words_of
-from rayx.data.schema import Encoder, Reading, codes
-from rayx.tables.cells import MISSING
+from rayx.data.column_types import type_of
+from rayx.data.made_up import made_up, probe_of
+from rayx.data.own_cells import own_cells
+from rayx.data.schema import Encoder, Reading
+from rayx.tables.names import find_column
 
-_PROBE_ROWS, _COMMON = 12, 5
 LABEL, SPLIT = "(label)", "(split)"
+_OF_ARRAYS = "of arrays"
+"""Set in the `attrs` of a table that was made from arrays, whose order is the user's own."""
+_CHECKED_ROWS = 2048
 
 
 def choose_columns_for(
-    encoder: Encoder, inputs: pd.DataFrame, withheld: Sequence[str]
+    reading: Reading, table: pd.DataFrame, offered: Sequence[str], truth: pd.DataFrame, file: str
 ) -> dict[str, Any]:
-    """The schema's part. `inputs` is the table without its labels and the like."""
-    columns = encoder.columns
-    if columns is None:
-        columns = list(inputs)
-        if encoder.width not in (None, len(columns)):
-            columns = [name for name in columns if name not in withheld]
-        if encoder.width not in (None, len(columns)):
-            raise InputError(
-                f"The model takes {encoder.width} columns and knows no names for them, but the "
-                f"table has {inputs.shape[1]}: {listing(inputs, 30)}. Leave the others out with "
-                "--drop, or fit the model on a DataFrame."
-            )
+    """The schema's part. The `offered` columns have no other part, such as that of the label.
+    `truth` has the training rows' labels as numbers, with their positions for an index.
+    """
+    encoder = reading.encoder
+    assert encoder
+    columns = encoder.columns or _unnamed_columns(reading, table[list(offered)], file)
+    if list(offered) == [sparse.COLUMN]:
+        columns = [sparse.COLUMN]
     schema: dict[str, Any] = {"columns": list(columns), "categories": {}, "offsets": {}}
-    own = dict(zip(columns, input_columns(inputs, schema, "The table"), strict=True))
-    known = encoder.categories(columns)
-    text = [
-        name
-        for name in columns
-        if encoder.tokens or name in known or _holds_text(inputs[own[name]])
-    ]
-    schema["estimator"] = {"text": text}
-    rows = _made_up(as_fitted(inputs, schema, encoder, "the table")[0], known)
-    schema["estimator"] = {"text": text, "rows": rows, "probe": _probe(encoder, rows)}
-    schema["estimator"]["suffix"] = encoder.suffix
+    cells = own_cells(table, schema, encoder, file).cells
+    if encoder.width and not (encoder.names or table.attrs.get(_OF_ARRAYS)) and len(columns) > 1:
+        cells = cells[list(_order_of(cells, truth, encoder))]
+    saved = {"types": {str(name): type_of(own) for name, own in cells.items()}}
+    saved |= encoder.saved_form()
+    saved["rows"] = made_up(cells, encoder.categories(list(cells)))
+    if reading.settings.model_dump().get("threshold") is None:
+        encoder.check_rule(cells.iloc[:: 1 + len(cells) // _CHECKED_ROWS])
+    about = {"probe": probe_of(encoder, saved), "suffix": (*encoder.suffixes, ".pt2")[0]}
+    schema |= {"columns": list(cells), "estimator": saved | about}
     return schema | ({"id_column": columns[0]} if encoder.tokens else {})
 
 
-def _holds_text(cells: pd.Series) -> bool:
-    """Not a column of numbers with a slip among them, which `numbers_of` then names."""
-    if pd.api.types.is_numeric_dtype(cells):
-        return False
-    counts = words_of(cells).value_counts()
-    counts = counts[[word.lower() not in MISSING for word in counts.index]]
-    numbers = counts[[number_of(word) is not None and word[4:5] != "-" for word in counts.index]]
-    return bool(numbers.sum() < 0.8 * counts.sum())
+def _unnamed_columns(reading: Reading, inputs: pd.DataFrame, file: str) -> list[str]:
+    """For a model that was fitted on an array, or on a list of texts."""
+    encoder = reading.encoder
+    assert encoder
+    columns = list(inputs)
+    if encoder.takes_text:
+        texts = [name for name in columns if type_of(inputs[name]).get("text")]
+        texts = [
+            find_column(n, columns, "--text column", file) for n in reading.settings.text or texts
+        ]
+        if len(texts) != 1:
+            raise InputError(
+                f"The model takes one column of text. Name it with --text: {file} has "
+                f"{listing(texts or columns, 30)}."
+            )
+        return texts
+    if encoder.width not in (None, len(columns)):
+        columns = [name for name in columns if name not in reading.withheld]
+    if encoder.width not in (None, len(columns)) and columns != [sparse.COLUMN]:
+        raise InputError(
+            f"The model takes {encoder.width} columns and knows no names for them, but the "
+            f"table has {inputs.shape[1]}: {listing(inputs, 30)}. Leave the others out with "
+            "--drop, or fit the model on a DataFrame."
+        )
+    return columns
 
 
-def as_fitted(
-    table: pd.DataFrame, schema: Mapping[str, Any], encoder: Encoder, file: object
-) -> tuple[pd.DataFrame, set[str]]:
-    """The model's columns, named and spelt as when it was fitted. Also the columns that hold a
-    category which it never saw.
-    """
-    known, cells, unseen = encoder.categories(schema["columns"]), {}, set()
-    for name, own in zip(schema["columns"], input_columns(table, schema, file), strict=True):
-        if name not in schema["estimator"]["text"]:
-            cells[name] = numbers_of(table[own], file, encoded=True)
-            continue
-        places, words = pd.factorize(words_of(table[own]))
-        spelt: list[Any] = [word or np.nan for word in words]
-        if name in known:
-            fitted = [each for each in known[name] if not pd.isna(each)]
-            numeric = not any(isinstance(each, str) for each in fitted)
-            for at, code in enumerate(codes(list(words), [str(each).strip() for each in fitted])):
-                if code >= 0:
-                    spelt[at] = fitted[code]
-                elif words[at].lower() in MISSING:
-                    spelt[at] = next((each for each in known[name] if pd.isna(each)), np.nan)
-                else:
-                    unseen.add(name)
-                    spelt[at] = number_of(words[at]) if numeric else words[at]
-        cells[name] = np.array(spelt, object)[places]
-    return _framed(cells), unseen
-
-
-def _framed(cells: Mapping[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame({name: _typed(column) for name, column in cells.items()})
-
-
-def _typed(column: Any) -> pd.Series:
-    """Text stays of type object, also where a batch has nothing but gaps."""
-    cells = pd.Series(column, dtype=getattr(column, "dtype", object))
-    has_text = cells.dtype == object and pd.api.types.infer_dtype(cells) in ("string", "empty")
-    return cells if has_text or cells.isna().all() else cells.infer_objects()
-
-
-def encoded(
-    table: pd.DataFrame, schema: Mapping[str, Any], encoder: Encoder, file: object
-) -> tuple[np.ndarray, set[str]]:
-    """As `columns.matrix`, but by the model's own preprocessing."""
-    cells, unseen = as_fitted(table, schema, encoder, file)
-    return encoder(cells), unseen
-
-
-def _made_up(cells: pd.DataFrame, known: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-    """Rows to keep with a run. Each column is drawn by itself, so that no row is anybody's."""
-    random, rows = np.random.default_rng(0), {}
-    for name, column in cells.items():
-        column = column.dropna()
-        if column.dtype == object and name not in known:
-            column = column[column.map(column.value_counts()) >= _COMMON]
-        pool = column.to_numpy(object) if len(column) else np.array([""], object)
-        rows[str(name)] = np.array(list(random.choice(pool, _PROBE_ROWS))).tolist()
-    return rows
-
-
-def _probe(encoder: Encoder, rows: Mapping[str, list[Any]]) -> list[float] | None:
-    try:
-        inputs = encoder(_framed(rows)).astype(float)
-    except InputError:
-        return None
-    mixed = np.arcsinh(inputs) if encoder.continuous else np.sin(inputs)
-    return (mixed @ np.cos(np.arange(inputs.shape[1]))).tolist()
-
-
-def is_same(encoder: Encoder, schema: Mapping[str, Any]) -> bool:
-    """Whether it prepares the schema's made-up rows as the model did that the schema is of."""
-    saved = schema["estimator"]
-    if saved["probe"] is None:
-        return True
-    now = _probe(encoder, saved["rows"])
-    return now is not None and np.allclose(now, saved["probe"], rtol=0, atol=1e-3)
+def _order_of(cells: pd.DataFrame, truth: pd.DataFrame, encoder: Encoder) -> Sequence[str]:
+    order = columns = tuple(cells)
+    if len(columns) <= column_order.MOST_COLUMNS and len(truth) and encoder.task:
+        truth = truth.sample(min(len(truth), column_order.ROWS), random_state=0)
+        rows, values = cells.iloc[truth.index], truth.to_numpy()
+        if encoder.task == "classification":
+            values = values == np.arange(len(encoder.classes or ()))
+        order = column_order.best_order(
+            columns, lambda own: encoder.outputs(rows[list(own)]), values
+        )
+    why = "the table's order" if order == columns else "the only order that fits the labels"
+    notice(f"The model knows no names for its columns. It gets {listing(order, 32)}: {why}.")
+    return order
 
 
 def as_table(source: Any, reading: Reading) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -142,19 +99,14 @@ def as_table(source: Any, reading: Reading) -> tuple[pd.DataFrame, dict[str, str
         frames = [table.assign(**{SPLIT: name}) for name, (table, _) in parts.items()]
         options = next(iter(parts.values()))[1] | {"split_column": SPLIT}
         return pd.concat(frames, ignore_index=True), options
-    assert reading.encoder
-    paired = isinstance(source, tuple | list) and len(source) == 2 and np.ndim(source[0]) > 1
+    encoder = reading.encoder
+    assert encoder
+    paired = isinstance(source, tuple | list) and len(source) == 2
+    paired = paired and np.ndim(source[0]) > (0 if encoder.takes_text else 1)
     table, labels = source if paired else (source, None)
     if not isinstance(table, pd.DataFrame):
-        values = np.asarray(table.toarray() if hasattr(table, "toarray") else table)
-        if values.ndim < 2:
-            raise InputError("This model takes a table, or arrays as (X, y) with a row per sample.")
-        values = values.reshape(len(values), -1)
-        names = reading.encoder.names or (reading.schema or {}).get("columns")
-        names = names or [f"x{at}" for at in range(values.shape[1])]
-        if len(names) != values.shape[1]:
-            raise InputError(f"The model takes {len(names)} columns, and X has {values.shape[1]}.")
-        table = pd.DataFrame(values, columns=names).infer_objects()
+        table = _of_array(table, encoder, (reading.schema or {}).get("columns"))
+        table.attrs[_OF_ARRAYS] = True
     if labels is None:
         return table, {}
     if len(labels := np.asarray(labels)) != len(table):
@@ -163,3 +115,21 @@ def as_table(source: Any, reading: Reading) -> tuple[pd.DataFrame, dict[str, str
     names = [LABEL] if len(columns) == 1 else [f"y{at}" for at in range(len(columns))]
     names = schema.get("labels") or ([schema["label"]] if schema else names)
     return table.assign(**dict(zip(names, columns, strict=True))), {"label": ",".join(names)}
+
+
+def _of_array(x: Any, encoder: Encoder, known: Sequence[str] | None) -> pd.DataFrame:
+    """`known` are the columns that a run has for them."""
+    if encoder.takes_text:
+        return pd.DataFrame({(known or ["text"])[0]: list(x)})
+    x = x if issparse(x) else np.asarray(x)
+    if x.ndim < 2:
+        raise InputError("This model takes a table, or arrays as (X, y) with a row per sample.")
+    names = encoder.names or known or [f"x{at}" for at in range(np.prod(x.shape[1:]))]
+    stays_sparse = list(known) == [sparse.COLUMN] if known else issparse(x)
+    wanted = encoder.width if stays_sparse else len(names)
+    if wanted != (width := np.prod(x.shape[1:])):
+        raise InputError(f"The model takes {wanted} columns, and X has {width}.")
+    if stays_sparse:
+        return pd.DataFrame({sparse.COLUMN: sparse.as_cells(csr_matrix(x))})
+    values = x.toarray() if issparse(x) else x.reshape(len(x), -1)
+    return pd.DataFrame(values, columns=names).infer_objects()

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from rayx.core.errors import InputError
+from rayx.data.sparse import SparseRows
 from rayx.data.split import Inputs, Split, channels_first, count_of, map_inputs, parts_of
 from rayx.data.spool import Rows
 
@@ -16,7 +17,7 @@ _LUMINANCE = (0.299, 0.587, 0.114)
 
 
 def _read(part: Any) -> Any:
-    return np.asarray(part) if isinstance(part, Rows) else part
+    return np.asarray(part) if isinstance(part, Rows | SparseRows) else part
 
 
 def to_tensors(inputs: Inputs, device: torch.device | str = "cpu") -> Inputs:

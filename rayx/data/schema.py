@@ -43,14 +43,33 @@ class Encoder(Protocol):
     """Whether its outputs are amounts, and not the numbers of leaves."""
     tokens: bool
     """Whether its columns are free text. The first then names each sample."""
-    suffix: str
-    """Of the file that suits an exported member best."""
+    takes_text: bool
+    """Whether it takes one column of documents, whose name it does not know."""
+    suffixes: tuple[str, ...]
+    """Of the files that suit an exported member, the best first."""
 
     def categories(self, columns: Sequence[str]) -> Mapping[str, Sequence[Any]]:
         """The values that it knows, for those columns that it takes as categories."""
 
-    def __call__(self, cells: Any) -> np.ndarray:
-        """From a DataFrame of `columns`."""
+    def __call__(self, cells: Any) -> Any:
+        """The inputs of its network, from a DataFrame of `columns`."""
+
+    def outputs(self, rows: Any) -> np.ndarray:
+        """The model's own logits or amounts, from such a DataFrame."""
+
+    def checked_outputs(self, cells: Any, inputs: Any) -> np.ndarray | None:
+        """Those, once its network is seen to give them from `inputs`. None if the model is that
+        network itself.
+        """
+
+    def check_rule(self, cells: Any) -> None:
+        """Refuse a model that decides otherwise than its probabilities and its threshold do."""
+
+    def saved_form(self) -> dict[str, Any]:
+        """How its network is laid out, as entries for the schema's `estimator`."""
+
+    def take_form(self, saved: Mapping[str, Any]) -> None:
+        """Lay the network out as a schema's `estimator` says."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +120,10 @@ class Reading:
                 f"The labels are taken as {count:,} classes. For amounts, give --task regression."
             )
         return kind(tuple(names or (() if kind.has_classes else kind.numbered(values.shape[1]))))
+
+    @property
+    def missing(self) -> Sequence[str]:
+        return self.option("missing") or ()
 
     def option(self, name: str) -> Any:
         return getattr(self.settings, name) or (self.schema or {}).get(name)

@@ -37,7 +37,7 @@ def read_data(
     """
     reading = reading or Reading()
     found = _open(data, reading)
-    _refuse_idle_options(found, reading, (*OPTIONS, "drop", "categorical", "columns"))
+    _refuse_idle_options(found, reading, (*OPTIONS, "drop", "categorical", "columns", "missing"))
     samples = dict(found.splits)
     for name, source in (("val", val), ("test", test)):
         if source is not None:

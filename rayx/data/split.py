@@ -91,6 +91,8 @@ class Split:
     """The user's own table, with `rows` in its index. It is not sent to other processes."""
     weights: np.ndarray | None = None
     """How much each sample counts, unless they count alike."""
+    outputs: np.ndarray | None = None
+    """The logits or amounts that the user's own model gives, unless that is the network itself."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"table": None}
@@ -132,7 +134,7 @@ class Split:
     @property
     def by_sample(self) -> dict[str, Any]:
         """Its fields with an entry for each sample, besides the inputs."""
-        names = ("labels", "rows", "names", "groups", "weights")
+        names = ("labels", "rows", "names", "groups", "weights", "outputs")
         return {name: own for name in names if (own := getattr(self, name)) is not None}
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 
 from rayx.core.errors import InputError, blaming
 from rayx.core.memory import check_fits
+from rayx.data.sparse import SparseRows
 
 MOST_BYTES = 2**27
 """A larger array goes to the file."""
@@ -19,11 +20,14 @@ class Spool:
     """Collects batches, in memory while they are few."""
 
     def __init__(self) -> None:
-        self._held: list[np.ndarray] = []
+        self._held: list[Any] = []
         self._file: int | None = None
         self._count = 0
 
-    def add(self, batch: np.ndarray) -> None:
+    def add(self, batch: Any) -> None:
+        if isinstance(batch, SparseRows):  # They are small as they are.
+            self._held.append(batch)
+            return
         if not self._count:
             self._like = batch[:1].copy()
         if batch.shape[1:] != self._like.shape[1:]:

@@ -17,9 +17,11 @@ from rayx.core.samples import Samples
 from rayx.core.task import Task
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, numbers_of, place_of
-from rayx.data.encoder import choose_columns_for, encoded
+from rayx.data.encoder import choose_columns_for
 from rayx.data.labels import has_labels, label_values, task_of
 from rayx.data.leaks import notice_leaks
+from rayx.data.missing import without_words
+from rayx.data.own_cells import UNTYPED, own_cells, reader_for
 from rayx.data.parquet import is_large_parquet, representative_rows
 from rayx.data.schema import OPTIONS, Encoder, Reading, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Split, Streamed
@@ -72,6 +74,9 @@ def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]
     known, named = reading.known("table"), _named_columns(table, reading, file)
     twins = table.attrs.pop("twins", {})
     wanted = _columns(table, named["label"].split(","), "label", file)
+    if len(wanted) > 1:
+        wanted = _in_order(wanted, (reading.encoder and reading.encoder.classes) or ())
+        named["label"] = ",".join(wanted)
     # A repeated column that a model knows under its new name stays, even where it is the same.
     table.attrs["repeats"] = {
         own: first
@@ -97,8 +102,8 @@ def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]
             f"{named['label']} in {file} holds both {' and '.join(twins[named['label']])}. If they "
             "are one class, write them alike; if two, put a letter before every label."
         )
-    schema = dict(known or _schema(table, [*labels, *named.values()], reading, task, file)) | named
-    values, unseen = inputs_of(table, schema, reading.encoder, file)
+    schema = dict(known or _schema(table, labels, named, reading, task, file)) | named
+    values, own, unseen = inputs_of(table, schema, reading.encoder, file)
     _notice_unseen(unseen, reading)
     targets, classes = label_values(labels, schema, file), tuple(schema.get("classes", ())) or None
     if (
@@ -114,7 +119,9 @@ def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]
     )
     groups = _texts(table, named.get("split_by"), file)
     rows = np.flatnonzero(labelled)
-    whole = Split(values, targets, "row", rows, ids, groups, table=table.set_axis(rows))
+    whole = Split(
+        values, targets, "row", rows, ids, groups, table=table.set_axis(rows), outputs=own
+    )
     if "sample_weight" in named:
         whole = replace(whole, weights=_weights(table[named["sample_weight"]], file))
     if "split_column" not in named:
@@ -133,10 +140,11 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         if isinstance(source, Path)
         else [_loaded(source, reading)[1]]
     ):
-        table.attrs.clear()
+        table = _as_read(table, reading) if isinstance(source, Path) else table
+        table.attrs = {key: table.attrs.get(key) for key in (UNTYPED, "decimal")}
         matched = match_columns(table, schema)
         named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
-        values, strange = inputs_of(table, schema, reading.encoder, file)
+        values, own, strange = inputs_of(table, schema, reading.encoder, file)
         spare = [name for name in table if name not in matched.values()]
         if reading.names_spare and spare and not done:
             notice(f"The model does not take the column(s) {listing(spare)}, which play no part.")
@@ -151,6 +159,9 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         ids = named["id_column"].map(_id_text).to_numpy(object) if "id_column" in named else None
         at = done + np.arange(len(table))
         rows = Split(values, labels, "row", at, ids, labelled=labelled, table=table.set_axis(at))
+        rows = replace(rows, outputs=own)
+        if labelled and "sample_weight" in named and named["sample_weight"].notna().all():
+            rows = replace(rows, weights=_weights(named["sample_weight"], file))
         if "split_column" in named and named["split_column"].notna().all():
             rows = rows.take(_parts(named["split_column"], file) == "test")
         yield from rows.batches(size)
@@ -160,11 +171,30 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
 
 def inputs_of(
     table: pd.DataFrame, schema: Mapping[str, Any], encoder: Encoder | None, file: object
-) -> tuple[np.ndarray, set[str]]:
-    """What the model's network takes, and the columns with categories that are new to it."""
+) -> tuple[Any, np.ndarray | None, set[str]]:
+    """What the model's network takes; an estimator's own outputs; and the columns with categories
+    that are new to it.
+    """
     if bool(encoder) != ("estimator" in schema):
         raise InputError("These weights belong to another kind of model than --model names.")
-    return encoded(table, schema, encoder, file) if encoder else matrix(table, schema, file)
+    if not encoder:
+        values, unseen = matrix(table, schema, file)
+        return values, None, unseen
+    encoder.take_form(schema["estimator"])
+    cells, values, unseen = own_cells(table, schema, encoder, file)
+    return values, encoder.checked_outputs(cells, values), unseen
+
+
+def _in_order(labels: list[str], outputs: Sequence[str]) -> list[str]:
+    """The columns of labels in the order of a model's outputs, if it has names for those."""
+    spelt = {plain_name(name): name for name in labels}
+    found = [spelt[key] for key in map(plain_name, outputs) if key in spelt]
+    if found and not len(found) == len(labels) == len(outputs):
+        raise InputError(
+            f"The model's outputs are {listing(outputs, 30)}, but --label names "
+            f"{listing(labels, 30)}. Give a column of that name for each output."
+        )
+    return found or labels
 
 
 def _notice_unseen(columns: set[str], reading: Reading) -> None:
@@ -178,32 +208,48 @@ def _hints(reading: Reading) -> Hints:
     codes = [*(settings.categorical or ()), *schema.get("categories", ())]
     if schema and not schema.get("exact_codes"):  # Its categories were read as numbers.
         codes = []
-    if encoder := reading.encoder:
-        columns = schema.get("columns") or encoder.columns or []
-        codes = [*schema.get("estimator", {}).get("text", ()), *encoder.categories(columns)]
-        codes += columns if encoder.tokens else []
     label, ids = reading.option("label") or "", reading.option("id_column")
+    parts = [*label.split(","), *map(reading.option, OPTIONS), *([] if label else _LABEL_NAMES)]
     return Hints(
         samples=True,
         columns=settings.columns or schema.get("header", ()),
         wanted=[label, *label.split(","), *schema.get("columns", ())],
         text=[*codes, *([ids] if ids else ())],
+        own_type=reading.encoder and reader_for(reading.encoder, schema, parts),
     )
 
 
 def _loaded(source: Path | pd.DataFrame, reading: Reading) -> tuple[str, pd.DataFrame]:
     if isinstance(source, pd.DataFrame):
-        file, table = "the table", source.reset_index() if source.index.name else source
+        file, table = "the table", source
+        if source.index.name:
+            table = source.reset_index().set_axis(source.index.rename(None))
     else:
         file = source.name
         table, skipped = read_frame(Location.of(source), file, _hints(reading))
         notice_skipped(skipped, file)
+        table.attrs[UNTYPED] = True
     table = table.rename(columns=lambda name: str(name).strip())
     if table.empty or not table.columns.is_unique:
         raise InputError(
             f"{file} has no rows." if table.empty else f"{file} has two columns of one name."
         )
-    return file, table
+    return file, _without_missing(table, reading)
+
+
+def _as_read(part: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """For a part of a file."""
+    part.attrs[UNTYPED] = True
+    return _without_missing(part, reading)
+
+
+def _without_missing(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    if not reading.missing:
+        return table
+    named = ",".join(filter(None, map(reading.option, OPTIONS))).split(",")
+    return without_words(
+        table, reading.missing, [*named, *_LABEL_NAMES], _hints(reading).text or ()
+    )
 
 
 def _named_columns(table: pd.DataFrame, reading: Reading, file: str) -> dict[str, str]:
@@ -244,9 +290,14 @@ def _has_label(present: Container[str], given: str | None, schema: Mapping[str, 
 
 
 def _schema(
-    table: pd.DataFrame, others: list[str], reading: Reading, task: Task, file: str
+    table: pd.DataFrame,
+    labels: pd.DataFrame,
+    named: Mapping[str, str],
+    reading: Reading,
+    task: Task,
+    file: str,
 ) -> dict[str, Any]:
-    """`others` are the columns that are no inputs."""
+    """The `named` columns have a part other than that of an input."""
     settings = reading.settings
     dropped, categorical = (
         _columns(table, getattr(settings, key) or (), key, file) for key in ("drop", "categorical")
@@ -260,18 +311,21 @@ def _schema(
     spelt = {plain_name(name): name for name in table}
     withheld = [spelt[name] for name in map(plain_name, reading.withheld) if name in spelt]
     dropped += withheld if reading.trains else []
-    inputs = table.drop(columns=list({*others, *dropped}), errors="ignore")
-    return {
+    inputs = table.drop(columns=list({*labels, *named.values(), *dropped}), errors="ignore")
+    schema = {
         "kind": "table",
         "encoded": reading.trains,
         **({"header": list(settings.columns)} if settings.columns else {}),
+        **({"missing": list(settings.missing)} if settings.missing else {}),
         "classes" if task.has_classes else "labels": list(task.names),
-        **(
-            choose_columns_for(reading.encoder, inputs, withheld)
-            if reading.encoder
-            else choose_columns(inputs, trains=reading.trains, categorical=categorical)
-        ),
     }
+    if not reading.encoder:
+        return schema | choose_columns(inputs, trains=reading.trains, categorical=categorical)
+    truth = pd.DataFrame(label_values(labels, schema, file))
+    if "split_column" in named:
+        truth = truth[_parts(table[named["split_column"]], file) == "train"]
+    usable, reading = table.drop(columns=[*labels, *dropped]), replace(reading, withheld=withheld)
+    return schema | choose_columns_for(reading, usable, list(inputs), truth, file)
 
 
 def _columns(table: pd.DataFrame, given: Sequence[str], key: str, file: str) -> list[str]:

@@ -18,6 +18,8 @@ from rayx.models.predictor import Predictor
 
 _PROBES, _SAMPLES_IN_A_PROBE = 512, 4
 _BATCH = 32
+_MOST_NUMBERS = 2**25
+"""In all probes together. A linear model of words may have a million weights."""
 
 Gain = Callable[[torch.Tensor, np.ndarray], torch.Tensor]
 """From a batch's raw outputs, and its places among the rows asked for, to terms of a sum."""
@@ -95,7 +97,7 @@ class Curvature:
         has the mean H. That needs no gradients of single samples, and so works for any layout of a
         batch. The samples are drawn by their weights in the loss.
         """
-        random = np.random.default_rng([seed, 3])
+        random, count = np.random.default_rng([seed, 3]), min(count, max(32, _MOST_NUMBERS // dim))
 
         def noise(raw: torch.Tensor, _: np.ndarray) -> torch.Tensor:
             normal = raw.new_tensor(random.standard_normal(tuple(raw.shape)))

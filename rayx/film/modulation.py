@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -81,7 +82,17 @@ class Projection:
             torch.tensor(np.stack([gamma, beta]), dtype=torch.float32, device=device)
         )
 
+    @cached_property
+    def _scales(self) -> torch.Tensor | None:
+        """(2, channels). A weight's β is smaller where its input is larger."""
+        if not any(site.kind == "leaves" and site.scale for site in self.sites):
+            return None
+        betas = [size for site in self.sites for size in site.scale or (1.0,) * site.channels]
+        return torch.stack([torch.ones(len(betas)), torch.tensor(betas)])
+
     def _by_site(self, both: torch.Tensor) -> Film:
+        if self._scales is not None:
+            both = both / self._scales.to(both.device)
         parts = both.split([site.channels for site in self.sites], dim=1)
         return {
             site.name: (part[0], part[1] * 0 if site.scales_only else part[1])
@@ -158,7 +169,7 @@ def unprojected(sites: Sequence[Site]) -> Direct:
     """A latent that reaches all that those sites can do."""
     if not sites[-1].linear:
         return Direct(sites)
-    return Mixed(sites) if len(sites) > 1 else Shifts(sites)
+    return Shifts(sites) if sites[0].linear else Mixed(sites)
 
 
 def moved(

@@ -16,10 +16,10 @@ from torch import nn
 
 from rayx.core.errors import InputError, nearest
 from rayx.data.split import Inputs, map_inputs
-from rayx.estimators.leaves import Leaves
 from rayx.film.trace import Node, Trace, is_addition, record, users_of
 from rayx.models.heads import feature_layer, with_features
 from rayx.models.inference import call_like
+from rayx.models.movables.additive import Additive
 
 CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 _LAYERS = {"linear", *CONVOLUTIONS, *(f"conv_transpose{n}d" for n in (1, 2, 3))}
@@ -53,7 +53,9 @@ class Site:
     """For a skip: which side of that sum."""
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
-    """For the last layer, whose `channels` are its weights: those of the features that enter."""
+    """For the last layer, whose `channels` are its weights: those of the features that enter. For
+    'leaves', which a linear model's weights may be too: the size of what each is multiplied by.
+    """
     scales_only: bool = False
     """Whether its β stays 0, so that a layer without a bias can hold every member."""
 
@@ -78,10 +80,12 @@ def find_sites(
 
     A pattern is a glob on a site's name or on any module above it: 'layer3', '*.fc1'.
     """
-    if isinstance(model, Leaves):
+    if additive := _additive_sites(model, inputs):
         if patterns or skips:
-            raise InputError("Of trees, every leaf moves. Leave out --sites and --skips.")
-        return [Site("leaves", "leaves", "values", len(model.values.weight), -1)]
+            raise InputError(
+                "Every leaf or weight of this model moves. Leave out --sites and --skips."
+            )
+        return additive
     trace = record(model, map_inputs(lambda part: part[:2].clone(), inputs))
     if trace.unreplayable:  # It may route samples to different layers, so it is shown them all.
         trace = record(model, inputs)
@@ -120,6 +124,18 @@ def foldable(model: nn.Module, sites: Sequence[Site]) -> list[Site]:
         else site
         for site in sites
     ]
+
+
+@torch.no_grad()
+def _additive_sites(model: nn.Module, inputs: Inputs) -> list[Site]:
+    """One for the values of each set of trees or linear model in it."""
+    found = []
+    for name, module in model.named_modules():
+        if isinstance(module, Additive):
+            scale = module.scale(with_features(model, name, inputs)[1])
+            called, place = (f"{name}.{word}".lstrip(".") for word in ("leaves", "values"))
+            found.append(Site(called, "leaves", place, len(module.values.weight), -1, scale=scale))
+    return found
 
 
 @torch.no_grad()

@@ -30,6 +30,8 @@ from rayx.models.checks import (
 from rayx.models.frozen import features_of, fit_last_layer
 from rayx.models.heads import EndToEnd
 from rayx.models.inference import default_device
+from rayx.models.kinds import model_of
+from rayx.models.model import Model
 from rayx.models.predictor import Predictor
 from rayx.models.probabilities import return_logits, way_taken, way_to_logits
 from rayx.models.probe import take_probe
@@ -103,11 +105,11 @@ def load_reference(
     With `in_sample`, two splits may be the very same data. `task` is that of a run which goes on.
     A model that rayx trains is not given the `withheld` columns.
     """
-    architecture = Architecture.of(model).opened(settings.seed, settings.text)
+    architecture = model_of(model, settings.seed, settings.text)
     weights = sources.get("weights")
-    if retrain and architecture.estimator:
+    if retrain and architecture.encoder:
         raise InputError(
-            f"rayx trains no {architecture.estimator.name}, nor anything behind a preprocessor. "
+            f"rayx trains no {architecture.name}, nor anything behind a preprocessor. "
             "Give the fitted model to rashomon, contest or alternatives."
         )
     weights = None if weights is None else read_checkpoint(weights)
@@ -115,7 +117,6 @@ def load_reference(
         Reading(settings, task=task) if retrain else reading_for(architecture, weights, settings)
     )
     reading = replace(reading, withheld=withheld)
-    architecture.check_name()
     if (
         weights is None
         and settings.pretrained
@@ -140,8 +141,7 @@ def prepare(
 
     A user's own model counts as trained unless `retrain` is set; any other needs `weights`.
     """
-    architecture = Architecture.of(model)
-    architecture.check_name()
+    architecture = model_of(model, settings.seed)
     checkpoint = None if weights is None else read_checkpoint(weights)
     origin = checkpoint.origin if checkpoint else {}
     trained = checkpoint is not None or (architecture.comes_trained and not retrain)
@@ -171,20 +171,37 @@ def prepare(
         if trained and not origin:
             splits = _numbered_for(network, splits, preprocess)
             task = splits.task
+        if trained and isinstance(architecture, Model) and task.takes_logits:
+            task = _as_fitted(task, architecture, splits.train)
         predictor, width = _checked(Predictor(network, preprocess, task), splits, settings)
     reference = Reference(architecture, predictor, width, splits, cut, trained)
     if trained and (verdict := _at_chance(reference)):
-        causes = [
-            "that --weights belong to this data" if checkpoint else "that it has its --weights"
-        ]
-        causes += ["the order of the --classes"] * task.has_classes
-        images = preprocess.images_in(splits.val)
-        causes += ["--mean, --std and --resize" if images else "the order and scale of the inputs"]
         raise InputError(
             f"The model is at chance level or below on the validation data ({verdict}). "
-            f"Check {'; '.join(causes)}. Or train it with `rayx train`."
+            f"Check {'; '.join(_causes_of_chance(reference, checkpoint))}."
         )
     return reference
+
+
+def _causes_of_chance(reference: Reference, checkpoint: Checkpoint | None) -> list[str]:
+    causes = ["the order of the --classes"] * reference.predictor.task.has_classes
+    if reference.architecture.encoder:
+        return [*causes, "the --label column", "that the columns are as they were in fitting"]
+    weights = "that --weights belong to this data" if checkpoint else "that it has its --weights"
+    images = reference.preprocess.images_in(reference.splits.val)
+    inputs = "--mean, --std and --resize" if images else "the order and scale of the inputs"
+    return [weights, *causes, f"{inputs}. Or train it with `rayx train`"]
+
+
+def _as_fitted(task: Task, model: Model, train: Split) -> Task:
+    """With the model's own rule and class weights. The user's settings may still replace them."""
+    labels = train.labels.reshape(len(train), -1)
+    amounts = None if train.weights is None else train.weights.repeat(labels.shape[1])
+    counts = np.bincount(labels.ravel(), amounts, len(task.names) if task.has_classes else 2)
+    if (weights := model.class_weights(counts)) is not None:
+        by_label = np.broadcast_to(weights, (*train.labels.shape[1:], len(weights)))
+        task = replace(task, class_weights=tuple(by_label.tolist()))
+    return replace(task, threshold=model.rule.threshold, positive=model.rule.positive)
 
 
 def _numbered_for(model: nn.Module, splits: Splits, preprocess: Preprocess) -> Splits:
@@ -240,12 +257,12 @@ def afresh(reference: Reference, settings: TrainSettings) -> Predictor:
 
 def reading_for(model: Any, weights: Checkpoint | None, settings: InputSettings) -> Reading:
     """How to read the data for a model that is not to be retrained."""
-    architecture = Architecture.of(model)
+    architecture = model_of(model)
     trains = weights is None and not architecture.comes_trained
     origin = weights.origin if weights else {}
     task = origin.get("task", {"name": "classification"} if "cut" in origin else None)
     task = task and load_task(task).as_trained()
-    return Reading(settings, origin.get("schema"), trains, task, encoder=architecture.estimator)
+    return Reading(settings, origin.get("schema"), trains, task, encoder=architecture.encoder)
 
 
 def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:
@@ -302,8 +319,7 @@ def describe_inputs(splits: Splits, preprocess: Preprocess) -> dict[str, Any]:
 
 def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn.Module, Inputs]:
     """The model without any weights loaded, and samples that it accepts."""
-    architecture = Architecture.of(model)
-    architecture.check_name()
+    architecture = model_of(model)
     split = next(iter(data.splits.values()))
     splits = Splits(
         split,
@@ -352,7 +368,7 @@ def _choose_preprocess(
         )
     colour = architecture.wants_colour or known.get("colour", False)
     layout: dict[str, Any] = {"colour": colour, "reorder": architecture.takes_images}
-    layout["tokens"] = bool(architecture.estimator and architecture.estimator.tokens)
+    layout["tokens"] = bool(architecture.encoder and architecture.encoder.tokens)
     return Preprocess(**{**given, **taken}, **layout, table=known.get("table"))
 
 

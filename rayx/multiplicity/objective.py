@@ -20,6 +20,7 @@ from rayx.film.gradients import Curvature
 from rayx.film.modulation import Projection
 from rayx.film.outputs import MemberOutputs
 from rayx.models.architecture import private_copy
+from rayx.models.own_outputs import own_arrays
 from rayx.models.predictor import Predictor
 from rayx.multiplicity.goals import goal_named
 from rayx.settings import AlternativesSettings, ContestSettings, RashomonSettings
@@ -61,6 +62,7 @@ class Objective(Generic[Own]):
         )
         self._evaluator = self._arrays.evaluator
         self._reference = self._arrays(np.zeros(problem.projection.dim), held_out)
+        self._reference |= own_arrays(problem.splits, self._task)
         self._loss = loss_bound(self._task, settings.epsilon, settings.bound)
         self._bounds = bounds_of(self._task, settings.within, self._loss)
         self._room = self._loss.room(self._loss.measure(*self._on(self._reference, "val")))

@@ -11,12 +11,14 @@ from rayx.film import Site, find_sites
 from rayx.film.sites import foldable
 from rayx.models.architecture import Architecture
 from rayx.models.checkpoints import Checkpoint
+from rayx.models.kinds import model_of
+from rayx.models.model import Model
 from rayx.models.reference import (
     Reference,
     example_inputs,
     load_reference,
 )
-from rayx.results.loading import check_outputs, has_weights, load_checkpoint
+from rayx.results.loading import architecture_of, check_outputs, has_weights, load_checkpoint
 from rayx.runs.attempt import Attempt
 from rayx.settings import AlternativesSettings, BoundSettings, ContestSettings, RashomonSettings
 
@@ -33,7 +35,10 @@ def load_with_sites(
     withheld: Sequence[str] = (),
 ) -> tuple[Reference, list[Site]]:
     """Checked, also against the run if that is to go on, but not yet trained."""
-    earlier, architecture = attempt.earlier, Architecture.of(model)
+    earlier, architecture = attempt.earlier, model_of(model, settings.seed, settings.text)
+    if earlier and architecture.encoder:
+        architecture_of(earlier, architecture)
+        architecture.encoder.check_form()
     stored = load_checkpoint(earlier) if earlier else None
     # A model that came trained from the user's function comes from there again, to be compared.
     came_trained = (
@@ -58,9 +63,21 @@ def load_with_sites(
     sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
     if reference.preprocess.tokens:  # A text model is exported only as weights of its own class.
         sites = foldable(reference.model, sites)
+    if isinstance(settings, RashomonSettings):
+        _check_method(settings, architecture, sites)
     if sites[0].kind == "last":
         notice("The model has no hidden layer to modulate, so the weights of its last layer move.")
     return reference, sites
+
+
+def _check_method(settings: RashomonSettings, model: Architecture, sites: list[Site]) -> None:
+    if settings.retrains and isinstance(model, Model) and not model.trains_as_network:
+        raise InputError(
+            f"--method retrain trains networks, and cannot fit a {model} as its own library "
+            "would. Leave it out, and rayx moves the fitted model's weights or leaves."
+        )
+    if settings.method.endswith("dropout") and not settings.modulates and sites[0].kind == "leaves":
+        raise InputError(f"A {model} has no layers of weights to mask. Leave out --dropout-on.")
 
 
 def with_measured_epsilon(settings: Own, reference: Reference) -> Own:

@@ -5,7 +5,7 @@ from typing import Any
 from rayx.core.summary import Summary
 from rayx.data import read_data
 from rayx.film import find_sites
-from rayx.models.architecture import Architecture
+from rayx.models.kinds import model_of
 from rayx.models.reference import build_untrained, reading_for
 from rayx.settings import SiteListSettings, takes
 
@@ -14,7 +14,7 @@ from rayx.settings import SiteListSettings, takes
 def sites(model: Any, data: Any, **options: Any) -> Summary:
     """List the places where FiLM would modulate a model. Its weights play no part."""
     settings = SiteListSettings.parse(**options)
-    model = Architecture.of(model).opened(text=settings.text)
+    model = model_of(model, text=settings.text)
     network, inputs = build_untrained(
         model, read_data(data, reading=reading_for(model, None, settings)), settings
     )

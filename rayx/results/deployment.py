@@ -15,6 +15,7 @@ from rayx.core.feedback import notice
 from rayx.data import Split
 from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
+from rayx.models.own_outputs import own_raw
 from rayx.results.run import Member, Run
 from rayx.results.scoring import Models
 from rayx.runs.arrays import Stack
@@ -147,4 +148,7 @@ class Deployment:
                 f"On {listing(batch.ids, 3)} the model raised {describe(error)}. Check that it "
                 "knows such values."
             ) from error
-        return [{key.removeprefix("new_"): v for key, v in own.items()} for own in each]
+        each = [{key.removeprefix("new_"): v for key, v in own.items()} for own in each]
+        if models.members[0].trial is None and (raw := own_raw(batch, self.task)) is not None:
+            each[0][self.task.array] = self.run.task.outputs(raw)
+        return each

@@ -1,32 +1,27 @@
 """`rayx export`: a run's models as files that need no rayx."""
 
-import io
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import joblib
 import safetensors.torch
-import torch
 from torch import nn
 
-from rayx.core.errors import InputError, blaming
+from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, notice
 from rayx.core.location import Location
 from rayx.core.summary import Summary
-from rayx.core.user_code import PRIVATE_PREFIX
 from rayx.data import Preprocess
-from rayx.film.baking import CURE, bake
 from rayx.models.architecture import private_copy
 from rayx.models.checkpoints import plain_state
 from rayx.models.ensemble import Ensemble
 from rayx.models.heads import EndToEnd
-from rayx.models.trial_models import TrialModel
 from rayx.results.deployment import Deployment
 from rayx.results.gathering import opened, shape_by
-from rayx.results.loading import architecture_of, load_projection, opened_once
-from rayx.results.programs import Deployed, Flagging, example_of, program_of
+from rayx.results.loading import opened_once
+from rayx.results.own_kind import export_own_kind, plain_network
+from rayx.results.programs import Deployed, Flagging, program_of
 from rayx.results.rules import Rules, promises
 from rayx.results.run import Member, Run
 from rayx.results.verifying import verified
@@ -49,7 +44,8 @@ def export(
 ) -> Summary:
     """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 program.
 
-    A member of a scikit-learn, XGBoost or LightGBM model is written as a model of that library.
+    A member of a scikit-learn, XGBoost, LightGBM or CatBoost model is written as a model of that
+    library. Every export is loaded back, and refused unless it gives the member's outputs.
 
     >>> rayx.export("runs/a", "member.pt2", member=3)
     >>> torch.export.load("member.pt2").module()(images)
@@ -58,7 +54,8 @@ def export(
     Args:
         run: A run folder with weights, or a Tune folder whose trials saved theirs.
         out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
-            .json or .ubj for XGBoost, and .txt for LightGBM. For a text model, a new folder.
+            .json or .ubj for XGBoost, .txt for LightGBM, and .cbm for CatBoost. For a text model, a
+            new folder.
         model: Your own model or search space, if the run used one. For your own trials, a function
             from a config to a model.
         data: For your own trials: some samples, to show the shape of the inputs.
@@ -75,15 +72,19 @@ def export(
         other = calibration if data is None else data
         validation = verified(own, model, settings.member, val, other, exporting=True)
         model = opened_once(own.record, model)
-        estimator = model.estimator if own.record.about.model.is_estimator else None
-        if estimator and estimator.tokens:
-            return _text_folder(own, settings.member or own.chosen, model, Path(out).expanduser())
-        native = (*estimator.core.suffixes, ".joblib") if estimator and estimator.task else ()
-        check_target(out, native or (".safetensors", ".pt2"), [])
+        encoder = model.encoder if own.record.about.model.is_estimator else None
+        suffixes = encoder.suffixes if encoder else ()
+        if suffixes != ("/",):
+            check_target(out, suffixes or (".safetensors", ".pt2"), [])
         target = Path(out).expanduser().resolve()
         if Path(Location.of(run).path).resolve() in target.parents and target.exists():
             raise InputError(f"{out} is one of the run's own files. Write to another.")
-        if estimator and not native:
+        if encoder and suffixes:
+            export_own_kind(
+                own.some(settings.member or own.chosen), encoder, Path(out).expanduser()
+            )
+            return Summary(members=1, r=None, validation=validation, out=str(out), notices=notices)
+        if encoder:
             notice("The file holds the network alone. It takes what your preprocessor returns.")
         if _is_program(out):
             _find_shape(
@@ -92,7 +93,7 @@ def export(
         if settings.flags or asked:
             content, about = _flagging(own, model, settings, calibration)
         else:
-            content, about = _models(own, model, settings, out, native=bool(native))
+            content, about = _models(own, model, settings, out)
         save(out, content)
     return Summary(about, validation=validation, out=str(out), notices=notices)
 
@@ -122,15 +123,13 @@ def _check_count(members: list[Member], settings: ExportSettings) -> None:
 
 
 def _models(
-    run: Run, build: Any, settings: ExportSettings, out: str | Path, *, native: bool
+    run: Run, build: Any, settings: ExportSettings, out: str | Path
 ) -> tuple[bytes, dict[str, Any]]:
     _check_count(members := run.some(settings.member or run.chosen), settings)
     r, temperature = run.r if settings.order is None else settings.order, settings.temperature
     if temperature == "auto":
         temperature = Deployment(run, build, settings, stored_only=False).temperature
-    if native:
-        content = _native(members, build, out)
-    elif _is_program(out):
+    if _is_program(out):
         content = _program(run, members, build, r, temperature)
     else:
         content = _weights(run, members, build, r)
@@ -147,41 +146,6 @@ def _flagging(
     about = {"members": len(deployment.members), "r": deployment.r, **rules.described(settings)}
     about |= {"temperature": deployment.temperature, "task": deployment.task.saved()}
     return program_of(run, Flagging(deployment, rules, build), about), about
-
-
-def as_estimator(member: Member, build: Any) -> Any:
-    architecture = architecture_of(member.run.record, build)
-    if not architecture.estimator:
-        raise InputError("This run's model is a torch module. load() gives its members.")
-    return architecture.estimator.rewritten(_plain(member.run, member, architecture))
-
-
-def _text_folder(run: Run, wanted: Any, architecture: Any, out: Path) -> Summary:
-    if len(members := run.some(wanted)) > 1:
-        raise InputError("A folder holds one text model. Name one of the members: --member 0.")
-    if out.suffix in (".pt2", ".safetensors") or (
-        out.exists() and (out.is_file() or any(out.iterdir()))
-    ):
-        raise InputError(f"A text model is exported as a new folder, and {out} is none.")
-    architecture.estimator.save(_plain(run, members[0], architecture), out)
-    return Summary(out=str(out), members=1, r=None, notices=[])
-
-
-def _native(members: list[Member], architecture: Any, out: str | Path) -> bytes:
-    estimator, suffix = architecture.estimator, Path(out).suffix.lower()
-    if len(members) > 1:
-        raise InputError(f"A file holds one {estimator.name}. Name one of the members: --member 0.")
-    if suffix != ".joblib":
-        if estimator.has_steps:
-            notice("The file holds the trees alone. A .joblib file holds the preprocessing too.")
-        network = _plain(members[0].run, members[0], architecture)
-        return estimator.core.to_bytes(estimator.core.rewritten(network), suffix)
-    buffer, cure = io.BytesIO(), "Define its functions and classes in a module that you import."
-    with blaming("The model cannot be saved", cure):
-        joblib.dump(as_estimator(members[0], architecture), buffer)
-    if PRIVATE_PREFIX.encode() in buffer.getvalue():
-        raise InputError(f"The model uses code from the file that --model names. {cure}")
-    return buffer.getvalue()
 
 
 def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
@@ -205,21 +169,8 @@ def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
 
 
 def _plain(run: Run, member: Member, build: Any) -> nn.Module:
-    """The member as an instance of the original class."""
-    model = member.load(build)
-    model = model.model if isinstance(model, TrialModel) else model
-    if member.z is not None:
-        projection, modulated = load_projection(run.record), model
-        model = bake(run.reference.load(build), projection.sites, projection.film(member.z))
-        with torch.no_grad():
-            ours, theirs = (
-                run.task.raw(Deployed(each, Preprocess(), run)(*example_of(run)))
-                for each in (model, modulated)
-            )
-        if not run.task.gap(ours, theirs) <= 1e-3:
-            raise InputError(
-                f"Folding FiLM changes this model's outputs, as tied weights would. {CURE}"
-            )
+    """With an HCM head in the place of the last layer that it was trained in place of."""
+    model = plain_network(member, build)
     if not isinstance(model, EndToEnd):
         return model
     inner = private_copy(model.model)

@@ -12,11 +12,12 @@ from torch import nn
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.data import Split
-from rayx.data.encoder import is_same
+from rayx.data.made_up import is_same
 from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state
 from rayx.models.heads import PostHocHead
+from rayx.models.kinds import files, model_in_manifest, model_of
 from rayx.models.predictor import Predictor
 from rayx.models.probe import CURE, agree
 from rayx.models.reference import rebuild
@@ -54,21 +55,17 @@ def architecture_of(record: Record, build: Any) -> Architecture:
     saved = record.about.model
     named_again = saved.family == "hf" and isinstance(build, str | Path)
     if (build is None or named_again) and layout.ESTIMATOR in record.about.files:
-        architecture = Architecture.from_file(record.unchanged(layout.ESTIMATOR), saved.name)
+        architecture: Architecture = files.from_bytes(
+            record.unchanged(layout.ESTIMATOR), saved.name
+        )
     else:
-        architecture = Architecture.saved(saved) if build is None else Architecture.of(build)
+        architecture = model_in_manifest(saved) if build is None else model_of(build)
     if not saved.is_estimator:
         return architecture
-    architecture = architecture.opened()
-    estimator = architecture.estimator
+    if own := architecture.encoder:
+        own.take_form(saved.estimator)
     if not (
-        estimator
-        and is_same(estimator, saved.schema_ or {})
-        and (
-            estimator.tokens
-            or not estimator.task
-            or has_weights(estimator.core.network(), load_checkpoint(record))
-        )
+        own and is_same(own, saved.estimator) and own.has_weights(load_checkpoint(record).tensors)
     ):
         raise InputError(
             f"This is not the fitted model that {record.root} was made with. If your function "

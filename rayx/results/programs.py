@@ -134,4 +134,17 @@ def program_of(run: Run, deployed: Deployed, about: dict[str, Any]) -> bytes:
         program = torch.export.export(deployed, parts, dynamic_shapes=(shapes,))
     buffer = io.BytesIO()
     torch.export.save(program, buffer, extra_files={"rayx.json": json.dumps(strict_json(about))})
+    _check_loaded_back(buffer.getvalue(), deployed, parts)
     return buffer.getvalue()
+
+
+def _check_loaded_back(content: bytes, deployed: Deployed, traced: tuple[Tensor, ...]) -> None:
+    """On a batch of another size, with other numbers, than the one that it was traced on."""
+    parts = [
+        torch.cat([part, 1 - part[:2] if part.is_floating_point() else part[:2]]) for part in traced
+    ]
+    with blaming(
+        "Loaded back, the program does not give the member's outputs", "Export .safetensors."
+    ):
+        loaded = torch.export.load(io.BytesIO(content)).module()(*parts)
+        torch.testing.assert_close(loaded, deployed(*parts), rtol=1e-3, atol=1e-3, equal_nan=True)

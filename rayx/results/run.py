@@ -87,7 +87,7 @@ class Member:
 
         `build` is the run's own estimator, or the function that returns it.
         """
-        from rayx.results.exporting import as_estimator
+        from rayx.results.own_kind import as_estimator
 
         return as_estimator(self, build)
 

@@ -23,7 +23,7 @@ class Models:
     def __init__(self, run: Run, build: Any, members: Sequence[Member]) -> None:
         self.run, self.members, self._device = run, members, default_device()
         build = opened_once(run.record, build)
-        self.encoder = build.estimator if run.record.about.model.is_estimator else None
+        self.encoder = build.encoder if run.record.about.model.is_estimator else None
         self._shortcuts: Shortcuts | None = None
         owners = [run.reference] if run.modulated else members
         self.head_trials = [None if run.record.shares_head else owner.trial for owner in owners]
@@ -40,7 +40,7 @@ class Models:
 
     def outputs(self, inputs: Mapping[str, Inputs]) -> Iterator[dict[str, np.ndarray]]:
         """For each member, arrays named as in a run folder: SPLIT_log_probs, SPLIT_hcm, …"""
-        for split in inputs.values():
+        for split in () if self.encoder else inputs.values():
             self._check(split)
         if not self.run.modulated or all(member.trial is None for member in self.members):
             for member, predictor in zip(self.members, self.predictors, strict=True):

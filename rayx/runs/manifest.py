@@ -30,6 +30,11 @@ class ModelEntry(_Entry):
         return "estimator" in (self.schema_ or {})
 
     @property
+    def estimator(self) -> dict[str, Any]:
+        """For such a model: how its network is laid out, and what it is recognised by."""
+        return (self.schema_ or {})["estimator"]
+
+    @property
     def takes_rows(self) -> bool:
         """Whether a sample is one row of numbers, as from a table."""
         return bool(self.input_shape) and len(self.parts[0][0]) == 1 and self.family != "hf"

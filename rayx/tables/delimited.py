@@ -46,7 +46,7 @@ class Delimited:
         if declared := re.match(r'"?sep=(.)"?\n', head[0] if head else ""):
             head[0] = "\n"
         self._separator = declared[1] if declared else separator_of(head, len(hints.columns))
-        records = records_in(chain(head, lines), self._separator, name)
+        records = records_in(chain(head, lines), self._separator, name, spaces=bool(hints.own_type))
         first = list(islice(records, _TELLING))
         self._header, start, self.skipped = header_of(first, hints, name)
         """`skipped` counts the lines that are not part of the table."""
@@ -125,12 +125,17 @@ class Delimited:
         self._first = self._first or record
         return len({max(len(each.cells), len(self._header)) for each in (self._first, record)}) == 1
 
-    def _table(self, rows: list[Record]) -> pd.DataFrame:
+    def _columns(
+        self, rows: Iterable[list[str]]
+    ) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
         width = len(self._header)
-        padded = (
-            r.cells if len(r.cells) == width else (r.cells + [""] * width)[:width] for r in rows
-        )
-        columns, repeats = _named(self._header, zip(*padded, strict=True))
+        padded = (row if len(row) == width else (row + [""] * width)[:width] for row in rows)
+        return _named(self._header, zip(*padded, strict=True))
+
+    def _table(self, rows: list[Record]) -> pd.DataFrame:
+        columns, repeats = self._columns(row.cells for row in rows)
+        own_type = self._hints.own_type
+        written = self._columns(row.written or row.cells for row in rows)[0] if own_type else {}
         text = set(columns if self._hints.text is None else ())
         for wanted in self._hints.text or ():
             with suppress(InputError):
@@ -144,14 +149,17 @@ class Delimited:
             refuse_unclear_points(others, self._name)
 
         def typed(key: str, cells: tuple[str, ...]) -> np.ndarray:
+            # Where the file has both marks, each column may still be clear by itself.
+            mark = self._decimal or decimal_mark(values[key], ",")
+            if own_type and (own := own_type(key, written[key], mark)) is not None:
+                return own
             if key in text or (self._hints.samples and has_worded_categories(values[key])):
                 return text_column(cells)
-            # Where the file has both marks, each column may still be clear by itself.
-            return typed_column(key, cells, self._decimal or decimal_mark(values[key], ","))
+            return typed_column(key, cells, mark)
 
         lines = pd.Index([row.line for row in rows], name="line")
         table = pd.DataFrame({key: typed(key, cells) for key, cells in columns.items()}, lines)
-        table.attrs.update(twins=pairs, repeats=repeats)
+        table.attrs.update(twins=pairs, repeats=repeats, decimal=self._decimal)
         if not self._hints.samples:
             table.attrs["nans"] = {
                 (at, key)

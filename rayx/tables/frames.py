@@ -79,7 +79,7 @@ def read_frame(file: Location, name: str, hints: Hints) -> tuple[pd.DataFrame, C
     content = _content(file, name)
     skipped: Counter[str] = Counter()
     if content[:4] == b"PAR1":
-        table = _parquet(content, name)
+        table = _parquet(content, name, hints)
     elif content[:2] == b"PK":
         table, skipped = read_delimited(workbook_text(content, name, MOST_BYTES), name, hints)
     elif content[:2] == b"\xd0\xcf" or content[:1] == b"\x80":
@@ -147,18 +147,20 @@ def without_repeats(
     return table.drop(columns=same)
 
 
-def _parquet(content: bytes, name: str) -> pd.DataFrame:
+def _parquet(content: bytes, name: str, hints: Hints) -> pd.DataFrame:
     with blaming(f"{name} is a damaged Parquet file"):
         about = pq.read_metadata(io.BytesIO(content))
         if about.num_rows * about.num_columns > MOST_BYTES / 4:
             raise InputError(f"{name} holds more than 1 GiB of numbers, the limit for a table.")
-        return _plain(pd.read_parquet(io.BytesIO(content)))
+        return _plain(pd.read_parquet(io.BytesIO(content)), hints)
 
 
-def _plain(table: pd.DataFrame) -> pd.DataFrame:
-    """With a named index as a column, and only numbers and text in its cells."""
+def _plain(table: pd.DataFrame, hints: Hints) -> pd.DataFrame:
+    """With a named index as a column; and only numbers and text in its cells, unless the model
+    prepares those itself.
+    """
     table = table.reset_index(drop=not any(table.index.names))
-    if table.select_dtypes(exclude=["number", "bool", "string"]).empty:
+    if hints.own_type or table.select_dtypes(exclude=["number", "bool", "string"]).empty:
         return table
     rows = pa.Table.from_pandas(table, preserve_index=False).to_pylist()
     return pd.DataFrame(map(flatten, rows))
@@ -175,7 +177,7 @@ def frames_in(file: Location, name: str, hints: Hints) -> Iterator[pd.DataFrame]
         head = stream.read(_PART_BYTES)
         packed = head[:2] in (b"PK", b"\x1f\x8b") or b"\0" in head[:400]
         if head[:4] == b"PAR1":
-            yield from _parquet_parts(stream, name)
+            yield from _parquet_parts(stream, name, hints)
         elif packed or len(head) < _PART_BYTES or head.lstrip(b"\xef\xbb\xbf \r\n")[:1] in b"[{%@":
             table, skipped = read_frame(file, name, hints)
             notice_skipped(skipped, name)
@@ -186,7 +188,7 @@ def frames_in(file: Location, name: str, hints: Hints) -> Iterator[pd.DataFrame]
             notice_skipped(reader.skipped, name)
 
 
-def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
+def _parquet_parts(stream: IO[bytes], name: str, hints: Hints) -> Iterator[pd.DataFrame]:
     with blaming(f"{name} is a damaged Parquet file"):
         file, done = pq.ParquetFile(stream), 0
         for batch in file.iter_batches(2**15):
@@ -195,7 +197,7 @@ def _parquet_parts(stream: IO[bytes], name: str) -> Iterator[pd.DataFrame]:
                 if isinstance(index, dict):  # pandas stores consecutive ids only as their range.
                     ids = index["start"] + index["step"] * (done + np.arange(len(part)))
                     part.index = pd.Index(ids, name=index["name"])
-            yield _plain(part)
+            yield _plain(part, hints)
             done += len(part)
 
 

@@ -1,9 +1,9 @@
 """Which of a table's first records names its columns, and where its rows begin."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rayx.core.errors import InputError, listing
 from rayx.tables.cells import MISSING, WORDS, is_number
@@ -25,6 +25,11 @@ class Hints:
     """Columns that will be asked for. They tell which of two header rows is meant."""
     text: Sequence[str] | None = ()
     """The columns of ids and codes, which stay as they are written. None stands for all."""
+    own_type: Callable[[str, Sequence[str], str | None], Any] | None = None
+    """For a model that prepares its own cells. From a column's name, its cells as they are written
+    and the decimal mark, it gives the column, or None to leave it to the reader. With it, the
+    columns of a Parquet file keep their types too.
+    """
 
 
 class Header(NamedTuple):

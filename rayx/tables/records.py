@@ -19,6 +19,8 @@ class Record(NamedTuple):
     cells: list[str]
     ended: bool = True
     """Whether a line break follows it."""
+    written: list[str] | None = None
+    """The cells with the spaces around them, if those were asked for."""
 
     @property
     def filled(self) -> int:
@@ -53,7 +55,9 @@ def _split(line: str, separator: str) -> list[str]:
         return []
 
 
-def records_in(lines: Iterable[str], separator: str, name: object) -> Iterator[Record]:
+def records_in(
+    lines: Iterable[str], separator: str, name: object, *, spaces: bool = False
+) -> Iterator[Record]:
     """Those that are not empty."""
     own: list[str] = []
 
@@ -73,7 +77,12 @@ def records_in(lines: Iterable[str], separator: str, name: object) -> Iterator[R
                 )
             cells = [cell.strip().strip("\u200b\ufeff") for cell in cells]
             if any(cells):
-                yield Record(line, cells, own[-1].endswith("\n"))
+                yield Record(
+                    line,
+                    cells,
+                    own[-1].endswith("\n"),
+                    _written(own, cells, separator) if spaces else None,
+                )
             own.clear()
     except csv.Error:
         raise InputError(
@@ -81,6 +90,16 @@ def records_in(lines: Iterable[str], separator: str, name: object) -> Iterator[R
             f"{csv.field_size_limit():,} characters, or a quotation mark that is never closed. "
             f"{_CURE}"
         ) from None
+
+
+def _written(lines: list[str], cells: list[str], separator: str) -> list[str]:
+    """The `cells` of a record's `lines`, each with the spaces that it has there."""
+    own = next(csv.reader(lines, delimiter=separator))
+    if own == cells or len(own) != len(cells) or separator == " ":
+        return cells
+    return [
+        spaced if spaced.strip() == cell else cell for spaced, cell in zip(own, cells, strict=True)
+    ]
 
 
 def _swallows_rows(lines: list[str], cells: list[str], separator: str) -> bool:

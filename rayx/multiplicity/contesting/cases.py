@@ -15,10 +15,12 @@ from rayx.core.feedback import notice
 from rayx.data import Split
 from rayx.data.columns import input_columns
 from rayx.data.libraries import is_split_tables
+from rayx.data.own_cells import UNTYPED
 from rayx.data.schema import Reading, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import join_inputs, join_tokens, parts_of
 from rayx.data.thumbnails import thumbnails
+from rayx.models.own_outputs import own_raw
 from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, input_shape
 from rayx.runs import Record, RunWriter
@@ -37,29 +39,30 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
         return splits.test.take(slice(limit))
     shape = input_shape(splits.train, reference.preprocess)
     schema = for_new_samples(splits.schema, shape, task.names if task.has_classes else ())
+    encoder = reference.architecture.encoder
     if table := bool(schema and schema["kind"] == "table"):
         schema = {key: own for key, own in (schema or {}).items() if key != "split_column"}
         source = _as_table(source)
-    arity, encoder = len(parts_of(splits.train.inputs)), reference.architecture.estimator
+    arity = len(parts_of(splits.train.inputs))
     reading = Reading(schema=schema, task=task, arity=arity, names_spare=True, encoder=encoder)
     parts = []
     for part in new_samples(source, reading, min(limit or 4096, 4096)):
         parts.append(part)
         if limit and sum(map(len, parts)) >= limit:
             break
+    join = join_tokens if reference.preprocess.tokens else join_inputs
+    joined: Any = {
+        key: np.concatenate([part.by_sample[key] for part in parts]) for key in parts[0].by_sample
+    }
+    joined["names"] = np.array([name for part in parts for name in part.ids], object)
     cases = replace(
         parts[0],
-        inputs=(join_tokens if reference.preprocess.tokens else join_inputs)(
-            [part.inputs for part in parts]
-        ),
-        labels=np.concatenate([part.labels for part in parts]),
-        rows=np.concatenate([part.rows for part in parts]),
-        names=np.array([name for part in parts for name in part.ids], object),
-        groups=None,
+        inputs=join([part.inputs for part in parts]),
         table=pd.concat([part.cells for part in parts]) if table else None,
+        **joined,
     ).take(slice(limit))
     with blaming(f"A case has shape {cases.sample_shape}, and the model takes {shape}"):
-        if input_shape(cases, reference.preprocess) != shape and not reference.preprocess.tokens:
+        if not table and input_shape(cases, reference.preprocess) != shape:
             raise ValueError("the first axis counts the cases, even if there is only one")
     if table and schema and not encoder:
         gaps = np.isnan(cases.inputs).any(0) & ~np.isnan(splits.train.inputs).any(0)
@@ -88,11 +91,13 @@ def _as_table(source: Any) -> Any:
     """One case may be a dict or a pandas row, and several a list of those."""
     if is_split_tables(source):
         return source
-    if isinstance(source, Mapping) and all(np.ndim(value) for value in source.values()):
-        return pd.DataFrame(source)
-    if isinstance(source, Mapping | pd.Series):
-        source = [source]
-    return pd.DataFrame(source).infer_objects() if isinstance(source, list) else source
+    texts = isinstance(source, list) and all(isinstance(each, str) for each in source)
+    if isinstance(source, Mapping | pd.Series | list) and not texts:
+        columns = isinstance(source, Mapping) and all(map(np.ndim, source.values()))
+        rows = source if columns or isinstance(source, list) else [source]
+        source = pd.DataFrame(rows).infer_objects()
+        source.attrs[UNTYPED] = True
+    return source
 
 
 class Docket:
@@ -161,6 +166,8 @@ class Docket:
 
 
 def _raw_outputs(predictor: Predictor, cases: Split) -> torch.Tensor:
+    if (own := own_raw(cases, predictor.task)) is not None:
+        return own
     with blaming("The model fails on the cases", "Check that it knows such values."):
         raw = predictor.run(predictor.scorer, cases.inputs, 128)[:, : predictor.task.width].cpu()
     if not (finite := raw.isfinite().all(1)).all():

@@ -13,9 +13,11 @@ from rayx.film.modulation import Direct
 from rayx.film.outputs import MemberOutputs
 from rayx.models.architecture import private_copy
 from rayx.models.inference import true_fp32
+from rayx.models.movables.additive import Weighted
 from rayx.multiplicity.contesting.landscape import Landscape, Network
 from rayx.multiplicity.contesting.last_layer import LastLayer
 from rayx.multiplicity.contesting.plan import Plan
+from rayx.multiplicity.contesting.weights import LinearWeights
 from rayx.multiplicity.contesting.witnesses import Batch
 from rayx.multiplicity.objective import Arrays, Objective, Problem
 from rayx.settings import ContestSettings
@@ -56,6 +58,9 @@ class ContestObjective(Objective[ContestSettings]):
             self._landscape = Network(
                 predictor, projection, train, problem.plan, problem.curvature, self.device
             )
+        elif isinstance(model := predictor.model, Weighted):
+            site = problem.projection.sites[0]
+            self._landscape = LinearWeights(model, predictor.task, site, train)
         else:
             here = replace(predictor, model=private_copy(predictor.model).to(self.device))
             self._landscape = LastLayer(here, problem.projection.sites[0], train)

@@ -49,8 +49,9 @@ class Plan:
         return cls(batch, step_samples=samples, chunks=chunks, probes=probes)
 
     @classmethod
-    def for_last_layer(cls, predictor: Predictor, train: Split, *, exact: bool) -> Self:
-        batch = int(np.clip(_IN_MEMORY // 8 // (len(train) * predictor.task.width), 1, 64))
+    def for_last_layer(cls, predictor: Predictor, train: Split, site: Site, *, exact: bool) -> Self:
+        numbers = max(len(train) * predictor.task.width, 4 * site.channels)
+        batch = int(np.clip(_IN_MEMORY // 8 // numbers, 1, 64))
         return cls(batch, True, exact)
 
 

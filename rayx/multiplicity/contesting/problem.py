@@ -14,6 +14,7 @@ from rayx.film.modulation import Direct, unprojected
 from rayx.film.sites import Site, last_layer_site
 from rayx.models.inference import default_device
 from rayx.models.job import with_hcm_head, write_reference
+from rayx.models.movables.additive import Weighted
 from rayx.models.reference import Reference, example_inputs, fit
 from rayx.multiplicity.contesting.cases import Docket
 from rayx.multiplicity.contesting.last_layer import ends_in
@@ -112,8 +113,9 @@ def afresh(
     whole = with_head_of(reference, whole)
     predictor, example = reference.predictor, example_inputs(train, reference.preprocess)
     few = train.take(np.linspace(0, len(train) - 1, 16).astype(int))
-    last = sites[0] if sites[0].kind == "last" else None
-    if not (last and ends_in(predictor, last, few.inputs)):
+    linear = isinstance(predictor.model, Weighted)
+    last = sites[0] if linear or sites[0].kind == "last" else None
+    if not (last and (linear or ends_in(predictor, last, few.inputs))):
         gradients = Gradients(predictor, projection := unprojected(sites), train, default_device())
         if _gives_gradients(gradients, len(train), projection.dim):
             plan = Plan.for_network(predictor, train, settings.step_samples)
@@ -127,7 +129,7 @@ def afresh(
                 "NumPy from its forward pass, or use `rayx rashomon`, which needs no gradients."
             )
         notice("The model gives no gradients, so only the weights of its last layer move.")
-    plan = Plan.for_last_layer(predictor, train, exact=can_be_exact(whole, last, len(train)))
+    plan = Plan.for_last_layer(predictor, train, last, exact=can_be_exact(whole, last, len(train)))
     return Ground(reference, settings, unprojected([last]), plan, None, depth, whole)
 
 

@@ -21,7 +21,7 @@ from rayx.multiplicity.depth import choose_depth, with_head_of
 from rayx.multiplicity.reference import load_with_sites, with_measured_epsilon
 from rayx.multiplicity.steering.gaps import GapProblem
 from rayx.multiplicity.steering.protected import columns_of, read_groups, terms_of
-from rayx.multiplicity.steering.reliance import RelianceProblem, columns_named, own_cells
+from rayx.multiplicity.steering.reliance import RelianceProblem, cells_by_split, columns_named
 from rayx.results.loading import load_head, load_projection
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.alternatives import alternatives_in
@@ -136,7 +136,7 @@ def _problem(
     progress: bool,
 ) -> tuple[GapProblem | RelianceProblem, Reference]:
     """The question is checked before a model is trained for it."""
-    splits, encoder = reference.splits, reference.architecture.estimator
+    splits, encoder = reference.splits, reference.architecture.encoder
     names = settings.reliance and columns_named(settings.reliance, splits)
     groups = None if names else _groups(protected, reference, settings, earlier)
     reference, recorded = fit(reference, settings, progress=progress), None
@@ -160,7 +160,7 @@ def _problem(
     if groups:
         return GapProblem(*shared, groups, rows), with_head_of(working, reference)
     assert names
-    problem = RelianceProblem(*shared, *names, encoder, own_cells(splits, encoder))
+    problem = RelianceProblem(*shared, *names, encoder, cells_by_split(splits, encoder))
     return problem, with_head_of(working, reference)
 
 

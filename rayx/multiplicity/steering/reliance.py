@@ -12,7 +12,7 @@ from torch import Tensor
 from rayx.core.errors import InputError
 from rayx.core.outcomes import Outcomes
 from rayx.data import Split, Splits
-from rayx.data.encoder import as_fitted
+from rayx.data.own_cells import own_cells
 from rayx.data.preprocess import to_tensors
 from rayx.data.schema import Encoder
 from rayx.data.split import SPLIT_NAMES
@@ -45,11 +45,11 @@ def columns_named(wanted: Sequence[str], splits: Splits) -> tuple[list[str], lis
     return names, list(dict.fromkeys(found))
 
 
-def own_cells(splits: Splits, encoder: Encoder | None) -> dict[str, Any]:
+def cells_by_split(splits: Splits, encoder: Encoder | None) -> dict[str, Any]:
     """For an estimator, whose columns are shuffled before it prepares them."""
     if not (encoder and splits.schema):
         return {}
-    return {s: as_fitted(splits[s].cells, splits.schema, encoder, s)[0] for s in SPLIT_NAMES}
+    return {s: own_cells(splits[s].cells, splits.schema, encoder, s).cells for s in SPLIT_NAMES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class RelianceProblem(Problem[AlternativesSettings]):
         mixed = whole.take(rows)
         if self.encoder:
             cells = self.cells[split]
-            given = cells.iloc[rows].assign(**{column: cells[column].iloc[donors].to_numpy()})
+            given = cells.iloc[rows].assign(**{column: cells[column].iloc[donors].array})
             mixed = replace(mixed, inputs=self.encoder(given.reset_index(drop=True)))
         else:
             at = self.names.index(column)

@@ -2,7 +2,9 @@
 
 import copy
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,9 @@ import xgboost
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
-from rayx.estimators.core import unsupported
-from rayx.estimators.leaves import Trees, with_booster
-from rayx.estimators.scikit import probabilities
+from rayx.models.movables.monotone import Pairs, pairs_across
+from rayx.models.movables.movable import unsupported
+from rayx.models.movables.trees import Trees, signs_in, with_booster
 
 _CLASSES = ("binary:logistic", "binary:logitraw", "multi:softprob", "multi:softmax")
 _AMOUNTS = ("reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror")
@@ -41,7 +43,7 @@ def _from_json(saved: Any) -> xgboost.Booster:
 
 
 class XGBoost(Trees):
-    suffixes = (".json", ".ubj")
+    suffixes, from_bytes = (".json", ".ubj"), staticmethod(from_bytes)
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
@@ -49,6 +51,8 @@ class XGBoost(Trees):
         booster = model.get_booster() if self._wrapped else model
         self._booster = _until_best(booster) if self._wrapped else booster.copy()
         self._booster.set_param({"device": "cpu"})
+        settings = json.loads(booster.save_config())["learner"]["gradient_booster"]
+        self._monotone = settings.get("tree_train_param", {}).get("monotone_constraints", "()")
         self._saved = json.loads(self._booster.save_raw("json"))
         learner = self._saved["learner"]
         self._objective, kind = learner["objective"]["name"], learner["gradient_booster"]["name"]
@@ -58,25 +62,46 @@ class XGBoost(Trees):
         if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in self._trees["trees"]):
             raise unsupported("XGBoost's multi_output_tree")
         self.names, self.width = booster.feature_names, booster.num_features()
-        if self._objective in _CLASSES:
+        if self._objective.startswith("binary") and len(self.base()) > 1:
+            self.classes, self.task = None, "multilabel"
+        elif self._objective in _CLASSES:
             self.classes, self.task = range(max(2, len(self.base()))), "classification"
 
     def categories(self) -> dict[int, Sequence[Any]]:
+        return self._categories
+
+    @cached_property
+    def _categories(self) -> dict[int, Sequence[Any]]:
+        """XGBoost cuts names short that are not ASCII, so columns with those are left out."""
         places = [at for at, kind in enumerate(self._booster.feature_types or ()) if kind == "c"]
-        if places and not self._trees.get("cats", {}).get("enc"):
-            raise InputError(
-                "This XGBoost model has categorical columns, but does not hold their categories. "
-                "Fit it on a DataFrame with XGBoost 3.1 or later."
-            )
-        known: Any = places and self._booster.get_categories(export_to_arrow=True).to_arrow()
-        return {at: known[at][1].to_pylist() for at in places}
+        if not (places and (stored := self._trees.get("cats", {}).get("enc"))):
+            return {}
+        known: Any = self._booster.get_categories(export_to_arrow=True).to_arrow()
+        return {at: known[at][1].to_pylist() for at in places if _is_whole(stored[at])}
+
+    def typed(self, x: Any) -> Any:
+        return self.with_known_categories(x)
+
+    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
+        loss = self._saved["learner"]["objective"].get("reg_loss_param", {})
+        return np.array([1, float(loss["scale_pos_weight"])]) if loss else None
+
+    def signs(self) -> dict[int, int]:
+        return signs_in(re.findall(r"-?\d", self._monotone))
+
+    def ordered_leaves(self) -> Iterator[Iterable[Pairs]]:
+        signs, keys = self.signs(), ("left_children", "right_children", "split_indices")
+        for tree, (leaves, _) in zip(self._trees["trees"], self.trees, strict=True):
+            nodes = enumerate(zip(*(tree[key] for key in keys), strict=True))
+            splits = {at: (a, b, signs.get(by, 0)) for at, (a, b, by) in nodes if a >= 0}
+            yield pairs_across(leaves, splits)
 
     def leaves(self) -> list[tuple[np.ndarray, np.ndarray]]:
         trees = self._trees["trees"]
         nodes = [np.flatnonzero(np.array(tree["left_children"]) < 0) for tree in trees]
         return [(n, np.array(t["split_conditions"])[n]) for t, n in zip(trees, nodes, strict=True)]
 
-    def outputs(self) -> list[int]:
+    def tree_outputs(self) -> list[int]:
         return self._trees["tree_info"]
 
     def base(self) -> np.ndarray:
@@ -88,20 +113,29 @@ class XGBoost(Trees):
             t["split_conditions"][int(n)]
             for t, n in zip(self._trees["trees"], reached, strict=True)
         ]
-        return base - np.bincount(self.outputs(), values)
+        return base - np.bincount(self.tree_outputs(), values)
+
+    @property
+    def _missing(self) -> float:
+        return self.model.missing if self._wrapped and self.model.missing is not None else np.nan
 
     def _matrix(self, x: Any) -> xgboost.DMatrix:
-        missing = self.model.missing if self._wrapped else np.nan
-        return xgboost.DMatrix(self._typed(x), missing=missing, enable_categorical=True)
+        kinds = getattr(x, "dtypes", ())
+        if any(kind == "category" for kind in kinds) and not self._trees.get("cats", {}).get("enc"):
+            raise InputError(
+                "This XGBoost model has categorical columns, but does not hold their categories. "
+                "Fit it on a DataFrame with XGBoost 3.1 or later."
+            )
+        return xgboost.DMatrix(x, missing=self._missing, enable_categorical=True)
 
     def reached(self, x: Any) -> np.ndarray:
         return self._booster.predict(self._matrix(x), pred_leaf=True, validate_features=False)
 
-    def predictions(self, x: Any) -> np.ndarray | None:
-        if self._wrapped and self._objective != "binary:logitraw":
-            return super().predictions(self._typed(x))
+    def outputs(self, whole: Any, x: Any) -> np.ndarray:
+        if self._wrapped and (self._objective != "binary:logitraw" or whole is not self.model):
+            return super().outputs(whole, x)
         raw = self._booster.predict(self._matrix(x), output_margin=True, validate_features=False)
-        return raw.reshape(len(raw), -1) if self.classes is None else probabilities(raw)
+        return raw.reshape(len(raw), -1).astype(float)
 
     def with_values(self, values: list[np.ndarray]) -> Any:
         saved = copy.deepcopy(self._saved)
@@ -110,7 +144,18 @@ class XGBoost(Trees):
             for node, value in zip(nodes, own.tolist(), strict=True):
                 tree["split_conditions"][node] = tree["base_weights"][node] = value
         booster = _from_json(saved)
+        booster.set_param({"monotone_constraints": self._monotone} if self.has_constraints else {})
         return with_booster(self.model, booster) if self._wrapped else booster
 
-    def to_bytes(self, model: Any, suffix: str) -> bytes:
-        return bytes((model.get_booster() if self._wrapped else model).save_raw(suffix[1:]))
+    def to_bytes(self, suffix: str, threshold: float | None) -> bytes:
+        if not np.isnan(self._missing):
+            raise InputError(
+                f"The model takes {self._missing:g} as missing, and a {suffix} file cannot hold "
+                "that, so it would give other outputs than the member. Export a .joblib file."
+            )
+        return bytes(self._booster.save_raw(suffix[1:]))
+
+
+def _is_whole(stored: dict[str, Any]) -> bool:
+    """Whether a column's stored categories are numbers, or text whose bytes are all ASCII."""
+    return "offsets" not in stored or all(0 <= byte < 128 for byte in stored["values"])

@@ -6,29 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion
 
-
-def flattened(model: Any) -> list[Any]:
-    """The steps of a Pipeline, of a search's best model or of a tuple; or else the model alone."""
-    if hasattr(model, "best_estimator_"):
-        return flattened(model.best_estimator_)
-    if not isinstance(model, Pipeline | tuple):
-        return [] if model is None or isinstance(model, str) else [model]
-    steps = model if isinstance(model, tuple) else [step for _, step in model.steps]
-    # imbalanced-learn's samplers act only while fitting.
-    return [each for step in steps for each in flattened(step) if not hasattr(each, "fit_resample")]
-
-
-def with_steps(model: Any, last: Any) -> Any:
-    """The same Pipeline or tuple, with another last step."""
-    model = getattr(model, "best_estimator_", model)
-    if isinstance(model, tuple):
-        return (*model[:-1], with_steps(model[-1], last))
-    if not isinstance(model, Pipeline):
-        return last
-    name, step = model.steps[-1]
-    return type(model)([*model.steps[:-1], (name, with_steps(step, last))])
+from rayx.models.movables.wrappers import flattened
 
 
 def _parts(step: ColumnTransformer) -> list[tuple[Any, list[int]]]:
@@ -63,6 +43,18 @@ def categories_of(steps: Sequence[Any]) -> dict[int, Sequence[Any]]:
             break
         filled = [[step.missing_values]] * step.n_features_in_
     return {}
+
+
+def takes_text(steps: Sequence[Any]) -> bool:
+    """Whether they take one column of documents, as a TfidfVectorizer does."""
+    return any(
+        hasattr(step, "build_analyzer")
+        or (
+            isinstance(step, FeatureUnion)
+            and any(takes_text(flattened(own)) for _, own in step.transformer_list)
+        )
+        for step in steps
+    )
 
 
 def names_of(step: Any) -> list[str] | None:

@@ -5,13 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn import ensemble, linear_model, neural_network, svm
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
+from sklearn import ensemble, linear_model, svm
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 import rayx
+from fitted import INPUTS, halves, people, steps, typed
 from rayx.film.baking import bake
 from rayx.film.modulation import Modulated, unprojected
 from rayx.film.sites import find_sites
@@ -20,36 +19,6 @@ from rayx.settings import TrainSettings
 
 xgboost, lightgbm = pytest.importorskip("xgboost"), pytest.importorskip("lightgbm")
 pytestmark = pytest.mark.filterwarnings("ignore")
-INPUTS = ["age", "job title", "income", "zone"]
-
-
-def people(rows=900, seed=0):
-    random = np.random.default_rng(seed)
-    table = pd.DataFrame(
-        {
-            "name": [f"p{at}" for at in range(rows)],
-            "age": random.integers(18, 80, rows),
-            "job title": random.choice([" clerk", " cook", " ?", " pilot"], rows),
-            "income": random.lognormal(10, 0.5, rows),
-            "zone": random.choice([3, 10, 200], rows),
-        }
-    )
-    score = (table.age - 45) / 12 + 2 * (table["job title"] == " pilot") + random.normal(size=rows)
-    table.loc[::11, "income"] = np.nan
-    table["job title"] = table["job title"].mask(np.arange(rows) % 17 == 0)
-    grade = np.digitize(score, [-0.5, 1.2])
-    return table.assign(paid=np.where(score > 0.4, "yes", "no"), grade=grade, amount=1e3 * score)
-
-
-def steps():
-    return make_column_transformer(
-        (make_pipeline(SimpleImputer(), StandardScaler()), ["age", "income"]),
-        (OneHotEncoder(handle_unknown="ignore"), ["job title", "zone"]),
-    )
-
-
-def typed(table):
-    return table[INPUTS].astype({"job title": "category"})
 
 
 def opened(model, data, **options):
@@ -68,23 +37,6 @@ def ours(network, inputs, label):
 
 
 FEW = {"n_estimators": 12}
-MODELS = [
-    (linear_model.LogisticRegression(), "paid"),
-    (linear_model.LogisticRegression(), "grade"),
-    (linear_model.Ridge(), "amount"),
-    (neural_network.MLPClassifier((8, 6), max_iter=150, random_state=0), "paid"),
-    (neural_network.MLPClassifier((8,), "tanh", max_iter=150, random_state=0), "grade"),
-    (ensemble.GradientBoostingClassifier(**FEW), "paid"),
-    (ensemble.GradientBoostingClassifier(**FEW), "grade"),
-    (ensemble.GradientBoostingRegressor(**FEW), "amount"),
-    (ensemble.HistGradientBoostingClassifier(max_iter=12), "grade"),
-    (ensemble.HistGradientBoostingRegressor(max_iter=12), "amount"),
-    (xgboost.XGBClassifier(**FEW, n_jobs=1), "grade"),
-    (xgboost.XGBRegressor(**FEW, n_jobs=1), "amount"),
-    (lightgbm.LGBMClassifier(**FEW, verbose=-1, n_jobs=1), "paid"),
-    (lightgbm.LGBMClassifier(**FEW, verbose=-1, n_jobs=1), "grade"),
-    (lightgbm.LGBMRegressor(**FEW, verbose=-1, n_jobs=1), "amount"),
-]
 
 
 def check(model, label, tmp_path, given):
@@ -100,18 +52,12 @@ def check(model, label, tmp_path, given):
     projection = unprojected(find_sites(network, torch.tensor(test.inputs)))
     size = 30 if label == "amount" else 0.2
     film = projection.film(np.random.default_rng(0).normal(0, size, projection.dim))
-    member = reference.architecture.estimator.rewritten(bake(network, projection.sites, film))
+    member = reference.architecture.with_weights(bake(network, projection.sites, film)).own
     expected = ours(Modulated(network, projection.sites).set(film), test.inputs, label)
     assert type(member) is type(model)
     assert abs(expected - before).max() > 0.02
     np.testing.assert_allclose(own(member, rows), expected, **close)
     np.testing.assert_array_equal(own(model, rows), before)
-
-
-@pytest.mark.parametrize(("last", "label"), MODELS)
-def test_a_pipeline_takes_the_raw_table(last, label, tmp_path):
-    model = make_pipeline(steps(), last).fit(people()[["name", *INPUTS]], people()[label])
-    check(model, label, tmp_path, lambda table: table[["name", *INPUTS]])
 
 
 @pytest.mark.parametrize(
@@ -186,8 +132,9 @@ def test_mistakes_are_named(tmp_path):
     for given, data, options, cause in [
         (linear_model.LogisticRegression(), table, {}, "not fitted"),
         (tmp_path / "model.pkl", table, {}, "is a pickle"),
-        (tmp_path / "other.json", table, {}, "no model of XGBoost or LightGBM"),
+        (tmp_path / "other.json", table, {}, "no model of XGBoost, LightGBM"),
         (model, table.drop(columns="zone"), {}, r"lacks the column\(s\) zone"),
+        (model, table, {"text": "name"}, "--text is for"),
         (model, slip, {}, "row 6 of age is '4o'"),
         (model, table, {"classes": ["yes", "no"]}, "classes are no"),
     ]:
@@ -233,3 +180,158 @@ def test_a_rashomon_set_of_a_pipeline_predicts_and_exports(tmp_path):
     other = make_pipeline(steps().fit(people(seed=5)[INPUTS]), last)
     with pytest.raises(rayx.InputError, match="not the fitted model"):
         rayx.predict(run, new, tmp_path / "other.csv", model=other)
+
+
+def contest(model, table, folder, **options):
+    options = {"label": "paid", "split_column": "split", "limit": 2, "ranges": False} | options
+    return rayx.contest(model, table, folder, steps=4, **options)
+
+
+def assert_own_probabilities(found, expected):
+    np.testing.assert_allclose(
+        np.exp(rayx.open_run(found.out).reference.log_probs()), expected, atol=1e-6
+    )
+
+
+def test_lightgbm_columns_whose_names_differ_by_a_sign_are_told_apart(tmp_path):
+    table = halves(people())
+    grades = pd.get_dummies(np.array(["A-", "A", "A+"])[table.grade], prefix="bond grade")
+    table, taken = table.join(grades), ["age", "bond grade_A", "bond grade_A+"]
+    model = lightgbm.LGBMClassifier(**FEW, verbose=-1).fit(table[taken], table.paid)
+    assert_own_probabilities(
+        contest(model, table, tmp_path / "a"), model.predict_proba(table[taken][3::4])
+    )
+    with pytest.raises(rayx.InputError, match=r"lacks the column\(s\) bond_grade_A,"):
+        contest(model, table.drop(columns="bond grade_A"), tmp_path / "b")
+
+
+@pytest.mark.parametrize("source", ["frame", "file"])
+@pytest.mark.parametrize("kind", ["ordered", "declared", "accented"])
+def test_categories_that_a_library_does_not_store_whole(kind, source, tmp_path):
+    table, how = halves(people()), {}
+    names = ["Zürich", "東京", "Aarau"] if kind == "accented" else ["low", "fair", "top"]
+    levels = pd.Categorical(np.array(names)[table.grade], ordered=kind == "ordered")
+    table["level"] = levels.reorder_categories(names) if kind == "ordered" else levels
+    model, taken = lightgbm.LGBMClassifier(**FEW, verbose=-1), ["age", "zone", "level"]
+    if kind == "accented":
+        model = xgboost.XGBClassifier(**FEW, enable_categorical=True, n_jobs=1)
+    elif kind == "declared":
+        how = {"categorical_feature": ["zone", "level"]}
+    model.fit(table[taken], table.paid == "yes", **how)
+    table.to_csv(tmp_path / "people.csv", index=False)
+    data = table if source == "frame" else tmp_path / "people.csv"
+    case = {"age": 40, "zone": 10, "level": names[1]}
+    found = contest(model, data, tmp_path / "run", cases=case)
+    assert_own_probabilities(found, model.predict_proba(table[taken][3::4]))
+    own = model.predict(pd.DataFrame([case]).astype(table[taken].dtypes))
+    assert found.answers[0]["prediction"] == ["no", "yes"][int(own[0])]
+
+
+def test_a_spelling_is_mended_only_where_the_model_does_not_know_it(tmp_path):
+    table = halves(people())
+    table["job title"] = np.array(["a", "A", "b "])[table.grade]
+    model = make_pipeline(steps(), linear_model.LogisticRegression()).fit(table[INPUTS], table.paid)
+    expected = model.predict_proba(table[INPUTS][3::4])
+    assert_own_probabilities(contest(model, table.replace({"b ": "B"}), tmp_path / "run"), expected)
+
+
+def test_a_model_fitted_on_an_array_gets_the_columns_in_that_order(tmp_path):
+    random = np.random.default_rng(0)
+    table = halves(pd.DataFrame(random.normal(size=(4000, 3)), columns=list("abc")))
+    table["paid"] = 3 * table.a + table.b - table.c + random.logistic(size=4000) > 0
+    for at, order in enumerate(["abc", "cab"]):
+        x = table[list(order)].to_numpy()
+        model = linear_model.LogisticRegression().fit(x, table.paid)
+        found = contest(model, table, tmp_path / order)
+        assert_own_probabilities(found, model.predict_proba(x[3::4]))
+        assert ("the table's order" in found.notices[0]) == (at == 0)
+    table["paid"] = 3 * table.a + table.b + table.c + random.logistic(size=4000) > 0
+    model = linear_model.LogisticRegression().fit(x, table.paid)
+    with pytest.raises(rayx.InputError, match="not in that array's order"):
+        contest(model, table, tmp_path / "unclear")
+
+
+def test_several_labels(tmp_path):
+    table = halves(people()).assign(old=lambda own: own.age > 50, good=lambda own: own.grade > 0)
+    x, y = table[["age", "income"]], table[["old", "good"]] * 1
+    model = xgboost.XGBClassifier(**FEW, n_jobs=1).fit(x, y)
+    run = rayx.open_run(contest(model, table, tmp_path / "run", label="old,good").out)
+    np.testing.assert_allclose(
+        np.exp(run.reference.log_probs()[..., 1]), model.predict_proba(x[3::4]), atol=1e-6
+    )
+    case = x[3::4].iloc[[run.members[0].trial]]
+    assert (run.members[0].estimator(model).predict(case) != model.predict(case)).any()
+
+
+@pytest.mark.parametrize("source", ["frame", "file"])
+def test_words_and_numbers_that_mean_no_value(source, tmp_path):
+    table = halves(people())
+    model = make_pipeline(steps(), linear_model.LogisticRegression()).fit(table[INPUTS], table.paid)
+    marks = np.resize(["Exempt", "-999", " exempt"], len(table))
+    marked = table.assign(income=table.income.astype(object).where(table.income.notna(), marks))
+    marked.to_csv(tmp_path / "people.csv", index=False)
+    data = marked if source == "frame" else tmp_path / "people.csv"
+    with pytest.raises(rayx.InputError, match=r"'Exempt'.*--missing"):
+        contest(model, data, tmp_path / "run")
+    found = contest(model, data, tmp_path / "run", missing="Exempt,-999")
+    assert_own_probabilities(found, model.predict_proba(table[INPUTS][3::4]))
+    rayx.predict(found.out, data, tmp_path / "p.csv", model=model)
+    assert list(pd.read_csv(tmp_path / "p.csv").reference) == list(
+        model.predict(table[INPUTS][3::4])
+    )
+
+
+def test_an_export_that_would_not_give_the_members_outputs_is_refused(tmp_path):
+    table = halves(people()).fillna({"income": -999})
+    x = table[["age", "income"]]
+    model = xgboost.XGBClassifier(**FEW, missing=-999, n_jobs=1).fit(x, table.paid == "yes")
+    run = contest(model, table, tmp_path / "run").out
+    with pytest.raises(rayx.InputError, match="-999 as missing"):
+        rayx.export(run, tmp_path / "member.json", model=model, member=0)
+    assert not (tmp_path / "member.json").exists()
+    rayx.export(run, tmp_path / "member.joblib", model=model, member=0)
+    recorded = np.exp(rayx.open_run(run).members[0].log_probs())
+    np.testing.assert_allclose(
+        joblib.load(tmp_path / "member.joblib").predict_proba(x[3::4]), recorded, atol=1e-4
+    )
+
+
+class Forgetful(linear_model.LogisticRegression):
+    def __setstate__(self, state):
+        vars(self).update(state, intercept_=state["intercept_"] + 1)
+
+    def __deepcopy__(self, _):
+        copy = Forgetful()
+        vars(copy).update(vars(self))
+        return copy
+
+
+class Strict(linear_model.LogisticRegression):
+    def predict(self, x):
+        return self.classes_[(self.predict_proba(x)[:, 1] > 0.8) * 1]
+
+
+def test_a_model_that_changes_as_it_is_saved_is_not_exported(tmp_path):
+    table = halves(people())
+    model = Forgetful().fit(table[["age"]], table.paid)
+    run = contest(model, table, tmp_path / "run").out
+    with pytest.raises(rayx.InputError, match="Loaded back"):
+        rayx.export(run, tmp_path / "member.joblib", model=model, member=0)
+
+
+def test_a_threshold_hidden_in_predict_must_be_named(tmp_path):
+    table = halves(people())
+    model = Strict().fit(table[["age"]], table.paid)
+    with pytest.raises(rayx.InputError, match="--threshold"):
+        contest(model, table, tmp_path / "run")
+    found = contest(model, table, tmp_path / "run", threshold=0.8)
+    assert found.reference["test_accuracy"] == pytest.approx(
+        model.score(table[["age"]][3::4], table.paid[3::4])
+    )
+
+
+def test_trees_are_not_retrained_with_their_splits_kept(tmp_path):
+    table = halves(people())
+    model = ensemble.GradientBoostingClassifier(**FEW).fit(table[["age"]], table.paid)
+    with pytest.raises(rayx.InputError, match="cannot fit a GradientBoostingClassifier"):
+        rayx.rashomon(model, table, tmp_path, label="paid", split_column="split", method="retrain")

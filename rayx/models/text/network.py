@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rayx.estimators.text_tokens import Encoded, type_scale
+from rayx.models.text.tokens import Encoded, type_scale
 
 PADDINGS = ("right", "left", "none")
 """The ways to put texts of several lengths through a model, the cheapest first."""

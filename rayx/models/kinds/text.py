@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from scipy.special import expit, softmax
 
 from rayx.core.errors import InputError, blaming, listing
-from rayx.estimators import text_loading
-from rayx.estimators.text_loading import quietly
-from rayx.estimators.text_network import PADDINGS, TextClassifier, gap, own_logits, vocabulary_of
-from rayx.estimators.text_tokens import Texts, Tokens, describe_tokenizer, texts_in
+from rayx.core.feedback import notice
+from rayx.core.rule import DecisionRule
+from rayx.models.model import TableModel
+from rayx.models.text import loading
+from rayx.models.text.loading import quietly
+from rayx.models.text.network import PADDINGS, TextClassifier, gap, own_logits, vocabulary_of
+from rayx.models.text.tokens import Texts, Tokens, describe_tokenizer, texts_in
 
 _TASKS = {
     "single_label_classification": "classification",
@@ -29,41 +30,34 @@ _CHECKED_ROWS, _MADE_UP_SIZES = 6, (3, 5, 9, 24)
 _TOLERANCE, _ROUNDING = 1e-3, 1e-4
 
 
-class Text:
+class Text(TableModel):
     """A text classifier: its own outputs, and a network on token rows that is held to them."""
 
-    tokens, continuous, suffix = True, False, "/"
+    family, tokens, suffixes = "hf", True, ("/",)
 
     def __init__(self, model: Any, saved: Mapping[str, Any], tokenizer: Any = None) -> None:
         """`saved` is all but the weights, and travels with a run. Without the user's own
-        `tokenizer`, the model is one rebuilt from a run, and awaits `load_weights`.
+        `tokenizer`, the model is one rebuilt from a run, whose weights are in the run.
         """
-        self._saved, self._model, self._tokenizer = saved, model, tokenizer
+        self._saved, self.own, self._tokenizer = saved, model, tokenizer
         self._tokens, self._network = Tokens(saved), _network_of(model, saved, saved["padding"])
-        self._has_weights, self._longest_checked = tokenizer is not None, 0
+        self._longest_checked = 0
         config = model.config
         config.use_cache = config.get_text_config().use_cache = False
-        self.name: str = type(model).__name__
-        self.names: list[str] | None = list(saved["columns"])
-        self.columns: list[str] | None = list(saved["columns"])
-        self.width: int | None = len(saved["columns"])
-        self.task: str | None = _TASKS.get(config.problem_type)
+        self.name = type(model).__name__
+        self.names = list(saved["columns"])
+        self.columns = list(saved["columns"])
+        self.width = len(saved["columns"])
+        self.task = _TASKS.get(config.problem_type)
         labels = [str(config.id2label[at]) for at in range(config.num_labels)]
         named = len(labels) > 1 and labels != [f"LABEL_{at}" for at in range(len(labels))]
-        self.classes: list[str] | None = labels if named else None
+        self.classes = labels if named else None
 
-    def categories(self, columns: Sequence[str]) -> dict[str, Sequence[Any]]:
-        return {}
-
-    def network(self) -> TextClassifier:
-        """From what calling this object gives to logits or amounts. Copy it before changing it."""
+    def movable(self) -> TextClassifier:
         return self._network
 
-    def load_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
-        """Gives a model that was rebuilt from a run the state dict of its `network`."""
-        with blaming(f"The run's weights do not fit its {self.name}"):
-            self._network.load_state_dict(weights)
-        self._has_weights = True
+    def with_weights(self, network: Any) -> "Text":
+        return Text(network.transformer, self._saved, self._tokenizer)
 
     def __call__(self, cells: pd.DataFrame) -> np.ndarray:
         """The network's inputs, (samples, width). Long texts make the rows wider: see `Tokens`."""
@@ -72,7 +66,7 @@ class Text:
             tokens = self._tokens(texts)
             if self._tokenizer is not None:
                 self._tokens.check(self._tokenizer, texts, tokens)
-        if (largest := int(tokens.max(initial=0))) >= (known := vocabulary_of(self._model)):
+        if (largest := int(tokens.max(initial=0))) >= (known := vocabulary_of(self.own)):
             raise InputError(
                 f"The tokenizer gives the token {largest:,}, but the {self.name} has embeddings "
                 f"for only {known:,}. Save the model with the tokenizer that it was trained with."
@@ -81,21 +75,9 @@ class Text:
             self._check_network(texts, tokens)
         return tokens
 
-    def outputs(self, rows: pd.DataFrame, task: str | None = None) -> np.ndarray:
-        """What the model's own tokenizer and forward pass give, for one row at a time.
-
-        That is the probability of each class, (samples, classes); for 'multilabel' that of each
-        label, (samples, labels); or for 'regression' the amounts, (samples, targets). `task` takes
-        the place of the model's own. Without either, one output is an amount and more are classes.
-        """
-        if not self._has_weights:
-            raise RuntimeError("A text model from a run has no outputs before load_weights().")
-        logits = self._own_logits(self._texts(rows))
-        single = logits.shape[1] == 1
-        task = task or self.task or ("regression" if single else "classification")
-        if task == "classification":
-            return softmax(np.hstack([0 * logits, logits]) if single else logits, axis=1)
-        return expit(logits) if task == "multilabel" else logits
+    def outputs(self, rows: pd.DataFrame) -> np.ndarray:
+        """From its own tokenizer and forward pass, for one row at a time."""
+        return self._own_logits(self._texts(rows))
 
     def _texts(self, rows: pd.DataFrame) -> Texts:
         if missing := [name for name in self._saved["columns"] if name not in rows]:
@@ -104,10 +86,10 @@ class Text:
 
     def _own_logits(self, texts: Texts) -> np.ndarray:
         if not texts:
-            return np.empty((0, self._model.config.num_labels))
+            return np.empty((0, self.own.config.num_labels))
         with quietly(), blaming(f"The {self.name} cannot take these texts"):
             tokenizer = self._tokens.tokenizer() if self._tokenizer is None else self._tokenizer
-            return own_logits(self._model, self._tokens.encoded_by(tokenizer, texts))
+            return own_logits(self.own, self._tokens.encoded_by(tokenizer, texts))
 
     def _check_network(self, texts: Texts, tokens: np.ndarray) -> None:
         """On a few rows from the shortest to the longest, unless a longer one has been checked."""
@@ -137,8 +119,16 @@ class Text:
         """All but the weights, as JSON whose `transformers` entry `from_saved` takes."""
         return json.dumps({"transformers": self._saved}).encode()
 
-    def save(self, network: TextClassifier, folder: Path) -> None:
-        """Writes a member as a folder for `from_pretrained`, if it then gives the same outputs."""
+    def export(
+        self, network: Any, folder: Path, rule: DecisionRule, rows: Sequence[pd.DataFrame]
+    ) -> None:
+        """As a folder for `from_pretrained`. It is tried on made-up texts, in place of `rows`."""
+        if folder.suffix in (".pt2", ".safetensors") or (
+            folder.exists() and (folder.is_file() or any(folder.iterdir()))
+        ):
+            raise InputError(f"A text model is exported as a new folder, and {folder} is none.")
+        if rule.threshold is not None:
+            notice(f"The folder holds no threshold. Apply {rule.threshold:g} yourself.")
         above = next(each for each in (folder, *folder.absolute().parents) if each.exists())
         with (
             quietly(),
@@ -160,7 +150,7 @@ class Text:
                 file.replace(folder / file.name)
 
     def _check_folder(self, network: TextClassifier, folder: str) -> None:
-        model, tokenizer = text_loading.load(folder)
+        model, tokenizer = loading.load(folder)
         vocabulary = vocabulary_of(model)
         texts = self._tokens.made_up(_MADE_UP_SIZES, vocabulary)
         hard = [*self._tokens.made_up([2 * (self._saved["length"] or 1)], vocabulary), *texts]
@@ -181,9 +171,9 @@ def from_pretrained(name: str, columns: Sequence[str] | None) -> Text:
     """From the folder or hub id of a model or a PEFT adapter, for the text in those `columns`."""
     if not columns or len(columns) > 2:
         raise InputError("Name the column of text with --text, or two for pairs of texts.")
-    model, tokenizer = text_loading.load(name)
+    model, tokenizer = loading.load(name)
     with quietly(), blaming(f"{name} fails on text from its own tokenizer"):
-        saved = describe_tokenizer(tokenizer, columns, text_loading.most_tokens(model, tokenizer))
+        saved = describe_tokenizer(tokenizer, columns, loading.most_tokens(model, tokenizer))
         vocabulary = vocabulary_of(model)
         fillers = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
         saved["blank"] = [next(at for at in fillers if at is not None and at < vocabulary)]
@@ -192,11 +182,11 @@ def from_pretrained(name: str, columns: Sequence[str] | None) -> Text:
         tokens.check(tokenizer, texts, rows := tokens(texts, quiet=True))
         samples = tokens.encoded_by(tokenizer, texts)
         theirs = own_logits(model, samples)
-        plain = text_loading.merged(model, name)
+        plain = loading.merged(model, name)
         if plain is not model and not gap(own_logits(plain, samples), theirs) <= _TOLERANCE:
             raise InputError(f"Merging the adapter in {name} changes the model's outputs.")
         saved["padding"] = _padding_for(plain, saved, rows, theirs)
-        saved["config"] = text_loading.describe_config(plain)
+        saved["config"] = loading.describe_config(plain)
         return Text(plain, saved, tokenizer)
 
 
@@ -214,4 +204,4 @@ def _padding_for(model: Any, saved: Mapping[str, Any], rows: np.ndarray, alone: 
 
 def from_saved(saved: Mapping[str, Any]) -> Text:
     """From what `Text.to_bytes` wrote, so without its weights."""
-    return Text(text_loading.from_config(saved["config"]), {**_UNLESS_SAVED, **saved})
+    return Text(loading.from_config(saved["config"]), {**_UNLESS_SAVED, **saved})

@@ -1,1 +1,0 @@
-"""Fitted models of scikit-learn, XGBoost and LightGBM, as networks that rayx can modulate."""

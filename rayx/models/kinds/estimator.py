@@ -1,0 +1,270 @@
+"""A fitted estimator of scikit-learn's kind, with its Pipeline; or a library's own booster."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import joblib
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import log_softmax
+from torch import nn
+
+from rayx.core.errors import InputError, blaming
+from rayx.core.feedback import notice
+from rayx.core.rule import DecisionRule
+from rayx.core.user_code import PRIVATE_PREFIX
+from rayx.data import sparse
+from rayx.data.preprocess import to_tensors
+from rayx.data.schema import text_of
+from rayx.models.checkpoints import plain_state
+from rayx.models.model import TableModel
+from rayx.models.movables.movable import Form
+from rayx.tables.exports import save
+
+_TOLERANCE = 1e-3
+"""In probability, or in standard deviations of a regression's predictions."""
+_SURE, _TIE = np.log(1e-4), 1e-5
+"""Below that log-probability a library's float32 has few digits left; within that logit of the
+threshold, only the model's own predict() can say which side a row is on.
+"""
+_BATCH = 4096
+
+
+class Estimator(TableModel):
+    def __init__(self, model: Any) -> None:
+        # scikit-learn takes a second to import.
+        from rayx.models.movables.chain import Chain
+        from rayx.models.movables.wrappers import rule_of
+
+        self.own, self._chain = model, Chain(model)
+        chain, used = self._chain, self._chain.used_columns()
+        self.name, self.task, self.continuous = chain.name, chain.task, chain.continuous
+        self.takes_text, self.has_constraints = chain.takes_text, chain.has_constraints
+        self.width = 1 if self.takes_text else chain.width
+        self.names = None if chain.names is None else list(map(str, chain.names))
+        self.columns = self.names if used is None else self.names and [self.names[n] for n in used]
+        self.classes = None if chain.classes is None else list(map(text_of, chain.classes))
+        rule = rule_of(model) or DecisionRule(chain.threshold)
+        self.rule = DecisionRule(None if rule.threshold == 0.5 else rule.threshold, rule.positive)
+        native = () if chain.steps else chain.suffixes
+        self.suffixes = tuple(dict.fromkeys([*native, ".joblib", *chain.suffixes])) * bool(
+            self.task
+        )
+        self.trains_as_network = chain.last.trains_as_network
+        self._form: Form | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> Self | None:
+        """A tuple is a preprocessor and a model."""
+        if isinstance(given, tuple):
+            return cls(given) if len(given) > 1 and hasattr(given[0], "transform") else None
+        predicts = hasattr(given, "predict") and not isinstance(given, nn.Module | type)
+        return cls(given) if predicts or hasattr(given, "named_steps") else None
+
+    # The model itself.
+
+    @contextmanager
+    def _on(self, cells: pd.DataFrame) -> Iterator[Any]:
+        """Yields the rows in the container that the model was fitted on."""
+        with (
+            blaming(f"The {self.name} cannot take these rows"),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            if list(cells) == [sparse.COLUMN]:
+                yield sparse.from_cells(cells[sparse.COLUMN], self.width)
+            elif self.takes_text:
+                yield cells.iloc[:, 0]
+            elif self.names:
+                yield self._chain.typed(cells.reindex(columns=self.names))
+            elif self.width and not any(kind == "category" for kind in cells.dtypes):
+                yield cells.to_numpy()
+            else:
+                yield cells
+
+    def outputs(self, rows: pd.DataFrame) -> np.ndarray:
+        with self._on(rows) as x:
+            return self._as_logits(self._chain.outputs(self.own, x))
+
+    def _as_logits(self, raw: np.ndarray) -> np.ndarray:
+        """For classes: their log-probabilities."""
+        if self.task != "classification":
+            return raw
+        return log_softmax(np.hstack([np.zeros_like(raw), raw]) if raw.shape[1] == 1 else raw, 1)
+
+    def _decisions(self, cells: pd.DataFrame) -> np.ndarray | None:
+        with self._on(cells) as x:
+            return self._chain.decisions(self.own, x)
+
+    def check_rule(self, cells: pd.DataFrame) -> None:
+        if (own := self._decisions(cells)) is None:
+            return
+        outputs = self.outputs(cells)
+        best = np.sort(outputs + np.eye(outputs.shape[1])[0] * self.rule.cut)[:, -2:]
+        differ = (own != self.rule.decide(outputs)) & (np.diff(best)[:, 0] > _TIE)
+        if differ.any():
+            raise InputError(
+                f"On {differ.mean():.1%} of rows, the predict() of this {self.name} does not give "
+                "the class that its probabilities do. If it has a threshold of its own, give that "
+                "with --threshold."
+            )
+
+    def categories(self, columns: Sequence[str]) -> Mapping[str, Sequence[Any]]:
+        names = self.names or columns
+        return {names[at]: own for at, own in self._chain.categories().items() if at < len(names)}
+
+    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
+        weights = self._chain.class_weights(counts)
+        return None if weights is None or np.ptp(weights) == 0 else weights
+
+    # Its movable form.
+
+    def saved_form(self) -> dict[str, Any]:
+        return {"form": asdict(self._form or Form())}
+
+    def take_form(self, saved: Mapping[str, Any]) -> None:
+        form = Form(**saved.get("form", {"constrained": False}))
+        if form != self._form:
+            self._form = form
+            vars(self).pop("_network", None)
+
+    @cached_property
+    def _network(self) -> nn.Module:
+        return self._chain.network(self._form or Form())
+
+    def movable(self) -> nn.Module:
+        return self._network
+
+    def __call__(self, cells: pd.DataFrame) -> Any:
+        """The first rows that it takes settle its form, unless a run has done so."""
+        if self._form is None:
+            self._chain.network(Form())  # A model that cannot be moved is refused by name.
+            if (
+                self.classes
+                and hasattr(self.own, "classes_")
+                and not hasattr(self.own, "predict_proba")
+            ):
+                notice(
+                    f"{self.name} gives no probabilities, so its scores are taken as logits. Its "
+                    "decisions and accuracy are its own, but its loss means little."
+                )
+            with self._on(cells.iloc[:_BATCH]) as x:
+                self.take_form({"form": {"sparse": self._chain.is_sparse(x)}})
+        with self._on(cells) as x:
+            return self._chain.inputs(x, self._form or Form())
+
+    def has_weights(self, weights: Mapping[str, Any]) -> bool:
+        """A torch module behind a preprocessor may get its weights from the run."""
+        own = plain_state(self._network)
+        same = own.keys() == weights.keys() and all(torch.equal(own[k], weights[k]) for k in own)
+        return same or not self.task
+
+    def checked_outputs(self, cells: pd.DataFrame, inputs: Any) -> np.ndarray | None:
+        if not self.task:
+            return None
+        own, ours = self.outputs(cells), self._run(self._network, inputs)
+        if (gap := self._gap(ours, own)) is not None:
+            raise InputError(
+                f"rayx does not reproduce the predictions of this {self.name}: they differ by up "
+                f"to {gap:.2g}. It takes models whose output is a plain sum, or a sigmoid or "
+                "softmax of one. This one may use another link, fit each class by itself, or have "
+                "weights so large that they cancel."
+            )
+        if self.task == "regression":
+            return own
+        sure = own.min(1, keepdims=True) < _SURE if self.classes else abs(own) > -_SURE
+        own = np.where(sure, ours, own)
+        tied = np.flatnonzero(abs(self.rule.margin(own)) < _TIE) if self._is_binary else []
+        if len(tied) and (said := self._decisions(cells.iloc[tied])) is not None:
+            own[tied, 1] += (2 * said - 1) * _TIE - self.rule.margin(own[tied])
+        return own
+
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.classes or ()) == 2
+
+    @torch.no_grad()
+    def _run(self, network: nn.Module, inputs: Any) -> np.ndarray:
+        size = max(16, min(_BATCH, 2**24 // inputs.shape[1]))
+        batches = (to_tensors(inputs[at : at + size]) for at in range(0, len(inputs), size))
+        return self._as_logits(torch.cat([network(batch) for batch in batches]).double().numpy())
+
+    def _gap(self, ours: np.ndarray, own: np.ndarray) -> float | None:
+        """By how much they differ, if that is more than rounding explains."""
+        if ours.shape != own.shape:
+            return np.inf
+        if self.task == "regression":
+            room = _TOLERANCE * max(own.std(), 0.01 * abs(own).max(), 1e-3)
+        else:
+            squash = np.exp if self.classes else lambda logits: np.tanh(logits / 2) / 2
+            ours, own, room = squash(ours), squash(own), _TOLERANCE
+        gaps = abs(ours - own).max(1)
+        allowed = np.ceil(self._chain.stray_share * len(gaps))
+        return float(gaps.max()) if (~(gaps <= room)).sum() > allowed else None
+
+    # Its members.
+
+    def check_form(self) -> None:
+        if self.has_constraints and self._form and not self._form.constrained:
+            raise InputError(
+                f"An earlier version of rayx made this run, and let its members break the "
+                f"constraints of your {self.name}. Run it again, with a new --out."
+            )
+
+    def with_weights(self, network: nn.Module) -> "Estimator":
+        self.check_form()
+        member = Estimator(self._chain.rewritten(network))
+        member._form = self._form
+        return member
+
+    def export(
+        self, network: nn.Module, out: Path, rule: DecisionRule, rows: Sequence[pd.DataFrame]
+    ) -> None:
+        member, suffix = self.with_weights(network), out.suffix.lower()
+        threshold = rule.threshold if self._is_binary else None
+        if suffix == ".joblib":
+            content, loaded = member._pickled(threshold)
+        else:
+            content, loaded = member._native(suffix, threshold)
+        for cells in rows:
+            if (
+                gap := self._gap(self._run(network, self(cells)), loaded.outputs(cells))
+            ) is not None:
+                raise InputError(
+                    f"Loaded back, {out.name} would differ from the member by up to {gap:.2g}, so "
+                    "it is not written." + " Export a .joblib file." * (suffix != ".joblib")
+                )
+        if threshold is not None and not np.isclose(loaded.rule.probability, threshold):
+            notice(
+                f"Such a file holds no threshold. Decide for class {(self.classes or [])[1]} where "
+                f"its probability exceeds {threshold:g}."
+            )
+        save(out, content)
+
+    def _pickled(self, threshold: float | None) -> tuple[bytes, "Estimator"]:
+        """With that threshold in its predict(). Also what those bytes load as."""
+        from rayx.models.movables.wrappers import with_threshold
+
+        model, buffer = self.own, io.BytesIO()
+        if threshold not in (None, self.rule.probability) and hasattr(model, "classes_"):
+            model = with_threshold(model, float(threshold or 0))
+        cure = "Define its functions and classes in a module that you import."
+        with blaming("The model cannot be saved", cure):
+            joblib.dump(model, buffer)
+        if PRIVATE_PREFIX.encode() in buffer.getvalue():
+            raise InputError(f"The model uses code from the file that --model names. {cure}")
+        return buffer.getvalue(), Estimator(joblib.load(io.BytesIO(buffer.getvalue())))
+
+    def _native(self, suffix: str, threshold: float | None) -> tuple[bytes, "Estimator"]:
+        """The trees in their library's own format, and those loaded back behind the steps."""
+        steps, last = self._chain.steps, self._chain.last
+        if steps:
+            notice("The file holds the trees alone. A .joblib file holds the preprocessing too.")
+        content = last.to_bytes(suffix, threshold)
+        return content, Estimator((*steps, last.from_bytes(content)))

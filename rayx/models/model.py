@@ -1,0 +1,106 @@
+"""A trained model, as its owner has it."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from rayx.core.rule import DecisionRule
+from rayx.models.architecture import Architecture, private_copy
+
+
+class Model(Architecture):
+    """What rayx says of "your model" comes from `outputs`. Searches move the network that `movable`
+    gives, which must reproduce those, and `with_weights` turns a moved network into a model again.
+    """
+
+    family, comes_trained = "user", True
+    rule = DecisionRule()
+    """How it decides, unless the user says otherwise."""
+    has_constraints = False
+    """Whether it declares any that its members must keep, such as monotone trees."""
+    trains_as_network = True
+    """Whether training its `movable` network afresh makes a model as its owner would."""
+
+    @abstractmethod
+    def outputs(self, rows: Any) -> np.ndarray:
+        """From its own predict or forward: logits or amounts, (samples, width). Logarithms of
+        probabilities serve as logits.
+        """
+
+    @abstractmethod
+    def movable(self) -> nn.Module:
+        """The network that stands for it. Copy that before changing it."""
+
+    @abstractmethod
+    def with_weights(self, network: nn.Module) -> "Model":
+        """A model of the same kind, with the weights of a network like its `movable` one."""
+
+    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
+        """Of the loss that it was fitted to, given how many training samples each class has."""
+        return None
+
+    def build(self, shape: Any, outputs: int, *, pretrained: bool = False) -> nn.Module:
+        return private_copy(self.movable()).float().cpu().eval()
+
+
+class TableModel(Model):
+    """A model that takes a table's own cells. It is the `rayx.data.schema.Encoder` of its rows."""
+
+    names: list[str] | None
+    columns: list[str] | None
+    width: int | None
+    classes: list[str] | None
+    task: str | None
+    tokens = takes_text = continuous = False
+    suffixes: tuple[str, ...] = ()
+    """Of the files that `export` writes, the best first; '/' is a folder. Without any, a member is
+    exported as a torch module is.
+    """
+    own: Any
+    """The user's own object."""
+
+    @property
+    def encoder(self) -> Self:
+        return self
+
+    @abstractmethod
+    def __call__(self, cells: pd.DataFrame) -> Any:
+        """The inputs of its `movable` network."""
+
+    def categories(self, columns: Sequence[str]) -> Mapping[str, Sequence[Any]]:
+        return {}
+
+    def saved_form(self) -> dict[str, Any]:
+        return {}
+
+    def take_form(self, saved: Mapping[str, Any]) -> None:
+        return
+
+    def checked_outputs(self, cells: pd.DataFrame, inputs: Any) -> np.ndarray | None:
+        return None
+
+    def check_rule(self, cells: pd.DataFrame) -> None:
+        """Refuse a model whose own decisions on those rows are not the ones of its `rule`."""
+
+    @abstractmethod
+    def with_weights(self, network: nn.Module) -> "TableModel": ...
+
+    def check_form(self) -> None:
+        """Refuse to make members in a run's form that would not keep its constraints."""
+
+    def has_weights(self, weights: Mapping[str, Any]) -> bool:
+        """Whether it can be the model whose network had that state dict."""
+        return True
+
+    @abstractmethod
+    def export(
+        self, network: Any, out: Path, /, rule: DecisionRule, rows: Sequence[pd.DataFrame]
+    ) -> None:
+        """Write the member with that network's weights, if it gives the network's outputs on those
+        `rows` when it is loaded back.
+        """

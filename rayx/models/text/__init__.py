@@ -1,0 +1,1 @@
+"""What a transformers model needs: loading it, its tokens, and a network on those."""
