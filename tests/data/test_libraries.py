@@ -75,7 +75,7 @@ def test_protected_groups_may_be_a_table_of_any_library(form):
     groups = read_groups(form(LOANS[["young"]]), splits, splits.task, settings)
     expected = LOANS[LOANS.split == "test"].groupby("young").size()
     assert groups.names == ["False", "True"]
-    assert groups.counts("test").sum(1).tolist() == expected.tolist()
+    assert groups.counts("test").rows.sum(1).tolist() == expected.tolist()
 
 
 def test_a_dataset_dict_keeps_its_class_order_and_loses_an_unlabelled_split(tmp_path):
