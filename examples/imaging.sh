@@ -29,8 +29,9 @@ for rows in torch.randint(1300, (60, 32)):
 torch.save(model.state_dict(), "resnet.pt")
 PYTHON
 
-# Give the --resize, --mean and --std that the model was trained with.
+# Give the --resize, --mean and --std that the model was trained with. --unseen says that it
+# was trained on none of these scans.
 rayx rashomon --model torchvision:resnet18 --weights resnet.pt --data scans --split-by 'patient\d+' \
-  --budget 20 --out runs/scans
+  --unseen --budget 20 --out runs/scans
 rayx analyze runs/scans --report scans.html
 rayx predict runs/scans --data scans --out flagged.csv

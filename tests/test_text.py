@@ -117,6 +117,7 @@ def test_a_witness_is_a_model_that_transformers_loads(kind, depth, tmp_path):
     columns, table = saved(kind, tmp_path / "model"), reviews()
     table.to_csv(tmp_path / "reviews.csv", index=False)
     options = {"text": columns, "depth": depth, "limit": 3, "steps": 2, "ranges": False}
+    options["unseen"] = True
     found = rayx.contest(tmp_path / "model", tmp_path / "reviews.csv", tmp_path / "run", **options)
     run = rayx.open_run(found.out)
     test = table.iloc[run.record.samples("test")["row"]][columns]

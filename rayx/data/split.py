@@ -220,6 +220,8 @@ class Data(Generic[Held]):
     task: Task | None = None
     in_sample: bool = False
     """Whether two splits may be the very same data."""
+    goes_on: bool = False
+    """Whether a run has already started on these splits, so that they need not qualify again."""
 
 
 def _array(values: Any, what: str) -> np.ndarray:

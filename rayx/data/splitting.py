@@ -19,6 +19,11 @@ _HELD_OUT_SHARE = 0.1
 _HELD_OUT_SHARE_OF_SMALL_DATA = 0.2
 _SMALL_DATA = 5000
 _MOST_OVERLAP = 0.2
+_MAY_HAVE_SEEN = (
+    "The data has no validation or test split, and the model may have been fitted on it, which "
+    "would make it look better than it is. Name samples that it never saw with --test (and --val) "
+    "or with --split-column. If it has seen none of this data, say --unseen."
+)
 
 
 @dataclass(frozen=True)
@@ -113,11 +118,12 @@ def _by_whole_groups(split: Split, count: int, seed: int) -> tuple[np.ndarray, i
     )
 
 
-def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
+def complete_splits(data: Data, trained: Cut | None, seed: int, *, unseen: bool = False) -> Splits:
     """Train, validation and test splits for a model.
 
     `trained` says what was held out when rayx trained the model on this very train split. Without
     it the model may have seen all of train, so what is missing is cut from the held-out data.
+    `unseen` is the user's word that it has seen none of data that has only one split.
     """
     splits = dict(data.splits)
     _check_alike(data)
@@ -128,27 +134,16 @@ def complete_splits(data: Data, trained: Cut | None, seed: int) -> Splits:
         for name in trained.held_out:
             part, splits["train"] = cut(splits["train"], round(size * share), trained.seed)
             splits.setdefault(name, part)
-    elif data.unsplit and splits.keys() == {"train"}:
+    elif splits.keys() == {"train"}:
+        if not (unseen or data.goes_on):
+            raise InputError(_MAY_HAVE_SEEN)
         splits = {"test": splits["train"]}
-        notice("The data has no splits, so all of it is taken to be data that the model never saw.")
     missing = [name for name in SPLIT_NAMES if name not in splits]
-    donor = next((name for name in ("test", "val") if name in splits), None)
-    if donor is None:
-        raise InputError(
-            "The data has only a train split, which the model may have been trained on. Name "
-            "data that it never saw with --test (and --val), or let `rayx train` train the model."
-        )
+    donor = "test" if "test" in splits else "val"
     count = len(splits[donor]) // (len(missing) + 1)
     for name in missing:
         splits[name], splits[donor] = cut(splits[donor], count, seed)
-        reason = (
-            ""
-            if name == "train" or data.unsplit
-            else ", because the model may have seen all of train"
-        )
-        notice(
-            f"There is no {name} split: {len(splits[name])} samples were cut from {donor}{reason}."
-        )
+        notice(f"There is no {name} split: {len(splits[name])} samples were cut from {donor}.")
     task = data.task or Classification(data.class_names or ())
     return Splits(
         splits["train"],

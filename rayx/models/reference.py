@@ -97,13 +97,14 @@ def load_reference(
     *,
     retrain: bool = False,
     in_sample: bool = False,
+    goes_on: bool = False,
     task: Task | None = None,
     withheld: Sequence[str] = (),
 ) -> Reference:
     """`prepare`, from the `data`, `val`, `test`, `ood` and `weights` that a job was given.
 
-    With `in_sample`, two splits may be the very same data. `task` is that of a run which goes on.
-    A model that rayx trains is not given the `withheld` columns.
+    With `in_sample`, two splits may be the very same data. If a run `goes_on`, `task` may be
+    its own. A model that rayx trains is not given the `withheld` columns.
     """
     architecture = model_of(model, settings.seed, settings.text)
     weights = sources.get("weights")
@@ -127,7 +128,7 @@ def load_reference(
     data = read_data(
         sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
     )
-    data = replace(data, in_sample=in_sample)
+    data = replace(data, in_sample=in_sample, goes_on=goes_on or task is not None)
     reference = prepare(architecture, data, settings, weights=weights, retrain=retrain)
     return replace(
         reference, splits=with_ood(reference.splits, sources.get("ood"), reading.encoder)
@@ -150,7 +151,7 @@ def prepare(
         cut = Cut(**origin["cut"]) if origin.get("cut") else None
     else:
         cut = Cut.for_training(data, settings.split_seed)
-    splits = complete_splits(data, cut, settings.split_seed)
+    splits = complete_splits(data, cut, settings.split_seed, unseen=settings.unseen)
     task = splits.task if trained else splits.task.for_training(splits.targets, settings.head)
     width = task.width or splits.classes
     preprocess = _choose_preprocess(architecture, settings, origin, published=checkpoint is None)

@@ -49,7 +49,12 @@ def load_with_sites(
     if sources["weights"] is None and not came_trained:
         sources = {**sources, "weights": stored}
     reference = load_reference(
-        architecture, sources, settings, in_sample=in_sample, withheld=withheld
+        architecture,
+        sources,
+        settings,
+        in_sample=in_sample,
+        goes_on=bool(earlier),
+        withheld=withheld,
     )
     attempt.check_data(reference.splits)
     if earlier and stored:

@@ -10,7 +10,7 @@ from rayx.report.rule import decision_in_words, weighting_in_words
 from rayx.report.section import Table, sentence_list
 from rayx.runs import Record
 from rayx.runs.attempt import GIVEN_AGAIN
-from rayx.runs.upgrade import ignored_threshold
+from rayx.runs.upgrade import ignored_threshold, saved_settings
 from rayx.settings.alternatives import USUAL_BOUND
 from rayx.trials.log import TrialLog
 
@@ -60,7 +60,7 @@ def flags_of(
 ) -> Iterator[str]:
     """Those of its settings that are not the defaults."""
     for name, field in kind.model_fields.items():
-        value = record.about.settings.get(name)
+        value = saved_settings(record.about).get(name)
         usual = list(field.default) if isinstance(field.default, tuple) else field.default
         if value is None or value == usual or name in (*settings.PoolSettings.model_fields, *but):
             continue

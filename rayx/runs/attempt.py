@@ -17,7 +17,7 @@ from rayx.settings import BoundSettings, MethodSettings, PoolSettings, Settings,
 GIVEN_AGAIN = True
 """In a manifest's `sources`, for code and objects, which a run never holds."""
 _MAY_CHANGE = {*PoolSettings.model_fields, "budget", "limit"}
-_HARMLESS = {"post_hoc", "sensitivity"}
+_HARMLESS = {"post_hoc", "sensitivity", "unseen"}
 """A run that predates one of these can go on with it or without."""
 
 Own = TypeVar("Own", bound=Settings)

@@ -16,6 +16,12 @@ def saved_task(about: Manifest) -> dict[str, Any]:
     return {"positive": about.search.get("positive", 1), **(about.task or {})}
 
 
+def saved_settings(about: Manifest) -> dict[str, Any]:
+    """With --unseen, where the run took data without splits as unseen and gave a notice of it."""
+    assumed = any(line.startswith("The data has no splits, so all") for line in about.notices)
+    return about.settings | ({"unseen": True} if assumed else {})
+
+
 def _has_early_gaps(about: Manifest) -> bool:
     return "groups" in about.search and "positive" not in (about.task or {})
 

@@ -102,6 +102,9 @@ class TrainSettings(DeviceSettings, HeadSettings, InputSettings):
 
     seed: Seed = option(0, "Seeds every random choice but the splits.")
     split_seed: Seed = option(0, "Seeds the splits that rayx cuts. Saved with the weights.")
+    unseen: bool = option(
+        False, "Your fitted model has seen none of --data, which has no splits. rayx cuts them."
+    )
     threshold: float | None = option(
         None,
         "Predict a label, or class 1 of two, above this probability, whichever class is "

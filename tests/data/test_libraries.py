@@ -141,7 +141,7 @@ def test_a_network_predicts_a_dataset_of_images(tmp_path):
     made = dataset(image=list(map(Image.fromarray, pixels)))
     model = nn.Sequential(nn.Flatten(), nn.Linear(16, 1))
     model.load_state_dict({"1.weight": torch.ones(1, 16), "1.bias": torch.tensor([-5.0])})
-    rayx.contest(model, made, tmp_path / "run", limit=1, ranges=False)
+    rayx.contest(model, made, tmp_path / "run", unseen=True, limit=1, ranges=False)
     rayx.predict(tmp_path / "run", made.remove_columns("label"), tmp_path / "p.csv", model=model)
     expected = (model(torch.tensor(pixels) / 255)[:, 0] > 0).long()
     assert pd.read_csv(tmp_path / "p.csv")["reference"].tolist() == [NAMES[c] for c in expected]

@@ -167,7 +167,7 @@ def test_outside_weights_get_their_columns_unchanged():
     )
 
     def prepared(*drop):
-        settings = TrainSettings(**OPTIONS, drop=drop)
+        settings = TrainSettings(**OPTIONS, drop=drop, unseen=True)
         return prepare(
             model, read_data(loans(), reading=reading_for(model, None, settings)), settings
         )

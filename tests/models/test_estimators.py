@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def opened(model, data, **options):
-    return load_reference(model, {"data": data}, TrainSettings.parse(**options))
+    return load_reference(model, {"data": data}, TrainSettings.parse(unseen=True, **options))
 
 
 def own(model, rows):
@@ -152,7 +152,9 @@ def test_a_model_file_is_contested_and_its_witness_loads_in_its_library(library,
         fitted = lightgbm.LGBMClassifier(**FEW, verbose=-1).fit(typed(table), table.paid == "yes")
         file.write_text(fitted.booster_.model_to_string(), newline="\r\n")
     rows = typed(table).iloc[[abs(fitted.predict_proba(typed(table))[:, 1] - 0.6).argmin()]]
-    found = rayx.contest(file, people(seed=1), run := tmp_path / "run", label="paid", cases=rows)
+    found = rayx.contest(
+        file, people(seed=1), run := tmp_path / "run", label="paid", cases=rows, unseen=True
+    )
     assert found.answers[0]["case"]["age"] == rows.age.item()
     file.unlink()
     rayx.export(run, file, member=0)
@@ -168,7 +170,7 @@ def test_a_rashomon_set_of_a_pipeline_predicts_and_exports(tmp_path):
     table, new = people(), people(50, seed=3).drop(columns="paid")
     last = ensemble.GradientBoostingClassifier(**FEW)
     model = make_pipeline(steps(), last).fit(table[INPUTS], table.paid)
-    run = rayx.rashomon(model, table, tmp_path / "run", label="paid", budget=24).out
+    run = rayx.rashomon(model, table, tmp_path / "run", label="paid", budget=24, unseen=True).out
     rayx.export(run, tmp_path / "member.joblib", model=model, member=1)
     rayx.predict(run, new, tmp_path / "new.csv", model=model, member=1)
     member, record = joblib.load(tmp_path / "member.joblib"), rayx.open_run(run)
