@@ -38,7 +38,7 @@ def choose_columns_for(
     cells = own_cells(table, schema, encoder, file).cells
     if encoder.width and not (encoder.names or table.attrs.get(_OF_ARRAYS)) and len(columns) > 1:
         cells = cells[list(_order_of(cells, truth, encoder))]
-    saved = {"types": {str(name): type_of(own) for name, own in cells.items()}}
+    saved: dict[str, Any] = {"types": {str(name): type_of(own) for name, own in cells.items()}}
     saved |= encoder.saved_form()
     saved["rows"] = made_up(cells, encoder.categories(list(cells)))
     if reading.settings.model_dump().get("threshold") is None:

@@ -9,6 +9,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from rayx.core.errors import InputError
+
+_MOST_COLUMNS = 2**24
+"""Their numbers travel as float32."""
 COLUMN = "(sparse rows)"
 """A sparse matrix is a table of this one column, whose cells list a row's entries: '3:1 17:0.5'."""
 
@@ -23,6 +27,8 @@ class SparseRows:
     ndim, dtype = 2, np.dtype(np.float32)
 
     def __init__(self, matrix: sparse.csr_array) -> None:
+        if matrix.shape[1] > _MOST_COLUMNS:
+            raise InputError(f"The model has more than {_MOST_COLUMNS:,} features, rayx's limit.")
         self.matrix, self.shape = matrix, matrix.shape
         self.nbytes = 8 * max(matrix.nnz, matrix.shape[0])
 

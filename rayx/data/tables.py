@@ -209,13 +209,14 @@ def _hints(reading: Reading) -> Hints:
     if schema and not schema.get("exact_codes"):  # Its categories were read as numbers.
         codes = []
     label, ids = reading.option("label") or "", reading.option("id_column")
-    parts = [*label.split(","), *map(reading.option, OPTIONS), *([] if label else _LABEL_NAMES)]
+    parts = [*label.split(","), *filter(None, map(reading.option, OPTIONS))]
+    parts += [] if label else _LABEL_NAMES
     return Hints(
         samples=True,
         columns=settings.columns or schema.get("header", ()),
         wanted=[label, *label.split(","), *schema.get("columns", ())],
         text=[*codes, *([ids] if ids else ())],
-        own_type=reading.encoder and reader_for(reading.encoder, schema, parts),
+        own_type=reader_for(reading.encoder, schema, parts) if reading.encoder else None,
     )
 
 

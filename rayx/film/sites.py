@@ -149,7 +149,7 @@ def last_layer_site(model: nn.Module, inputs: Inputs) -> Site | None:
     centre = features.mean(0) * (layer.bias is not None)  # Only a bias can make up for centring.
     scale = spread.where(spread > 1e-4 * size, size.clamp(min=1))
     weights = sum(each.numel() for each in (layer.weight, layer.bias) if torch.is_tensor(each))
-    about = {"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())}
+    about: Any = {"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())}
     return Site(name or "model", "last", name, weights, -1, 0, 0, **about)
 
 

@@ -121,3 +121,13 @@ def test_a_contest_gives_the_cases_that_it_wrote(kind):
 def test_a_contest_takes_more_cases(kind, tmp_path):
     run, (model, data) = shutil.copytree(RUNS / kind, tmp_path / "run"), inputs_of(kind)
     assert rayx.resume(run, model=model, data=data, limit=5).cases == 5
+
+
+@pytest.mark.parametrize("kind", ["contest-trees", "contest-pipeline"])
+def test_members_that_ignored_the_models_constraints_are_not_handed_out(kind, tmp_path):
+    """The trees are monotone, and the pipeline has no intercept."""
+    run, (model, data) = shutil.copytree(RUNS / kind, tmp_path / "run"), inputs_of(kind)
+    with pytest.raises(rayx.InputError, match="Run it again"):
+        rayx.export(run, tmp_path / "member.joblib", model=model, member=0)
+    with pytest.raises(rayx.InputError, match="Run it again"):
+        rayx.resume(run, model=model, data=data, limit=5)

@@ -180,7 +180,7 @@ class Estimator(TableModel):
             return own
         sure = own.min(1, keepdims=True) < _SURE if self.classes else abs(own) > -_SURE
         own = np.where(sure, ours, own)
-        tied = np.flatnonzero(abs(self.rule.margin(own)) < _TIE) if self._is_binary else []
+        tied = np.flatnonzero(self._is_binary and abs(self.rule.margin(own)) < _TIE)
         if len(tied) and (said := self._decisions(cells.iloc[tied])) is not None:
             own[tied, 1] += (2 * said - 1) * _TIE - self.rule.margin(own[tied])
         return own

@@ -23,7 +23,9 @@ class _Sigmoid(nn.Module):
 
 
 class _Isotonic(nn.Module):
-    """It is flat nearly everywhere, so a search follows the slope of a line through its logits."""
+    """It is flat nearly everywhere, so a search follows a slope that stands in for its own: that of
+    a line through all its logits, or of the chord to where it crosses ½ if that is steeper.
+    """
 
     x: Tensor
     y: Tensor
@@ -35,13 +37,15 @@ class _Isotonic(nn.Module):
         self.register_buffer("y", torch.tensor([*y, y[-1]]))
         logits = torch.logit(torch.tensor(y), 0.02).numpy()
         self._slope = float(np.std(logits) / max(np.std(x), 1e-12))
+        self._middle = float(np.interp(0.5, y, x))
 
     def forward(self, score: Tensor) -> Tensor:
         fixed = torch.clamp(score.detach(), self.x[0], self.x[-2])
         at = (fixed[:, None] >= self.x[1:-1]).sum(1)
         share = (fixed - self.x[at]) / (self.x[at + 1] - self.x[at]).clamp(min=1e-30)
         logit = torch.logit(torch.lerp(self.y[at], self.y[at + 1], share), _SUREST)
-        return logit + self._slope * (score - score.detach())
+        distance = (score.detach() - self._middle).abs() + 0.1 / max(self._slope, 1e-12)
+        return logit + (logit.abs() / distance).clamp(min=self._slope) * (score - score.detach())
 
 
 class _ByClass(nn.Module):

@@ -113,7 +113,8 @@ class Tokens:
     def encoded_by(self, tokenizer: Any, texts: Texts) -> list[Encoded]:
         """What a tokenizer of transformers itself makes of each sample, without padding."""
         cut = {"truncation": True, "max_length": self._length} if self._length else {}
-        samples, blank = [], self._saved["blank"]
+        samples: list[Encoded] = []
+        blank = self._saved["blank"]
         for row in texts:
             if len(row) == 1:
                 own = dict(tokenizer(row[0], **cut))
