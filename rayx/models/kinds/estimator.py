@@ -13,7 +13,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import log_softmax
 from torch import nn
 
 from rayx.core.errors import InputError, blaming
@@ -21,20 +20,18 @@ from rayx.core.feedback import notice
 from rayx.core.rule import DecisionRule
 from rayx.core.user_code import PRIVATE_PREFIX
 from rayx.data import sparse
-from rayx.data.preprocess import to_tensors
 from rayx.data.schema import text_of
 from rayx.models.checkpoints import plain_state
 from rayx.models.model import TableModel
+from rayx.models.movables.agreement import disagreement, network_outputs, normalised
 from rayx.models.movables.movable import Form
 from rayx.tables.exports import save
 
-_TOLERANCE = 1e-3
-"""In probability, or in standard deviations of a regression's predictions."""
 _SURE, _TIE = np.log(1e-4), 1e-5
 """Below that log-probability a library's float32 has few digits left; within that logit of the
 threshold, only the model's own predict() can say which side a row is on.
 """
-_BATCH = 4096
+_FIRST_ROWS = 4096
 
 
 class Estimator(TableModel):
@@ -90,13 +87,7 @@ class Estimator(TableModel):
 
     def outputs(self, rows: pd.DataFrame) -> np.ndarray:
         with self._on(rows) as x:
-            return self._as_logits(self._chain.outputs(self.own, x))
-
-    def _as_logits(self, raw: np.ndarray) -> np.ndarray:
-        """For classes: their log-probabilities."""
-        if self.task != "classification":
-            return raw
-        return log_softmax(np.hstack([np.zeros_like(raw), raw]) if raw.shape[1] == 1 else raw, 1)
+            return normalised(self._chain.outputs(self.own, x), self.task)
 
     def _decisions(self, cells: pd.DataFrame) -> np.ndarray | None:
         with self._on(cells) as x:
@@ -154,7 +145,7 @@ class Estimator(TableModel):
                     f"{self.name} gives no probabilities, so its scores are taken as logits. Its "
                     "decisions and accuracy are its own, but its loss means little."
                 )
-            with self._on(cells.iloc[:_BATCH]) as x:
+            with self._on(cells.iloc[:_FIRST_ROWS]) as x:
                 self.take_form({"form": {"sparse": self._chain.is_sparse(x)}})
         with self._on(cells) as x:
             return self._chain.inputs(x, self._form or Form())
@@ -168,8 +159,8 @@ class Estimator(TableModel):
     def checked_outputs(self, cells: pd.DataFrame, inputs: Any) -> np.ndarray | None:
         if not self.task:
             return None
-        own, ours = self.outputs(cells), self._run(self._network, inputs)
-        if (gap := self._gap(ours, own)) is not None:
+        own, ours = self.outputs(cells), network_outputs(self._network, inputs, self.task)
+        if gap := self._gap(ours, own):
             raise InputError(
                 f"rayx does not reproduce the predictions of this {self.name}: they differ by up "
                 f"to {gap:.2g}. It takes models whose output is a plain sum, or a sigmoid or "
@@ -189,24 +180,8 @@ class Estimator(TableModel):
     def _is_binary(self) -> bool:
         return len(self.classes or ()) == 2
 
-    @torch.no_grad()
-    def _run(self, network: nn.Module, inputs: Any) -> np.ndarray:
-        size = max(16, min(_BATCH, 2**24 // inputs.shape[1]))
-        batches = (to_tensors(inputs[at : at + size]) for at in range(0, len(inputs), size))
-        return self._as_logits(torch.cat([network(batch) for batch in batches]).double().numpy())
-
-    def _gap(self, ours: np.ndarray, own: np.ndarray) -> float | None:
-        """By how much they differ, if that is more than rounding explains."""
-        if ours.shape != own.shape:
-            return np.inf
-        if self.task == "regression":
-            room = _TOLERANCE * max(own.std(), 0.01 * abs(own).max(), 1e-3)
-        else:
-            squash = np.exp if self.classes else lambda logits: np.tanh(logits / 2) / 2
-            ours, own, room = squash(ours), squash(own), _TOLERANCE
-        gaps = abs(ours - own).max(1)
-        allowed = np.ceil(self._chain.stray_share * len(gaps))
-        return float(gaps.max()) if (~(gaps <= room)).sum() > allowed else None
+    def _gap(self, ours: np.ndarray, own: np.ndarray) -> float:
+        return disagreement(ours, own, self.task, self._chain.stray_share)
 
     # Its members.
 
@@ -233,9 +208,8 @@ class Estimator(TableModel):
         else:
             content, loaded = member._native(suffix, threshold)
         for cells in rows:
-            if (
-                gap := self._gap(self._run(network, self(cells)), loaded.outputs(cells))
-            ) is not None:
+            ours = network_outputs(network, self(cells), self.task)
+            if gap := self._gap(ours, loaded.outputs(cells)):
                 raise InputError(
                     f"Loaded back, {out.name} would differ from the member by up to {gap:.2g}, so "
                     "it is not written." + " Export a .joblib file." * (suffix != ".joblib")
@@ -252,8 +226,8 @@ class Estimator(TableModel):
         from rayx.models.movables.wrappers import with_threshold
 
         model, buffer = self.own, io.BytesIO()
-        if threshold not in (None, self.rule.probability) and hasattr(model, "classes_"):
-            model = with_threshold(model, float(threshold or 0))
+        if threshold and threshold != self.rule.probability and hasattr(model, "classes_"):
+            model = with_threshold(model, threshold)
         cure = "Define its functions and classes in a module that you import."
         with blaming("The model cannot be saved", cure):
             joblib.dump(model, buffer)

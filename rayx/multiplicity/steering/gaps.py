@@ -117,7 +117,7 @@ class GapObjective(Steerable):
 
     def _thresholds(self) -> Iterator[Row]:
         """The reference, the best of all thresholds on val, and some others for the picture."""
-        yield self.row(self.origin.cpu().numpy()) | {"shift": 0.0}
+        yield self.row(self.origin.cpu().numpy(), self._reference) | {"shift": 0.0}
         for shift in (self._best_shift(), *_SHIFTS, *np.negative(_SHIFTS)):
             z = self.origin.cpu().numpy()
             z[-1] = shift  # The bias of the last output, in a model that ends in one.
