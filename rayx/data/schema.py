@@ -89,6 +89,8 @@ class Reading:
     """
     labels: bool = True
     """Whether the labels of new samples are of interest."""
+    cuts: bool = False
+    """Whether rayx may have to cut all the splits, as no other data is named for them."""
     names_spare: bool = False
     """Whether a notice names the columns of new samples that play no part."""
     encoder: Encoder | None = None

@@ -36,7 +36,7 @@ def read_data(
     Datasets of torch or Hugging Face.
     """
     reading = reading or Reading()
-    found = _open(data, reading)
+    found = _open(data, replace(reading, cuts=val is None and test is None))
     _refuse_idle_options(found, reading, (*OPTIONS, "drop", "categorical", "columns", "missing"))
     samples = dict(found.splits)
     for name, source in (("val", val), ("test", test)):

@@ -35,6 +35,7 @@ SUFFIXES = (
     *(".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".jsonl", ".ndjson", ".json"),
 )
 _LABEL_NAMES = ("label", "target", "class", "y")
+_OF_SPLITS = ("split_by", "split_column")
 
 
 def is_table(source: Any) -> bool:
@@ -93,6 +94,8 @@ def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]
             f"out, the first at {place_of(labels.iloc[:, 0], int(labelled.argmin()))}."
         )
     table, labels = table[labelled], labels[labelled]
+    if reading.cuts and not known and named.keys() & {*_OF_SPLITS, "id_column"} == {"id_column"}:
+        named |= _split_by_ids(table[named["id_column"]])
     if known:
         task = reading.task_for(np.empty((0, 1)), known.get("classes") or known["labels"])
     else:
@@ -129,6 +132,14 @@ def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]
     parts = _parts(table[named["split_column"]], file)
     splits = {name: whole.take(parts == name) for name in SPLIT_NAMES if name in parts}
     return Data(splits, classes, schema, task=task)
+
+
+def _split_by_ids(ids: pd.Series) -> dict[str, str]:
+    """A model must not be trained on some of a person's rows and judged on others."""
+    if ids.is_unique:
+        return {}
+    notice(f"{ids.name} repeats, so the rows of each are kept in one split, as by --split-by.")
+    return {"split_by": str(ids.name)}
 
 
 def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Iterator[Split]:
@@ -358,11 +369,6 @@ def _texts(
             "Fill it in."
         )
     texts = table[column].map(_id_text if unique else lambda value: text_of(value).casefold())
-    if unique and not texts.is_unique:
-        notice(
-            f"{column} repeats {texts[texts.duplicated()].iloc[0]}. If such rows belong "
-            f"together, give --split-by {column} too."
-        )
     return texts.to_numpy(object)
 
 

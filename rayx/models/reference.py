@@ -32,6 +32,7 @@ from rayx.models.heads import EndToEnd
 from rayx.models.inference import default_device
 from rayx.models.kinds import model_of
 from rayx.models.model import Model
+from rayx.models.normalising import likeliest_normalisation
 from rayx.models.predictor import Predictor
 from rayx.models.probabilities import return_logits, way_taken, way_to_logits
 from rayx.models.probe import take_probe
@@ -175,6 +176,8 @@ def prepare(
         if trained and isinstance(architecture, Model) and task.takes_logits:
             task = _as_fitted(task, architecture, splits.train)
         predictor, width = _checked(Predictor(network, preprocess, task), splits, settings)
+    if checkpoint and not (origin or settings.mean or settings.std) and architecture.recipe:
+        predictor = likeliest_normalisation(predictor, architecture.recipe, splits.train)
     reference = Reference(architecture, predictor, width, splits, cut, trained)
     if trained and (verdict := _at_chance(reference)):
         raise InputError(
@@ -361,12 +364,6 @@ def _choose_preprocess(
     if taken:
         flags = " ".join(f"--{k} {','.join(f'{n:g}' for n in v)}" for k, v in taken.items())
         notice(f"Using the preprocessing that goes with the weights: {flags}.")
-    if recipe and not published and not (settings.mean or settings.std):
-        mean, std = (",".join(map(str, own)) for own in (recipe.mean, recipe.std))
-        notice(
-            "Images reach the model unnormalised. If it was trained as the published one was, "
-            f"give --mean {mean} --std {std}."
-        )
     colour = architecture.wants_colour or known.get("colour", False)
     layout: dict[str, Any] = {"colour": colour, "reorder": architecture.takes_images}
     layout["tokens"] = bool(architecture.encoder and architecture.encoder.tokens)

@@ -70,8 +70,6 @@ def load_with_sites(
         sites = foldable(reference.model, sites)
     if isinstance(settings, RashomonSettings):
         _check_method(settings, architecture, sites)
-    if sites[0].kind == "last":
-        notice("The model has no hidden layer to modulate, so the weights of its last layer move.")
     return reference, sites
 
 

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from rayx import InputError
 from rayx.core.location import Location
+from rayx.models.reference import load_reference
+from rayx.settings import TrainSettings
 from rayx.tables import frames
 from rayx.tables.header import Hints
 
@@ -120,3 +122,12 @@ def test_the_same_rows_and_ids_come_back_or_an_error(tmp_path_factory, rows, way
     np.testing.assert_array_equal(
         table["amount"].replace(["NA", "?"], np.nan).astype(float), amounts
     )
+
+
+def test_the_rows_of_a_repeated_id_stay_in_one_split():
+    random = np.random.default_rng(0)
+    visits = pd.DataFrame({"patient": np.arange(300) // 3, "dose": random.normal(size=300)})
+    visits["label"] = visits.dose > 0
+    splits = load_reference("linear", {"data": visits}, TrainSettings(id_column="patient")).splits
+    patients = [set(visits.patient[splits[name].rows]) for name in ("train", "val", "test")]
+    assert sum(map(len, patients)) == len(set.union(*patients)) == 100

@@ -92,3 +92,26 @@ def test_the_huge_vit_is_built_for_the_size_of_its_weights():
     side = published.recipe_of("torchvision", "vit_h_14").size[0]
     with torch.device("meta"):
         assert published.build("torchvision", "vit_h_14", 2, side, False).image_size == side == 518
+
+
+@pytest.mark.parametrize("normalised", [True, False])
+def test_outside_weights_get_the_normalisation_that_they_were_trained_with(normalised, monkeypatch):
+    torch.manual_seed(0)
+    labels = np.arange(180) % 3
+    pixels = np.random.default_rng(0).normal(
+        60 + 60 * labels[:, None, None, None], 30, (180, 3, 4, 4)
+    )
+    pixels = pixels.clip(0, 255).astype(np.uint8)
+    x = torch.tensor(pixels) / 255
+    x = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(x) if normalised else x
+    tiny = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 4), torch.nn.Flatten())
+    optimizer = torch.optim.Adam(tiny.parameters(), 0.1)
+    for _ in range(150):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(tiny(x), torch.tensor(labels)).backward()
+        optimizer.step()
+    monkeypatch.setattr(published, "build", lambda *_: tiny)
+    data = {"train": (pixels[:90], labels[:90]), "test": (pixels[90:], labels[90:])}
+    sources = {"data": data, "weights": tiny.state_dict()}
+    reference = load_reference("torchvision:resnet18", sources, TrainSettings())
+    torch.testing.assert_close(reference.preprocess(pixels), x)

@@ -143,7 +143,7 @@ class Estimator(TableModel):
             ):
                 notice(
                     f"{self.name} gives no probabilities, so its scores are taken as logits. Its "
-                    "decisions and accuracy are its own, but its loss means little."
+                    "loss means little: bound its accuracy with --within accuracy=0.01."
                 )
             with self._on(cells.iloc[:_FIRST_ROWS]) as x:
                 self.take_form({"form": {"sparse": self._chain.is_sparse(x)}})

@@ -5,8 +5,8 @@ from typing import Any, Self
 from torch import nn
 
 from rayx.core.errors import InputError, blaming, nearest
+from rayx.models import published as libraries
 from rayx.models.architecture import Architecture
-from rayx.models.published import Recipe, build, import_timm, recipe_of
 
 
 class Published(Architecture):
@@ -15,7 +15,7 @@ class Published(Architecture):
     def __init__(self, family: str, name: str) -> None:
         self.family, self.name = family, name
         if family == "timm":
-            timm = import_timm()
+            timm = libraries.import_timm()
             known, found = timm.list_models(), ":" in name or timm.is_model(name)
         else:
             from torchvision import models
@@ -33,11 +33,16 @@ class Published(Architecture):
         return f"{self.family}:{self.name}"
 
     @property
-    def recipe(self) -> Recipe | None:
-        return recipe_of(self.family, self.name)
+    def recipe(self) -> libraries.Recipe | None:
+        return libraries.recipe_of(self.family, self.name)
 
     def build(self, shape: Any, outputs: int, *, pretrained: bool = False) -> nn.Module:
         side = self.checked_shape(shape)[-1]
         cure = "Pass --weights, or --no-pretrained." if pretrained else "Check its name."
         with blaming(f"{self} could not be loaded", cure):
-            return build(self.family, self.name, outputs, side, pretrained).float().cpu().eval()
+            return (
+                libraries.build(self.family, self.name, outputs, side, pretrained)
+                .float()
+                .cpu()
+                .eval()
+            )
