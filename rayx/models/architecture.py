@@ -73,6 +73,9 @@ class Architecture(ABC):
         """Itself, if it takes a table's cells as they are."""
         return None
 
+    def check_form(self) -> None:  # noqa: B027
+        """Refuse to make members if, laid out as a run has it, they would break its constraints."""
+
     def __str__(self) -> str:
         return self.name
 

@@ -90,9 +90,6 @@ class TableModel(Model):
     @abstractmethod
     def with_weights(self, network: nn.Module) -> "TableModel": ...
 
-    def check_form(self) -> None:
-        """Refuse to make members in a run's form that would not keep its constraints."""
-
     def has_weights(self, weights: Mapping[str, Any]) -> bool:
         """Whether it can be the model whose network had that state dict."""
         return True

@@ -95,6 +95,7 @@ def rashomon(
             return Summary(cost, notices=attempt.notices)
         if finished := attempt.finished(raised):
             return finished
+        reference.architecture.check_form()
         how: Any = {"alike": not settings.retrains, "timeout": settings.timeout}
         how["together"] = settings.together
         with (

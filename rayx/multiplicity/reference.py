@@ -37,8 +37,7 @@ def load_with_sites(
     """Checked, also against the run if that is to go on, but not yet trained."""
     earlier, architecture = attempt.earlier, model_of(model, settings.seed, settings.text)
     if earlier and architecture.encoder:
-        architecture_of(earlier, architecture)
-        architecture.encoder.check_form()
+        architecture_of(earlier, architecture)  # It is laid out as the run has it.
     stored = load_checkpoint(earlier) if earlier else None
     # A model that came trained from the user's function comes from there again, to be compared.
     came_trained = (
