@@ -39,6 +39,8 @@ class OwnCells(NamedTuple):
     """The model's columns, under its own names for them."""
     inputs: Any
     """What its network takes."""
+    outputs: np.ndarray | None
+    """What it gives itself, unless it is that network."""
     unseen: set[str]
     """The columns that hold a category which it never saw."""
 
@@ -107,7 +109,8 @@ def own_cells(
             errors.insert(0, slip)
             continue
         try:
-            return OwnCells(cells, encoder(cells), unseen)
+            inputs = encoder(cells)
+            return OwnCells(cells, inputs, encoder.checked_outputs(cells, inputs), unseen)
         except InputError as error:
             errors.append(error)
     raise errors[0]

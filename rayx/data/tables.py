@@ -192,8 +192,7 @@ def inputs_of(
         values, unseen = matrix(table, schema, file)
         return values, None, unseen
     encoder.take_form(schema["estimator"])
-    cells, values, unseen = own_cells(table, schema, encoder, file)
-    return values, encoder.checked_outputs(cells, values), unseen
+    return own_cells(table, schema, encoder, file)[1:]
 
 
 def _in_order(labels: list[str], outputs: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import ensemble, linear_model, svm
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -70,6 +71,13 @@ def check(model, label, tmp_path, given):
 )
 def test_trees_take_categories_and_gaps_themselves(model, tmp_path):
     check(model.fit(typed(people()), people().paid == "yes"), "paid", tmp_path, typed)
+
+
+def test_a_pipeline_that_passes_categories_on_takes_them_from_a_file(tmp_path):
+    first = make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough")
+    last = lightgbm.LGBMClassifier(**FEW, verbose=-1, n_jobs=1)
+    model = make_pipeline(first.set_output(transform="pandas"), last)
+    check(model.fit(typed(people()), people().paid), "paid", tmp_path, typed)
 
 
 def test_early_stopping_counts_only_the_rounds_that_xgboost_uses(tmp_path):

@@ -76,7 +76,8 @@ def contest(
             answers = with_cells(found.answers(docket.offered), offered, reference)
             exact = found.exact and ground.plan.exact
             return Summary(finished, exact=exact, answers=answers, notices=attempt.notices)
-        reference.architecture.check_form()
+        if configs:
+            reference.architecture.check_form()
         with workers.started(problem, configs) as (start, pool, solve):
             for message in start["notices"]:
                 notice(message)

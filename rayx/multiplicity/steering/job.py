@@ -90,7 +90,8 @@ def alternatives(
             return Summary(_forecast(problem, configs), notices=attempt.notices)
         if not configs and (finished := attempt.finished({})):
             return finished
-        reference.architecture.check_form()
+        if configs:
+            reference.architecture.check_form()
         with workers.started(problem, configs) as (start, pool, solve):
             for message in start["notices"]:
                 notice(message)
