@@ -15,7 +15,7 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --max-worker-restart 0
 
-# A Ray that rayx did not start asks cloud metadata addresses about itself, so these get no route out.
+# These start Rays other than rayx's own, so they get no route out and no look-up of cloud metadata.
 # Those that install packages need one, and isolate any such Ray themselves.
 test-slow: $(VENV)/installed
 	tests/isolated.sh $(BIN)/pytest -m 'slow and not installs'

@@ -3,11 +3,7 @@
 #
 #   clusters/local.sh [WORKERS [CPUS_EACH]]
 #
-# Nothing listens beyond loopback. It runs until Ctrl-C, and then ends only the processes that it started.
-#
-# Unlike rayx's private Ray, this one runs Ray's API server. That asks the cloud metadata addresses who
-# the provider is, and tells Ray's makers once that usage reports are off. To let nothing out, work in
-# a network namespace: tests/isolated.sh bash
+# Nothing listens or talks beyond loopback. It runs until Ctrl-C, and then ends only the processes that it started.
 set -euo pipefail
 
 workers=${1:-2}

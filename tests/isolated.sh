@@ -4,7 +4,8 @@
 #   tests/isolated.sh COMMAND…
 #
 # It needs iproute2, and root or user namespaces. The default route leads to an interface, `nowhere`,
-# whose other end is unused, so that a test can count what tried to get out.
+# whose other end is unused, so that a test can count what tried to get out. No Ray in here looks
+# for cloud metadata: see offline/sitecustomize.py.
 set -euo pipefail
 
 if [ "${1:-}" != --inside ]; then
@@ -20,7 +21,9 @@ for end in nowhere unused; do
   ip link set "$end" addrgenmode none arp off up
 done
 ip route add default dev nowhere
-export RAYX_ISOLATED=1
+export RAYX_ISOLATED=1 RAY_USAGE_STATS_ENABLED=0
+PYTHONPATH=$(realpath "$(dirname "$0")")/offline${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONPATH
 # Not exec: as the first process, this shell collects the orphans.
 "${@:2}"
 exit

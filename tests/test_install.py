@@ -18,7 +18,7 @@ def run(*command, cwd, path=Path(sys.executable).parent):
         **os.environ,
         **QUIET_RAY,
         "PATH": f"{path}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": "",
+        "PYTHONPATH": str(ROOT / "tests" / "offline"),
     }
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

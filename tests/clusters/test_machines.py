@@ -119,6 +119,49 @@ def test_a_local_command_sends_nothing_beyond_loopback(tmp_path):
     assert packets_out("-m", "rayx", "demo", cwd=tmp_path) == 0
 
 
+ASKED = """
+import http.server, os, subprocess, sys, threading
+from pathlib import Path
+
+# In this network namespace, the address of cloud metadata is a stub that counts its requests.
+assert "RAYX_ISOLATED" in os.environ
+subprocess.run("ip address add 169.254.169.254/32 dev lo".split(), check=True)
+asked = []
+
+class Stub(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        asked.append(self.path)
+        self.send_response(200)
+        self.end_headers()
+
+stub = http.server.HTTPServer(("169.254.169.254", 80), Stub)
+threading.Thread(target=stub.serve_forever, daemon=True).start()
+from ray._common.usage.usage_lib import get_cloud_from_metadata_requests
+assert get_cloud_from_metadata_requests() == "azure" and asked.pop()
+
+if sys.argv[1] == "local.sh":
+    from nodes import local_cluster
+    del os.environ["PYTHONPATH"]  # The script must do without the tests' own switch.
+    with local_cluster(Path.cwd(), workers=1) as cluster:
+        status = [sys.executable, "-m", "rayx", "status", "--address", cluster.url]
+        subprocess.run(status, env=cluster.env, check=True)
+else:
+    import ray
+    ray.init(num_cpus=1, include_dashboard=False)
+    assert ray.get(ray.remote(lambda: 1).remote()) == 1
+    ray.shutdown()
+assert not asked, asked
+"""
+
+
+@pytest.mark.parametrize("started_by", ["local.sh", "ray.init"])
+def test_no_ray_asks_for_cloud_metadata(started_by, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    assert packets_out("-c", ASKED, started_by, cwd=tmp_path) == 0
+
+
 JOINED = """
 import sys, ray, rayx
 from ray import tune
