@@ -1,11 +1,13 @@
 """`rayx demo`: a tour of rayx on made-up loan applications, which needs no download."""
 
+import os
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rayx.cluster.session import ray_session
+from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary
 from rayx.data.loans import synthetic_loans
@@ -54,6 +56,8 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
     )
     for name in _RUNS:
         check_out(folder / name)
+    for file in filter(os.path.lexists, (folder / "loans.csv", folder / "report.html")):
+        raise InputError(f"{file} exists already, and the demo would write it. Choose a new --out.")
     save(data := folder / "loans.csv", synthetic_loans().to_csv(index=False).encode())
     shared = {"data": data, "progress": progress, **_COLUMNS}
     runs = {"train": train("mlp", out=folder / "train", **shared)}

@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
+from rayx.core.credentials import without_credentials
+
 if TYPE_CHECKING:
     from rayx.report.section import Answer, Section
 
@@ -22,7 +24,7 @@ def _console() -> Console:
 
 
 def plain(text: object) -> str:
-    return _CONTROL.sub("\ufffd", str(text))
+    return _CONTROL.sub("\ufffd", without_credentials(str(text)))
 
 
 def say(text: str = "", style: str | None = None) -> None:

@@ -4,9 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from rayx.core.credentials import without_credentials
+
 
 class InputError(ValueError):
     """Something given to rayx cannot be used. The message names the cause and the cure."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*map(without_credentials, parts))
 
 
 def listing(names: Iterable[object], most: int = 6) -> str:

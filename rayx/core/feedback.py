@@ -15,6 +15,8 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from rayx.core.credentials import without_credentials
+
 logger = logging.getLogger("rayx")
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
@@ -23,7 +25,7 @@ _collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", defaul
 
 def notice(message: str) -> None:
     """Tell the user of a choice made for them, through the `rayx` logger."""
-    logger.warning(message)
+    logger.warning(message := without_credentials(message))
     for collected in _collectors.get():
         collected.append(message)
 

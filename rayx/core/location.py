@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError, describe
+
+_with_credentials: dict[str, str] = {}
+"""Each URI as it was given, so that this process can open the bare one that a summary names."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,9 @@ class Location:
             return cls(str(Path(where).expanduser().absolute()))
         from pyarrow import fs
 
-        uri = str(where)
+        uri = _with_credentials.get(str(where), str(where))
+        if (bare := without_credentials(uri)) != uri:
+            _with_credentials[bare] = uri
         if uri.startswith("s3://") and "allow_delayed_open" in (fs.S3FileSystem.__doc__ or ""):
             # A small file then takes one request, not three.
             uri += f"{'&' if '?' in uri else '?'}allow_delayed_open=true"

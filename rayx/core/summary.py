@@ -7,11 +7,17 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from rayx.core.credentials import without_credentials
+
 _MOST_ROWS = 50
 
 
 class Summary(dict[str, Any]):
     """The object that `--json` prints. Its keys can also be read as attributes."""
+
+    def __init__(self, *entries: Any, **more: Any) -> None:
+        super().__init__(*entries, **more)
+        self.update({k: without_credentials(v) for k, v in self.items() if isinstance(v, str)})
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -1,5 +1,6 @@
 """A column's pandas type as JSON, so that later rows can be given the type that the model took."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ ColumnType = Mapping[str, Any]
 their type as `of`, and whether they are `ordered`.
 """
 NUMBERS, DATES = {"dtype": "float64"}, {"dtype": "datetime64[ns]"}
+_COMMON = 5
 
 
 def type_of(cells: pd.Series) -> ColumnType:
@@ -23,6 +25,30 @@ def type_of(cells: pd.Series) -> ColumnType:
         return {"dtype": "category", **about}
     text = pd.api.types.infer_dtype(cells) in ("string", "empty")
     return {"dtype": str(cells.dtype), **({"text": True} if text else {})}
+
+
+def common(cells: pd.Series) -> pd.Series:
+    """Those whose value is in at least five rows, and so tells of no one person."""
+    words = cells.astype(object).map(str)
+    return cells[(words.map(words.value_counts()) >= _COMMON).to_numpy(bool)]
+
+
+def private_type_of(cells: pd.Series, *, by_position: bool) -> ColumnType:
+    """Without rare categories. For a model that knows its categories only `by_position`, a hash
+    keeps the place of each.
+    """
+    kind = type_of(cells)
+    if "categories" not in kind or isinstance(cells.cat.categories, pd.IntervalIndex):
+        return kind
+    rare = ~cells.cat.categories.isin(common(cells.dropna()).unique())
+    if not (by_position and rare.any()):
+        return type_of(cells.cat.remove_categories(cells.cat.categories[rare]))
+    marks = {level: _hashed(level) for level in cells.cat.categories[rare]}
+    return type_of(cells.cat.rename_categories(marks))
+
+
+def _hashed(level: Any) -> str:
+    return f"sha256:{hashlib.sha256(str(level).encode()).hexdigest()[:12]}"
 
 
 def as_json(cells: pd.Series) -> list[Any]:
@@ -57,7 +83,9 @@ def converted(cells: pd.Series, kind: ColumnType, file: object, decimal: str | N
     if kind["dtype"] == "category":
         if cells.dtype == "category":
             return cells
-        levels = dict.fromkeys([*categories_in_type(kind), *cells.dropna().unique()])
+        present = {_hashed(level): level for level in cells.dropna().unique()}
+        recorded = (present.get(level, level) for level in categories_in_type(kind))
+        levels = dict.fromkeys([*recorded, *present.values()])
         return cells.astype(pd.CategoricalDtype(list(levels), kind["ordered"]))
     dtype, numeric = pd.api.types.pandas_dtype(kind["dtype"]), cells.dtype.kind in "fiub"
     if kind.get("text"):

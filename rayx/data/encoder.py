@@ -11,7 +11,7 @@ from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.data import column_order, sparse
 from rayx.data.arrays import SPLIT_WORDS
-from rayx.data.column_types import type_of
+from rayx.data.column_types import private_type_of, type_of
 from rayx.data.made_up import made_up, probe_of
 from rayx.data.own_cells import own_cells
 from rayx.data.schema import Encoder, Reading
@@ -38,9 +38,13 @@ def choose_columns_for(
     cells = own_cells(table, schema, encoder, file).cells
     if encoder.width and not (encoder.names or table.attrs.get(_OF_ARRAYS)) and len(columns) > 1:
         cells = cells[list(_order_of(cells, truth, encoder))]
-    saved: dict[str, Any] = {"types": {str(name): type_of(own) for name, own in cells.items()}}
-    saved |= encoder.saved_form()
-    saved["rows"] = made_up(cells, encoder.categories(list(cells)))
+    known, private = encoder.categories(list(cells)), not getattr(reading.settings, "samples", True)
+    types = {
+        str(name): private_type_of(own, by_position=name not in known) if private else type_of(own)
+        for name, own in cells.items()
+    }
+    saved: dict[str, Any] = {"types": types, **encoder.saved_form()}
+    saved["rows"] = made_up(cells, known, private=private)
     if reading.settings.model_dump().get("threshold") is None:
         encoder.check_rule(cells.iloc[:: 1 + len(cells) // _CHECKED_ROWS])
     about = {"probe": probe_of(encoder, saved), "suffix": (*encoder.suffixes, ".pt2")[0]}

@@ -7,24 +7,40 @@ import numpy as np
 import pandas as pd
 
 from rayx.core.errors import InputError, blaming
-from rayx.data.column_types import as_json, from_json, type_of
+from rayx.data.column_types import as_json, common, from_json, type_of
 from rayx.data.schema import Encoder
 
-_ROWS, _COMMON = 12, 5
+_ROWS = 12
 
 
-def made_up(cells: pd.DataFrame, known: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-    """Each column is drawn by itself, so that no row is anybody's. Rare text is never drawn."""
+def made_up(
+    cells: pd.DataFrame, known: Mapping[str, Sequence[Any]], *, private: bool = False
+) -> dict[str, list[Any]]:
+    """Each column is drawn by itself, so that no row is anybody's. Rare text is never drawn. If
+    `private`, no rare value at all is, and amounts are rounded until many share them.
+    """
     random, rows = np.random.default_rng(0), {}
     for name, column in cells.items():
         column = column.dropna()
-        if column.dtype.kind == "O" and column.dtype != "category" and name not in known:
-            words = column.map(str)
-            column = column[(words.map(words.value_counts()) >= _COMMON).to_numpy(bool)]
+        free = column.dtype != "category" and name not in known
+        if private and free:
+            column = _coarse(column)
+        if private or (free and column.dtype.kind == "O"):
+            column = common(column)
         drawn = column.iloc[random.integers(len(column), size=_ROWS)] if len(column) else None
         empty = "" if type_of(column).get("text") else None
         rows[str(name)] = [empty] * _ROWS if drawn is None else as_json(drawn)
     return rows
+
+
+def _coarse(column: pd.Series) -> pd.Series:
+    """Amounts to the first digit of the spread of their middle half, and dates to their year."""
+    if column.dtype.kind == "M":
+        return column.dt.normalize() - pd.to_timedelta(column.dt.dayofyear - 1, "D")
+    if column.dtype.kind not in "fiu" or column.empty:
+        return column
+    low, high = np.quantile(column.to_numpy(float), [0.25, 0.75])
+    return column.round(-int(np.floor(np.log10(high - low)))) if 0 < high - low < np.inf else column
 
 
 def rows_in(saved: Mapping[str, Any]) -> pd.DataFrame:

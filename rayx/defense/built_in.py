@@ -88,6 +88,12 @@ def describe_task(writer: RunWriter, task: Any) -> dict[str, Any]:
     from rayx.models.probe import take_probe
 
     reference = task.reference
-    data = write_data(writer, reference.splits, reference.predictor.task, pictures=False)
+    data = write_data(
+        writer,
+        reference.splits,
+        reference.predictor.task,
+        samples=task.settings.samples,
+        pictures=False,
+    )
     probed = reference.architecture.family == "user"
     return _about(task) | data | {"probe": take_probe(*task.made_up()) if probed else None}

@@ -13,6 +13,7 @@ from ray import tune
 
 from rayx.cluster.session import allocated, workers_for
 from rayx.core.feedback import notice, progress_bar
+from rayx.core.overwriting import will_read
 from rayx.core.summary import Summary
 from rayx.core.user_code import load_function, names_a_function
 from rayx.defense.built_in import built_in_task, check_same_task, describe_task
@@ -55,6 +56,7 @@ def sweep(
     """
     settings = SweepSettings.parse(**options)
     plan = _plan(spec, settings, Record(out) if resume_if_exists and Record.is_at(out) else None)
+    will_read([plan.data, plan.train])
     spaces = plan.spaces()
     group, recorded = plan.k * len(spaces), _recorded(plan, settings)
     with (

@@ -234,7 +234,7 @@ def _describe(
             "outputs": trainer.task.width,
             **describe_inputs(trainer.splits, trainer.preprocess),
         },
-        **write_data(writer, trainer.splits, trainer.task, pictures=settings.samples),
+        **write_data(writer, trainer.splits, trainer.task, samples=settings.samples),
     }
 
 

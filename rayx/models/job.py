@@ -101,16 +101,22 @@ def write_reference(
             "outputs": reference.outputs,
             "fingerprint": hashlib.sha256(weights).hexdigest(),
         },
-        **write_data(writer, reference.splits, reference.predictor.task, pictures=settings.samples),
+        **write_data(writer, reference.splits, reference.predictor.task, samples=settings.samples),
     }
 
 
-def write_data(writer: RunWriter, splits: Splits, task: Task, *, pictures: bool) -> dict[str, Any]:
-    """Store the held-out samples' ids and outcomes; return the manifest's `task` and `data`."""
+def write_data(
+    writer: RunWriter, splits: Splits, task: Task, *, samples: bool, pictures: bool = True
+) -> dict[str, Any]:
+    """Store the held-out samples' outcomes; return the manifest's `task` and `data`. Without
+    `samples`, each is known only by its place in the data. Without `pictures`, no cells or
+    thumbnails are kept.
+    """
     for name in ("val", "test"):
-        own = splits[name]
+        own = splits[name] if samples else replace(splits[name], names=None)
         writer.add_samples(name, own.ids, own.labels, own.rows, own.weights)
-    writer.add_cells("test", splits.test.cells if pictures else None)
+    pictures = pictures and samples
+    writer.add_cells("test", splits.test.cells if pictures else None, splits.schema)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)
     data = {

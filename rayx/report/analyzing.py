@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary
@@ -19,8 +20,9 @@ from rayx.report.provenance import audited
 from rayx.report.rule import unusual_terms
 from rayx.report.section import Report, Section
 from rayx.report.study import Study
+from rayx.runs.targets import check_target
 from rayx.settings import AnalyzeSettings, takes
-from rayx.tables.exports import TABLE_SUFFIXES, check_target, export_table, save
+from rayx.tables.exports import TABLE_SUFFIXES, export_table, save
 from rayx.trials.reading import Source, each_source, read_logs
 from rayx.trials.scores import HCM
 
@@ -60,14 +62,16 @@ def analyze(
             .parquet.
     """
     settings = AnalyzeSettings.parse(**options)
-    check_target(report, (".html", ".htm"), each_source(sources))
+    check_target(report, (".html", ".htm"))
     for target in (export_trials, export_samples):
-        check_target(target, TABLE_SUFFIXES, each_source(sources))
+        check_target(target, TABLE_SUFFIXES)
+    if export_trials and export_samples and _is_one_file(export_trials, export_samples):
+        raise InputError("--export-trials and --export-samples name one file. Give each its own.")
     with collect_notices() as notices:
         study = Study(read_logs(sources, settings), settings, compare)
         found = Analysis(study.measures)
         found.sections = sections_of(study)
-    where = [str(source) for source in each_source(sources) if isinstance(source, str | Path)]
+    where = [without_credentials(str(s)) for s in each_source(sources) if isinstance(s, str | Path)]
     of_runs = [n for log in study.logs if log.record for n in log.record.about.notices]
     found.page = Report(
         study.log.name,
@@ -92,8 +96,12 @@ def analyze(
     if report:
         write_report(report, found.page)
     written = {"report": report, "export_trials": export_trials, "export_samples": export_samples}
-    found.update({name: str(path) for name, path in written.items() if path})
+    found.update({name: without_credentials(str(at)) for name, at in written.items() if at})
     return found
+
+
+def _is_one_file(first: str | Path, second: str | Path) -> bool:
+    return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
 
 def write_report(path: str | Path, report: Report) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rayx.report.multiplicity import sample_table
+from rayx.report.paths import without_paths
 from rayx.report.pictures import picture_url
 from rayx.report.section import cell
 from rayx.runs import Record
@@ -136,5 +137,5 @@ def _column(name: Any, values: pd.Series) -> dict[str, Any]:
     return {
         "name": str(name),
         "values": codes.tolist(),
-        "levels": [cell(level) for level in levels],
+        "levels": [without_paths(cell(level)) for level in levels],
     }

@@ -87,7 +87,7 @@ def answers_of(study: Study, sources: list[str] | None) -> list[Answer]:
 def cases_of(study: Study) -> dict[str, Any] | None:
     """Of a single run that knows its samples."""
     record, by = study.logs[0].record, study.settings.by
-    if len(study.logs) > 1 or not record or not record.about.data.splits:
+    if len(study.logs) > 1 or not record or not (record.about.data.splits and record.shows_samples):
         return None
     if study.contests:
         solved = study.of_contests[0]["cases"]

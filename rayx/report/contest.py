@@ -173,7 +173,8 @@ def contest_sections(
     if not measures["cases"]:
         return [Section(_TITLE, ["No case has been solved yet."])]
     overview = _overview(found.task, measures)
-    overview.findings += [_answer(found.task, measures, case) for case in found.answers()]
+    if found.record.shows_samples:
+        overview.findings += [_answer(found.task, measures, case) for case in found.answers()]
     overview.warnings += filter(None, [small_validation_warning(found)])
     overview.parts[:0] = [
         Chart(

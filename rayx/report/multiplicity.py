@@ -136,7 +136,8 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
         ),
         *range_tables(measures),
     ]
-    return [overview, *([_contested(found)] if measures["ambiguity"] else []), _parts(found)]
+    shown = measures["ambiguity"] and found.record.shows_samples
+    return [overview, *([_contested(found)] if shown else []), _parts(found)]
 
 
 def _candidates(found: RashomonSet, ax: Any) -> None:

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
 import rayx
+from rayx.report.paths import without_paths
 from rayx.report.pictures import data_url, picture_url
 from rayx.report.section import Chart, Report, cell
 from rayx.report.terms import terms_in
@@ -47,7 +48,11 @@ _STYLE: Any = {
 
 def render(report: Report) -> str:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        finalize=without_paths,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters.update(
         chart=_chart,
@@ -77,8 +82,9 @@ def _chart(chart: Chart) -> str:
         ax = figure.add_subplot()
         chart.draw(ax)
         for own in figure.axes:
-            _tell_ticks_apart(own.xaxis)
-            _tell_ticks_apart(own.yaxis)
+            for axis in (own.xaxis, own.yaxis):
+                _tell_ticks_apart(axis)
+                _shorten_paths(axis)
         legend = ax.get_legend()
         named = ax.get_yticklabels() if ax.get_yscale() == "linear" else []
         # These may hold a user's text, in which $…$ is not a formula.
@@ -88,9 +94,15 @@ def _chart(chart: Chart) -> str:
             *named,
             *(legend.get_texts() if legend else ()),
         ):
-            text.set_parse_math(False)
+            text.set(text=without_paths(text.get_text()), parse_math=False)
         figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return data_url("svg+xml", buffer)
+
+
+def _shorten_paths(axis: Any) -> None:
+    labels = [label.get_text() for label in axis.get_ticklabels()]
+    if (short := list(map(without_paths, labels))) != labels:
+        axis.set_ticks(axis.get_ticklocs(), short)
 
 
 def _tell_ticks_apart(axis: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rayx import settings
 from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.report.paths import short_path
 from rayx.report.rule import decision_in_words, weighting_in_words
 from rayx.report.section import Table, sentence_list
 from rayx.runs import Record
@@ -109,7 +110,11 @@ def audited(log: TrialLog, within: str | None = None) -> Table:
         rows = [("Log", log.name), ("Trials", f"{len(log.table):,}")]
         return Table(f"The log {log.name}", ["what", "value"], rows)
     about, task, manifest = record.about, record.task, record.manifest
-    rows = [("Run", f"rayx {record.kind}, in {record.root}"), *_model(record), *_data(record)]
+    rows = [
+        ("Run", f"rayx {record.kind}, in {short_path(record.root)}"),
+        *_model(record),
+        *_data(record),
+    ]
     if about.data.splits:
         names = ", ".join(task.names[:12]) + ", …" * (len(task.names) > 12)
         rows.append(("Task", f"{task.name}: {names}"))
@@ -138,9 +143,9 @@ def _model(record: Record) -> Iterator[tuple[str, str]]:
         kind = {"builtin": "rayx's built-in ", "user": "your own, named "}.get(
             model.family, f"{model.family}'s "
         )
-        origin = f", with the weights {weights}" if isinstance(weights, str) else ""
+        origin = f", with the weights {short_path(weights)}" if isinstance(weights, str) else ""
         stamp = f" (SHA-256 {model.fingerprint[:_DIGITS]})" if model.fingerprint else ""
-        yield "Model", f"{kind}{model.name}{origin}{stamp}"
+        yield "Model", f"{kind}{short_path(model.name)}{origin}{stamp}"
 
 
 def _data(record: Record) -> Iterator[tuple[str, str]]:
@@ -148,7 +153,9 @@ def _data(record: Record) -> Iterator[tuple[str, str]]:
     if source:
         yield (
             "Data",
-            "given in Python, or by your own function" if source is GIVEN_AGAIN else source,
+            "given in Python, or by your own function"
+            if source is GIVEN_AGAIN
+            else short_path(source),
         )
     for name, split in record.about.data.splits.items():
         yield (

@@ -73,6 +73,7 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         section.parts.append(_trial_table(measures["trials"]))
     if (
         record
+        and record.shows_samples
         and record.has_samples("test")
         and found.judging == "test"
         and record.about.data.splits

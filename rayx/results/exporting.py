@@ -25,8 +25,9 @@ from rayx.results.programs import Deployed, Flagging, program_of
 from rayx.results.rules import Rules, promises
 from rayx.results.run import Member, Run
 from rayx.results.verifying import verified
+from rayx.runs.targets import check_target
 from rayx.settings import ExportSettings, FlagSettings, GuaranteeSettings, takes
-from rayx.tables.exports import check_target, save
+from rayx.tables.exports import save
 
 _MOST_UNASKED = 32
 
@@ -55,7 +56,7 @@ def export(
         run: A run folder with weights, or a Tune folder whose trials saved theirs.
         out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
             .json or .ubj for XGBoost, .txt for LightGBM, and .cbm for CatBoost. For a text model, a
-            new folder.
+            new folder. An existing file is replaced only with `overwrite`, and an input never.
         model: Your own model or search space, if the run used one. For your own trials, a function
             from a config to a model.
         data: For your own trials: some samples, to show the shape of the inputs.
@@ -68,21 +69,19 @@ def export(
     }
     if (settings.flags or asked or settings.temperature != 1) and not _is_program(out):
         raise InputError("Only a .pt2 program can carry flags, sets or a temperature.")
+    check_target(out)
     with collect_notices() as notices, opened(run, model, settings, val=val) as own:
         other = calibration if data is None else data
         validation = verified(own, model, settings.member, val, other, exporting=True)
         model = opened_once(own.record, model)
         encoder = model.encoder if own.record.about.model.is_estimator else None
         suffixes = encoder.suffixes if encoder else ()
-        if suffixes != ("/",):
-            check_target(out, suffixes or (".safetensors", ".pt2"), [])
-        target = Path(out).expanduser().resolve()
-        if Path(Location.of(run).path).resolve() in target.parents and target.exists():
-            raise InputError(f"{out} is one of the run's own files. Write to another.")
+        allowed = ("",) if suffixes == ("/",) else suffixes or (".safetensors", ".pt2")
+        check_target(out, allowed, overwrite=settings.overwrite)
         if encoder and suffixes:
-            export_own_kind(
-                own.some(settings.member or own.chosen), encoder, Path(out).expanduser()
-            )
+            if (target := Location.of(out)).filesystem:
+                raise InputError(f"{out} is a URI. Write to a local file, and copy it afterwards.")
+            export_own_kind(own.some(settings.member or own.chosen), encoder, Path(target.path))
             return Summary(members=1, r=None, validation=validation, out=str(out), notices=notices)
         if encoder:
             notice("The file holds the network alone. It takes what your preprocessor returns.")

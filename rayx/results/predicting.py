@@ -27,8 +27,9 @@ from rayx.results.loading import opened_once
 from rayx.results.rules import Rules, promises
 from rayx.results.verifying import verified
 from rayx.runs.grouping import RowGroups, groups_of_samples, is_a_name
+from rayx.runs.targets import check_target
 from rayx.settings import PredictSettings, takes
-from rayx.tables.exports import TABLE_SUFFIXES, TableWriter, check_target
+from rayx.tables.exports import TABLE_SUFFIXES, TableWriter
 from rayx.trials.scores import HCM, Scored
 
 _NOT_AIMED = (
@@ -67,7 +68,7 @@ def predict(
         progress: Show a count of the samples.
     """
     settings = PredictSettings.parse(**options)
-    check_target(out, TABLE_SUFFIXES, [data, calibration, val])
+    check_target(out, TABLE_SUFFIXES)
     groups = _groups(data, settings)
     with collect_notices() as notices, opened(run, model, settings, val=val) as own:
         shape_by(own, data)

@@ -6,12 +6,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from rayx.core.credentials import without_credentials
 from rayx.core.data_names import canonical_name
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices
+from rayx.core.location import Location
+from rayx.core.overwriting import will_write
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import names_a_function
-from rayx.runs import Record, RunWriter, check_out
+from rayx.runs import Record, RunWriter, check_out, layout
 from rayx.settings import BoundSettings, MethodSettings, PoolSettings, Settings, TrainSettings, flag
 
 GIVEN_AGAIN = True
@@ -46,7 +49,7 @@ def where_from(**sources: Any) -> dict[str, Any]:
         if not isinstance(source, str | Path) or names_a_function(source):
             return GIVEN_AGAIN
         if "://" in str(source) or (isinstance(source, str) and canonical_name(source)):
-            return str(source)
+            return without_credentials(str(source))
         return str(Path(source).expanduser().absolute())
 
     return {name: note(source) for name, source in sources.items() if source is not None}
@@ -61,11 +64,19 @@ class Attempt:
         self._out, self._kind, self._held = out, kind, ExitStack()
         self.earlier: Record | None = None
         """What is there already, if this continues a run."""
+        tables = [Location.of(out) / name for name in layout.TABLES.get(kind, ())]
         if not (resume and Record.is_at(out)):
             check_out(out)
+            for table in filter(Location.is_file, tables):
+                raise InputError(
+                    f"{out} already holds {table.name}, which this run would write. Choose a new "
+                    "--out."
+                )
             return
         if Record(out).kind != kind:
             raise InputError(f"{out} holds a run of `rayx {Record(out).kind}`. Choose a new --out.")
+        for table in tables:
+            will_write(table)
         Record(out).trials  # noqa: B018 - it raises if a shard has been lost
         self._writer = self._held.enter_context(RunWriter.reopen(out))
         self.earlier = Record(out)
@@ -101,8 +112,9 @@ class Attempt:
         now: Mapping[str, Any],
         spelling: Callable[[str], str] = str,
     ) -> None:
-        for name, value in strict_json(now).items():
-            if name not in _MAY_CHANGE and strict_json(before.get(name, value)) != value:
+        before, now = without_credentials([strict_json(before), strict_json(now)])
+        for name, value in now.items():
+            if name not in _MAY_CHANGE and before.get(name, value) != value:
                 raise InputError(
                     f"{self._out} was started with {spelling(name)} {before[name]}, not {value}. "
                     "Give the same, or choose a new --out."

@@ -38,11 +38,17 @@ class CaseList:
     outputs: np.ndarray
     """The reference's."""
 
-    def write(self, writer: RunWriter, thumbnails: np.ndarray | None, cells: Any = None) -> None:
+    def write(
+        self,
+        writer: RunWriter,
+        thumbnails: np.ndarray | None,
+        cells: Any = None,
+        schema: Any = None,
+    ) -> None:
         """The table comes last, and makes the list count."""
         name = _name(self.number)
         writer.add_array(f"{layout.REFERENCE}/{name}.npy", self.outputs)
-        writer.add_cells(name, cells)
+        writer.add_cells(name, cells, schema)
         if thumbnails is not None:
             writer.add_array(f"{layout.SAMPLES}/{name}_thumbnails.npy", thumbnails)
         table = pa.Table.from_pandas(self.table, preserve_index=False)
@@ -263,7 +269,7 @@ class Contest(EquallyGood):
             "vpr": float(table["viable_range"].mean()) if "viable_range" in table else None,
             "curve": self.curve(table),
             "by_class": self.by(table["prediction"].to_numpy()) if self.task.has_classes else None,
-            "cheapest": _records(self.cheapest.head(_CHEAPEST)),
+            "cheapest": _records(self.cheapest.head(_CHEAPEST * self.record.shows_samples)),
             **self.meaning(self.outputs),
         }
 

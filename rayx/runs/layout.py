@@ -42,6 +42,10 @@ OWN_NAMES = (
     ATTEMPTS,
 )
 
+TABLES = {"contest": (CASES,), "alternatives": ("frontier.csv", "reliance.csv")}
+"""The results that these kinds of run write besides."""
+RESERVED = {*OWN_NAMES, *(name for names in TABLES.values() for name in names)}
+
 REFERENCE_TRIAL = -1
 """Stands for the reference in a shard that was added to a finished run."""
 

@@ -84,6 +84,8 @@ class Manifest(_Entry):
     data: DataEntry = Field(default_factory=DataEntry)
     search: dict[str, Any] = {}
     sources: dict[str, Any] = {}
+    inputs: dict[str, int | None] | None = None
+    """Every file and folder that it read, and each file's size."""
     files: dict[str, str] = {}
     """The SHA-256 of the weights and the like that it started with."""
     probe: dict[str, Any] | None = None

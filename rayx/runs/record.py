@@ -16,9 +16,11 @@ from rayx.analysis.tasks import Classification, load_task, logged_task
 from rayx.core.errors import InputError, blaming
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
+from rayx.core.overwriting import protect_inputs_of_run
 from rayx.core.task import Task
 from rayx.runs import layout, upgrade
 from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
+from rayx.runs.cells import needed_columns
 from rayx.runs.manifest import Manifest
 from rayx.settings import SearchSettings
 
@@ -60,6 +62,8 @@ class Record:
             self.about.settings.update(changed)
         for each in later:
             self.about.sources.update(each.get("sources", {}))
+        for each in (self.manifest, *later):
+            protect_inputs_of_run(upgrade.inputs_of(each, self.root))
 
     @staticmethod
     def is_at(where: str | Path | Location) -> bool:
@@ -288,9 +292,16 @@ class Record:
         """The reference's outputs: for classes, log-probabilities of shape (samples, classes)."""
         return read_array(self.root / layout.REFERENCE / f"{split}_{self.task.array}.npy")[0]
 
+    @property
+    def shows_samples(self) -> bool:
+        """False under --no-samples: nothing may then be shown of any one sample."""
+        training = (self.manifest.get("spec") or {}).get("train", {})
+        return bool((training | self.about.settings).get("samples", True))
+
     def cells(self, samples: str) -> pd.DataFrame | None:
-        file = self.root / layout.cells_file(samples)
-        return read_table(file).to_pandas() if file.is_file() else None
+        if not (file := self.root / layout.cells_file(samples)).is_file():
+            return None
+        return needed_columns(read_table(file).to_pandas(), self.about.model.schema_)
 
     def thumbnails(self) -> np.ndarray | None:
         file = self.root / layout.THUMBNAILS

@@ -1,7 +1,11 @@
 """What differs in runs of the first release, whose task does not say which class is positive."""
 
+from pathlib import Path
 from typing import Any
 
+from rayx.core.location import Location
+from rayx.core.overwriting import Files, files_named
+from rayx.runs import layout
 from rayx.runs.manifest import Manifest
 
 RUN_AGAIN = (
@@ -39,3 +43,16 @@ def ignored_positive(about: Manifest) -> bool:
 def is_wrong(summary: dict[str, Any], about: Manifest) -> bool:
     """Whether a stored summary has such rates and gaps."""
     return ignored_threshold(about) and "rule" not in summary
+
+
+def inputs_of(entry: dict[str, Any], root: Location) -> Files:
+    """What a manifest or a later attempt lists as its `inputs`. The first release listed none, but
+    had the paths of its data, and the name of a model's file beside a copy of that.
+    """
+    if "inputs" in entry:
+        return entry["inputs"]
+    protected = entry.get("search", {}).get("protected")
+    files = dict(files_named([entry.get("sources"), entry.get("spec"), protected]))
+    if not root.filesystem and "model" in entry and (root / layout.ESTIMATOR).is_file():
+        files[entry["model"]["name"]] = Path(root.path, layout.ESTIMATOR).stat().st_size
+    return files

@@ -17,12 +17,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import rayx
+from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError, describe
 from rayx.core.location import Location
+from rayx.core.overwriting import inputs_so_far, will_write
 from rayx.core.summary import strict_json
 from rayx.runs import layout
 from rayx.runs.arrays import write_array
+from rayx.runs.cells import needed_columns
 from rayx.runs.lock import claim
+from rayx.runs.targets import check_outside_runs
 
 
 def check_out(out: str | Path | Location) -> Path:
@@ -30,6 +34,7 @@ def check_out(out: str | Path | Location) -> Path:
     root = Location.of(out)
     try:
         _check_unused(root, out)
+        check_outside_runs(root)
         if root.filesystem:
             (probe := root / f".probe-{secrets.token_hex(4)}").write(b"")
             probe.remove()
@@ -59,6 +64,8 @@ def _check_unused(root: Location, out: object) -> None:
         raise InputError(
             f"{out} already holds {name}, which a run would write. Choose a new --out."
         )
+    for name in names & set(layout.OWN_NAMES):
+        will_write(root / name)
 
 
 def _is_stillborn(root: Location, names: set[str]) -> bool:
@@ -136,12 +143,12 @@ class RunWriter:
         table = pa.table(columns | ({} if weights is None else {"weight": weights}))
         self.add_table(f"{layout.SAMPLES}/{split}.parquet", table)
 
-    def add_cells(self, samples: str, cells: Any) -> None:
+    def add_cells(self, samples: str, cells: Any, schema: Mapping[str, Any] | None) -> None:
         """From a DataFrame, if the samples came from one."""
         if cells is not None:
             columns = {
                 str(name): _column(own.astype(object).where(own.notna(), None).tolist())
-                for name, own in cells.items()
+                for name, own in needed_columns(cells, schema).items()
             }
             self.add_table(layout.cells_file(samples), pa.table(columns))
 
@@ -151,7 +158,7 @@ class RunWriter:
     def begin(self, kind: str, description: Mapping[str, Any]) -> None:
         """Write the manifest. From here on the folder opens as a run."""
         head = {"format_version": layout.FORMAT_VERSION, "kind": kind, **_stamp()}
-        head["files"] = self._digests
+        head |= {"files": self._digests, "inputs": inputs_so_far()}
         self.add_file(layout.MANIFEST, _json({**head, **description}))
 
     def begin_again(self, description: Mapping[str, Any]) -> None:
@@ -161,9 +168,8 @@ class RunWriter:
             name for name in (self.root / layout.ATTEMPTS).entries()[1] if name.endswith(".json")
         ]
         self._attempt = len(earlier) + 2
-        self.add_file(
-            f"{layout.ATTEMPTS}/{self._attempt:04d}.json", _json({**_stamp(), **description})
-        )
+        about = {**_stamp(), "inputs": inputs_so_far(), **description}
+        self.add_file(f"{layout.ATTEMPTS}/{self._attempt:04d}.json", _json(about))
 
     def add_shard(
         self,
@@ -185,7 +191,8 @@ class RunWriter:
                 [{**row, "attempt": self._attempt} for row in rows] if self._attempt > 1 else rows
             )
             columns = dict.fromkeys(key for row in rows for key in row)
-            table = pa.table({key: _column([row.get(key) for row in rows]) for key in columns})
+            values = without_credentials({key: [row.get(key) for row in rows] for key in columns})
+            table = pa.table({key: _column(own) for key, own in values.items()})
             self.add_file(f"{folder}/{layout.ROWS}", _parquet(table))
         else:
             marker["rows"] = False
@@ -219,7 +226,10 @@ def _parquet(table: pa.Table) -> bytes:
 
 
 def _json(content: Mapping[str, Any]) -> bytes:
-    return (json.dumps(strict_json(content), indent=2) + "\n").encode()
+    """What a `model` takes is kept to the letter, since its categories may be URIs."""
+    plain = strict_json(content)
+    plain |= {key: without_credentials(own) for key, own in plain.items() if key != "model"}
+    return (json.dumps(plain, indent=2) + "\n").encode()
 
 
 def _stamp() -> dict[str, Any]:

@@ -180,6 +180,9 @@ class ExportSettings(RuleSettings):
         "Export a .pt2 program that returns a dict with the scores, flags and sets of `predict`. "
         "Any setting of a score or a guarantee implies this.",
     )
+    overwrite: bool = option(
+        False, "Replace --out if that file exists. Inputs and a run's files are never replaced."
+    )
 
 
 class PredictSettings(DeviceSettings, RuleSettings):

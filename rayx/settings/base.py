@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from rayx.core.errors import InputError, nearest
+from rayx.core.overwriting import guarded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -110,12 +111,15 @@ class Settings(BaseModel):
 
 
 def takes(settings: type[Settings]) -> Callable[[Function], Function]:
-    """Show the settings that a function accepts as `**options` in its signature and `help()`."""
+    """Show the settings that a function accepts as `**options` in its signature and `help()`, and
+    keep it from overwriting the files that it is given.
+    """
 
     def decorate(inner: Function) -> Function:
         @wraps(inner)
         def function(*arguments: Any, **options: Any) -> Any:
-            with settings.in_force(options):
+            given = inspect.signature(inner).bind(*arguments, **options).arguments
+            with settings.in_force(options), guarded(given):
                 return inner(*arguments, **options)
 
         signature = inspect.signature(function)

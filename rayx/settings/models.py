@@ -143,5 +143,7 @@ class TrainSettings(DeviceSettings, HeadSettings, InputSettings):
     pretrained: bool = option(True, "Start torchvision and timm models from published weights.")
     finetune: bool = option(False, "Train all of a pretrained model, not only its new head.")
     samples: bool = option(
-        True, "Keep test images (small) or table rows in the run, for the report."
+        True,
+        "Keep the samples' ids, and test images (small) or the cells that the model takes, for the "
+        "report. Without them, neither the run nor its report shows any one sample.",
     )

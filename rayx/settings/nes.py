@@ -80,7 +80,9 @@ class RecipeSettings(Settings):
     post_hoc: bool = option(True, "Fit an HCM head on each member's frozen features.")
     split_seed: Seed = option(0, "Seeds the splits that rayx cuts.")
     samples: bool = option(
-        True, "Keep test images (small) or table rows in the run, for the report."
+        True,
+        "Keep the samples' ids, and test images (small) or the cells that the model takes, for the "
+        "report. Without them, neither the run nor its report shows any one sample.",
     )
 
 

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -16,23 +16,6 @@ from rayx.core.location import Location
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-
-
-def check_target(
-    target: str | Path | None, suffixes: tuple[str, ...], sources: Sequence[Any]
-) -> None:
-    if target is None:
-        return
-    if not str(target).lower().endswith(suffixes):
-        raise InputError(f"{target} must end in {' or '.join(suffixes)}.")
-    path = Path(target).expanduser().resolve()
-    for source in (Path(s).expanduser().resolve() for s in sources if isinstance(s, str | Path)):
-        if (
-            path == source
-            or (path.exists() and source in path.parent.parents)
-            or (path.name == "progress.csv" and path.exists())
-        ):
-            raise InputError(f"{target} is one of the files being read. Write to another.")
 
 
 @contextmanager

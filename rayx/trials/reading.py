@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import notice
 from rayx.core.location import Location
@@ -140,7 +141,8 @@ def merge(logs: Sequence[TrialLog]) -> TrialLog:
 
 def _names(sources: Sequence[Any]) -> list[str]:
     given = [
-        f"table {n}" if isinstance(s, pd.DataFrame) else str(s) for n, s in enumerate(sources, 1)
+        f"table {n}" if isinstance(s, pd.DataFrame) else without_credentials(str(s))
+        for n, s in enumerate(sources, 1)
     ]
     short = [Location.of(name).name if "://" not in name else name for name in given]
     if len(set(given)) < len(given):

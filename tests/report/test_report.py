@@ -141,7 +141,7 @@ def test_csv_keeps_formulas_as_text_and_reads_back(hostile_table, tmp_path):
 
 def test_an_input_is_never_overwritten(hostile_table, tmp_path):
     hostile_table.to_csv(tmp_path / "t.csv")
-    with pytest.raises(InputError, match="being read"):
+    with pytest.raises(InputError, match="is an input of"):
         rayx.analyze(tmp_path / "t.csv", export_trials=tmp_path / "t.csv")
     with pytest.raises(InputError, match=r"must end in \.html"):
         rayx.analyze(tmp_path / "t.csv", report=tmp_path / "t.csv")

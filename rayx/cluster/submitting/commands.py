@@ -16,6 +16,7 @@ import ray
 from rayx.cluster.submitting.connection import Connection
 from rayx.cluster.submitting.remote import ANSWER
 from rayx.cluster.submitting.staging import Parcel
+from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import Summary
@@ -53,7 +54,7 @@ def submit(
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
         parcel = Parcel(Path(folder), words)
         out = (
-            str(parcel.out)
+            without_credentials(str(parcel.out))
             if "://" in str(parcel.out)
             else str(Path(str(parcel.out)).expanduser().absolute())
         )
@@ -173,6 +174,9 @@ def _place(arrived: Path, target: Path) -> None:
     """Over an earlier copy of the same run, or where there is none."""
     if not Record.is_at(target):
         check_out(target)
+        for name in layout.TABLES.get(Record(arrived).kind, ()):
+            if (target / name).exists():
+                raise InputError(f"{target} already holds {name}. Fetch to another --out.")
     else:
         markers = target.glob(f"{layout.SHARDS}/*/{layout.MARKER}")
         own = [

@@ -108,9 +108,17 @@ class Docket:
     """
 
     def __init__(
-        self, offered: Split, origin: Any, predictor: Predictor, earlier: Record | None
+        self,
+        offered: Split,
+        origin: Any,
+        predictor: Predictor,
+        earlier: Record | None,
+        *,
+        samples: bool,
     ) -> None:
-        """`origin` is what `where_from` notes of the cases, and None for the test split."""
+        """`origin` is what `where_from` notes of the cases, and None for the test split. Without
+        `samples`, a case is known only by its place among those offered.
+        """
         source = origin if isinstance(origin, str) else IN_PYTHON if origin else TEST_SPLIT
         keys = [
             hashlib.sha256(b"".join(part.tobytes() for part in row)).hexdigest()[:32]
@@ -136,7 +144,12 @@ class Docket:
         open_ = np.array([places[key] for key in list(trials)[self._start :]], int)
         self.cases, self.raw = offered.take(open_), raw[open_].numpy()
         """The inputs of the sheets that have work left, and the model's raw outputs on those."""
-        table = pd.DataFrame({"id": offered.ids, "row": offered.rows, "key": keys})
+        ids = offered.ids
+        if not samples:  # A case that the run has already keeps its name.
+            names = {(row.row, row.key): row.id for row in listed}
+            unnamed = replace(offered, names=None).ids
+            ids = list(map(names.get, zip(offered.rows, keys, strict=True), unnamed))
+        table = pd.DataFrame({"id": ids, "row": offered.rows, "key": keys})
         table["label"] = list(offered.labels.reshape(len(offered), -1).astype(float))
         table["trial"] = [trials[key] for key in keys]
         table = table.assign(sheet=np.take(self._sheets, table["trial"]), source=source)
@@ -145,11 +158,11 @@ class Docket:
         new = np.array([pair not in known for pair in self.offered])
         outputs = predictor.task.outputs(raw)[new]
         self.new = CaseList(len(lists) + 1, table[new], outputs) if new.any() else None
-        self._new_cases = offered.take(new)
+        self._shown = offered.take(new) if samples else None
 
-    def write(self, writer: RunWriter, *, pictures: bool) -> None:
+    def write(self, writer: RunWriter, schema: Mapping[str, Any] | None) -> None:
         if self.new:
-            shown = (thumbnails(self._new_cases), self._new_cases.cells) if pictures else (None,)
+            shown = (thumbnails(self._shown), self._shown.cells, schema) if self._shown else (None,)
             self.new.write(writer, *shown)
 
     def batches(self, size: int, keep: int) -> Iterator[dict[str, Any]]:

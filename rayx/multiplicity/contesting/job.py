@@ -5,7 +5,6 @@ from typing import Any
 
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
-from rayx.core.location import Location
 from rayx.core.summary import Summary
 from rayx.multiplicity import workers
 from rayx.multiplicity.contesting.cases import Docket, read_cases, with_cells
@@ -66,16 +65,20 @@ def contest(
         else:
             ground = afresh(reference, sites, settings, progress)
         origin = where_from(cases=cases).get("cases")
-        docket = Docket(offered, origin, ground.whole.predictor, earlier)
+        docket = Docket(offered, origin, ground.whole.predictor, earlier, samples=settings.samples)
+
+        def answers(found: Contest) -> list[dict[str, Any]]:
+            own = found.answers(docket.offered)
+            return with_cells(own, offered, reference) if settings.samples else own
+
         problem = ground.problem(docket)
         configs = list(docket.batches(ground.plan.batch, ground.keep))
         if check:
             return Summary(forecast(problem, configs, docket.left), notices=attempt.notices)
         if not (configs or docket.new) and (finished := attempt.finished({})):
             found = Contest(Record(out))
-            answers = with_cells(found.answers(docket.offered), offered, reference)
             exact = found.exact and ground.plan.exact
-            return Summary(finished, exact=exact, answers=answers, notices=attempt.notices)
+            return Summary(finished, exact=exact, answers=answers(found), notices=attempt.notices)
         if configs:
             reference.architecture.check_form()
         with workers.started(problem, configs) as (start, pool, solve):
@@ -88,7 +91,7 @@ def contest(
 
             limit = {"limit": settings.limit}
             writer = attempt.begin(describe, pool | start["evaluator"], limit, {"cases": origin})
-            docket.write(writer, pictures=settings.samples)
+            docket.write(writer, reference.splits.schema)
             show = progress and len(configs) > 1
             with progress_bar("Contesting", docket.left, show=show) as advance:
                 usage = solve(
@@ -101,20 +104,14 @@ def contest(
             notice(warning)
         return attempt.finish(
             found.measures(),
-            answers=with_cells(found.answers(docket.offered), offered, reference),
+            answers=answers(found),
             **usage,
             search_seconds=search_seconds(found.trials),
         )
 
 
 def _check_unused(out: str | Path, resume: bool) -> None:
-    if not Record.is_at(out):
-        if (Location.of(out) / layout.CASES).is_file():
-            raise InputError(
-                f"{out} already holds {layout.CASES}, which a contest would write. Choose a new "
-                "--out."
-            )
-    elif not resume and Record(out).kind == "contest":
+    if not resume and Record.is_at(out) and Record(out).kind == "contest":
         raise InputError(
             f"{out} already holds a contest. Add cases to it with `rayx resume {out} --cases FILE` "
             "or --resume-if-exists, or choose a new --out."
