@@ -1,23 +1,40 @@
 """How often is a winner named between identical contenders, and between different ones? Simulated.
 
 python benchmarks/false_winners.py
+
+It needs Optuna, for TPE.
 """
 
 import argparse
+import logging
+from functools import partial
+from itertools import product
 
 import numpy as np
+import pandas as pd
+import simulated_searches as searches
 from scipy import stats
 
 from rayx.analysis import defense
 from rayx.analysis.conclusion import level, weigh
+from rayx.defense.concluding import conclude
+from rayx.defense.contenders import contest_of
+from rayx.defense.defending import _on_equal_terms, _pairs
 from rayx.defense.spec import Spec
+from rayx.settings import DefendSettings
+from rayx.trials.tables import from_frame
 
 KAPPA, DELTA, GROUPS, ERROR_RATE = 11, 0.2, 5, 0.05
 SIZES = (10, 20, 50, 110, 200)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--logs", type=int, default=2000)
-logs = parser.parse_args().logs
+parser.add_argument("--searches", type=int, default=100, help="in the pool of each searcher")
+parser.add_argument("--pairs", type=int, default=200, help="drawn from each pool")
+parser.add_argument("--only", choices=["scores", "searches"])
+arguments = parser.parse_args()
+logs = arguments.logs
+logging.getLogger("rayx").setLevel(logging.ERROR)
 random = np.random.default_rng(0)
 SCORES = {
     "normal": lambda n: random.normal(size=(2, n)),
@@ -44,35 +61,109 @@ def row(*cells):
     )
 
 
-print("A winner either way, between identical contenders")
-row("scores", "rule", "trials each", "vote", "(K, R) split", "conclusion", "until settled")
-for scores, rule in [*(("normal", rule) for rule in defense.RULES), ("a fifth diverge", "mean")]:
-    for trials in SIZES:
-        wrong = np.zeros(4)
-        for seed in range(logs):
-            contest = defense.Contest(*SCORES[scores](trials), paired=rule == "paired")
-            share = defense.share(contest, rule, KAPPA, seed, draws=2000)
-            wrong += [
-                defense.vote(share, DELTA) != defense.UNDECIDED,
-                len(set(defense.split(contest, rule, trials // GROUPS, GROUPS, seed))) == 1,
-                winner(contest, rule, seed, [trials])[0] != 0,
-                winner(contest, rule, seed, PLAN.looks(trials))[0] != 0,
-            ]
-        row(scores, rule, trials, *(wrong / logs).tolist())
+def on_independent_scores():
+    print("A winner either way, between identical contenders")
+    row("scores", "rule", "trials each", "vote", "(K, R) split", "conclusion", "until settled")
+    for scores, rule in [
+        *(("normal", rule) for rule in defense.RULES),
+        ("a fifth diverge", "mean"),
+    ]:
+        for trials in SIZES:
+            wrong = np.zeros(4)
+            for seed in range(logs):
+                contest = defense.Contest(*SCORES[scores](trials), paired=rule == "paired")
+                share = defense.share(contest, rule, KAPPA, seed, draws=2000)
+                wrong += [
+                    defense.vote(share, DELTA) != defense.UNDECIDED,
+                    len(set(defense.split(contest, rule, trials // GROUPS, GROUPS, seed))) == 1,
+                    winner(contest, rule, seed, [trials])[0] != 0,
+                    winner(contest, rule, seed, PLAN.looks(trials))[0] != 0,
+                ]
+            row(scores, rule, trials, *(wrong / logs).tolist())
 
-print("\nThe right winner, when A leads by half a standard deviation")
-row("trials each", "t-test", "conclusion", "until settled", "trials that it took")
-for trials in SIZES:
-    right = np.zeros(4)
-    for seed in range(logs // 4):
-        contest = defense.Contest(*SCORES["normal"](trials) + np.array([[0.5], [0]]))
-        test = stats.ttest_ind(contest.a, contest.b)
-        early, took = winner(contest, "mean", seed, PLAN.looks(trials))
-        right += [
-            test.pvalue <= ERROR_RATE and test.statistic > 0,
-            winner(contest, "mean", seed, [trials])[0] > 0,
-            early > 0,
-            took,
-        ]
-    *shares, took = (right / (logs // 4)).tolist()
-    row(trials, *shares, round(took))
+    print("\nThe right winner, when A leads by half a standard deviation")
+    row("trials each", "t-test", "conclusion", "until settled", "trials that it took")
+    for trials in SIZES:
+        right = np.zeros(4)
+        for seed in range(logs // 4):
+            contest = defense.Contest(*SCORES["normal"](trials) + np.array([[0.5], [0]]))
+            test = stats.ttest_ind(contest.a, contest.b)
+            early, took = winner(contest, "mean", seed, PLAN.looks(trials))
+            right += [
+                test.pvalue <= ERROR_RATE and test.statistic > 0,
+                winner(contest, "mean", seed, [trials])[0] > 0,
+                early > 0,
+                took,
+            ]
+        *shares, took = (right / (logs // 4)).tolist()
+        row(trials, *shares, round(took))
+
+
+def concluded(a, b, rule, **options):
+    """The winner that `rayx.defend` names, without the time that its vote takes."""
+    table = pd.concat([a.assign(who="A"), b.assign(who="B")], ignore_index=True)
+    if "trial" in table:
+        table["trial"] = table.groupby(
+            [c for c in ("who", "search", "trial") if c in table]
+        ).ngroup()
+    settings = DefendSettings.parse(group="who", **options)
+    ((_, given),) = _pairs([from_frame(table, "log")], ("A", "B"), "loss", settings)
+    pair = _on_equal_terms(given, "min", settings)[0]
+    contest = contest_of(pair, "min", 9, paired=False)
+    levels = level(ERROR_RATE), level(ERROR_RATE, extensions=1)
+    unchecked = weigh(contest, rule, KAPPA).p <= levels[0]
+    return unchecked, conclude(given, pair, contest, rule, 9, settings, levels)["winner"]
+
+
+def on_searches():
+    """Each log is a pair out of a pool of searches. The rules `mean` and `best` take turns."""
+    searchers = {
+        "random": searches.random_search,
+        "random, log-normal": partial(searches.random_search, bell=True),
+        "TPE": searches.tpe,
+        "CMAESSearcher": searches.cmaes,
+        "ASHA": searches.asha,
+    }
+    print("\nWinners between identical contenders, and right ones when A's loss is lower by 0.07")
+    row(
+        "searcher",
+        "trials each",
+        "log",
+        "false, over trials",
+        "false",
+        "right",
+        "right, over trials",
+    )
+    for name, search in searchers.items():
+        whole = [search(60, seed) for seed in range(arguments.searches)]
+        for trials, form in [
+            (15, "sorted"),
+            *product((20, 60), ("in order", "sorted")),
+            (60, "5 searches"),
+        ]:
+            pool = [own[own.get("trial", own.index) < trials] for own in whole]
+            options, count = {}, 5 if form == "5 searches" else 1
+            if name == "ASHA" and form == "sorted":
+                if trials < 60:
+                    continue
+                form, options = "--at 9", {"at": 9}
+            pool = [own.sort_values("loss") if form == "sorted" else own for own in pool]
+            pairs = arguments.pairs // (4 if name == "ASHA" and count > 1 else 1)
+            false, right = np.zeros(2), np.zeros(2)
+            for number in range(pairs):
+                drawn = random.choice(len(pool), (2, count), replace=False)
+                a, b = (pd.concat(pool[n].assign(search=n) for n in side) for side in drawn)
+                rule = ("mean", "best")[number % 2]
+                unchecked, winner = concluded(a, b, rule, **options)
+                false += [unchecked, winner is not None]
+                if number % 8 < 2:
+                    unchecked, winner = concluded(a.assign(loss=a.loss - 0.07), b, rule, **options)
+                    right += [winner == "A", unchecked]
+            leads = sum(number % 8 < 2 for number in range(pairs))
+            row(name, trials, form, *(false / pairs).tolist(), *(right / leads).tolist())
+
+
+if arguments.only != "searches":
+    on_independent_scores()
+if arguments.only != "scores":
+    on_searches()

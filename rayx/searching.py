@@ -14,9 +14,11 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import call, load_function, names_a_function
+from rayx.defense.constants import digested, leaves, text_constants, varies, without
 from rayx.defense.trials import TrialRunner
 from rayx.report.search import best_trial
 from rayx.results.run import open_run
+from rayx.runs import Record
 from rayx.runs.attempt import Attempt
 from rayx.runs.usage import usage_of
 from rayx.searchers import CMAESSearcher
@@ -32,6 +34,16 @@ from rayx.trials.reading import mode_from_name, read_run
 
 class Searched(Summary):
     """The summary of `search`."""
+
+    _config: dict[str, Any]
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The best trial with its whole `config`. What is printed and stored, `self["best"]`, has
+        only the values that vary.
+        """
+        best = super().__getattr__("best")
+        return best and best | {"config": self._config}
 
     def model(self, build: Any) -> Any:
         """The ensemble as a torch module. `build` makes a trial's model from its config."""
@@ -73,14 +85,16 @@ def search(
         Attempt(out, "search", resume=resume_if_exists) as attempt,
         allocated(settings, total) as allocation,
     ):
-        about = {**settings.model_dump(), "space": outline(space)}
-        attempt.check_same(attempt.earlier.about.settings if attempt.earlier else {}, about)
+        about = {**settings.model_dump(), "space": digested(outline(space))}
+        before = attempt.earlier.about.settings if attempt.earlier else about
+        attempt.check_same(before | {"space": digested(before["space"])}, about)
         if check:
             return Searched(trials=total, evaluators=allocation.evaluators, notices=attempt.notices)
         larger = attempt.earlier and settings.budget > attempt.earlier.about.settings["budget"]
         raised = {"budget": settings.budget} if larger else {}
         if finished := attempt.finished(raised):
-            return Searched(finished, ensemble=finished.ensemble and Summary(finished.ensemble))
+            ensemble = finished.ensemble and Summary(finished.ensemble)
+            return _searched({**finished, "ensemble": ensemble}, Record(out), space)
         with workers_for(settings, allocation) as allocation, user_code_by_value():
             writer = attempt.begin(lambda _: {"settings": about}, asdict(allocation), raised)
             resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
@@ -90,6 +104,7 @@ def search(
                 allocation,
                 settings.timeout,
                 keep_weights=True,
+                constants=text_constants(space),
             )
             with progress_bar("Searching", total, show=progress) as advance:
                 advance(len(runner.rows), "trials")
@@ -98,7 +113,21 @@ def search(
                     runner.run_wave(
                         source, "main", settings.metric, advance, len(left), **_scheduling(settings)
                     )
-        return Searched(attempt.finish(_found(read_run(writer.root), space, settings)))
+        found = attempt.finish(_found(read_run(writer.root), space, settings))
+        return _searched(found, Record(writer.root), space)
+
+
+def _searched(summary: Mapping[str, Any], record: Record, space: dict[str, Any]) -> Searched:
+    found = Searched(summary)
+    if best := summary["best"]:
+        row = record.trials.set_index("trial").loc[best["trial"]]
+        found._config = strict_json(config_of(space, row))
+        found["best"] = best | {"config": _varied(found._config, space)}
+    return found
+
+
+def _varied(config: dict[str, Any], space: dict[str, Any]) -> dict[str, Any]:
+    return without(config, [name for name, own in leaves(space).items() if not varies(own)])
 
 
 def _function(given: Any, flag: str) -> Any:
@@ -137,7 +166,7 @@ def _found(log: TrialLog, space: dict[str, Any], settings: TuningSettings) -> di
     by_config = replace(log, table=log.table.assign(**{metric: means}))
     if best := best_trial(by_config, metric, settings.mode):
         row = log.table.set_index("trial").loc[best["trial"]]
-        best["config"] = strict_json(config_of(space, row))
+        best["config"] = _varied(strict_json(config_of(space, row)), space)
     found = {
         "trials": len(log.table),
         "failed": int((log.table["status"] == "failed").sum()),

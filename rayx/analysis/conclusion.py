@@ -30,6 +30,11 @@ def level(error_rate: float, planned_looks: int = 1, extensions: int = 0) -> flo
     return error_rate * _PLANNED_SHARE / planned_looks
 
 
+def fewest_to_settle(level: float, *, paired: bool) -> int:
+    """How many values of each contender the test needs to reach a p-value of `level` at all."""
+    return next(n for n in range(2, 99) if 2 / (2**n if paired else math.comb(2 * n, n)) <= level)
+
+
 @dataclass(frozen=True)
 class Evidence:
     t: float

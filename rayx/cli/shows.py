@@ -188,7 +188,7 @@ def search(summary: Summary) -> None:
     from rayx.report.ensemble import ensemble_finding
     from rayx.report.section import cell
 
-    if best := summary.best:
+    if best := summary["best"]:
         config = ", ".join(f"{name} = {cell(value)}" for name, value in best["config"].items())
         say(
             f"The best of {summary.trials:,} trials has {summary.metric} "

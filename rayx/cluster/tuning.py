@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -35,10 +35,11 @@ def run_tuner(
     retries: int = 0,
     timeout: float | None = None,
     allocation: Allocation | None = None,
+    afterwards: Callable[[Path], None] = lambda _: None,
     **tune_config: Any,
 ) -> None:
     """Run to the searcher's end, with Tune's own folder in `run_folder`. `allocation` is for
-    trials that each need a place.
+    trials that each need a place. `afterwards` gets that folder, however the Tuner ends.
     """
     parent = Location.of(run_folder) / layout.TUNE
     if allocation:
@@ -46,10 +47,12 @@ def run_tuner(
     name = f"attempt-{len(parent.entries()[0]) + 1}"
     with (
         _local_copy(parent, name) as storage,
+        ExitStack() as at_the_end,
         patch.dict(os.environ, _ENVIRONMENT),
         quiet_ray(),
         Supervisor(callback, timeout, allocation) as supervisor,
     ):
+        at_the_end.callback(afterwards, Path(storage) / name)
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(num_samples=-1, reuse_actors=True, **tune_config),

@@ -15,10 +15,10 @@ from rayx.data.column_types import private_type_of, type_of
 from rayx.data.made_up import made_up, probe_of
 from rayx.data.own_cells import own_cells
 from rayx.data.schema import Encoder, Reading
+from rayx.tables.groups import OF_ARRAYS
 from rayx.tables.names import find_column
 
 LABEL, SPLIT = "(label)", "(split)"
-_OF_ARRAYS = "of arrays"
 """Set in the `attrs` of a table that was made from arrays, whose order is the user's own."""
 _CHECKED_ROWS = 2048
 
@@ -36,7 +36,7 @@ def choose_columns_for(
         columns = [sparse.COLUMN]
     schema: dict[str, Any] = {"columns": list(columns), "categories": {}, "offsets": {}}
     cells = own_cells(table, schema, encoder, file).cells
-    if encoder.width and not (encoder.names or table.attrs.get(_OF_ARRAYS)) and len(columns) > 1:
+    if encoder.width and not (encoder.names or table.attrs.get(OF_ARRAYS)) and len(columns) > 1:
         cells = cells[list(_order_of(cells, truth, encoder))]
     known, private = encoder.categories(list(cells)), not getattr(reading.settings, "samples", True)
     types = {
@@ -102,7 +102,8 @@ def as_table(source: Any, reading: Reading) -> tuple[pd.DataFrame, dict[str, str
         parts = {name: as_table(part, reading) for name, part in source.items()}
         frames = [table.assign(**{SPLIT: name}) for name, (table, _) in parts.items()]
         options = next(iter(parts.values()))[1] | {"split_column": SPLIT}
-        return pd.concat(frames, ignore_index=True), options
+        whole = pd.concat(frames)
+        return whole if whole.index.is_unique else whole.reset_index(drop=True), options
     encoder = reading.encoder
     assert encoder
     paired = isinstance(source, tuple | list) and len(source) == 2
@@ -110,7 +111,7 @@ def as_table(source: Any, reading: Reading) -> tuple[pd.DataFrame, dict[str, str
     table, labels = source if paired else (source, None)
     if not isinstance(table, pd.DataFrame):
         table = _of_array(table, encoder, (reading.schema or {}).get("columns"))
-        table.attrs[_OF_ARRAYS] = True
+        table.attrs[OF_ARRAYS] = True
     if labels is None:
         return table, {}
     if len(labels := np.asarray(labels)) != len(table):

@@ -87,6 +87,8 @@ class Split:
     """Samples of one group, such as a patient, stay in one split."""
     labelled: bool = True
     """False for new samples whose source has no labels at all."""
+    index: np.ndarray | None = None
+    """Hashes of their labels in the index, if the user gave a DataFrame."""
     table: Any = None
     """The user's own table, with `rows` in its index. It is not sent to other processes."""
     weights: np.ndarray | None = None
@@ -134,7 +136,7 @@ class Split:
     @property
     def by_sample(self) -> dict[str, Any]:
         """Its fields with an entry for each sample, besides the inputs."""
-        names = ("labels", "rows", "names", "groups", "weights", "outputs")
+        names = ("labels", "rows", "names", "groups", "index", "weights", "outputs")
         return {name: own for name in names if (own := getattr(self, name)) is not None}
 
     @property

@@ -27,6 +27,7 @@ from rayx.data.schema import OPTIONS, Encoder, Reading, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Split, Streamed
 from rayx.settings import flag
 from rayx.tables.frames import frames_in, notice_skipped, read_frame, without_repeats
+from rayx.tables.groups import OF_ARRAYS, hashed
 from rayx.tables.header import Hints
 from rayx.tables.names import find_column, plain_name
 
@@ -49,7 +50,12 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
         return Data({NEW: Streamed(partial(_new_rows, source, reading))})
     if isinstance(source, Path) and is_large_parquet(source):
         return _in_parts(source, reading)
-    return _of_frame(*_loaded(source, reading), reading)
+    return _of_frame(*_loaded(source, reading), reading, _index_of(source))
+
+
+def _index_of(source: Path | pd.DataFrame) -> np.ndarray | None:
+    of_user = isinstance(source, pd.DataFrame) and not source.attrs.get(OF_ARRAYS)
+    return hashed(source.index) if of_user else None
 
 
 def _in_parts(source: Path, reading: Reading) -> Data[Samples]:
@@ -71,7 +77,9 @@ def _in_parts(source: Path, reading: Reading) -> Data[Samples]:
     return replace(whole, splits={name: own.split() for name, own in collected.items()})
 
 
-def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]:
+def _of_frame(
+    file: str, table: pd.DataFrame, reading: Reading, index: np.ndarray | None = None
+) -> Data[Samples]:
     known, named = reading.known("table"), _named_columns(table, reading, file)
     twins = table.attrs.pop("twins", {})
     wanted = _columns(table, named["label"].split(","), "label", file)
@@ -125,6 +133,7 @@ def _of_frame(file: str, table: pd.DataFrame, reading: Reading) -> Data[Samples]
     whole = Split(
         values, targets, "row", rows, ids, groups, table=table.set_axis(rows), outputs=own
     )
+    whole = replace(whole, index=None if index is None else index[rows])
     if "sample_weight" in named:
         whole = replace(whole, weights=_weights(table[named["sample_weight"]], file))
     if "split_column" not in named:
@@ -170,7 +179,7 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         ids = named["id_column"].map(_id_text).to_numpy(object) if "id_column" in named else None
         at = done + np.arange(len(table))
         rows = Split(values, labels, "row", at, ids, labelled=labelled, table=table.set_axis(at))
-        rows = replace(rows, outputs=own)
+        rows = replace(rows, outputs=own, index=_index_of(source))
         if labelled and "sample_weight" in named and named["sample_weight"].notna().all():
             rows = replace(rows, weights=_weights(named["sample_weight"], file))
         if "split_column" in named and named["split_column"].notna().all():

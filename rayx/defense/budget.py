@@ -12,6 +12,7 @@ from rayx.core.errors import InputError
 from rayx.defense.contenders import Contender, Pair
 from rayx.tables.cells import parse_number
 from rayx.tables.names import plain_name
+from rayx.trials.log import SURVIVORS
 
 _COLUMNS = {
     "iterations": ("lastiteration", "trainingiteration", "epoch", "step", "globalstep"),
@@ -103,9 +104,10 @@ def at_progress(side: Contender, progress: Progress, *, best: str | None = None)
         raise InputError(f"No trial of {side.name} has a value of {metric} at {progress}.")
     lengths = [name for name in table if plain_name(name) in _COLUMNS["iterations"]]
     table = table.drop(columns=lengths).assign(**{metric: values})[kept]
-    return replace(
-        side, log=replace(side.log, table=table.replace({"status": {"pruned": "finished"}}))
-    )
+    table = table.replace({"status": {"pruned": "finished"}})
+    stopped = ~kept & (side.log.table["status"] != "running").to_numpy()
+    dependence = side.log.dependence + [SURVIVORS] * bool(stopped.any())
+    return replace(side, log=replace(side.log, table=table, dependence=dependence))
 
 
 def budget_curves(pair: Pair, mode: str, worst: float, seed: int) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """Two contenders' trials, made ready for a defense, and the reasons to doubt them."""
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -47,12 +46,15 @@ class Contender:
             for name, column in cells.items()
         }
 
-    def started(self) -> "Contender":
-        """Without the trials that have yet to give a value."""
-        waiting = (self.log.table["status"] == "running").to_numpy() & np.isnan(self.values)
+    def ended(self, *, or_reported: bool) -> "Contender":
+        """Without the trials that still run. With `or_reported`, or if none has ended, those stay
+        that have a value.
+        """
+        running = (self.log.table["status"] == "running").to_numpy()
+        waiting = running & np.isnan(self.values) if or_reported or running.all() else running
         if not waiting.any():
             return self
-        notice(f"{waiting.sum()} of {self.name}'s trials have no value yet, and are left out.")
+        notice(f"{waiting.sum()} of {self.name}'s trials have not ended, and are left out.")
         return self.take(np.flatnonzero(~waiting))
 
     def take(self, rows: np.ndarray) -> "Contender":
@@ -128,7 +130,10 @@ def other_units(pair: Pair) -> Iterator[str]:
         percent, shares = (pd.Series(each.values).dropna() for each in (side, other))
         in_range = percent.between(1.5, 100).all() and shares.between(0, 1).all()
         if in_range and percent.median() > 20 * shares.median():
-            yield f"{side.name}'s {side.metric} may be in percent, while the other's is at most 1."
+            said = f"{side.name}'s {side.metric} may be in percent, while the other's is at most 1."
+            if re.search("acc|auc|auroc|f1|precision|recall", side.metric, re.I):
+                raise InputError(f"{said} Write both in one unit.")
+            yield said
 
 
 def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
@@ -144,11 +149,6 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
         yield (
             f"{running} of {side.name}'s trials have not ended, and count with their latest value."
         )
-    if reasons := dependence(side, mode, worst):
-        yield (
-            f"{side.name}'s trials are not independent, as both defenses assume: "
-            f"{'; '.join(reasons)}."
-        )
     for name, values in side.parameters.items():
         edge = best_edge(values, scores) if values.dtype.kind == "f" else None
         if edge:
@@ -157,50 +157,3 @@ def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
                 f"({np.nanmin(values):.3g} to {np.nanmax(values):.3g}). Widen that range before "
                 "you trust the verdict."
             )
-
-
-def dependence(side: Contender, mode: str, worst: float) -> list[str]:
-    """Reasons to think that a contender's trials are not independent."""
-    scores = np.nan_to_num(side.values, nan=worst) * (1 if mode == "max" else -1)
-    return [*side.log.dependence, *_signs_of_dependence(side, scores)]
-
-
-def _grid(configs: pd.DataFrame, trials: int) -> list[int] | None:
-    """How many values each hyperparameter takes, if all their combinations were tried equally
-    often. One hyperparameter makes a grid if its values are evenly spaced.
-    """
-    varying = configs.loc[:, configs.nunique(dropna=False) > 1]
-    sides = varying.nunique(dropna=False).tolist()
-    if not sides or math.prod(sides) != len(configs) or trials % len(configs) or len(configs) < 4:
-        return None
-    if len(sides) > 1 or varying.dtypes.iloc[0].kind != "f":
-        return sides if len(sides) > 1 else None
-    values = np.sort(varying.iloc[:, 0].to_numpy())
-    steps = [np.diff(values), *([np.diff(np.log(values))] if values[0] > 0 else [])]
-    return sides if any(np.allclose(step, step[0], rtol=0.01, atol=0) for step in steps) else None
-
-
-def _signs_of_dependence(side: Contender, scores: np.ndarray) -> Iterator[str]:
-    table = side.log.table
-    ended, lengths = (table["status"] != "running") & ~np.isnan(side.values), side.log.lengths
-    if lengths is not None and lengths[ended].nunique() > 1 and not side.log.sets_its_length:
-        yield "they ran for different numbers of iterations, as under an early-stopping scheduler"
-    if table["trial"].duplicated().any():
-        yield (
-            f"their {len(table)} rows have only {table['trial'].nunique()} ids, as if each "
-            "were an epoch"
-        )
-    if (table["status"] == "pruned").any():
-        yield "some were pruned"
-    continuous = [values for values in side.parameters.values() if values.dtype.kind == "f"]
-    configs = pd.DataFrame(dict(side.parameters)).drop_duplicates()
-    if continuous and len(configs) <= len(table) / 2:
-        yield f"they repeat only {len(configs)} configs, as in a grid"
-    elif sides := _grid(configs, len(table)):
-        yield f"they form a full grid of {' × '.join(map(str, sides))} values"
-    elif len(table) >= 20 and not side.log.dependence and np.ptp(scores) > 0:
-        order = table["started"] if "started" in table else pd.Series(np.arange(len(table)))
-        ranks = pd.DataFrame({"order": order.to_numpy(), "score": scores}).rank().corr().iloc[0, 1]
-        # A table that was sorted by its metric says nothing about the order of the search.
-        if 3.3 / np.sqrt(len(table) - 1) < ranks < 0.99:
-            yield "later trials are better than earlier ones, as in an adaptive search"

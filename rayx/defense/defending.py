@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis import defense
-from rayx.analysis.conclusion import level, weigh
+from rayx.analysis.conclusion import level
 from rayx.analysis.defense import RULES, Contest, Rule
 from rayx.analysis.ranges import reversing_ranges
 from rayx.core.errors import InputError, nearest
@@ -16,11 +16,11 @@ from rayx.core.feedback import collect_notices, notice
 from rayx.core.summary import Summary
 from rayx.core.user_code import call, load_function, names_a_function
 from rayx.defense.budget import Progress, at_progress, budget_curves, common_progress
+from rayx.defense.concluding import Levels, conclude, over_searches
 from rayx.defense.contenders import (
     Contender,
     Pair,
     contest_of,
-    dependence,
     doubts,
     groups_of,
     other_units,
@@ -73,9 +73,10 @@ def defend_logs(
     settings = _with_design(logs, settings) if compare else settings
     rule = load_rule(settings.rule)
     levels = _levels(logs, settings)
+    pairs = _pairs(logs, compare, goal[0], settings)
     each = [
         Summary(log=name, **_defend_pair(pair, rule, goal[1], settings, levels))
-        for name, pair in _pairs(logs, compare, goal[0], settings)
+        for name, pair in pairs
     ]
     weakest = min(each, key=lambda found: abs(found.share - 0.5))
     overall = Summary(weakest, verdict=defense.unanimous(found.verdict for found in each))
@@ -85,18 +86,24 @@ def defend_logs(
     }
     if len(each) > 1:
         conclusions = [found.conclusion for found in each]
-        overall["conclusion"] = max(conclusions, key=lambda own: own["p"]) | {
-            "independent": all(own["independent"] for own in conclusions)
-        }
-        if len({own["winner"] for own in conclusions}) > 1:
-            overall.conclusion["winner"] = None
+        overall["conclusion"] = _of_all(pairs[0][1], conclusions, goal[1], settings, levels)
         warnings = [f"{found.log}: {warning}" for found in each for warning in found.warnings]
         overall.update(logs=each, warnings=warnings)
     return overall
 
 
-def _levels(logs: Sequence[TrialLog], settings: DefendSettings) -> tuple[float, float]:
-    """The p-value that settles this look at the logs, and the one for the next."""
+def _of_all(
+    pair: Pair, each: list[dict[str, Any]], mode: str, settings: DefendSettings, levels: Levels
+) -> dict[str, Any]:
+    """Logs must all agree, unless each is one search of both contenders and so a pair of values."""
+    if all(own["over"] == "searches" and own["counts"] == [1, 1] for own in each):
+        bests = Contest(*np.transpose([own["means"] for own in each]), True, mode)
+        return over_searches(pair, bests, each[0]["dependence"], settings, levels)
+    weakest = max(each, key=lambda own: 2 if own["p"] is None else own["p"])
+    return weakest | ({"winner": None} if len({own["winner"] for own in each}) > 1 else {})
+
+
+def _levels(logs: Sequence[TrialLog], settings: DefendSettings) -> Levels:
     sweeps = [log.record for log in logs if log.record and log.record.kind == "sweep"]
     planned = max((record.about.settings.get("looks", 1) for record in sweeps), default=1)
     extensions = max([settings.look - 1, *(len(record.history("r")) - 1 for record in sweeps)])
@@ -183,7 +190,7 @@ def _on_equal_terms(
     a, b = (at_progress(side, at, best=mode if settings.scope == "best" else None) for side in pair)
     warnings = [
         f"{len(before.values) - len(after.values)} of {before.name}'s {len(before.values)} trials "
-        f"were stopped before {at}, and are left out. Those that are left were its better ones."
+        f"were stopped before {at}, and are left out."
         for before, after in zip(pair, (a, b), strict=True)
         if len(after.values) < len(before.values)
     ]
@@ -198,10 +205,11 @@ def _on_equal_terms(
 
 
 def _defend_pair(
-    given: Pair, rule: Rule, mode: str, settings: DefendSettings, levels: tuple[float, float]
+    given: Pair, rule: Rule, mode: str, settings: DefendSettings, levels: Levels
 ) -> dict[str, Any]:
     kappa, delta, seed = settings.kappa, settings.delta, settings.seed
-    given = (given[0].started(), given[1].started())
+    first, second = (side.ended(or_reported=settings.at is not None) for side in given)
+    given = first, second
     whole, at, warnings = _on_equal_terms(given, mode, settings)
     worst = worst_value(whole, mode)
     warnings += [doubt for side in whole for doubt in doubts(side, mode, worst)]
@@ -213,7 +221,10 @@ def _defend_pair(
     if unmatched := sum(len(side.values) for side in whole) - len(contest.a) - len(contest.b):
         warnings.append(f"{unmatched} trial(s) have no partner, and are left out.")
     k, r = _groups(pair, contest.size, settings)
-    if contest.size < _AMPLE * kappa:
+    conclusion = conclude(given, whole, contest, rule, worst, settings, levels)
+    if not conclusion["independent"]:
+        warnings.append("The trials are not independent, so the vote and the split do not hold.")
+    elif contest.size < _AMPLE * kappa:
         warnings.append(
             f"The log is small beside κ = {kappa}: with {contest.size} trials the vote can declare "
             f"a winner by luck. Aim for {_AMPLE * kappa} of each contender, or lower --kappa."
@@ -228,8 +239,7 @@ def _defend_pair(
         least=max(3, min(kappa, contest.size // 4)),
         error_rate=settings.error_rate,
     )
-    evidence = weigh(contest, rule, kappa, seed)
-    settled = evidence.p <= levels[0]
+    clear = clear if conclusion["independent"] else []
     contests = {name: contest for name in dict.fromkeys([*RULES[:2], rule]) if name != "paired"}
     # Pairing is the paired rule's own, so it is shown even where the verdict does not use it.
     if not settings.pair_by:
@@ -249,15 +259,7 @@ def _defend_pair(
         "kappa": kappa,
         "delta": delta,
         "at": at and str(at),
-        "conclusion": {
-            "winner": pair[evidence.t < 0].name if settled else None,
-            "leader": pair[evidence.t < 0].name if evidence.t else None,
-            "p": evidence.p,
-            "level": levels[0],
-            "error_rate": settings.error_rate,
-            "independent": not any(dependence(side, mode, worst) for side in whole),
-            "more_trials": None if settled else evidence.more_trials(levels[1]),
-        },
+        "conclusion": conclusion,
         "budgets": list(budget_curves(given, mode, worst_value(given, mode), seed)),
         "naive": defense.verdict_of(bool(defense.beats(contest, rule))),
         "share": share,

@@ -14,10 +14,11 @@ from ray import tune
 from rayx.cluster.session import allocated, workers_for
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.overwriting import will_read
-from rayx.core.summary import Summary
+from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import load_function, names_a_function
 from rayx.defense.built_in import built_in_task, check_same_task, describe_task
 from rayx.defense.coarse import widen
+from rayx.defense.constants import digested, text_constants, without
 from rayx.defense.defending import defend_logs, load_rule
 from rayx.defense.ranges import Space, described, paired_configs
 from rayx.defense.spec import Spec, read_spec
@@ -63,7 +64,8 @@ def sweep(
         Attempt(out, "sweep", resume=resume_if_exists) as attempt,
         allocated(settings, group * plan.r) as allocation,
     ):
-        attempt.check_same(attempt.earlier.about.settings if attempt.earlier else {}, recorded)
+        before = attempt.earlier.about.settings if attempt.earlier else recorded
+        attempt.check_same(before | {"contenders": digested(before["contenders"])}, recorded)
         sizes = attempt.earlier.history("r") if attempt.earlier else [plan.r]
         raised = {"r": plan.r} if plan.r > sizes[-1] else {}
         sizes = [*sizes, *raised.values()]
@@ -99,13 +101,15 @@ def sweep(
                 allocation,
                 settings.timeout,
                 keep_weights=plan.keep_weights,
+                constants=(constants := text_constants(*spaces.values())),
             )
             if plan.coarse:
                 spaces = widen(runner, spaces, plan, plan.coarse, progress)
             found = _main_stage(
                 runner, writer, _configs(spaces, plan, sizes), plan, looks, progress
             )
-        return attempt.finish(found, ranges=_described(spaces))
+        ranges = {name: without(own, constants) for name, own in _described(spaces).items()}
+        return attempt.finish(found, ranges=ranges)
 
 
 def _plan(spec: Any, settings: SweepSettings, earlier: Record | None) -> Spec:
@@ -127,7 +131,7 @@ def _recorded(plan: Spec, settings: SweepSettings) -> dict[str, Any]:
     return plan.model_dump(include=plain) | {
         "rule": getattr(rule, "__name__", rule),
         "compare": plan.pairs,
-        "contenders": _described(spaces),
+        "contenders": digested(strict_json(_described(spaces))),
         "threshold": plan.train.get("threshold"),
         "order": list(spaces),
         "timeout": settings.timeout,

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +16,7 @@ from rayx.core.device import is_device_fault
 from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.core.summary import strict_json
+from rayx.defense.constants import clear_tune_folder, without
 from rayx.runs import Record, RunWriter, layout
 from rayx.searchers.listed import ListSearcher
 from rayx.tables.frames import flatten
@@ -75,7 +76,9 @@ class TrialRunner:
         timeout: float | None,
         *,
         keep_weights: bool = False,
+        constants: Collection[str] = (),
     ) -> None:
+        """`constants` are the flat names of values that only a trial's weights are to keep."""
         self._trainable = trainable
         self._writer = writer
         self._allocation = allocation
@@ -86,6 +89,8 @@ class TrialRunner:
         }
         self._shapes: dict[str, tuple[int, ...]] = {}
         self.rows = {row["trial"]: row for row in record.rows}
+        columns = {name for row in self.rows.values() for name in row}  # All rows are to be alike.
+        self.constants = {name for name in constants if CONFIG + name not in columns}
         self._numbered = 0
         self._crashes: Counter[int] = Counter()
         self.succeeded = sum("failure" not in row for row in self.rows.values())
@@ -122,6 +127,7 @@ class TrialRunner:
             _Wave(self, source, stage, metric, self._crashes, advance, count),
             fail_fast=False,
             timeout=self._timeout,
+            afterwards=lambda folder: clear_tune_folder(folder, self.constants),
             search_alg=source,
             allocation=self._allocation,
             trial_dirname_creator=lambda trial: layout.trial_folder(
@@ -218,7 +224,7 @@ class _Wave(TrialCallback):
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
         row = {"trial": number, "stage": self._stage, **self._source.noted(trial.trial_id)}
         row |= {"contender": config.pop("contender")} if "contender" in config else {}
-        row |= flatten(strict_json(config), CONFIG) | {
+        row |= flatten(strict_json(without(config, self._runner.constants)), CONFIG) | {
             k: v for k, v in results.items() if k not in row
         }
         self._runner.write(row | ({"failure": failure} if failure else {}), trial)

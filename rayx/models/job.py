@@ -113,8 +113,8 @@ def write_data(
     thumbnails are kept.
     """
     for name in ("val", "test"):
-        own = splits[name] if samples else replace(splits[name], names=None)
-        writer.add_samples(name, own.ids, own.labels, own.rows, own.weights)
+        own = splits[name] if samples else replace(splits[name], names=None, index=None)
+        writer.add_samples(name, own.ids, own.labels, own.rows, own.weights, own.index)
     pictures = pictures and samples
     writer.add_cells("test", splits.test.cells if pictures else None, splits.schema)
     if pictures and (small := thumbnails(splits.test)) is not None:

@@ -12,6 +12,10 @@ from rayx.models.checkpoints import Checkpoint, State
 from rayx.models.probe import check_probe
 
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
+_OF_TRAINING = re.compile(
+    r"^[^.]*(optim|sched|scaler|rng|callbacks|loops)|^(opt|epoch|step|global_step|(best_)?loss)\b"
+    r"|\bstate\.\d+\.\w+$|\bparam_groups\b|num_batches_tracked$"
+)
 
 
 def build_with_weights(
@@ -41,11 +45,36 @@ def build_with_weights(
         raise InputError(f"The weights in {checkpoint.name} hold NaN, in {listing(broken, 3)}.")
     model.load_state_dict(state, strict=False)
     check_probe(model.eval(), checkpoint.origin.get("probe"), checkpoint.name)
-    used = set(keys.values())
-    ignored = [key for key in checkpoint.tensors if key not in used]
-    if ignored:
-        notice(f"Ignored {len(ignored)} key(s) of {checkpoint.name}: {listing(ignored, 12)}.")
+    if ignored := _left_over(checkpoint, keys):
+        _check_as_deep(checkpoint, keys, ignored)
+        notice(
+            f"The model has no place for {len(ignored)} tensor(s) of {checkpoint.name}: "
+            f"{listing(ignored, 3)}. Check that --model is the one that was saved."
+        )
     return model
+
+
+def _left_over(checkpoint: Checkpoint, keys: dict[str, str]) -> list[str]:
+    """The tensors that the model did not take, other than the state of its training."""
+    used = set(keys.values())
+    left = (key for key in checkpoint.tensors if key not in used)
+    return [key for key in left if not _OF_TRAINING.search(key.lower())]
+
+
+def _check_as_deep(checkpoint: Checkpoint, keys: dict[str, str], left: list[str]) -> None:
+    """A deeper network's weights fit a shallower one, as those of ResNet-34 do ResNet-18."""
+    own, theirs = next(iter(keys.items()))
+    prefix = theirs.removesuffix(own) if theirs.endswith(own) else ""
+
+    def unnumbered(key: str) -> str:
+        return prefix + re.sub(r"(?<![^.])\d+\.", "0.", key.removeprefix(prefix))
+
+    kinds = set(map(unnumbered, keys.values()))
+    if further := [key for key in left if key.startswith(prefix) and unnumbered(key) in kinds]:
+        raise InputError(
+            f"The weights in {checkpoint.name} are of a network with more layers than the model: "
+            f"{listing(further, 3)}. Check that --model is the one that was saved."
+        )
 
 
 def _wrong_shapes(model: nn.Module, state: State) -> dict[str, tuple[int, ...]]:

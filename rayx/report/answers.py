@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.audit import wilson_interval
+from rayx.analysis.fairness import GAPS
 from rayx.analysis.tasks import task_named
 from rayx.core.errors import listing
 from rayx.core.summary import amount
@@ -128,11 +129,9 @@ def of_alternatives(found: Measures, record: Record, where: str) -> Answer:
         )
     question, key = "Is an equally good model fairer?", f"{found['gap']}_gap"
     own, other, change = found["reference"], found["alternative"], found["changes"][key]
-    groups = (
-        sentence_list([str(row["group"]) for row in own["groups"]])
-        if len(own["groups"]) < 5
-        else ""
-    )
+    left_out = set.intersection(*(set(found["unjudged"][rate]) for rate in GAPS[found["gap"]]))
+    judged = [str(row["group"]) for row in own["groups"] if row["group"] not in left_out]
+    groups = sentence_list(judged) if len(judged) < 5 else ""
     gap = (
         f"The groups {groups}{' ' * bool(groups)}differ "
         f"{_GAPS[found['gap']].format(found['positive'])} by {points(own[key])} "

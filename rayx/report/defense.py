@@ -20,11 +20,10 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
         )
     a, b = found["a"], found["b"]
     section = Section(f"Does {a} beat {b}?", warnings=list(found["warnings"]))
-    section.findings += [
-        " ".join(conclusion_of(found)),
-        *more_trials(found),
-        *_at_equal_cost(found),
-    ]
+    section.findings += [" ".join(conclusion_of(found)), *more_trials(found)]
+    if not found.get("conclusion", {}).get("independent", True):
+        return section  # The vote, the split and the ranges all take the trials as independent.
+    section.findings += _at_equal_cost(found)
     if "logs" in found:
         section.findings.append(
             f"There are {len(found['logs'])} logs, which must all agree. {_verdicts(found)}"
@@ -79,33 +78,64 @@ def conclusion_of(found: Mapping[str, Any]) -> tuple[str, str]:
     a, b, own = found["a"], found["b"], found.get("conclusion")
     if own is None:
         return f"This summary of {a} against {b} has no conclusion.", "`rayx defend` gives one."
-    measure = found["metric"] + (f" after {found['at']}" if found["at"] else "")
-    means = f"means {amount(found['means'][0])} for {a} and {amount(found['means'][1])} for {b}"
+    searches = own.get("over") == "searches"
+    measure = found["metric"] + (f" after {found['at']}" if found["at"] and not searches else "")
+    first, second = map(amount, own.get("means", found["means"]))
+    means = f"means {first} for {a} and {second} for {b}"
+    if searches and max(own["counts"]) == 1:
+        means = f"at best {first} for {a} and {second} for {b}"
+    elif searches:
+        means = "{}, of the best trials of {} and {} searches".format(means, *own["counts"])
+    unsettled = f"It is not settled whether {a} or {b} is better on {measure} ({means})."
+    if own["p"] is None:
+        why = f"The trials are not independent: {sentence_list(own['dependence'])}. "
+        return unsettled, (
+            f"{why * bool(own['dependence'])}A whole search can be lucky, and these are too few "
+            "searches to tell."
+        )
+    if own.get("rests_on_ranges"):
+        return unsettled, (
+            f"{own['leader']} leads, but not clearly where both were searched. The coarse stage "
+            "widened their ranges unequally, which may have been luck."
+        )
     chance = "less than 0.1%" if own["p"] < 0.001 else f"{own['p']:.{int(own['p'] < 0.1)}%}"
     luck = f"Between identical contenders, luck gives so large a lead {chance} of the time."
     if own["winner"] is None:
-        return f"It is not settled whether {a} or {b} is better on {measure} ({means}).", luck
-    rate = f"{100 * own['error_rate']:g}%"
-    promise = (
-        f"rayx names a false winner at most {rate} of the time."
-        if own["independent"]
-        else f"rayx's error rate of {rate} holds for independent trials, and these may not be."
-    )
+        return unsettled, luck
+    promise = f"rayx names a false winner at most {100 * own['error_rate']:g}% of the time."
     loser = b if own["winner"] == a else a
     return f"{own['winner']} beats {loser} on {measure} ({means}).", f"{luck} {promise}"
 
 
 def more_trials(found: Mapping[str, Any]) -> list[str]:
+    """What to run, if there is no winner."""
     own = found.get("conclusion")
-    if not own or own["winner"] or "logs" in found:
+    if not own or own["winner"]:
         return []
-    if not own["more_trials"]:
-        return ["Neither has a lead that more trials are likely to confirm."]
-    total = 2 * (min(found["trials"]) + own["more_trials"])
+    if own["p"] is None:
+        return [
+            f"Repeat each contender's search at least {own['more_searches']} more time(s) with "
+            "other seeds, and give all the trials, with a column `search` that tells the searches "
+            "apart. Or compare random searches, which `rayx sweep` runs. If these trials were "
+            "drawn at random, say so with --independent."
+        ]
+    if own.get("rests_on_ranges"):
+        return ["Put the ranges that you mean into the spec, and sweep again without `coarse`."]
+    if "logs" in found and own.get("over") != "searches":
+        return []
+    unit, more = own.get("over", "trials"), own["more_trials"] or own.get("more_searches")
+    if not more:
+        return [f"Neither has a lead that more {unit} are likely to confirm."]
+    how = "Add them, and raise --look by one."
+    if unit == "trials":
+        how = (
+            "Extend a sweep of these two with `rayx resume DIR --budget "
+            f"{2 * (min(found['trials']) + more)}`. For any other log, add the trials and raise "
+            "--look by one."
+        )
     return [
-        f"If {own['leader']}'s lead is as large as it seems, about {own['more_trials']:,} more "
-        f"trials of each would settle it. Extend a sweep of these two with `rayx resume DIR "
-        f"--budget {total}`. For any other log, add the trials and raise --look by one."
+        f"If {own['leader']}'s lead is as large as it seems, about {more:,} more {unit} of each "
+        f"would settle it. {how}"
     ]
 
 

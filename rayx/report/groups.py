@@ -9,6 +9,7 @@ import numpy as np
 
 from rayx.analysis.fairness import FEWEST, GAPS, RATES
 from rayx.report.section import Chart, Section, Table, sentence_list
+from rayx.tables.groups import MISSING
 
 Measures = Mapping[str, Any]
 _MOST_ROWS = 40
@@ -26,7 +27,8 @@ def clearest_difference(groups: Sequence[Measures], key: str) -> tuple[Measures,
     """The two groups whose shares differ by most for sure, the higher first. None if no difference
     is beyond chance, given how many pairs there are.
     """
-    usable = [each for each in groups if each[key] is not None and each["samples"] >= FEWEST]
+    known = (each for each in groups if MISSING not in str(each["group"]))
+    usable = [each for each in known if each[key] is not None and each["samples"] >= FEWEST]
     if len(usable) < 2:
         return None
     z = NormalDist().inv_cdf(1 - 0.05 / (len(usable) * (len(usable) - 1)))

@@ -9,44 +9,42 @@ import pandas as pd
 from rayx.core.errors import listing
 from rayx.report.section import Chart, Section, Table, cell
 from rayx.tables.names import short_name
+from rayx.trials.choosing import ranked, standings
 from rayx.trials.log import TrialLog
 
 _MOST_ROWS = 10
 _MOST_FAILURES = 50
 _MOST_PARAMETERS, _MOST_NAMED = 6, 24
-_UNFINISHED = {
-    "failed": "That trial failed after it reported this value.",
-    "pruned": "That trial was pruned, so this is not a final value; --where status=finished leaves "
-    "such trials out.",
-    "running": "That trial has not finished, so this is not its final value.",
-}
+_UNFINISHED = ("failed", "pruned", "running")
 
 
 def best_trial(log: TrialLog, metric: str, mode: str) -> dict[str, Any] | None:
-    order = _ranking(log.numbers(metric), mode)
+    """Its `config` holds the hyperparameters that vary in the log, and no constants."""
+    order = ranked(log, metric, mode)
     if not len(order):
         return None
     row = log.table.iloc[order[:1]].to_dict("records")[0]
-    marked = [column for column in row if short_name(column) != column]
-    config = log.named or marked or log.parameters((metric,), seeds=True)
+    config = log.parameters((metric,), seeds=True)
+    stopped = row["status"] == "finished" and standings(log, metric, mode)[order[0]]
     return {
         "trial": row["trial"],
         "value": float(log.numbers(metric)[order[0]]),
-        "status": row["status"],
+        "status": "pruned" if stopped else row["status"],
         "config": {short_name(key): row[key] for key in config if not pd.isna(row[key])},
         **({"source": row["source"]} if "source" in row else {}),
     }
 
 
 def by_group(log: TrialLog, column: str, metric: str, mode: str) -> list[dict[str, Any]]:
-    """The statistics are of the trials that did not fail."""
+    """The statistics are of the trials that did not fail, and `best` of those that finished."""
     values = pd.Series(_finite(log, metric)).where((log.table["status"] != "failed").to_numpy())
+    finished = (standings(log, metric, mode) == 0) & values.notna()
     return [
         {
             "group": name,
             "trials": len(part),
             "failed": int(part.isna().sum()),
-            "best": part.agg(mode),
+            "best": (part[finished] if finished[part.index].any() else part).agg(mode),
             "median": part.median(),
             "mean": part.mean(),
         }
@@ -76,26 +74,28 @@ def search_section(
     if best is None:
         section.findings.append(f"No trial has a value of {metric}.")
         return section
-    values, varying = log.numbers(metric), log.parameters((metric,), seeds=True)
+    varying = log.parameters((metric,), seeds=True)
     shown = varying[:_MOST_PARAMETERS]
-    config = [
-        f"{short_name(c)} = {cell(best['config'][short_name(c)])}"
-        for c in varying
-        if short_name(c) in best["config"]
-    ]
+    config = [f"{name} = {cell(value)}" for name, value in best["config"].items()]
+    overtaken = best["value"] != pd.Series(_finite(log, metric)).agg(mode)
+    among = " of a finished trial" * bool(overtaken and best["status"] not in _UNFINISHED)
     section.findings.append(
-        f"The {'lowest' if mode == 'min' else 'highest'} {metric} is {best['value']:.6g}"
+        f"The {'lowest' if mode == 'min' else 'highest'} {metric}{among} is {best['value']:.6g}"
         f"{' at any iteration' if scope == 'best' else ''}, in trial {best['trial']}"
         + (f" of {best['source']}" if "source" in best else "")
         + (f" ({listing(config, _MOST_NAMED)})." if config else ".")
     )
-    section.findings += _caveats(log, _ranking(values, mode)[0], scope)
+    order = ranked(log, metric, mode)
+    if best["status"] in _UNFINISHED:
+        section.findings.append(
+            f"No trial finished with a value, and this one is {best['status']}."
+        )
     more = len(varying) - len(shown)
     cut = f" {more} more hyperparameter(s) vary; --export-trials has all." if more else ""
     columns = [
         c for c in ("trial", "source", metric, f"{metric}_std", "seeds", *shown) if c in log.table
     ]
-    top = log.table.iloc[_ranking(values, mode)[:_MOST_ROWS]][columns]
+    top = log.table.iloc[order[:_MOST_ROWS]][columns]
     section.parts += [
         Chart(
             "Each trial in order, and the best so far.", lambda ax: _progress(ax, log, metric, mode)
@@ -123,18 +123,6 @@ def search_section(
     return section
 
 
-def _caveats(log: TrialLog, best: int, scope: str) -> list[str]:
-    """Why the best trial's value may not be comparable with the others'."""
-    if said := _UNFINISHED.get(log.table["status"].iloc[best]):
-        return [said]
-    lengths = log.table.get("training_iteration")
-    if scope == "last" and lengths is not None and pd.api.types.is_numeric_dtype(lengths):
-        own, longest = lengths.iloc[best], lengths.max()
-        if own < longest:
-            return [f"That trial ended after {own:g} iteration(s), and others ran for {longest:g}."]
-    return []
-
-
 def failures_section(log: TrialLog, metric: str | None) -> Section | None:
     table = log.table
     failed = (table["status"] == "failed").to_numpy()
@@ -159,14 +147,6 @@ def failures_section(log: TrialLog, metric: str | None) -> Section | None:
     )
 
 
-def _ranking(values: np.ndarray, mode: str) -> np.ndarray:
-    """Positions from the best value down, without those that are not finite."""
-    values = np.where(np.isfinite(values), values, np.nan)
-    return np.argsort(values if mode == "min" else -values, kind="stable")[
-        : np.sum(~np.isnan(values))
-    ]
-
-
 def _finite(log: TrialLog, metric: str) -> np.ndarray:
     values = log.numbers(metric)
     return np.where(np.isfinite(values), values, np.nan)
@@ -185,13 +165,15 @@ def _spans_decades(values: np.ndarray) -> bool:
 
 def _progress(ax: Any, log: TrialLog, metric: str, mode: str) -> None:
     values = _finite(log, metric)
+    counted = np.where(standings(log, metric, mode) == 0, values, np.nan)
     if "started" in log.table and log.record is None:
-        values = values[np.argsort(log.numbers("started"), kind="stable")]
+        order = np.argsort(log.numbers("started"), kind="stable")
+        values, counted = values[order], counted[order]
     count = np.arange(1, len(values) + 1)
     ax.scatter(count, values, s=12, alpha=0.5, rasterized=True, label="trial")
     ax.step(
         count,
-        (np.fmin if mode == "min" else np.fmax).accumulate(values),
+        (np.fmin if mode == "min" else np.fmax).accumulate(counted),
         "C1",
         where="post",
         label="best so far",

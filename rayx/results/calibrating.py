@@ -16,11 +16,10 @@ from rayx.data.libraries import cells_of
 from rayx.results.deployment import Deployment
 from rayx.results.flags import Flag
 from rayx.runs.attempt import where_from
-from rayx.runs.grouping import groups_of_samples, groups_of_test
+from rayx.runs.grouping import RowGroups, check_means_classes, groups_of_test, means_classes
 from rayx.settings import RuleSettings
 from rayx.trials.scores import Scored
 
-_BY_CLASS = "class"
 _FLOORS = (0.1, 0.5, 2)
 """u crosses zero, so a share of its median is added to HCM's σ."""
 _RECOMPUTED = 1e-6
@@ -36,9 +35,7 @@ class Calibration:
 
 
 def wants_groups(settings: RuleSettings) -> bool:
-    return settings.by is not None and not (
-        isinstance(settings.by, str) and settings.by.strip().lower() == _BY_CLASS
-    )
+    return settings.by is not None and not means_classes(settings.by)
 
 
 def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) -> Calibration:
@@ -50,6 +47,7 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
             "The guarantee is for rows that are drawn as the calibration rows were, and each of "
             f"those counts once. It does not hold for shares that are weighted by {column}."
         )
+    check_means_classes(settings.by, deployment.record, cells_of(data))
     by = settings.by if wants_groups(settings) else None
     if data is not None:
         return _of_data(deployment, data, by)
@@ -75,7 +73,8 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
 
 
 def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
-    parts, labels, rows, references = [], [], [], []
+    parts, labels, groups, references = [], [], [], []
+    given = None if by is None else RowGroups(cells_of(data), by, "--by", deployment.record)
     for batch in deployment.batches(data, None):
         if not batch.labelled or np.isnan(batch.labels).any():
             raise InputError("Every sample of --calibration needs its label.")
@@ -83,12 +82,12 @@ def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
             parts.append(scored)
             references.append(reference)
         labels.append(deployment.task.targets(batch.labels, "calibration"))
-        rows.append(batch.rows)
+        groups += [given.of(batch)] if given else []
     _check_unused(deployment, data, np.concatenate(references))
-    groups = (
-        None if by is None else groups_of_samples(cells_of(data), by).of_all(np.concatenate(rows))
-    )
-    return Calibration(Scored.joined(parts), np.concatenate(labels), groups, "--calibration")
+    if given:
+        given.check_count()
+    joined = np.concatenate(groups) if given else None
+    return Calibration(Scored.joined(parts), np.concatenate(labels), joined, "--calibration")
 
 
 def _check_unused(deployment: Deployment, data: Any, outputs: np.ndarray) -> None:

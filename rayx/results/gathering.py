@@ -206,9 +206,8 @@ class _Gathering:
             f"Without validation data, the best {top or 1} trial(s) by {goal[0]} are taken as they "
             "are, and as classifiers. With --val, rayx selects an ensemble and flags predictions."
         )
-        return best_first([self._log], finished_trials([self._log], list(self._files)), goal)[
-            : top or 1
-        ]
+        order = best_first([self._log], list(self._files), goal)
+        return list(dict.fromkeys([*order[:1], *finished_trials([self._log], order)]))[: top or 1]
 
     def _check_latest(self, trial: Any) -> None:
         """Weights from an earlier report would not give the predictions that chose the trial."""

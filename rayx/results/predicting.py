@@ -26,10 +26,12 @@ from rayx.results.gathering import opened, shape_by
 from rayx.results.loading import opened_once
 from rayx.results.rules import Rules, promises
 from rayx.results.verifying import verified
-from rayx.runs.grouping import RowGroups, groups_of_samples, is_a_name
+from rayx.runs import Record
+from rayx.runs.grouping import RowGroups, check_means_classes
 from rayx.runs.targets import check_target
 from rayx.settings import PredictSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, TableWriter
+from rayx.tables.groups import is_a_name
 from rayx.trials.scores import HCM, Scored
 
 _NOT_AIMED = (
@@ -69,8 +71,8 @@ def predict(
     """
     settings = PredictSettings.parse(**options)
     check_target(out, TABLE_SUFFIXES)
-    groups = _groups(data, settings)
     with collect_notices() as notices, opened(run, model, settings, val=val) as own:
+        groups = _groups(data, settings, own.record)
         shape_by(own, data)
         validation = verified(own, model, settings.member, val, data)
         stored_only = promises(settings) and calibration is None
@@ -101,7 +103,8 @@ def predict(
     )
 
 
-def _groups(data: Any, settings: PredictSettings) -> RowGroups | None:
+def _groups(data: Any, settings: PredictSettings, record: Record) -> RowGroups | None:
+    check_means_classes(settings.by, record, cells_of(data))
     if not wants_groups(settings):
         if settings.groups is not None:
             raise InputError("--groups needs --by, with the groups of the calibration samples.")
@@ -110,9 +113,10 @@ def _groups(data: Any, settings: PredictSettings) -> RowGroups | None:
         raise InputError(
             "--by gives the groups of the calibration samples. Give those of --data with --groups."
         )
-    return groups_of_samples(
-        cells_of(data), settings.by if settings.groups is None else settings.groups
+    source, flag = (
+        (settings.by, "--by") if settings.groups is None else (settings.groups, "--groups")
     )
+    return RowGroups(cells_of(data), source, flag, record)
 
 
 class _Rows:
@@ -124,7 +128,7 @@ class _Rows:
             deployment.task,
             deployment.record.written_task,
         )
-        self._rules, self._groups, self._last_row = rules, groups, 0
+        self._rules, self._groups = rules, groups
         self._temperature = deployment.temperature
         self._counts: Any = Counter()
         self._tally: Tally | None = None
@@ -166,8 +170,7 @@ class _Rows:
     def _said(self, batch: Split, scored: Scored) -> dict[str, np.ndarray]:
         rules, limits, groups = self._rules, None, None
         if rules.coverage:
-            groups = self._groups.of(batch.rows) if self._groups else None
-            self._last_row = max(self._last_row, int(batch.rows.max()))
+            groups = self._groups.of(batch) if self._groups else None
             rows = rules.coverage.rows(groups, len(batch))
             limits = rules.coverage.limits[rows]
             self._counts["ungrouped"] += int((rows < 0).sum())
@@ -184,7 +187,7 @@ class _Rows:
 
     def check_groups(self) -> None:
         if self._groups:
-            self._groups.check_count(self._counts["samples"], self._last_row)
+            self._groups.check_count()
 
     def _text(self, name: str, values: np.ndarray) -> Any:
         if name != "set":

@@ -1,9 +1,8 @@
 """`--by`: the group of each test sample or case, from a table or an array that lines up."""
 
-import io
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,34 @@ import pandas as pd
 from rayx.analysis.audit import share_and_size, wilson_interval
 from rayx.analysis.fairness import described
 from rayx.analysis.multiplicity import multiplicity
-from rayx.core.errors import InputError, blaming, listing, nearest
+from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
 from rayx.runs.contest import TEST_SPLIT, Contest
-from rayx.runs.groups import MISSING, Groups
+from rayx.runs.groups import Groups
 from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
-from rayx.tables.frames import read_frame
+from rayx.tables.frames import frames_in
+from rayx.tables.groups import (
+    GroupTable,
+    Keys,
+    Unjoinable,
+    as_groups,
+    column_called,
+    holds_a_table,
+    is_a_name,
+    table_in,
+    texts_of,
+)
 from rayx.tables.header import Hints
 from rayx.tables.names import find_column, plain_name
 
-_MOST_GROUPS = 200
+_AS_COLUMN = "column:"
 
 
 def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     """The intervals are for the sampling of the test data, with the members as they are."""
-    groups, rows = as_groups(_cells_of_test(found.record, source)), []
+    groups, rows = groups_of_test(found.record, source), []
     for name in sorted(set(groups[found.outcomes.amounts > 0])):
         own = groups == name
         outcomes, changed = found.outcomes.take(own), found.changed[:, own]
@@ -45,7 +55,7 @@ def rates_by_group(
     record: Record, outputs: np.ndarray, source: Any, positive: str | None
 ) -> dict[str, Any]:
     """Of one classifier's `outputs` on the run's test data. Gaps need two classes."""
-    names, of = np.unique(as_groups(_cells_of_test(record, source)), return_inverse=True)
+    names, of = np.unique(groups_of_test(record, source), return_inverse=True)
     task, outcomes = record.task, record.outcomes("test")
     classes = task.names or task.numbered(outputs.shape[1])
     rule = task.rule.selecting(positive, classes)
@@ -68,61 +78,91 @@ def _accuracy(group: str, right: np.ndarray, outcomes: Outcomes) -> dict[str, An
 
 
 def groups_of_test(record: Record, source: Any) -> np.ndarray:
-    return as_groups(_cells_of_test(record, source))
+    sources, schema = record.about.sources, record.about.model.schema_ or {}
+    own_file, samples = sources.get("test", sources.get("data")), record.samples("test")
+    given = GroupTable.read(_plain(source), "--by", schema, own_file)
+    whole = record.about.data.splits["test"].source_rows
+
+    def in_order(table: pd.DataFrame) -> np.ndarray:
+        return _by_position(table, samples, column_called(table, schema.get("label")), whole)
+
+    index = samples["index"].to_numpy() if "index" in samples else None
+    keys = Keys(samples["id"].tolist() if _has_ids(samples) else None, index)
+    rows = _joined(given, keys, source)
+    if rows is None and given.table.shape[1] > 1 and not is_a_name(_plain(source)):
+        rows = given.rows_of(replace(keys, cells=_cells(own_file, schema, in_order)))
+        ids = (column_called(given.table, schema.get(name)) for name in ("id_column", "label"))
+        if rows is None and [own is None for own in ids] == [False, True]:
+            raise InputError(
+                f"--by has the column {schema['id_column']}, but the run kept no ids to join by. "
+                "Give the groups alone, in the order of the data's rows."
+            )
+    return given.groups[in_order(given.table) if rows is None else rows]
 
 
-@dataclass(frozen=True)
 class RowGroups:
-    """The group of each row of some data."""
+    """The groups of new or calibration data, batch by batch."""
 
-    groups: np.ndarray
-    apart: bool
-    """Whether they come from elsewhere than the data, and so may not line up with it."""
-
-    def of(self, rows: np.ndarray) -> np.ndarray:
-        if rows.max() >= len(self.groups):
-            raise InputError(
-                f"There are groups for {len(self.groups):,} samples, and more samples."
-            )
-        return self.groups[rows]
-
-    def of_all(self, rows: np.ndarray) -> np.ndarray:
-        self.check_count(len(rows), int(rows.max()))
-        return self.of(rows)
-
-    def check_count(self, samples: int, last_row: int) -> None:
-        if self.apart and samples == last_row + 1 < len(self.groups):
-            raise InputError(
-                f"There are groups for {len(self.groups):,} samples, but only {samples:,} samples."
-            )
-
-
-def is_a_name(source: Any) -> bool:
-    """Of a column or an array, as opposed to a file or the values themselves."""
-    return isinstance(source, str) and not any(
-        path and Location.of(path).is_file() for path in (source, source.rpartition(":")[0])
-    )
-
-
-def groups_of_samples(data: Any, source: Any) -> RowGroups:
-    """`source` is a column or an array in the new `data`, FILE:NAME, an .npy file, or the values
-    themselves.
-    """
-    if not isinstance(source, str | Path):
-        cells = pd.Series(np.ravel(source))
-    elif isinstance(data, pd.DataFrame) and is_a_name(source):
-        cells = data[find_column(str(source), list(data.columns))]
-    else:
+    def __init__(self, data: Any, source: Any, flag: str, record: Record) -> None:
+        """`source` is a column or an array in `data`, FILE:NAME, an .npy file, or the values."""
+        schema, source = record.about.model.schema_ or {}, _plain(source)
+        self._apart, self._count, self._last = not is_a_name(source), 0, -1
+        if isinstance(data, pd.DataFrame) and not self._apart:
+            source = data[find_column(source, list(data.columns))]
         own_file = str(data) if isinstance(data, str | Path) else None
-        table, column = _read(*_file_and_name(own_file, str(source)), ())
-        cells = table[column]
-    return RowGroups(as_groups(cells), not is_a_name(source))
+        self._given = GroupTable.read(source, flag, schema, own_file)
+
+    def of(self, batch: Any) -> np.ndarray:
+        """Of a `Split`."""
+        given, keys = self._given, Keys(batch.names, batch.index, batch.cells)
+        if self._apart and (rows := given.rows_of(keys)) is not None:
+            return given.groups[rows]
+        self._count, self._last = self._count + len(batch), max(self._last, int(batch.rows.max()))
+        if self._last >= len(given.table):
+            raise InputError(
+                f"There are groups for {len(given.table):,} samples, and more samples."
+            )
+        return given.groups[batch.rows]
+
+    def check_count(self) -> None:
+        """After the last batch: groups that go by their order must not be more than the samples."""
+        if self._apart and 0 < self._count == self._last + 1 < len(self._given.table):
+            raise InputError(
+                f"There are groups for {len(self._given.table):,} samples, but only "
+                f"{self._count:,} samples."
+            )
+
+
+def means_classes(by: Any) -> bool:
+    """Whether --by asks for the model's own classes, and not for groups."""
+    return isinstance(by, str) and by.strip().lower() in ("class", "classes")
+
+
+def check_means_classes(by: Any, record: Record, *data: Any) -> None:
+    """Refuses --by class where the run's table or the `data` has a column of that name."""
+    schema = record.about.model.schema_ or {}
+    if not means_classes(by) or schema.get("kind") != "table":
+        return
+    names = list(schema.get("columns", ()))
+    for each in (*data, record.about.sources.get("data")):
+        if isinstance(each, pd.DataFrame):
+            names += list(each)
+        elif holds_a_table(each):
+            with suppress(InputError):
+                hints = Hints(samples=True, columns=schema.get("header", ()))
+                names += list(next(frames_in(Location.of(each), str(each), hints)))
+    if plain_name(by) in set(map(plain_name, names)) - {plain_name(schema.get("label"))}:
+        other = "classes" if plain_name(by) == "class" else "class"
+        raise InputError(
+            f"--by {by} could mean the model's classes or the column {by}. Write --by {other} for "
+            f"the model's classes, or --by {_AS_COLUMN}{by} for the column."
+        )
 
 
 def by_covers_test(record: Record, source: Any) -> bool:
     """For a contest, `source` may know the groups of the cases alone."""
     try:
-        _cells_of_test(record, source)
+        groups_of_test(record, source)
     except InputError:
         return False
     return True
@@ -132,87 +172,61 @@ def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
     """Each list of cases is looked up in the file that it came from, unless `source` has a value
     for every case.
     """
-    record, cells = found.record, []
-    if not isinstance(source, str | Path) and np.size(source) == len(found.cases):
-        return as_groups(pd.Series(np.ravel(source)))
+    record, groups = found.record, []
+    schema = record.about.model.schema_ or {}
+    for_each_case = not isinstance(source, str | Path) and len(source) == len(found.cases)
+    if for_each_case and not isinstance(source, pd.Series | pd.DataFrame):
+        return GroupTable.read(source, "--by", schema).groups
     for each in found.lists:
-        origin = each.table["source"].iloc[0]
-        if origin == TEST_SPLIT:
-            rows = record.samples("test")["row"].searchsorted(each.table["row"])
-            cells.append(_cells_of_test(record, source).iloc[rows])
+        origin, places = each.table["source"].iloc[0], each.table["row"].to_numpy()
+        if origin == TEST_SPLIT and (not for_each_case or by_covers_test(record, source)):
+            rows = record.samples("test")["row"].searchsorted(places)
+            groups.append(groups_of_test(record, source)[rows])
             continue
-        table, column = _source(source, origin, record)
-        rows = _by_id(table, each.table, record.about.model.schema_ or {})
-        if rows is None and len(table) <= each.table["row"].max():
+        given = GroupTable.read(_plain(source), "--by", schema, origin)
+        keys = Keys(each.table["id"].tolist() if _has_ids(each.table) else None)
+        if not is_a_name(_plain(source)) and given.table.shape[1] > 1:
+            keys = replace(keys, cells=_cells(origin, schema, lambda _, at=places: at))
+        rows = _joined(given, keys, source)
+        if rows is None and for_each_case:
+            return given.groups
+        if rows is None and len(given.table) <= places.max():
             raise InputError(
-                f"--by has {len(table):,} values, and there are more cases ({origin})."
+                f"--by has {len(given.table):,} values, and there are more cases ({origin})."
             )
-        cells.append(table[column].iloc[each.table["row"] if rows is None else rows])
-    return as_groups(pd.concat(cells).iloc[found.cases.index])
+        groups.append(given.groups[places if rows is None else rows])
+    return as_groups(pd.Series(np.concatenate(groups)[found.cases.index]), "--by")
 
 
-def _source(source: Any, own_file: Any, record: Record) -> tuple[pd.DataFrame, Any]:
-    if isinstance(source, str | Path):
-        file, name = _file_and_name(own_file, str(source))
-        header = (record.about.model.schema_ or {}).get("header", ()) if file == own_file else ()
-        return _read(file, name, header)
-    return pd.DataFrame({0: np.ravel(source)}), 0
+def _plain(source: Any) -> Any:
+    return source.removeprefix(_AS_COLUMN) if isinstance(source, str) else source
 
 
-def _cells_of_test(record: Record, source: Any) -> pd.Series:
-    sources = record.about.sources
-    table, column = _source(source, sources.get("test", sources.get("data")), record)
-    samples, schema = record.samples("test"), record.about.model.schema_ or {}
-    rows = _by_id(table, samples, schema)
-    if rows is None:
-        whole = record.about.data.splits["test"].source_rows
-        rows = _by_position(table, samples, _column(table, schema.get("label")), whole)
-    return table[column].iloc[rows]
+def _has_ids(samples: pd.DataFrame) -> bool:
+    """Samples without ids are called by their rows, as in test/7."""
+    if "row" not in samples:
+        return not samples["id"].str.fullmatch(r"\w+/\d+").all()
+    ends = samples["id"].str.extract(r"^(?:row|train|val|test|new)/(\d+)$")[0]
+    return not ends.eq(samples["row"].astype(str)).fillna(False).all()
 
 
-def as_groups(cells: pd.Series, flag: str = "--by") -> np.ndarray:
-    """As text. Spellings that differ only in letter case are one group."""
-    texts = [_text(value) or MISSING for value in cells]
-    spelling = {text.casefold(): text for text, _ in Counter(texts).most_common()[::-1]}
-    if len(spelling) > _MOST_GROUPS:
-        raise InputError(
-            f"{flag} has {len(spelling):,} different values. Put them into at most {_MOST_GROUPS} "
-            "groups."
-        )
-    return np.array([spelling[text.casefold()] for text in texts])
+def _joined(given: GroupTable, keys: Keys, source: Any) -> np.ndarray | None:
+    """The data's own column goes by its order where its ids repeat."""
+    try:
+        return given.rows_of(keys)
+    except Unjoinable:
+        if is_a_name(_plain(source)):
+            return None
+        raise
 
 
-def _text(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    return f"{value:.15g}" if isinstance(value, float) else " ".join(str(value).split())
-
-
-def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
-    return next((table[c] for c in table if name and plain_name(c) == plain_name(name)), None)
-
-
-def _by_id(table: pd.DataFrame, samples: pd.DataFrame, schema: dict[str, Any]) -> np.ndarray | None:
-    """By the run's id column; or for images, by any column of their paths or file names."""
-    ids = [_text(name) for name in samples["id"]]
-    if schema.get("kind") == "images":
-        paths = [table[column].map(_text).str.replace("\\", "/") for column in table]
-        offered = [
-            (cells.map(lambda path, n=n: _tail(path, n)), [_tail(name, n) for name in ids])
-            for n in range(max(name.count("/") for name in ids) + 1, 0, -1)
-            for cells in paths
-        ]
-    else:
-        own = _column(table, schema.get("id_column"))
-        offered = [] if own is None else [(own.map(_text), ids)]
-    for keys, wanted in offered:
-        if keys.is_unique and (rows := pd.Index(keys).get_indexer(wanted)).min() >= 0:
-            return rows
+def _cells(file: Any, schema: dict[str, Any], rows_in: Callable[..., Any]) -> pd.DataFrame | None:
+    """Some rows of the table that the run read, if that is still there."""
+    with suppress(InputError, IndexError):
+        if holds_a_table(file):
+            table = table_in(file, schema.get("header", ()))
+            return table.iloc[rows_in(table)]
     return None
-
-
-def _tail(path: str, parts: int) -> str:
-    return "/".join(path.split("/")[-parts:])
 
 
 def _by_position(
@@ -230,45 +244,10 @@ def _by_position(
             "were cut from."
         )
     if labels is not None:
-        theirs = [_text(label).casefold() for label in labels.iloc[rows]]
+        theirs = [label.casefold() for label in texts_of(labels.iloc[rows])]
         if samples["label"].map(str).groupby(np.array(theirs)).nunique().max() > 1:
             raise InputError(
                 f"The rows of --by are not those that the run read: their {labels.name} differs. "
                 "Give the table in its first order, or search with --id-column."
             )
     return np.asarray(rows)
-
-
-def column_of_file(source: str, flag: str) -> pd.Series:
-    table, column = _read(*_file_and_name(None, source, flag), ())
-    return table[column]
-
-
-def _file_and_name(own_file: Any, source: str, flag: str = "--by") -> tuple[str, str]:
-    """From FILE, FILE:NAME, or the NAME of a column or an array in the run's own data."""
-    file, _, name = source.rpartition(":")
-    for path, column in ((source, ""), (file, name), (own_file, source)):
-        if isinstance(path, str) and path and Location.of(path).is_file():
-            return path, column
-    raise InputError(f"{flag} {source} names no file. Write FILE:COLUMN, or FILE.npz:ARRAY.")
-
-
-def _read(file: str, name: str, header: Sequence[str]) -> tuple[pd.DataFrame, Any]:
-    if not file.lower().endswith((".npy", ".npz")):
-        hints = Hints(samples=True, columns=header, wanted=[name], text=None)
-        table = read_frame(Location.of(file), file, hints)[0]
-        if not name and table.shape[1] > 1:
-            raise InputError(
-                f"Say which column holds the groups: {file}:COLUMN. It has "
-                f"{listing(table.columns)}."
-            )
-        return table, find_column(name, list(table.columns), file=file) if name else table.columns[
-            0
-        ]
-    with blaming(f"{file} cannot be read", "Save text as a string array."):
-        loaded = np.load(io.BytesIO(Location.of(file).read()), allow_pickle=False)
-        if not isinstance(loaded, np.ndarray) and name not in loaded:
-            raise InputError(f"{file} has no array {name!r}. {nearest(name, loaded.files)}")
-        return pd.DataFrame(
-            {0: np.ravel(loaded if isinstance(loaded, np.ndarray) else loaded[name])}
-        ), 0

@@ -13,8 +13,7 @@ from rayx.runs import layout
 from rayx.runs.arrays import read_array
 from rayx.runs.record import Record
 from rayx.runs.writer import RunWriter
-
-MISSING = "(missing)"
+from rayx.tables.groups import MISSING
 
 
 @dataclass(frozen=True, eq=False)

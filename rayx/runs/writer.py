@@ -136,10 +136,12 @@ class RunWriter:
         labels: np.ndarray,
         rows: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        index: np.ndarray | None = None,
     ) -> None:
         one_number = labels.dtype.kind == "f" and labels.size == len(labels)
         label = labels.ravel() if labels.ndim == 1 or one_number else labels.tolist()
         columns = {"id": ids, "label": label, "row": np.arange(len(ids)) if rows is None else rows}
+        columns |= {} if index is None else {"index": index}
         table = pa.table(columns | ({} if weights is None else {"weight": weights}))
         self.add_table(f"{layout.SAMPLES}/{split}.parquet", table)
 

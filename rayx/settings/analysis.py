@@ -45,6 +45,14 @@ class DefendSettings(ReadSettings):
     pair_by: str | None = option(
         None, "The column that pairs trials, which are then drawn in pairs."
     )
+    repeat_by: str | None = option(
+        None,
+        "The column that tells repeated searches apart, which are then compared by their best "
+        "trials. For adaptive logs the default is search, study, sweep, experiment or source.",
+    )
+    independent: bool = option(
+        False, "The trials come from a random search, even if the log looks adaptive."
+    )
     kappa: int = option(11, "The size κ of the vote's subsamples.", ge=1, le=10_000)
     delta: float = option(0.2, "The vote needs a share of 1 − δ to conclude.", gt=0, lt=0.5)
     k: Count | None = option(None, "Trials in each group of the split. Default: as many as fit.")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rayx.analysis.ensemble import analyze_ensemble
 from rayx.analysis.labelled import Labelled
@@ -32,35 +33,74 @@ def cut_short(log: TrialLog) -> np.ndarray:
     short = table["status"].isin(["pruned", "running"]).to_numpy()
     if log.lengths is None or "done" not in table or log.sets_its_length:
         return short
-    return short | (table["done"].eq(True) & (log.lengths < log.lengths.max())).to_numpy()
+    lengths = pd.to_numeric(log.lengths, errors="coerce").where(table["status"] != "failed")
+    searches = [table[c] for c in ("source", "experiment", "contender") if c in table]
+    longest = (
+        lengths.groupby(searches, dropna=False).transform("max") if searches else lengths.max()
+    )
+    return short | (table["done"].eq(True) & (lengths < longest)).to_numpy()
+
+
+def standings(log: TrialLog, metric: str, mode: str) -> np.ndarray:
+    """0 for each trial that finished, 1 if it was stopped or still runs, and 2 if it failed.
+
+    Tune also stops a trial that has reached its goal. That one has finished, and is known by being
+    ahead of all that went on, as a trial that a scheduler stops never is.
+    """
+    status, costs = log.table["status"], log.numbers(metric) * (1 if mode == "min" else -1)
+    found = np.where(status == "failed", 2, cut_short(log))
+    ahead = costs < np.min(costs[(found == 0) & np.isfinite(costs)], initial=np.inf)
+    rows = np.flatnonzero((found == 1) & (status == "finished") & ahead)
+    if not len(rows) or log.reports is None or log.lengths is None:
+        return found
+    lengths = pd.to_numeric(log.lengths, errors="coerce").to_numpy(float)
+    curves = pd.DataFrame(
+        {
+            row: {own.get("training_iteration"): own.get(metric) for own in log.reports(trial)}
+            for row, trial in enumerate(log.table["trial"])
+            if lengths[row] >= lengths[rows].min()
+        }
+    ).apply(pd.to_numeric, errors="coerce") * (1 if mode == "min" else -1)
+    for row in rows:
+        if lengths[row] in curves.index:
+            then = curves.loc[lengths[row]]
+            found[row] = not then[row] < then[lengths[then.index] > lengths[row]].min()
+    return found
+
+
+def ranked(log: TrialLog, metric: str, mode: str) -> np.ndarray:
+    """The rows that have a finite value: by their `standings`, and then from the best down."""
+    costs = log.numbers(metric) * (1 if mode == "min" else -1)
+    rows = np.flatnonzero(np.isfinite(costs))
+    return rows[np.lexsort((costs[rows], standings(log, metric, mode)[rows]))]
 
 
 def finished_trials(logs: Sequence[TrialLog], among: Sequence[Any]) -> list[Any]:
-    """All of them, if too few finished to make an ensemble."""
+    """All of them, if none finished."""
     stopped = {
         member_name(log, logs, trial)
         for log in logs
         for trial in log.table["trial"][cut_short(log)]
     }
     finished = [trial for trial in among if trial not in stopped]
-    if len(finished) < min(2, len(among)):
-        notice("Fewer than two trials ran to their end, so stopped trials may be members too.")
-        return list(among)
-    if len(finished) < len(among):
-        notice(f"{len(among) - len(finished)} stopped trial(s) are left out of the ensemble.")
-    return finished
+    if among and not finished:
+        notice("No trial ran to its end, so the members are trials that were stopped.")
+    return finished or list(among)
 
 
 def best_first(logs: Sequence[TrialLog], among: Sequence[Any], goal: tuple[str, str]) -> list[Any]:
-    """Without those that have no value."""
-    costs = {
-        member_name(log, logs, trial): value if goal[1] == "min" else -value
-        for log in logs
-        for trial, value in zip(
-            log.table["trial"], log.numbers(log.column(goal[0], "metric")), strict=True
-        )
-    }
-    return sorted((trial for trial in among if np.isfinite(costs[trial])), key=costs.__getitem__)
+    """Those that finished first, and without those that have no value."""
+    places = {}
+    for log in logs:
+        metric = log.column(goal[0], "metric")
+        costs = log.numbers(metric) * (1 if goal[1] == "min" else -1)
+        for trial, *place in zip(
+            log.table["trial"], standings(log, metric, goal[1]), costs, strict=True
+        ):
+            places[member_name(log, logs, trial)] = place
+    return sorted(
+        (trial for trial in among if np.isfinite(places[trial][1])), key=places.__getitem__
+    )
 
 
 def shortlist(

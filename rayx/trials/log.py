@@ -21,6 +21,8 @@ from rayx.tables.names import BOOKKEEPING, find_column, looks_like_parameter, sh
 if TYPE_CHECKING:
     from rayx.trials.tune_trial import TuneTrial
 
+SURVIVORS = "they are only those that a scheduler let go on, by comparing them with each other"
+
 
 @dataclass
 class Predictions:
@@ -68,6 +70,10 @@ class TrialLog:
     """All that one trial reported, in order, if the log has more than its last values."""
     tune_trials: dict[Any, "TuneTrial"] = field(default_factory=dict)
     """Of a Tune folder, by their ids."""
+    not_adaptive: bool = False
+    """Whether it is known that no config was chosen by the results of others."""
+    has_ids: bool = True
+    """False if `trial` only counts the rows of a table."""
 
     def column(self, name: str, what: str = "column") -> str:
         return find_column(name, list(self.table.columns), what)
@@ -131,7 +137,18 @@ class TrialLog:
         elif not marked and self.record is None:
             marked = guessed_parameters(self.table[columns])
         wanted = [column for column in marked if seeds or "seed" not in column.lower()]
-        return [column for column in wanted if self.table[column].nunique(dropna=False) > 1]
+        # A constant is missing from a trial that logged no config, and from another experiment.
+        silent = self.table[marked].isna().all(axis=1) & (self.table["status"] != "finished")
+        table = self.table[~silent]
+        owners = [table[c] for c in ("source", "experiment") if c in table]
+
+        def varies(cells: pd.Series) -> bool:
+            if cells.nunique() != 1 or cells.notna().all():
+                return cells.nunique() > 1
+            gaps = cells.isna().groupby(owners or np.zeros(len(cells)), dropna=False)
+            return bool((gaps.nunique() > 1).any())
+
+        return [column for column in wanted if varies(table[column])]
 
 
 def guessed_parameters(table: pd.DataFrame) -> list[str]:

@@ -24,6 +24,7 @@ from rayx.tables.header import Hints
 from rayx.tables.names import implied_mode, plain_name
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.logged_predictions import SPLITS
+from rayx.trials.other_formats import check_address, check_file
 from rayx.trials.subsets import averaged, filtered
 from rayx.trials.tables import from_frame, read_table
 from rayx.trials.tune_folder import read_tune_folder
@@ -96,7 +97,10 @@ def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, st
     columns = [log.column(metric, "metric") for log in logs]
     if len(set(map(plain_name, columns))) > 1:
         meant = (f"{column} in {log.name}" for column, log in zip(columns, logs, strict=True))
-        notice(f"--metric {metric} is {listing(meant)}. Check that those are one measure.")
+        said = f"--metric {metric} is {listing(meant)}."
+        if len({"train" in column.lower() for column in columns}) > 1:
+            raise InputError(f"{said} Those are of different data. Give the metric's full name.")
+        notice(f"{said} Check that those are one measure.")
     mode = settings.mode or (recorded.get("mode") if metric == recorded.get("metric") else None)
     if mode is None:
         mode = mode_from_name(metric)
@@ -155,6 +159,7 @@ def _read(source: Source, name: str, best_of: tuple[str, str] | None, hints: Hin
         if "logdir" in source and "training_iteration" in source:
             notice("Tune's own table does not say which trials failed. Its folder does.")
         return from_frame(source, name, best_of=best_of)
+    check_address(str(source))
     location = Location.of(source)
     try:
         if location.is_file():
@@ -165,6 +170,7 @@ def _read(source: Source, name: str, best_of: tuple[str, str] | None, hints: Hin
                 return read_tune_folder(location.parent, name, best_of)
             if is_state(location.name):
                 return read_tune_folder(location.parent, name, best_of, location.name)
+            check_file(location, name)
             return read_table(location, name, hints, best_of)
         if (location / layout.MANIFEST).is_file():
             if best_of:
@@ -204,6 +210,7 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
 
     dependence = ["they come from an adaptive search"] if adaptive else []
     log = TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)
+    log.not_adaptive = record.kind == "sweep"
     return replace(log, reports=partial(_reports_of, record)) if record.kind in OF_TRIALS else log
 
 

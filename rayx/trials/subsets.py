@@ -16,7 +16,8 @@ from rayx.runs.arrays import Stack
 from rayx.settings import ReadSettings
 from rayx.tables.cells import parse_number
 from rayx.tables.names import short_name
-from rayx.trials.log import TrialLog
+from rayx.trials.choosing import cut_short
+from rayx.trials.log import SURVIVORS, TrialLog
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -56,7 +57,11 @@ def filtered(log: TrialLog, condition: str) -> TrialLog:
         raise InputError(
             f"No trial of {log.name} meets --where {condition!r}; {_known(log, column)}."
         )
-    return replace(log, table=log.table[keep])
+    # A condition on hyperparameters takes trials whatever became of them.
+    by_outcome = column not in log.parameters(seeds=True)
+    stopped = cut_short(log) & (log.table["status"] != "running").to_numpy()
+    survivors = by_outcome and bool(stopped.any()) and not stopped[keep].any()
+    return replace(log, table=log.table[keep], dependence=log.dependence + [SURVIVORS] * survivors)
 
 
 def _known(log: TrialLog, column: str) -> str:

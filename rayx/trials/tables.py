@@ -69,7 +69,7 @@ def from_frame(
         "finished",
     )
     table = table.assign(trial=np.arange(len(table)) if ids is None else ids, status=status)
-    log = TrialLog(name, table, skipped or Counter(), named=named)
+    log = TrialLog(name, table, skipped or Counter(), named=named, has_ids=ids is not None)
     if reports and table["trial"].is_unique:
         log.reports = dict(zip(table["trial"], reports, strict=True)).__getitem__
     return log

@@ -20,6 +20,7 @@ from rayx.runs import layout
 from rayx.tables.names import find_column
 from rayx.trials.log import TrialLog
 from rayx.trials.logged_predictions import gather_array, gather_predictions
+from rayx.trials.other_formats import check_folder
 from rayx.trials.tune_state import States, is_state, read_states
 from rayx.trials.tune_trial import TRIAL_FILES, TuneTrial, is_lightning, read_lightning, read_trial
 
@@ -34,7 +35,7 @@ class _Found:
     with_predictions: set[str] = field(default_factory=set)
     states: list[Location] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
-    """Of the files beside the trials."""
+    """Of the files and folders beside the trials."""
     skipped: Counter[str] = field(default_factory=Counter)
 
 
@@ -74,6 +75,7 @@ def read_tune_folder(
         else:
             found.skipped["trials that Tune lists but that have no folder"] += 1
     if not rows:
+        check_folder(found.names, name)
         left = "".join(f" It has {count} {kind}." for kind, count in found.skipped.items() if count)
         raise InputError(
             f"{name} holds no Tune trials: no result.json, progress.csv or Lightning metrics.csv "
@@ -102,6 +104,7 @@ def read_tune_folder(
         arrays=lambda name: gather_array(logged, name),
         reports=lambda identity: by_id[identity].reports,
         tune_trials=by_id,
+        not_adaptive=bool(table["trial"].str.match(_RANDOM_SEARCH_ID).all()),
     )
 
 
@@ -183,7 +186,7 @@ def _explore(root: Location) -> _Found:
                 elif layout.MANIFEST in files:
                     found.skipped["rayx runs further down (name them to read them)"] += 1
                 else:
-                    found.names.update(files)
+                    found.names.update(files, folders)
                     found.states += [folder / f for f in files if is_state(f)]
                     deeper += [
                         folder / name for name in folders if not name.startswith((".", "__MACOSX"))

@@ -180,9 +180,7 @@ def test_a_range_that_reverses_the_conclusion_and_an_edge():
     ("table", "warning"),
     [
         (log(trials=20), "small beside κ = 11"),
-        (log().assign(accuracy=lambda t: t.accuracy + t.seed / 30), "later trials are better"),
-        (log().assign(training_iteration=lambda t: 1 + t.seed % 3), "early-stopping"),
-        (log().assign(lr=lambda t: t.seed % 2), "as in a grid"),
+        (log().assign(accuracy=lambda t: t.accuracy + t.seed / 30), "not independent"),
         (log()[1:], "1 trial(s) have no partner"),
     ],
 )
@@ -212,12 +210,19 @@ def test_mistakes(options, message):
 def test_two_logs_are_told_apart_by_their_names_columns_and_units(tmp_path):
     noise = np.random.default_rng(0).normal(0, 0.01, 20)
     old, new = tmp_path / "old.csv", tmp_path / "new.csv"
-    pd.DataFrame({"lr": noise, "train/acc": 0.5 + noise}).to_csv(old, index=False)
-    pd.DataFrame({"lr": noise, "val/acc": 90 + noise}).to_csv(new, index=False)
-    found = rayx.defend(old, new, compare=("new.csv", "old.csv"), metric="acc", mode="max")
+    pd.DataFrame({"val/acc": 0.9 + noise}).to_csv(new, index=False)
+
+    def against(column, level):
+        pd.DataFrame({column: level + noise}).to_csv(old, index=False)
+        return rayx.defend(old, new, compare=("new.csv", "old.csv"), metric="acc", mode="max")
+
+    found = against("eval/acc", 0.5)
     assert (found.a, found.verdict) == ("new.csv", "better")
-    assert "train/acc in old.csv, val/acc in new.csv" in found.notices[0]
-    assert any("new.csv's acc may be in percent" in warning for warning in found.warnings)
+    assert "eval/acc in old.csv, val/acc in new.csv" in found.notices[0]
+    with pytest.raises(InputError, match=r"train/acc in old\.csv.*of different data"):
+        against("train/acc", 0.5)
+    with pytest.raises(InputError, match=r"old\.csv's acc may be in percent"):
+        against("val/acc", 50)
 
 
 def test_none_can_be_a_contender_and_a_hyperparameter_is_no_metric():

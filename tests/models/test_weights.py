@@ -57,6 +57,22 @@ def test_ignored_keys_are_listed(tmp_path):
     assert "criterion.weight" in notices[0]
 
 
+def test_the_state_of_training_is_passed_over_in_silence():
+    optimizer = torch.optim.Adam(SAVED.parameters())
+    state = {**optimizer.state_dict(), "state": {0: {"exp_avg": torch.ones(3)}}}
+    with collect_notices() as notices:
+        load({"model": SAVED.state_dict(), "optimizer": state, "opt_state": state})
+    assert notices == []
+
+
+def test_the_weights_of_a_deeper_network_are_refused():
+    def network(depth):
+        return torch.nn.Sequential(*(torch.nn.Linear(3, 3) for _ in range(depth)))
+
+    with pytest.raises(InputError, match=r"more layers than the model: net\.2\.weight"):
+        load({"net": network(3).state_dict()}, lambda _: network(2))
+
+
 @pytest.mark.parametrize("outputs", [1, 7, 128])
 def test_the_class_count_is_detected(outputs):
     state = MLP((6,), outputs).state_dict()

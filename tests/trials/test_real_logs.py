@@ -50,7 +50,7 @@ def test_lightnings_version_folders_are_trials(tmp_path):
     found = rayx.analyze(tmp_path, metric="val_acc")
     assert (found.trials, found.best["trial"], found.best["value"]) == (3, "version_1", 0.9)
     assert (found.best["config"], found.skipped) == (
-        {"lr": 0.01, "net/depth": 2},
+        {"lr": 0.01},
         {"unreadable files": 1},
     )
 
@@ -146,27 +146,24 @@ def test_results_are_not_hyperparameters():
     assert rayx.analyze(table, metric="accuracy", average_over="seed", params="lr").best == best
 
 
-def test_a_grid_is_warned_of_and_a_random_search_is_not():
-    random = np.random.default_rng(0)
+def test_a_grid_is_no_adaptive_search():
     grid = pd.DataFrame(
-        product("pq", np.logspace(-2, 2, 5), range(4)), columns=["kind", "C", "depth"]
+        product("pq", np.logspace(-2, 2, 10), range(6)), columns=["kind", "C", "depth"]
     )
-
-    def warnings(table):
-        table = table.assign(acc=random.random(len(table)))
-        return " ".join(rayx.defend(table, group="kind", compare=["p", "q"], metric="acc").warnings)
-
-    assert "a full grid of 5 × 4 values" in warnings(grid)
-    assert "a full grid of 20 values" in warnings(grid[["kind"]].assign(C=np.logspace(0, 4, 40)))
-    assert "grid" not in warnings(grid.assign(C=random.random(40)))
+    grid["acc"] = np.log10(grid["C"]) + grid["depth"] / 9 + 2 * (grid["kind"] == "q")
+    found = rayx.defend(grid, group="kind", compare=["p", "q"], metric="acc")
+    assert found.conclusion["winner"] == "q"
 
 
-def test_the_best_trial_is_shown_whole_and_with_its_state(tmp_path):
-    table = pd.DataFrame(np.arange(24).reshape(3, 8)).add_prefix("params_")
-    table = table.assign(loss=[2, 1, 3], state=["COMPLETE", "PRUNED", "COMPLETE"])
-    found = rayx.analyze(table, metric="loss", report=tmp_path / "r.html")
-    assert "7 = 15)" in found.findings[1] and "was pruned" in found.findings[2]
+def test_the_best_trial_is_one_that_finished_and_is_shown_whole(tmp_path):
+    table = pd.DataFrame(np.arange(32).reshape(4, 8)).add_prefix("params_")
+    table = table.assign(loss=[1, 3, 4, 0], state=["PRUNED", "COMPLETE", "COMPLETE", "FAIL"])
+    found = rayx.analyze(table.assign(g="a"), metric="loss", group="g", report=tmp_path / "r.html")
+    assert (found.best["trial"], found.groups[0]["best"]) == (1, 3)
+    assert "of a finished trial is 3" in found.findings[1] and "7 = 15)" in found.findings[1]
     assert "2 more hyperparameter(s) vary" in (tmp_path / "r.html").read_text()
+    none_finished = rayx.analyze(table.iloc[[0, 3]], metric="loss")
+    assert (none_finished.best["value"], none_finished.best["status"]) == (1, "pruned")
 
 
 def test_contenders_that_are_one_number_but_two_names(tmp_path):

@@ -169,10 +169,7 @@ def test_tables_of_other_tools():
         "running",
     ]
     found = rayx.analyze(table, metric="val_loss")
-    assert (found.best["value"], found.findings[2]) == (
-        1,
-        "That trial failed after it reported this value.",
-    )
+    assert (found.best["value"], found.best["status"]) == (3, "finished")
     with pytest.raises(InputError, match="--mode"):
         rayx.analyze(table, metric="mean_test_neg_log_loss")
 

@@ -188,8 +188,8 @@ def test_fresh_folders_give_tunes_own_answers(ray_session, tmp_path, scheduler, 
     assert rayx.analyze(moved, metric="score", mode="max", scope="best").best[
         "value"
     ] == pytest.approx(highest)
-    warnings = rayx.defend(tmp_path / "a", moved, metric="score", mode="max", kappa=1, r=2).warnings
-    assert any(doubt in warning for warning in warnings)
+    found = rayx.defend(tmp_path / "a", moved, metric="score", mode="max", kappa=1, r=2)
+    assert doubt in " ".join([*found.warnings, *found.conclusion.get("dependence", ())])
 
 
 KILLED = """
@@ -284,7 +284,7 @@ def test_a_trial_that_failed_in_setup_gets_its_config_from_the_state(tmp_path):
     )
 
 
-def test_the_best_report_of_text_values_says_nothing_of_early_stopping(tmp_path):
+def test_the_best_report_may_be_written_as_text(tmp_path):
     for number in range(24):
         (folder := tmp_path / f"trial-{number}").mkdir()
         config = {"optimizer": "ab"[number % 2], "step_size": number}
@@ -296,6 +296,3 @@ def test_the_best_report_of_text_values_says_nothing_of_early_stopping(tmp_path)
     options = {"group": "optimizer", "compare": ("a", "b"), "metric": "acc", "scope": "best"}
     found = rayx.defend(tmp_path, **options)
     assert found.means == pytest.approx([0.9, 0.9])
-    assert "early-stopping" not in " ".join(found.warnings)
-    (folder / "result.json").write_text((folder / "result.json").read_text().splitlines()[0])
-    assert "early-stopping" in " ".join(rayx.defend(tmp_path, **options).warnings)
