@@ -7,8 +7,6 @@ It needs Optuna, for TPE.
 
 import argparse
 import logging
-from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -29,7 +27,7 @@ SIZES = (10, 20, 50, 110, 200)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--logs", type=int, default=2000)
-parser.add_argument("--searches", type=int, default=100, help="in the pool of each searcher")
+parser.add_argument("--searches", type=int, default=60, help="in the pool of each searcher")
 parser.add_argument("--pairs", type=int, default=200, help="drawn from each pool")
 parser.add_argument("--only", choices=["scores", "searches"])
 arguments = parser.parse_args()
@@ -41,6 +39,13 @@ SCORES = {
     "a fifth diverge": lambda n: np.where(
         random.random((2, n)) < 0.2, -30, -random.lognormal(size=(2, n))
     ),
+}
+SINGLE = [(20, "in order"), (20, "sorted"), (50, "sorted")]
+SEARCHERS = {
+    "CMAESSearcher": (searches.cmaes, [*SINGLE, (20, "5 searches")]),
+    "TPE": (searches.tpe, [*SINGLE, (50, "5 searches")]),
+    "random": (searches.random_search, [(50, "in order"), (50, "sorted")]),
+    "ASHA": (searches.asha, [(50, "in order"), (50, "--at 9")]),
 }
 PLAN = Spec.model_construct(until_settled=True, kappa=KAPPA)
 
@@ -111,56 +116,31 @@ def concluded(a, b, rule, **options):
     pair = _on_equal_terms(given, "min", settings)[0]
     contest = contest_of(pair, "min", 9, paired=False)
     levels = level(ERROR_RATE), level(ERROR_RATE, extensions=1)
-    unchecked = weigh(contest, rule, KAPPA).p <= levels[0]
-    return unchecked, conclude(given, pair, contest, rule, 9, settings, levels)["winner"]
+    over_trials = stats.ttest_ind(contest.a, contest.b, equal_var=False).pvalue <= levels[0]
+    return over_trials, conclude(given, pair, contest, rule, 9, settings, levels)["winner"]
 
 
 def on_searches():
     """Each log is a pair out of a pool of searches. The rules `mean` and `best` take turns."""
-    searchers = {
-        "random": searches.random_search,
-        "random, log-normal": partial(searches.random_search, bell=True),
-        "TPE": searches.tpe,
-        "CMAESSearcher": searches.cmaes,
-        "ASHA": searches.asha,
-    }
-    print("\nWinners between identical contenders, and right ones when A's loss is lower by 0.07")
-    row(
-        "searcher",
-        "trials each",
-        "log",
-        "false, over trials",
-        "false",
-        "right",
-        "right, over trials",
-    )
-    for name, search in searchers.items():
-        whole = [search(60, seed) for seed in range(arguments.searches)]
-        for trials, form in [
-            (15, "sorted"),
-            *product((20, 60), ("in order", "sorted")),
-            (60, "5 searches"),
-        ]:
+    print("\nWinners between identical contenders, and right ones when A's loss is lower by 0.1")
+    row("searcher", "trials each", "log", "false, t-test", "false", "right, t-test", "right")
+    for name, (search, forms) in SEARCHERS.items():
+        size = arguments.searches * (10 if name == "random" else 1)
+        whole = [search(50, seed) for seed in range(size)]
+        for trials, form in forms:
             pool = [own[own.get("trial", own.index) < trials] for own in whole]
-            options, count = {}, 5 if form == "5 searches" else 1
-            if name == "ASHA" and form == "sorted":
-                if trials < 60:
-                    continue
-                form, options = "--at 9", {"at": 9}
             pool = [own.sort_values("loss") if form == "sorted" else own for own in pool]
-            pairs = arguments.pairs // (4 if name == "ASHA" and count > 1 else 1)
-            false, right = np.zeros(2), np.zeros(2)
-            for number in range(pairs):
+            options, count = {"at": 9} if form == "--at 9" else {}, 5 if form == "5 searches" else 1
+            false, right = [], []
+            for number in range(arguments.pairs):
                 drawn = random.choice(len(pool), (2, count), replace=False)
                 a, b = (pd.concat(pool[n].assign(search=n) for n in side) for side in drawn)
-                rule = ("mean", "best")[number % 2]
-                unchecked, winner = concluded(a, b, rule, **options)
-                false += [unchecked, winner is not None]
-                if number % 8 < 2:
-                    unchecked, winner = concluded(a.assign(loss=a.loss - 0.07), b, rule, **options)
-                    right += [winner == "A", unchecked]
-            leads = sum(number % 8 < 2 for number in range(pairs))
-            row(name, trials, form, *(false / pairs).tolist(), *(right / leads).tolist())
+                t_test, winner = concluded(a, b, ("mean", "best")[number % 2], **options)
+                false.append([t_test, winner is not None])
+                if number % 4 == 0:
+                    t_test, winner = concluded(a.assign(loss=a.loss - 0.1), b, "mean", **options)
+                    right.append([t_test, winner == "A"])
+            row(name, trials, form, *np.mean(false, 0).tolist(), *np.mean(right, 0).tolist())
 
 
 if arguments.only != "searches":

@@ -27,14 +27,12 @@ def loss(config, random):
     return 0.3 + 0.2 * np.log1p(np.square(misses).sum()) + random.normal(0, 0.01)
 
 
-def random_search(trials, seed, bell=False):
-    """With `bell`, the learning rate and the decay are log-normal around their best values."""
+def random_search(trials, seed):
     random = np.random.default_rng(seed)
     table = pd.DataFrame(
         {
-            "lr": 10 ** (random.normal(-2, 1, trials) if bell else random.uniform(-5, 0, trials)),
-            "decay": 10
-            ** (random.normal(-4, 1, trials) if bell else random.uniform(-6, -1, trials)),
+            "lr": 10 ** random.uniform(-5, 0, trials),
+            "decay": 10 ** random.uniform(-6, -1, trials),
             "dropout": random.uniform(0, 0.8, trials),
             "layers": random.integers(1, 7, trials),
         }
