@@ -47,7 +47,8 @@ def choose_columns_for(
     saved["rows"] = made_up(cells, known, private=private)
     if reading.settings.model_dump().get("threshold") is None:
         encoder.check_rule(cells.iloc[:: 1 + len(cells) // _CHECKED_ROWS])
-    about = {"probe": probe_of(encoder, saved), "suffix": (*encoder.suffixes, ".pt2")[0]}
+    probe = None if encoder.tokens else probe_of(encoder, saved)
+    about = {"probe": probe, "suffix": (*encoder.suffixes, ".pt2")[0]}
     schema |= {"columns": list(cells), "estimator": saved | about}
     return schema | ({"id_column": columns[0]} if encoder.tokens else {})
 

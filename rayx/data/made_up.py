@@ -63,7 +63,7 @@ def probe_of(encoder: Encoder, saved: Mapping[str, Any]) -> list[float] | None:
 
 def is_same(encoder: Encoder, saved: Mapping[str, Any]) -> bool:
     """Whether it prepares the made-up rows as the model did that they were saved with."""
-    if saved["probe"] is None:
+    if saved["probe"] is None or encoder.tokens:  # A text model's tokenizer is in the run.
         return True
     now = probe_of(encoder, saved)
     return now is not None and np.allclose(now, saved["probe"], rtol=0, atol=1e-3)
