@@ -120,7 +120,7 @@ def test_a_local_command_sends_nothing_beyond_loopback(tmp_path):
 
 
 ASKED = """
-import http.server, os, subprocess, sys, threading
+import http.server, os, socketserver, subprocess, sys, threading
 from pathlib import Path
 
 # In this network namespace, the address of cloud metadata is a stub that counts its requests.
@@ -134,7 +134,7 @@ class Stub(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
 
-stub = http.server.HTTPServer(("169.254.169.254", 80), Stub)
+stub = socketserver.TCPServer(("169.254.169.254", 80), Stub)
 threading.Thread(target=stub.serve_forever, daemon=True).start()
 from ray._common.usage.usage_lib import get_cloud_from_metadata_requests
 assert get_cloud_from_metadata_requests() == "azure" and asked.pop()
