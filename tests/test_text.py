@@ -351,3 +351,17 @@ def test_an_adapters_run_needs_neither_folder_and_takes_longer_texts(tmp_path):
     rayx.predict(run, new, tmp_path / "new.csv", member=0)
     predicted = pd.read_csv(tmp_path / "new.csv")[["p_0", "p_1"]]
     np.testing.assert_allclose(predicted, probabilities(tmp_path / "witness", new), atol=1e-3)
+
+
+def test_without_samples_no_sentence_is_kept(tmp_path):
+    columns, table = saved("bert", tmp_path / "model"), reviews()
+    options = {"text": columns, "limit": 2, "steps": 1, "ranges": False, "unseen": True}
+    run = rayx.contest(tmp_path / "model", table, tmp_path / "run", samples=False, **options).out
+    rayx.analyze(run, report=tmp_path / "run" / "report.html")
+    files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
+    written = "".join(
+        pd.read_parquet(file).to_csv() if file.suffix == ".parquet" else str(file.read_bytes())
+        for file in files
+    )
+    sentences = [text for text in table.review if len(text.split()) > 3]
+    assert sentences and not [text for text in sentences if text in written]

@@ -38,7 +38,7 @@ def choose_columns_for(
     cells = own_cells(table, schema, encoder, file).cells
     if encoder.width and not (encoder.names or table.attrs.get(OF_ARRAYS)) and len(columns) > 1:
         cells = cells[list(_order_of(cells, truth, encoder))]
-    known, private = encoder.categories(list(cells)), not getattr(reading.settings, "samples", True)
+    known, private = encoder.categories(list(cells)), reading.private
     types = {
         str(name): private_type_of(own, by_position=name not in known) if private else type_of(own)
         for name, own in cells.items()

@@ -106,7 +106,8 @@ def read_images(root: Path, reading: Reading) -> Data[Streamed]:
         "size": reading.settings.resize or known["size"],
     }
     _notice_strays(
-        [f.relative_to(top) for files in found.values() for f in files if f not in about]
+        [f.relative_to(top) for files in found.values() for f in files if f not in about],
+        named=not reading.private,
     )
     splits = {}
     for name, every in found.items():
@@ -195,11 +196,11 @@ def _newest_split(root: Path, classes: Sequence[str]) -> Path:
     return folder
 
 
-def _notice_strays(files: Sequence[object]) -> None:
+def _notice_strays(files: Sequence[object], *, named: bool = True) -> None:
     if files:
         notice(
             f"Left out {len(files):,} file(s) that are no images, are damaged, or lie in no "
-            f"class: {listing(files, 4)}."
+            f"class{f': {listing(files, 4)}' * named}."
         )
 
 

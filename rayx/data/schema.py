@@ -124,6 +124,11 @@ class Reading:
         return kind(tuple(names or (() if kind.has_classes else kind.numbered(values.shape[1]))))
 
     @property
+    def private(self) -> bool:
+        """Whether nothing that is stored may tell of any one sample, as under --no-samples."""
+        return not getattr(self.settings, "samples", True)
+
+    @property
     def missing(self) -> Sequence[str]:
         return self.option("missing") or ()
 

@@ -59,7 +59,9 @@ def tune_folder(root, *reports):
 
 
 def export(folder, val, out, model=build, **options):
-    return rayx.export(folder, out / "m.safetensors", model=model, val=val, **options)
+    return rayx.export(
+        folder, out / "m.safetensors", model=model, val=val, overwrite=True, **options
+    )
 
 
 @pytest.mark.parametrize(
