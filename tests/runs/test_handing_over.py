@@ -192,12 +192,12 @@ def test_credentials_in_a_uri_reach_no_file_or_message(bucket, ray_session, tmp_
     assert not marks_in(tmp_path, *messages, str(error.value))
 
 
-@pytest.mark.xfail(reason="a best trial is still described by its constants")
-def test_the_constants_of_a_search_stay_out_of_its_report(ray_session, tmp_path):
+def test_the_constants_of_a_search_reach_no_file_or_message(ray_session, tmp_path):
     space = {"lr": tune.uniform(0, 1), "token": "MARKEDTOKEN", "data": "/home/MARKEDPATH/x.csv"}
+    space["store"] = "s3://key:MARKEDSECRET@bucket/x"
     found = rayx.search(objective, space, tmp_path / "run", budget=2, evaluators=1)
     message = said("analyze", found.out, "--report", report := tmp_path / "report.html")
-    assert "loss" in message and not marks_in(report, message, str(found))
+    assert "loss" in message and not marks_in(tmp_path, message, str(found))
 
 
 @pytest.mark.parametrize(
