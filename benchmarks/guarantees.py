@@ -1,16 +1,19 @@
 """Do `--coverage` and `--max-error` keep their promises, over 200 random splits of real test data?
 
 python benchmarks/guarantees.py --adult TRAIN.csv TEST.csv --housing FILE --emotions FILE
+
+Without arguments, it only simulates samples that come in clusters, and rows that repeat.
 """
 
 import argparse
 import json
+import runpy
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from mapie.classification import SplitConformalClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import rayx
@@ -19,10 +22,12 @@ from rayx.data import read_data
 from rayx.runs.grouping import groups_of_test
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--adult", nargs=2, required=True)
-parser.add_argument("--housing", required=True)
-parser.add_argument("--emotions", required=True)
+parser.add_argument("--adult", nargs=2)
+parser.add_argument("--housing")
+parser.add_argument("--emotions")
 args = parser.parse_args()
+if any(given := vars(args).values()) and not all(given):
+    parser.error("give all three data sets, or none")
 COVERAGE, SPLITS = 0.9, 200
 
 
@@ -70,6 +75,8 @@ class Known(ClassifierMixin, BaseEstimator):
 
 
 def beside_mapie(run, out):
+    from mapie.classification import SplitConformalClassifier
+
     test = read_data("fashion-mnist").splits["test"]
     first, second = ((test.inputs[rows], test.labels[rows]) for rows in next(halves(len(test))))
     rayx.predict(run, first, out)
@@ -87,6 +94,25 @@ def beside_mapie(run, out):
     print(f"{sum(same):,} of {len(same):,} sets are MAPIE's")
 
 
+def simulate():
+    own = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "clustered.py"))
+    repeats = dict.fromkeys(("coverage", "missed_shares", "false_drifts"), 2000)
+    repeats |= {"broken_error_limits": 1000, "false_gaps": 400}
+    for name, times in repeats.items():
+        for patients, alike in ((20, 0.9), (100, 0.9), (1000, 0.5)):
+            by_row, grouped = (
+                np.round(100 * np.array(own[name](times, patients, alike, each)), 1)
+                for each in (False, True)
+            )
+            print(f"{name}, {patients} patients: {grouped}%, and by rows {by_row}%", flush=True)
+    for kinds in (100, 3000, 10**5, 10**12):
+        alarms = [own["overlap_alarms"](2000, kinds, copied) for copied in (0, 20, 200, 1000)]
+        print(f"Alarms with 0, 20, 200 and 1,000 rows copied, of {kinds:,} kinds: {alarms}")
+
+
+simulate()
+if not args.adult:
+    sys.exit()
 with tempfile.TemporaryDirectory() as scratch:
 
     def train(name, data, **options):

@@ -4,34 +4,42 @@ import math
 from statistics import NormalDist
 
 import numpy as np
+from scipy.special import stdtrit
+
+from rayx.core.outcomes import Outcomes
 
 _Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson_interval(count: float, total: float) -> tuple[float, float]:
-    """The 95% interval of a share. For weighted samples, `total` is their effective number."""
+    """The 95% interval of a share. For weights or clusters, `total` is the effective number."""
     share = min(1.0, count / total)
     spread = _Z * math.sqrt(share * (1 - share) / total + (_Z / 2 / total) ** 2)
     low, high = ((share + _Z**2 / 2 / total + s * spread) / (1 + _Z**2 / total) for s in (-1, 1))
     return float(low) if share > 0 else 0.0, float(high) if share < 1 else 1.0
 
 
-def effective_size(sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """So many samples of equal weight would give as sure a share.
+def widening(outcomes: Outcomes) -> float:
+    """Student's quantile over the normal one, for a 95% interval from few clusters."""
+    if outcomes.clusters is None:
+        return 1.0
+    return float(stdtrit(max(1, outcomes.independent_size - 1), 0.975)) / _Z
 
-    From the sums of the weights and of their squares, (..., 2) each: of the samples outside the
-    share, and of those in it. It is Kish's number, or less where the weights go with the outcome.
+
+def share_and_size(flags: np.ndarray, outcomes: Outcomes) -> tuple[float, float]:
+    """The weighted share of (samples,) flags that are set, and how many independent samples of
+    equal weight would give as sure a share (Korn and Graubard 1998).
+
+    That is Kish's number, or less where weights or clusters go with the flags.
     """
-    total, (outside, inside) = sums.sum(-1), np.moveaxis(sums, -1, 0)
-    with np.errstate(all="ignore"):
-        spread = squares[..., 1] * outside**2 + squares[..., 0] * inside**2
-        return np.nan_to_num(np.fmin(1 / squares.sum(-1), inside * outside / spread) * total**2)
-
-
-def share_and_size(flags: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """The weighted share of (samples,) flags that are set, and its `effective_size`."""
-    sums, squares = (np.bincount(flags, own, 2) for own in (weights, weights**2))
-    return float(sums[1] / sums.sum()), float(effective_size(sums, squares))
+    if not outcomes.rows:
+        return math.nan, 0.0
+    share, counted = float(outcomes.mean(flags)), flags[outcomes.amounts > 0]
+    if counted.all() or not counted.any() or outcomes.draws < 2:
+        return share, outcomes.independent_size
+    variance = (outcomes.error(flags) * widening(outcomes)) ** 2
+    size = min(outcomes.effective_size, share * (1 - share) / variance if variance else math.inf)
+    return share, size
 
 
 def witnesses(

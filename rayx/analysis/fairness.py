@@ -5,12 +5,15 @@ counts by its weight.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import chdtrc
 
-from rayx.analysis.audit import effective_size, wilson_interval
+from rayx.analysis.audit import share_and_size, widening, wilson_interval
+from rayx.core.outcomes import Outcomes
 
 FEWEST = 20
 """A rate is judged if it rests on this many samples."""
@@ -28,46 +31,77 @@ _RESAMPLES, _MOST_CELLS = 2000, 2**21
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Sums over the samples in each cell of a table. Rates come from the `weights` alone; the other
-    two say how sure the rates are, whatever the scale of the weights.
+    """A table of samples. Rates come from its `weights` alone; the rows and their clusters say how
+    sure the rates are, whatever the scale of the weights.
     """
 
-    rows: np.ndarray
-    """How many samples have any weight."""
-    weights: np.ndarray
-    squares: np.ndarray
-    """Of the weights."""
+    shape: tuple[int, ...]
+    places: tuple[np.ndarray, ...]
+    """For each axis, each sample's place on it."""
+    outcomes: Outcomes
 
-    def sum(self, axis: int | tuple[int, ...]) -> "Counts":
-        return Counts(*(own.sum(axis) for own in (self.rows, self.weights, self.squares)))
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        return np.ravel_multi_index(self.places, self.shape)
+
+    def _summed(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._cells, values, np.prod(self.shape)).reshape(self.shape)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """How many samples have any weight."""
+        return self._summed(self.outcomes.amounts > 0).astype(int)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self._summed(self.outcomes.amounts)
+
+    def sum(self, axis: int) -> "Counts":
+        kept = np.delete(np.arange(len(self.shape)), axis)
+        shape, places = (tuple(own[at] for at in kept) for own in (self.shape, self.places))
+        return Counts(shape, places, self.outcomes)
 
     def effective_sizes(self, rate: str) -> np.ndarray:
-        """For each group, how many samples of equal weight would give as sure a rate."""
-        return effective_size(*(own[:, RATES[rate]].sum(1) for own in (self.weights, self.squares)))
+        """For each group, how many independent samples would give as sure a rate."""
+        group, truth, selected = self.places
+        each = (np.isin(truth, RATES[rate]) & (group == at) for at in range(self.shape[0]))
+        return np.array([share_and_size(selected[own], self.outcomes.take(own))[1] for own in each])
 
     def resampled(self, times: int) -> np.ndarray:
         """(times, …): the weights if the rows are drawn again. The sum of those that fall into one
         cell is taken from the gamma distribution that has its mean and variance.
         """
+        if self.outcomes.clusters is not None:
+            return self._clusters_resampled(times)
+        squares = self._summed(self.outcomes.amounts**2)
         random, total, rows = np.random.default_rng(0), self.rows.sum(), self.rows.clip(1)
         drawn = random.multinomial(total, self.rows.ravel() / total, times).reshape(-1, *rows.shape)
         mean = self.weights / rows
-        relative = self.squares / rows / np.where(mean > 0, mean, 1) ** 2 - 1
+        relative = squares / rows / np.where(mean > 0, mean, 1) ** 2 - 1
         varies = relative > 1e-9
         relative = np.where(varies, relative, 1)
         return mean * np.where(varies, random.gamma(drawn / relative, relative), drawn)
 
+    def _clusters_resampled(self, times: int) -> np.ndarray:
+        names, cluster = np.unique(np.asarray(self.outcomes.clusters), return_inverse=True)
+        random, count = np.random.default_rng(0), len(names)
+        sums = sparse.csr_array(
+            (self.outcomes.amounts, (self._cells, cluster)), (self.weights.size, count)
+        )
+        drawn = (np.bincount(random.integers(count, size=count), None, count) for _ in range(times))
+        return np.reshape([sums @ own for own in drawn], (times, *self.shape))
+
 
 def counted(
-    groups: np.ndarray, count: int, *flags: np.ndarray, weights: np.ndarray | None = None
+    groups: np.ndarray,
+    count: int,
+    *flags: np.ndarray,
+    weights: np.ndarray | None = None,
+    clusters: np.ndarray | None = None,
 ) -> Counts:
     """(groups, 2, 2, …): the samples with each combination of the flags."""
-    shape, own = (count, *[2] * len(flags)), np.ones(len(groups)) if weights is None else weights
-    cells = np.ravel_multi_index((groups, *(flag.astype(int) for flag in flags)), shape)
-    rows, *sums = (
-        np.bincount(cells, v, np.prod(shape)).reshape(shape) for v in (own > 0, own, own**2)
-    )
-    return Counts(rows.astype(int), *sums)
+    places = (groups, *(flag.astype(int) for flag in flags))
+    return Counts((count, *[2] * len(flags)), places, Outcomes(groups, weights, clusters))
 
 
 def shares(counts: np.ndarray, rate: str) -> tuple[np.ndarray, np.ndarray]:
@@ -137,18 +171,19 @@ def number(value: Any) -> float | None:
 def changes(paired: Counts, judged: Judged) -> dict[str, dict[str, Any] | None]:
     """Of a second model against a first, from (groups, truth, first, second) counts.
 
-    The 95% intervals resample the people, each with both decisions.
+    The 95% intervals resample the clusters, or else the rows, each with both decisions.
     """
     both = np.concatenate([paired.weights[None], paired.resampled(_RESAMPLES)])
     first, second = (measures_of(both.sum(axis), judged) for axis in (-1, -2))
     differences = {name: second[name] - first[name] for name in first}
+    wider = widening(paired.outcomes)
+
+    def interval(own: np.ndarray) -> list[float]:
+        ends = np.nanquantile(own[1:], [0.025, 0.975])
+        return (ends + (wider - 1) * (ends - own[0])).tolist()
+
     return {
-        name: {
-            "change": float(own[0]),
-            "interval": np.nanquantile(own[1:], [0.025, 0.975]).tolist(),
-        }
-        if np.isfinite(own[0])
-        else None
+        name: {"change": float(own[0]), "interval": interval(own)} if np.isfinite(own[0]) else None
         for name, own in differences.items()
     }
 

@@ -23,13 +23,14 @@ class Labelled:
     used: np.ndarray | None = None
     """A mask of the samples that count, if not all do."""
     sample_weights: np.ndarray | None = None
+    clusters: np.ndarray | None = None
 
     @classmethod
     def checked(cls, log_probs: Any, labels: Any, task: Task | None = None) -> Self:
-        """`labels` may be `Outcomes`, which bring the samples' weights."""
-        labels, weights = (
-            (labels.labels, labels.weights) if isinstance(labels, Outcomes) else (labels, None)
-        )
+        """`labels` may be `Outcomes`, which bring the samples' weights and clusters."""
+        weights = clusters = None
+        if isinstance(labels, Outcomes):
+            labels, weights, clusters = labels.labels, labels.weights, labels.clusters
         on_disk = hasattr(log_probs, "ids") or isinstance(log_probs, np.ndarray)
         outputs, task = log_probs if on_disk else as_array(log_probs), task or Classification()
         labels = (
@@ -48,7 +49,7 @@ class Labelled:
             )
         if task.has_classes and not np.isin(labels, np.arange(outputs.shape[2])).all():
             raise InputError(f"The labels must be whole numbers from 0 to {outputs.shape[2] - 1}.")
-        return cls(outputs, task.targets(labels, "given"), task, sample_weights=weights)
+        return cls(outputs, task.targets(labels, "given"), task, None, weights, clusters)
 
     @property
     def members(self) -> int:
@@ -57,11 +58,13 @@ class Labelled:
     @property
     def outcomes(self) -> Outcomes:
         """Of the samples that count."""
-        every = Outcomes(self.labels, self.sample_weights)
+        every = Outcomes(self.labels, self.sample_weights, self.clusters)
         return every if self.used is None else every.take(self.used)
 
     def halves(self) -> tuple["Labelled", "Labelled"]:
         first = np.random.default_rng(0).permutation(len(self.labels)) % 2 == 0
+        if self.clusters is not None and np.ptp(self.clusters):
+            first = self.clusters % 2 == 0
         return replace(self, used=first), replace(self, used=~first)
 
     def mean(self, r: float, weights: np.ndarray) -> tuple[np.ndarray, Outcomes]:

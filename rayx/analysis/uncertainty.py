@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy  # Its subpackages are imported on first use.
 
+from rayx.analysis.guarantees import score_reaching
 from rayx.analysis.quality import auroc
 
 FROM_FEATURES = ("knn", "mahalanobis", "flip-cost", "fdbd")
@@ -22,9 +23,17 @@ def hcm_variance(magnitude: Any, length: Any, dim: int) -> Any:
     return hcm_u(magnitude, length) * magnitude * (1 + length) / (dim - 1)
 
 
-def flag_threshold(on_val: np.ndarray, tolerance: float | None, quantile: float) -> float:
-    """A prediction is flagged above this: the tolerance if there is one, or else a quantile."""
-    return float(np.quantile(on_val, quantile)) if tolerance is None else tolerance
+def flag_threshold(
+    on_val: np.ndarray, tolerance: float | None, quantile: float, clusters: np.ndarray | None = None
+) -> float:
+    """A prediction is flagged above this: the tolerance if there is one, or else a quantile, in
+    which each cluster counts once.
+    """
+    if tolerance is not None:
+        return tolerance
+    if clusters is None:
+        return float(np.quantile(on_val, quantile))
+    return score_reaching(on_val, clusters, quantile * len(np.unique(clusters)))
 
 
 def entropy(log_probs: np.ndarray) -> np.ndarray:

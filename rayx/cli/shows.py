@@ -7,6 +7,7 @@ from rayx.cli.printing import duration, say, say_answer, say_next, say_usage, sh
 from rayx.core.summary import Summary, amount
 
 _WITHOUT_CHECK = "Run the same command without --check."
+_MOST_CLASSES = 20
 _QUANTITIES = {"max-softmax": "1 − confidence", "sigma": "σ"}
 
 
@@ -286,6 +287,7 @@ def predict(summary: Summary) -> None:
             f"{summary.calibration['samples']:,} of {summary.calibration['source']}"
             f"{within}.{seen} On average they {size}."
         )
+        _coverage_by_class(coverage)
     if review := summary.get("review"):
         seen = f" Here {review['observed']:.1%} are." if review["observed"] is not None else ""
         say(
@@ -293,6 +295,8 @@ def predict(summary: Summary) -> None:
             f"confidence, at most {100 * review['max_error']:g}% of samples like the rest are "
             f"wrong.{seen}"
         )
+    if clusters := summary.get("calibration", {}).get("clusters"):
+        say(f"That rests on {clusters:,} groups of --split-by, and each group counts once.")
     if summary.advice:
         say(summary.advice)
     _validation(summary)
@@ -301,6 +305,26 @@ def predict(summary: Summary) -> None:
         say_next("Have a person look at the samples that are flagged, unfamiliar or for review.")
     else:
         say_next("For a guarantee, add --coverage 0.9 or --max-error 0.02 to this command.")
+
+
+def _coverage_by_class(coverage: dict[str, Any]) -> None:
+    from rayx.report.groups import percent
+
+    keys = {"calibration": "calibration_samples"}
+    keys |= {} if coverage["observed"] is None else {"observed": "samples"}
+    classes = [row for row in coverage["classes"] if any(row[count] for count in keys.values())]
+    if not classes:
+        return
+    classes.sort(key=lambda row: min(row[key] for key in keys if row[key] is not None))
+    cells = (
+        [row["class"], *(f"{percent(row[key])} of {row[count]:,}" for key, count in keys.items())]
+        for row in classes[:_MOST_CLASSES]
+    )
+    table(cells, ["class", "covered in calibration", "covered here"][: 1 + len(keys)])
+    if len(classes) > _MOST_CLASSES:
+        say(f"Those are the least covered of {len(classes):,} classes; --json has them all.")
+    if not coverage["by"]:
+        say("To promise that coverage for each class, add --by class.")
 
 
 def _validation(summary: Summary) -> None:

@@ -1,5 +1,6 @@
-"""The true targets of some samples, and how much each sample counts."""
+"""The true targets of some samples, how much each counts, and which belong together."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -16,37 +17,55 @@ class HasOutcomes(Protocol):
     @property
     def weights(self) -> np.ndarray | None: ...
 
+    @property
+    def clusters(self) -> np.ndarray | None: ...
+
 
 Truth = HasOutcomes | np.ndarray
 """What outputs are judged against. Plain targets stand for samples that count alike."""
 
 
+def kish_size(weights: np.ndarray) -> float:
+    """(Σw)² / Σw²: so many independent draws of equal weight would give as sure a mean."""
+    return float(weights.sum() ** 2 / (np.square(weights, dtype=float).sum() or 1))
+
+
+def cluster_shares(clusters: np.ndarray) -> np.ndarray:
+    """(samples,): each one's share of its cluster. With these weights, clusters count alike."""
+    _, places, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    return 1 / sizes[places]
+
+
 @dataclass(frozen=True, eq=False)
 class Outcomes:
     """Every mean over samples is taken here. In a mean, a weight of 2 is as much as the sample
-    twice. A standard error takes each row as one draw, so the scale of the weights plays no part.
+    twice. A standard error takes each cluster, or else each row, as one draw, so the scale of the
+    weights plays no part.
     """
 
     labels: np.ndarray
     """The targets, with samples first."""
     weights: np.ndarray | None = None
     """(samples,), unless they count alike."""
+    clusters: np.ndarray | None = None
+    """(samples,): a number for each one's group of --split-by, such as a patient."""
 
     @classmethod
     def of(cls, truth: Truth) -> "Outcomes":
         if isinstance(truth, np.ndarray):
             return cls(truth)
-        return truth if isinstance(truth, cls) else cls(truth.labels, truth.weights)
+        return truth if isinstance(truth, cls) else cls(truth.labels, truth.weights, truth.clusters)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, index: Any) -> "Outcomes":
-        return Outcomes(self.labels[index], None if self.weights is None else self.weights[index])
+        rest = (None if own is None else own[index] for own in (self.weights, self.clusters))
+        return Outcomes(self.labels[index], *rest)
 
     def times(self, factors: np.ndarray) -> "Outcomes":
         """With each sample's weight multiplied by its factor, such as the weight of its class."""
-        return Outcomes(self.labels, factors * self.amounts)
+        return Outcomes(self.labels, factors * self.amounts, self.clusters)
 
     @cached_property
     def amounts(self) -> np.ndarray:
@@ -65,8 +84,24 @@ class Outcomes:
 
     @property
     def effective_size(self) -> float:
-        """So many samples of equal weight would give as sure a mean: (Σw)² / Σw² (Kish)."""
-        return float(self.amounts.sum() ** 2 / (np.square(self.amounts).sum() or 1))
+        """So many independent rows of equal weight would give as sure a mean."""
+        return kish_size(self.amounts)
+
+    @property
+    def independent_size(self) -> float:
+        """The effective size if the rows of a cluster were all alike, which is the worst case."""
+        return kish_size(self.by_cluster(self.amounts))
+
+    def by_cluster(self, values: np.ndarray) -> np.ndarray:
+        """The sum of (samples,) values in each cluster. Without clusters, each row is one."""
+        if self.clusters is None:
+            return values
+        return np.bincount(np.unique(self.clusters, return_inverse=True)[1], values)
+
+    @property
+    def draws(self) -> int:
+        """How many clusters, or else rows, have any weight."""
+        return int(np.count_nonzero(self.by_cluster(self.amounts)))
 
     def mean(self, values: np.ndarray) -> Any:
         """(samples, ...) -> (...). A sample without weight plays no part, even if it is ∞."""
@@ -84,8 +119,13 @@ class Outcomes:
 
     def error(self, values: np.ndarray) -> float:
         """The standard error of the mean of (samples,) values."""
-        counted = self.shares > 0
-        return float(np.linalg.norm(self.shares[counted] * (values[counted] - self.mean(values))))
+        deviations = self.shares * (np.where(self.shares > 0, values, 0) - self.mean(values))
+        error = float(np.linalg.norm(self.by_cluster(deviations)))
+        if self.clusters is None:
+            return error
+        # The spread between clusters is measured around their own mean, and one cluster has none.
+        size = self.independent_size
+        return error * math.sqrt(size / (size - 1)) if size > 1 + 1e-9 else math.inf
 
     def drawn(self, count: int, random: np.random.Generator) -> np.ndarray:
         """`count` rows in a random order, over which a plain mean estimates the weighted one. Each

@@ -102,7 +102,7 @@ def read_images(root: Path, reading: Reading) -> Data[Streamed]:
     facts = list(about.values())
     known = known or _schema(facts, [labels[file] for file in about], reading)
     schema: dict[str, Any] = with_white(known, facts) | {
-        "split_by": None if reading.arity else reading.option("split_by"),
+        "split_by": reading.option("split_by"),
         "size": reading.settings.resize or known["size"],
     }
     _notice_strays(
@@ -114,7 +114,8 @@ def read_images(root: Path, reading: Reading) -> Data[Streamed]:
         if files := [file for file in every if file in about]:
             ids = [file.relative_to(top).as_posix() for file in files]
             numbers = _classes([labels[file] for file in files], schema, folders[name], reading)
-            groups = _groups(ids, schema["split_by"])
+            lacking = reading.arity and not all(re.search(schema["split_by"] or "", n) for n in ids)
+            groups = None if lacking else _groups(ids, schema["split_by"])
             paths = Split(
                 np.array(files), numbers, name, np.arange(len(files)), np.array(ids, object), groups
             )

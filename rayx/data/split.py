@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from rayx.analysis.predictions import as_array
 from rayx.analysis.tasks import Classification
@@ -138,6 +139,11 @@ class Split:
         """Its fields with an entry for each sample, besides the inputs."""
         names = ("labels", "rows", "names", "groups", "index", "weights", "outputs")
         return {name: own for name in names if (own := getattr(self, name)) is not None}
+
+    @cached_property
+    def clusters(self) -> np.ndarray | None:
+        """Its `groups` as numbers, in the order in which they first come."""
+        return None if self.groups is None else pd.factorize(self.groups)[0]
 
     @property
     def sample_shape(self) -> Any:

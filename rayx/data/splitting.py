@@ -1,24 +1,27 @@
 """Cutting the splits that a source lacks, so that no model is judged on what it was trained on."""
 
-from collections import Counter
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from rayx.analysis.overlap import were_copied
 from rayx.analysis.tasks import Classification
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
-from rayx.data.columns import input_columns
-from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split, parts_of
+from rayx.data.digests import digests_of, has_own_cells, repeat_by_chance
+from rayx.data.split import SPLIT_NAMES, Data, Inputs, Split
 
 _HELD_OUT_SHARE = 0.1
 _HELD_OUT_SHARE_OF_SMALL_DATA = 0.2
 _SMALL_DATA = 5000
-_MOST_OVERLAP = 0.2
+_OVERSAMPLED = 0.4
+"""Where rows are too detailed to be equal by chance, a split that shares more of them than this
+with another was cut from oversampled data. Public tables with duplicates share less.
+"""
 _MAY_HAVE_SEEN = (
     "The data has no validation or test split, and the model may have been fitted on it, which "
     "would make it look better than it is. Name samples that it never saw with --test (and --val) "
@@ -127,7 +130,8 @@ def complete_splits(data: Data, trained: Cut | None, seed: int, *, unseen: bool 
     """
     splits = dict(data.splits)
     _check_alike(data)
-    _notice_overlap(data)
+    if not data.goes_on:
+        _check_held_out(data)
     if trained and "train" in splits and splits["train"].fingerprint == trained.train_fingerprint:
         size = len(splits["train"])
         share = _HELD_OUT_SHARE if size >= _SMALL_DATA else _HELD_OUT_SHARE_OF_SMALL_DATA
@@ -155,63 +159,45 @@ def complete_splits(data: Data, trained: Cut | None, seed: int, *, unseen: bool 
     )
 
 
-def _notice_overlap(data: Data) -> None:
-    """Of held-out samples that were taken from train. Rows of a few coarse features simply repeat,
-    and do so within train just as often.
+def _check_held_out(data: Data) -> None:
+    """Refuse a split with samples that were copied from an earlier one. Only `in_sample` data may
+    have its train split as val, and its val split as test.
     """
-    if "train" not in data.splits or len(data.splits) < 2:
+    splits = {name: data.splits[name] for name in SPLIT_NAMES if name in data.splits}
+    if len(splits) < 2:
         return
-    inputs = {name: _as_given(split, data.schema) for name, split in data.splits.items()}
-    train = inputs["train"]
-    digests = _digests(train)
-    seen, natural = set(digests), _repeating(digests) if _is_coarse(train) else 0
-    for name in sorted(data.splits.keys() - {"train"}):
-        share = np.mean([digest in seen for digest in _digests(inputs[name])])
-        luck = 3 * np.sqrt(natural * (1 - natural) / len(data.splits[name]))
-        if share - natural > max(_MOST_OVERLAP * (1 - natural), luck, 0.01):
-            notice(
-                f"{share:.0%} of the {name} samples are also in train, so it is not truly held out."
+    by_cells = has_own_cells(splits.values(), data.schema)
+    digests = {
+        name: digests_of(own, data.schema, by_cells=by_cells) for name, own in splits.items()
+    }
+    may_repeat = data.in_sample and len(splits) == len(SPLIT_NAMES)
+    for earlier, later in combinations(splits, 2):
+        share = np.isin(digests[later], digests[earlier]).mean()
+        if may_repeat and len({splits[n].fingerprint for n in (earlier, "val", later)}) == 1:
+            notice(f"The {later} split is the same data as {earlier}, so it is not held out.")
+        elif splits[earlier].fingerprint == splits[later].fingerprint:
+            raise InputError(
+                f"The {later} split is the same data as {earlier}. "
+                "Leave one out, and rayx cuts a separate one."
             )
-
-
-def _as_given(split: Split, schema: Any) -> Inputs:
-    """Different rows may fall into the same leaves of every tree."""
-    if "estimator" not in (schema or {}):
-        return split.inputs
-    cells = split.cells[input_columns(split.table, schema, "The table")]
-    return np.stack([pd.util.hash_array(cells[name].to_numpy(object)) for name in cells], 1) / 1.0
-
-
-def _digests(inputs: Inputs) -> list[int]:
-    rows = zip(*parts_of(inputs), strict=True)
-    return [hash(b"".join(part.tobytes() for part in row)) for row in rows]
-
-
-def _repeating(digests: list[int]) -> float:
-    """The share of samples that equal another."""
-    return 1 - list(Counter(digests).values()).count(1) / len(digests)
-
-
-def _is_coarse(inputs: Inputs) -> bool:
-    """Whether rows would repeat by chance, with each column shuffled by itself."""
-    if not isinstance(inputs, np.ndarray) or inputs.ndim != 2:
-        return False
-    return _repeating(_digests(np.random.default_rng(0).permuted(inputs, axis=0))) > 0.005
+        elif were_copied(digests[later], digests[earlier]) or (
+            share > _OVERSAMPLED
+            and not repeat_by_chance(splits[earlier], data.schema, by_cells=by_cells)
+        ):
+            raise InputError(
+                f"{share:.0%} of the {later} samples are also in {earlier}, which is more than "
+                "chance explains. Results on them would look better than they are. Take them out "
+                "of one of the two, and oversample only after splitting."
+            )
 
 
 def _check_alike(data: Data) -> None:
     (first_name, first), *others = data.splits.items()
-    seen = {first.fingerprint: first_name}
     for name, split in others:
         if split.sample_shape != first.sample_shape and "estimator" not in (data.schema or {}):
             raise InputError(
                 f"A {first_name} sample has shape {first.sample_shape} but a {name} sample "
                 f"{split.sample_shape}. Give all splits one shape."
-            )
-        if seen.setdefault(split.fingerprint, name) != name and not data.in_sample:
-            raise InputError(
-                f"The {name} split is the same data as {seen[split.fingerprint]}. "
-                "Leave one out, and rayx cuts a separate one."
             )
     owners: dict[str, str] = {}
     for name, split in data.splits.items():

@@ -179,7 +179,9 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
         ids = named["id_column"].map(_id_text).to_numpy(object) if "id_column" in named else None
         at = done + np.arange(len(table))
         rows = Split(values, labels, "row", at, ids, labelled=labelled, table=table.set_axis(at))
-        rows = replace(rows, outputs=own, index=_index_of(source))
+        grouped = "split_by" in named and named["split_by"].notna().all()
+        groups = _texts(table, matched[schema["split_by"]], file) if grouped else None
+        rows = replace(rows, outputs=own, groups=groups, index=_index_of(source))
         if labelled and "sample_weight" in named and named["sample_weight"].notna().all():
             rows = replace(rows, weights=_weights(named["sample_weight"], file))
         if "split_column" in named and named["split_column"].notna().all():

@@ -16,6 +16,7 @@ from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary, strict_json
 from rayx.data import Cut, Data, Preprocess, complete_splits, read_data
+from rayx.data.absent import check_classes
 from rayx.data.ood import with_ood
 from rayx.data.schema import Reading
 from rayx.data.split import parts_of
@@ -89,6 +90,7 @@ def nes(
         found_data = read_data(
             data, val=val, test=test, reading=Reading(settings, schema, task=known)
         )
+        found_data = replace(found_data, goes_on=bool(attempt.earlier))
         name, cells = find_space(
             _usual_space(found_data, settings, earlier) if space is None else space
         )
@@ -189,6 +191,8 @@ def prepare_trainer(data: Any, name: str, space: Any, settings: NESSettings, see
     most = settings.val_samples or VAL_SAMPLES[settings.preset]
     if len(splits.val) > most:
         splits = replace(splits, val=cut(splits.val, most, settings.split_seed)[0])
+    if not data.goes_on:
+        check_classes(splits, splits.task)
     preprocess = with_encoding(Preprocess(settings.mean, settings.std, settings.resize), splits)
     preprocess = replace(preprocess, reorder=name in BUILT_IN)
     preprocess.check(splits.train)

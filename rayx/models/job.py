@@ -11,6 +11,7 @@ from rayx.core.feedback import notice
 from rayx.core.summary import Summary
 from rayx.core.task import Task
 from rayx.data import Split, Splits
+from rayx.data.hashes import write_hashes_and_clusters
 from rayx.data.split import SPLIT_NAMES
 from rayx.data.thumbnails import thumbnails
 from rayx.models.checkpoints import serialize_weights
@@ -117,6 +118,7 @@ def write_data(
         writer.add_samples(name, own.ids, own.labels, own.rows, own.weights, own.index)
     pictures = pictures and samples
     writer.add_cells("test", splits.test.cells if pictures else None, splits.schema)
+    write_hashes_and_clusters(writer, splits)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)
     data = {

@@ -14,6 +14,7 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.task import Task
 from rayx.data import Cut, Data, Inputs, Preprocess, Split, Splits, complete_splits, read_data
+from rayx.data.absent import check_classes
 from rayx.data.columns import fit_encoding
 from rayx.data.numbering import from_one, renumbered, schema_of
 from rayx.data.ood import with_ood
@@ -178,6 +179,8 @@ def prepare(
         predictor, width = _checked(Predictor(network, preprocess, task), splits, settings)
     if checkpoint and not (origin or settings.mean or settings.std) and architecture.recipe:
         predictor = likeliest_normalisation(predictor, architecture.recipe, splits.train)
+    if not data.goes_on:
+        check_classes(splits, predictor.task)
     reference = Reference(architecture, predictor, width, splits, cut, trained)
     if trained and (verdict := _at_chance(reference)):
         raise InputError(

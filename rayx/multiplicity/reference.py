@@ -1,5 +1,6 @@
 """The model that a search or a contest starts from: afresh, or as a run recorded it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -89,6 +90,8 @@ def with_measured_epsilon(settings: Own, reference: Reference) -> Own:
     predictor, val = reference.predictor, reference.splits.val
     bound = loss_bound(predictor.task, 1, settings.bound)
     noise = bound.noise(predictor.outputs(val.inputs), val)
+    if noise == math.inf:
+        raise InputError("The validation data is one group of --split-by. Give --epsilon a number.")
     if not (epsilon := float(f"{noise:.2g}")) > 0:
         raise InputError("Every validation sample has the same loss. Give --epsilon a number.")
     notice(f"ε is {epsilon:g}: one standard error of the loss on {len(val):,} validation samples.")

@@ -57,7 +57,7 @@ def of_rashomon(found: Measures, record: Record) -> Answer:
     flags = [*flags_of(record, TrainSettings, but=["post_hoc"]), *flags_of(record, BoundSettings)]
     aim = command("contest", *inputs_of(record), *flags, "--out", "runs/contest")
     test, share = record.outcomes("test"), found["ambiguity"]
-    samples, size = test.rows, test.effective_size
+    samples, size = test.rows, found.get("effective_samples", test.independent_size)
     changed = found.get("ambiguous", round(share * samples))
     if not changed:
         finding = (
@@ -104,7 +104,9 @@ def of_contest(found: Measures, record: Record, where: str) -> Answer:
         f" For example, your model says {cell(case['prediction'])} for {case['sample']}, and an "
         f"equally good one says {cell(case['rival'])}."
     )
-    spread = f"On other cases like these, expect {_between(contested, cases)}. " * (cases >= 20)
+    size = found.get("effective_cases", cases)
+    between = _between(contested / cases * size, size)
+    spread = f"On other cases like these, expect {between}. " * (cases >= 20)
     share = f", for {contested:,} of {cases:,} cases ({found['ambiguity']:.1%})"
     return Answer(
         question,
@@ -254,6 +256,7 @@ def of_uncertainty(found: Measures, record: Record | None, where: str | None) ->
         bool(where and (record is None or record.kind != "sweep" or record.weighted)),
     )
     model = own_model(record) if record else ["--model", YOUR_CODE]
+    size = flags["effective_errors"]
     whose = "The ensemble's predictions" if found["members"] > 1 else "Those"
     return Answer(
         question,
@@ -261,7 +264,7 @@ def of_uncertainty(found: Measures, record: Record | None, where: str | None) ->
         f"hold {flags['errors_caught']:.0%} of the errors. Of the rest, "
         f"{flags['error_of_the_rest']:.1%} are wrong.",
         f"With {errors:,} errors in the test data, the share that is caught is "
-        f"{_between(round(flags['errors_caught'] * errors), errors)} (95% interval).",
+        f"{_between(flags['errors_caught'] * size, size)} (95% interval).",
         "To flag new samples, and get a guarantee for them:" * runs,
         command(
             "predict", where, *model, "--data", "NEW", "--coverage", 0.9, "--out", "predictions.csv"

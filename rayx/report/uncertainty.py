@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rayx.analysis.guarantees import conformal_limits, coverage_of_scores
 from rayx.analysis.uncertainty import FROM_FEATURES, risk_by_coverage
 from rayx.core.summary import amount
 from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
@@ -15,6 +16,7 @@ from rayx.trials.uncertainty import Uncertainty
 
 _TITLE = "Which predictions to distrust"
 _MOST_SAMPLES, _MOST_TRIALS = 16, 10
+_COVERAGE = 0.9
 _ORDER = (HCM, "max-softmax", "entropy", "energy", "disagreement", "sigma", *FROM_FEATURES)
 _COLUMNS = {
     "val_spearman": "size of the error: val Spearman",
@@ -69,6 +71,8 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         Chart(f"How {_quantity(shown)} is distributed.", partial(_spread, found, shown))
     )
     section.parts.append(_score_table(found, measures))
+    if not found.task.has_sigma:
+        section.parts.append(_coverage_table(found))
     if measures["trials"]:
         section.parts.append(_trial_table(measures["trials"]))
     if (
@@ -97,6 +101,22 @@ def _score_table(found: Uncertainty, measures: Mapping[str, Any]) -> Table:
         ["score", *(_COLUMNS[key] for key in keys)],
         [(_shown(name), *(_rounded(row.get(key)) for key in keys)) for name, row in scores.items()],
         in_terminal=True,
+    )
+
+
+def _coverage_table(found: Uncertainty) -> Table:
+    split, task = found.judging, found.task
+    scores = task.nonconformity(found.splits[split].mean, found.labels[split])
+    limits = conformal_limits(scores, _COVERAGE, by_column=False, clusters=found.clusters[split])
+    each = coverage_of_scores(scores, limits, found.clusters[split])
+    named = zip(task.names or task.numbered(len(each)), each, strict=False)
+    rows = sorted((own.share, name, own.samples) for name, own in named if own.share is not None)
+    return Table(
+        f"Sets that hold the truth for {_COVERAGE:.0%} of all {split} samples, as with `rayx "
+        f"predict --coverage {_COVERAGE}`, cover the classes so, the least covered first. "
+        "`--by class` keeps the promise for each.",
+        ["class", "samples", "covered"],
+        [(name, f"{samples:,}", f"{share:.1%}") for share, name, samples in rows],
     )
 
 

@@ -11,11 +11,15 @@ import pandas as pd
 from rayx.analysis import guarantees
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
+from rayx.data.hashes import Hashes
 from rayx.data.libraries import cells_of
 from rayx.results.deployment import Deployment
 from rayx.results.flags import Flag
-from rayx.runs.attempt import where_from
+from rayx.results.unused import UsedSamples
+from rayx.runs import upgrade
+from rayx.runs.clusters import split_by
 from rayx.runs.grouping import RowGroups, check_means_classes, groups_of_test, means_classes
 from rayx.settings import RuleSettings
 from rayx.trials.scores import Scored
@@ -31,7 +35,19 @@ class Calibration:
     scored: Scored
     labels: np.ndarray
     groups: np.ndarray | None
+    """Those of --by."""
+    clusters: np.ndarray | None
+    """Those of --split-by."""
     source: str
+    hashes: Hashes | None
+
+    @property
+    def draws(self) -> int:
+        return Outcomes(self.labels, None, self.clusters).draws
+
+    @property
+    def unit(self) -> str:
+        return "samples" if self.clusters is None else "groups of --split-by"
 
 
 def wants_groups(settings: RuleSettings) -> bool:
@@ -44,8 +60,8 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
         raise InputError("A guarantee needs validation data to choose its score by. Give --val.")
     if column := deployment.record.sample_weight:
         notice(
-            "The guarantee is for rows that are drawn as the calibration rows were, and each of "
-            f"those counts once. It does not hold for shares that are weighted by {column}."
+            f"The guarantee does not hold for shares that are weighted by {column}. For that, give "
+            "--calibration a sample in which everyone had the same chance to be drawn."
         )
     check_means_classes(settings.by, deployment.record, cells_of(data))
     by = settings.by if wants_groups(settings) else None
@@ -55,11 +71,15 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
     prints, steered = record.about.data.fingerprints, record.kind == "search"
     chosen_by = [record.about.settings.get("metric") if steered else None, deployment.run.ranked_by]
     metric = next((m for m in chosen_by if re.search("(?<![a-z])test", m or "", re.I)), None)
+    clusters = record.outcomes("test").clusters if scored else None
     reasons = {
         "the run holds no test outputs of these models": scored is None,
         "a contest's models were aimed at its cases": record.kind == "contest",
         "its test data is its validation data": prints.get("test", 0) == prints.get("val")
         or bool(scored and np.array_equal(scored.mean, deployment.val.mean)),
+        "its test samples are also in train": prints.get("test", 0) == prints.get("train")
+        or upgrade.has_seen_test(record.about),
+        "the run does not hold their groups of --split-by": split_by(record) and clusters is None,
         f"the models were chosen by {metric}": metric is not None,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
@@ -69,56 +89,40 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
         )
     assert scored
     groups = None if by is None else groups_of_test(record, by)
-    return Calibration(scored, record.labels("test"), groups, "the run's test split")
+    hashes, labels = UsedSamples(deployment).held_out("test"), record.labels("test")
+    return Calibration(scored, labels, groups, clusters, "the run's test split", hashes)
 
 
 def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
-    parts, labels, groups, references = [], [], [], []
+    parts, labels, groups, digests, names = [], [], [], [], []
     given = None if by is None else RowGroups(cells_of(data), by, "--by", deployment.record)
+    used, column = UsedSamples(deployment), split_by(deployment.record)
     for batch in deployment.batches(data, None):
         if not batch.labelled or np.isnan(batch.labels).any():
             raise InputError("Every sample of --calibration needs its label.")
-        for _, scored, _, reference in deployment.blocks(batch):
+        if column and batch.groups is None:
+            raise InputError(
+                f"The run was split by {column}, so a guarantee counts those groups, and every "
+                f"sample of --calibration needs its {column}."
+            )
+        for part, scored, _, reference in deployment.blocks(batch):
             parts.append(scored)
-            references.append(reference)
+            digests.append(used.digests(part, reference))
         labels.append(deployment.task.targets(batch.labels, "calibration"))
         groups += [given.of(batch)] if given else []
-    _check_unused(deployment, data, np.concatenate(references))
+        names += [batch.groups] if column else []
+    every, named = np.concatenate(digests), np.concatenate(names) if names else None
+    used.refuse(data, every, named)
     if given:
         given.check_count()
-    joined = np.concatenate(groups) if given else None
-    return Calibration(Scored.joined(parts), np.concatenate(labels), joined, "--calibration")
-
-
-def _check_unused(deployment: Deployment, data: Any, outputs: np.ndarray) -> None:
-    """The validation samples are recognised by one model's `outputs`. Fresh rows of a table with
-    few distinct values may look the same, so a mere overlap is no error.
-    """
-    val = deployment.first_on_val
-    known = count_known(outputs, val)
-    includes = count_known(val, outputs) > len(val) / 4
-    its_data = where_from(data=data)["data"] == deployment.record.about.sources.get("data")
-    if known > len(outputs) / 2 or (includes and its_data):
-        raise InputError(
-            "--calibration holds the run's own training or validation samples, which have already "
-            "chosen the model and the score. Give other samples."
-        )
-    if includes:
-        notice(
-            "--calibration seems to include the run's validation samples. If it holds those or the "
-            "training samples, the guarantee does not hold."
-        )
-
-
-def count_known(outputs: np.ndarray, known: np.ndarray) -> int:
-    """How many samples have outputs that only one of the `known` samples has."""
-    keys = [
-        pd.util.hash_pandas_object(
-            pd.DataFrame(own.reshape(len(own), -1)[:, :8].astype("f4").view("u4") >> 6), index=False
-        )
-        for own in (outputs, known)
-    ]
-    return int(keys[0].isin(keys[1].drop_duplicates(keep=False)).sum())
+    return Calibration(
+        Scored.joined(parts),
+        np.concatenate(labels),
+        np.concatenate(groups) if given else None,
+        None if named is None else pd.factorize(named)[0],
+        "--calibration",
+        Hashes.of(every),
+    )
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,8 @@ class Coverage:
     """(groups + 1, k). The last row is for a group that calibration did not see."""
     groups: tuple[str, ...]
     scale: Scale
+    by_class: list[guarantees.ClassCoverage]
+    """On the calibration samples. A regression has no classes."""
 
     def rows(self, groups: np.ndarray | None, samples: int) -> np.ndarray:
         """Each sample's row of the limits."""
@@ -169,11 +175,14 @@ def calibrate_coverage(
     scale, scored = _narrowest(deployment, settings), calibration.scored
     scores = task.nonconformity(scale.applied(scored.mean, scored.variance), calibration.labels)
     names = () if groups is None else tuple(np.unique(groups).tolist())
-    parts = [scores[groups == name] for name in names] or [scores]
+    clusters = np.arange(len(scores)) if calibration.clusters is None else calibration.clusters
+    parts: list[Any] = [groups == name for name in names] or [slice(None)]
     limits = np.array(
         [
-            guarantees.conformal_limits(own, coverage, by_column=by_class)
-            for own in (*parts, scores[:0])
+            guarantees.conformal_limits(
+                scores[own], coverage, by_column=by_class, clusters=clusters[own]
+            )
+            for own in (*parts, slice(0))
         ]
     )
     if by_class:
@@ -185,10 +194,14 @@ def calibrate_coverage(
             "is in every set" if by_class else "gets a set or an interval that holds everything"
         )
         notice(
-            f"--coverage {coverage:g} needs {needed} calibration samples of each, and there are "
-            f"fewer of {listing(rare)}. To keep the promise, each of these {effect}."
+            f"--coverage {coverage:g} needs {needed} calibration {calibration.unit} of each, and "
+            f"there are fewer of {listing(rare)}. To keep the promise, each of these {effect}."
         )
-    return Coverage(limits * (1 + _RECOMPUTED), names, scale)
+    found = Coverage(limits * (1 + _RECOMPUTED), names, scale, [])
+    if task.has_sigma:
+        return found
+    own = found.limits[found.rows(groups, len(scores))]
+    return replace(found, by_class=guarantees.coverage_of_scores(scores, own, calibration.clusters))
 
 
 def _narrowest(deployment: Deployment, settings: RuleSettings) -> Scale:
@@ -229,19 +242,20 @@ def calibrate_review(
     )
     wrong = deployment.task.changed(calibration.scored.predicted, calibration.labels)
     scores = val.scores[flag.score], calibration.scored.scores[flag.score]
-    limit = guarantees.answering_limit(*scores, wrong, most, confidence)
+    limit = guarantees.answering_limit(*scores, wrong, most, confidence, calibration.clusters)
     if limit == -math.inf:
         notice(
-            f"The {len(wrong):,} calibration samples, of which {wrong.mean():.1%} are wrong, show "
-            f"no part with at most {100 * most:g}% errors, so every sample is marked for review. "
-            "Allow more errors, or give more samples with --calibration."
+            f"The {calibration.draws:,} calibration {calibration.unit}, with {wrong.mean():.1%} "
+            f"errors, show no part with at most {100 * most:g}%, so every sample is marked for "
+            "review. Allow more errors, or give more with --calibration."
         )
     return replace(flag, limit=limit)
 
 
 def _check_enough(calibration: Calibration, needed: int, asked: str) -> None:
-    if len(calibration.labels) < needed:
+    if calibration.draws < needed:
         raise InputError(
-            f"{asked} needs at least {needed:,} calibration samples, and {calibration.source} has "
-            f"{len(calibration.labels):,}. Give more with --calibration, or ask for less."
+            f"{asked} needs at least {needed:,} calibration {calibration.unit}, and "
+            f"{calibration.source} has {calibration.draws:,}. Give more with --calibration, or ask "
+            "for less."
         )

@@ -93,12 +93,13 @@ class Deployment:
 
         return score(self.task, of_all, self.r, member_weights(None, count), self.temperature)
 
-    @property
-    def first_on_val(self) -> np.ndarray:
-        """The outputs of the model that `blocks` gives as the reference."""
-        trial, name = None if self._reference else self.members[0].trial, f"val_{self.task.array}"
+    def first_on(self, split: str) -> np.ndarray | None:
+        """The stored outputs of the model that `blocks` gives as the reference."""
+        trial = None if self._reference else self.members[0].trial
+        name = f"{split}_{self.task.array}"
         stack = self.record.reference_stack(name) if trial is None else self.record.stack(name)
-        return (stack if trial is None else stack.of([trial]))[0]
+        stack = stack if trial is None else stack.of([trial])
+        return stack[0] if len(stack) else None
 
     def batches(self, data: Any, columns: tuple[str, ...] | None) -> Iterator[Split]:
         saved, task = self.record.about.model, self.run.task

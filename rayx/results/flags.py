@@ -4,11 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from rayx.analysis.uncertainty import flag_threshold
 from rayx.core.errors import InputError, listing
-from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.results.deployment import Deployment
 from rayx.settings import RuleSettings
@@ -52,26 +49,20 @@ def choose_flags(deployment: Deployment, settings: RuleSettings) -> dict[str, Fl
         if for_errors not in (None, HCM):
             raise InputError("--tolerance is a limit on u. Leave it out, or give --score u.")
         for_errors = _named("u", names, task)
-    if not has_hcm and not for_errors:
-        notice(
-            "This run has no HCM head, so there is no u, nor a score from features. "
-            "`rayx uncertainty` adds them."
-        )
     for_errors = (
         for_errors or best_for_errors(task, val, record.labels("val"), names) or task.plain_score
     )
     for_unfamiliar = for_unfamiliar or best_for_unfamiliar(
         task, val, deployment.stored("ood"), names, rows=record.about.model.takes_rows
     )
-    return {
-        "flag": Flag(
-            for_errors,
-            flag_threshold(val.scores[for_errors], settings.tolerance, settings.quantile),
-        ),
-        "unfamiliar": Flag(
-            for_unfamiliar, float(np.quantile(val.scores[for_unfamiliar], settings.quantile))
-        ),
-    }
+    clusters = record.outcomes("val").clusters
+
+    def flag(score: str, tolerance: float | None) -> Flag:
+        return Flag(
+            score, flag_threshold(val.scores[score], tolerance, settings.quantile, clusters)
+        )
+
+    return {"flag": flag(for_errors, settings.tolerance), "unfamiliar": flag(for_unfamiliar, None)}
 
 
 def _named(given: str | None, names: list[str], task: Task) -> str | None:

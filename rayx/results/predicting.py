@@ -16,15 +16,17 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, notice, progress_bar
 from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
-from rayx.core.task import Tally, Task
+from rayx.core.task import Tally
 from rayx.data import Split
 from rayx.data.libraries import cells_of
-from rayx.results.calibrating import count_known, wants_groups
+from rayx.results.calibrating import wants_groups
 from rayx.results.deployment import Deployment
 from rayx.results.flags import spoken
 from rayx.results.gathering import opened, shape_by
 from rayx.results.loading import opened_once
+from rayx.results.observed import Observed
 from rayx.results.rules import Rules, promises
+from rayx.results.unused import UsedSamples
 from rayx.results.verifying import verified
 from rayx.runs import Record
 from rayx.runs.grouping import RowGroups, check_means_classes
@@ -34,6 +36,7 @@ from rayx.tables.exports import TABLE_SUFFIXES, TableWriter
 from rayx.tables.groups import is_a_name
 from rayx.trials.scores import HCM, Scored
 
+_MOST_COMPARED = 100_000
 _NOT_AIMED = (
     "No member disagrees on {:,} sample(s). That does not show that no equally good model would: "
     "`rayx contest --cases FILE` searches for one for each sample, and often finds it."
@@ -140,7 +143,12 @@ class _Rows:
         )
         known = (val or deployment.val).scores if deployment.val else {}
         watched = [name for name in watched if name in known and (val or name in FROM_FEATURES)]
-        self._drift = Drift({name: known[name] for name in watched}) if watched else None
+        self._drift = None
+        if watched:
+            clusters = (rules.calibration or self._record.outcomes("val")).clusters
+            self._drift = Drift({name: known[name] for name in watched}, clusters)
+        self._observed, self._used = Observed(self._task), UsedSamples(deployment)
+        self._digests: list[np.ndarray] = []
 
     def of(
         self, batch: Split, scored: Scored, outputs: np.ndarray, reference: np.ndarray
@@ -159,6 +167,8 @@ class _Rows:
         columns["viable_range"] = spread.reshape(len(batch), -1).max(1)
         columns |= {"u": scored.scores[HCM]} if HCM in scored.scores else {}
         said = self._said(batch, scored)
+        if self._rules.calibration and self._counts["samples"] < _MOST_COMPARED:
+            self._digests.append(self._used.digests(batch, reference))
         # A column keeps the place that it had when it came first.
         flag = {"flag": said["flag"]} if "flag" in said else {}
         table = pd.DataFrame(columns | flag | own | {k: self._text(k, v) for k, v in said.items()})
@@ -179,10 +189,8 @@ class _Rows:
         if rules.coverage:
             sizes = said["set"].sum(1) if "set" in said else (said["upper"] - said["lower"]).mean(1)
             self._counts["size"] += float(sizes.sum())
-        if rules.calibration:
-            self._counts["calibrating"] += count_known(scored.mean, rules.calibration.scored.mean)
         if self._drift:
-            self._drift.add(scored.scores)
+            self._drift.add(scored.scores, batch.groups)
         return said | ({} if groups is None else {"group": groups})
 
     def check_groups(self) -> None:
@@ -210,29 +218,22 @@ class _Rows:
         outcomes = Outcomes(targets, Outcomes.of(batch).take(known).weights)
         tally = task.tally(outputs, task.log_likelihood(outputs, targets), outcomes)
         self._tally = self._tally + tally if self._tally else tally
-        self._counts["labelled"] += len(targets)
-        if "review" in said:
-            answered = ~said["review"][known]
-            wrong = task.changed(scored.predicted[known], targets)[answered]
-            self._counts.update(judged=len(wrong), wrong=int(wrong.sum()))
-        if self._rules.coverage:
-            self._counts["covered"] += _covered(
-                task, outputs[0], targets, {k: v[known] for k, v in said.items()}
-            )
+        if self._rules.calibration:
+            self._observed.add(scored, said, known, targets, batch.groups)
         return cells
 
     def measures(self, rules: dict[str, Any]) -> dict[str, Any]:
         """With `rules` as they describe themselves. It gives the notices that need the totals."""
         counts, tally = self._counts, self._tally.measures() if self._tally else {}
         if "coverage" in rules:
-            observed = counts["covered"] / counts["labelled"] if counts["labelled"] else None
-            rules["coverage"] |= {
-                "mean_size": counts["size"] / counts["samples"],
-                "observed": observed,
-            }
+            coverage = rules["coverage"]
+            coverage["mean_size"] = counts["size"] / counts["samples"]
+            coverage["observed"] = self._observed.coverage
+            if classes := coverage["classes"]:
+                for row, own in zip(classes, self._observed.by_class(len(classes)), strict=True):
+                    row |= own
         if "review" in rules:
-            observed = counts["wrong"] / counts["judged"] if counts["judged"] else None
-            rules["review"] |= {"samples": counts["review"], "observed": observed}
+            rules["review"] |= {"samples": counts["review"], "observed": self._observed.error}
         drift = self._drift.verdict() if self._drift else None
         if drift:
             drift["score"] = spoken(str(drift["score"]))
@@ -257,21 +258,14 @@ class _Rows:
                 f"As a whole, these samples have drifted from the {known} data: the "
                 f"distributions of {drift['score']} lie {drift['distance']:.0%} apart. {lapses}."
             )
-        if self._counts["calibrating"] > self._counts["samples"] / 2:
+        hashes = self._rules.calibration and self._rules.calibration.hashes
+        if hashes and hashes.were_copied_to(np.concatenate(self._digests)):
             notice(
-                "These are the calibration samples themselves, so they cannot test the guarantee. "
-                "It is for new samples like them."
+                "Some or all of these are the calibration samples themselves, so they cannot test "
+                "the guarantee. It is for new samples like them."
             )
         if self._counts["ungrouped"]:
             notice(
                 f"{self._counts['ungrouped']:,} sample(s) are in a group that calibration did not "
                 "see. To keep the promise, their sets or intervals hold everything."
             )
-
-
-def _covered(task: Task, mean: np.ndarray, targets: np.ndarray, said: dict[str, np.ndarray]) -> int:
-    if "set" in said:
-        held = said["set"] | np.isnan(task.nonconformity(mean, targets))
-    else:
-        held = (said["lower"] <= targets) & (targets <= said["upper"])
-    return int(held.all(1).sum())

@@ -64,13 +64,19 @@ class Rules:
             about["calibration"] = {
                 "source": self.calibration.source,
                 "samples": len(self.calibration.labels),
+                "clusters": None if self.calibration.clusters is None else self.calibration.draws,
             }
         if coverage := self.coverage:
+            names = self.task.names or self.task.numbered(len(coverage.by_class))
             about["coverage"] = {
                 "promised": settings.coverage,
                 "by": settings.by if isinstance(settings.by, str) else None,
                 "groups": list(coverage.groups),
                 "scale": coverage.scale.name if self.task.has_sigma else None,
+                "classes": [
+                    {"class": name, "calibration_samples": own.samples, "calibration": own.share}
+                    for name, own in zip(names, coverage.by_class, strict=False)
+                ],
             }
         if review := self.flags.get("review"):
             about["review"] = {

@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import safetensors
 
-from rayx.analysis.audit import wilson_interval
+from rayx.analysis.audit import share_and_size, wilson_interval
+from rayx.core.outcomes import Outcomes
 from rayx.runs import layout
 from rayx.runs.arrays import read_array
 from rayx.runs.equally_good import EquallyGood
@@ -226,19 +227,33 @@ class Contest(EquallyGood):
         shares = [float((cases["flip_cost"] <= epsilon).mean()) for epsilon in epsilons]
         return {"epsilon": epsilons, "ambiguity": shares}
 
+    @cached_property
+    def _clusters(self) -> np.ndarray | None:
+        """Of the cases. Each list numbers its own, and a case without one stands alone."""
+        own, test = self.cases, self.record.outcomes("test").clusters
+        numbers = own.get("cluster", pd.Series(np.nan, own.index))
+        if test is not None:
+            known = pd.Series(test, self.record.samples("test")["row"])
+            numbers = numbers.mask(own["source"] == TEST_SPLIT, own["row"].map(known))
+        if numbers.isna().all():
+            return None
+        alone = pd.Series(-1 - np.arange(len(own)), own.index)
+        return own.groupby(["source", numbers.fillna(alone)]).ngroup().to_numpy()
+
+    def share_contested(self, rows: Any = slice(None)) -> tuple[float, float]:
+        """Among those rows of `table`, and the effective number of cases behind that share."""
+        contested = self.table["contested"].to_numpy(bool)
+        return share_and_size(contested[rows], Outcomes(contested, None, self._clusters).take(rows))
+
     def by(self, groups: np.ndarray) -> list[dict[str, Any]]:
         """The intervals are for the sampling of the cases."""
-        rows = [
-            {
-                "group": str(name),
-                "cases": len(own),
-                "ambiguity": float(own["contested"].mean()),
-                "interval": wilson_interval(int(own["contested"].sum()), len(own)),
-                "median_flip_cost": float(own["flip_cost"].fillna(np.inf).median()),
-                "curve": self.curve(own),
-            }
-            for name, own in self.table.groupby(groups)
-        ]
+        rows = []
+        for name, own in self.table.groupby(groups):
+            share, size = self.share_contested(own.index)
+            row = {"group": str(name), "cases": len(own), "effective_samples": size}
+            row |= {"ambiguity": share, "interval": wilson_interval(share * size, size)}
+            row["median_flip_cost"] = float(own["flip_cost"].fillna(np.inf).median())
+            rows.append(row | {"curve": self.curve(own)})
         return sorted(rows, key=lambda row: row["median_flip_cost"])
 
     def answers(self, asked: Sequence[tuple[str, str]] | None = None) -> list[dict[str, Any]]:
@@ -257,6 +272,7 @@ class Contest(EquallyGood):
             "task": self.task.name,
             "cases": len(table),
             "evaluations": len(trials),
+            "effective_cases": self.share_contested()[1],
             "contested": len(contested),
             "ambiguity": len(contested) / max(1, len(table)),
             "holds_on_test": float(contested["holds_on_test"].mean()) if len(contested) else None,

@@ -43,7 +43,7 @@ def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
     for name in sorted(set(groups[found.outcomes.amounts > 0])):
         own = groups == name
         outcomes, changed = found.outcomes.take(own), found.changed[:, own]
-        share, size = share_and_size(changed.sum(0) > 0, outcomes.amounts)
+        share, size = share_and_size(changed.sum(0) > 0, outcomes)
         row = {"group": name, "samples": outcomes.rows, "effective_samples": size}
         row |= multiplicity(changed, outcomes.weights)
         spread = float(outcomes.mean(found.viable_range[own]).mean())
@@ -72,7 +72,7 @@ def rates_by_group(
 
 
 def _accuracy(group: str, right: np.ndarray, outcomes: Outcomes) -> dict[str, Any]:
-    accuracy, size = share_and_size(right, outcomes.amounts)
+    accuracy, size = share_and_size(right, outcomes)
     row = {"group": str(group), "samples": outcomes.rows, "effective_samples": size}
     return row | {"accuracy": accuracy}
 

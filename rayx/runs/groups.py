@@ -31,8 +31,9 @@ class Groups:
     def counts(self, split: str, *log_probs: np.ndarray) -> Counts:
         """(groups, truth, …), with an axis more for each model."""
         flags = self.truth(split), *map(self.rule.selected, log_probs)
+        own = self.outcomes[split]
         return counted(
-            self.of[split], len(self.names), *flags, weights=self.outcomes[split].weights
+            self.of[split], len(self.names), *flags, weights=own.weights, clusters=own.clusters
         )
 
     @cached_property

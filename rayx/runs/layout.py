@@ -68,6 +68,14 @@ def groups_file(split: str) -> str:
     return f"{SAMPLES}/{split}_groups.npy"
 
 
+def clusters_file(split: str) -> str:
+    return f"{SAMPLES}/{split}_clusters.npy"
+
+
+def hashes_file(split: str, kind: str) -> str:
+    return f"{SAMPLES}/{split}_{kind}_hashes.npy"
+
+
 def trial_folder(trial: int) -> str:
     """Of a sweep's trial, inside Tune's folder."""
     return f"trial-{trial:06d}"

@@ -21,6 +21,7 @@ from rayx.core.task import Task
 from rayx.runs import layout, upgrade
 from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
 from rayx.runs.cells import needed_columns
+from rayx.runs.clusters import stored_clusters
 from rayx.runs.manifest import Manifest
 from rayx.settings import SearchSettings
 
@@ -283,10 +284,10 @@ class Record:
         )
 
     def outcomes(self, split: str) -> Outcomes:
-        """The targets, together with the samples' weights."""
+        """The targets, together with the samples' weights and clusters."""
         samples = self.samples(split)
         weights = samples["weight"].to_numpy(float) if "weight" in samples else None
-        return Outcomes(self.labels(split), weights)
+        return Outcomes(self.labels(split), weights, stored_clusters(self, split))
 
     def reference(self, split: str) -> np.ndarray:
         """The reference's outputs: for classes, log-probabilities of shape (samples, classes)."""

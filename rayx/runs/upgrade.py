@@ -1,7 +1,12 @@
 """What differs in runs of the first release, whose task does not say which class is positive."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from rayx.core.location import Location
 from rayx.core.overwriting import Files, files_named
@@ -24,6 +29,27 @@ def saved_settings(about: Manifest) -> dict[str, Any]:
     """With --unseen, where the run took data without splits as unseen and gave a notice of it."""
     assumed = any(line.startswith("The data has no splits, so all") for line in about.notices)
     return about.settings | ({"unseen": True} if assumed else {})
+
+
+def has_seen_test(about: Manifest) -> bool:
+    """Whether the run went on, with a notice, although its test samples were also in train."""
+    said = " ".join(about.notices)
+    in_val = "val samples are also in train" in said and "There is no test split" in said
+    return in_val or "test samples are also in train" in said
+
+
+def clusters_in(
+    about: Manifest, split_by: str, ids: Iterable[str], cells: pd.DataFrame | None
+) -> np.ndarray | None:
+    """A run that stored no clusters may still have them in its rows or in the paths of images."""
+    if (about.model.schema_ or {}).get("kind") == "images":
+        matches = [re.search(split_by, path) for path in ids]
+        names = pd.Series([own and own[own.lastindex or 0] for own in matches])
+    elif cells is not None and split_by in cells:
+        names = cells[split_by].astype(str).str.strip().str.casefold()
+    else:
+        return None
+    return None if names.isna().any() else pd.factorize(names)[0]
 
 
 def _has_early_gaps(about: Manifest) -> bool:

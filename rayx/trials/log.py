@@ -33,10 +33,15 @@ class Predictions:
     task: Task = field(default_factory=Classification)
     weights: np.ndarray | None = None
     """Of the samples, unless they count alike."""
+    clusters: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, stack: Stack, outcomes: Outcomes, task: Task) -> "Predictions":
+        return cls(stack, outcomes.labels, task, outcomes.weights, outcomes.clusters)
 
     @property
     def outcomes(self) -> Outcomes:
-        return Outcomes(self.labels, self.weights)
+        return Outcomes.of(self)
 
     def fits(self, other: "Predictions | None") -> bool:
         """Whether both are of the same samples and classes."""

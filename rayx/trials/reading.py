@@ -203,7 +203,7 @@ def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
             members = FoundEnsemble(record).trials
             stacks = {split: stack.of(members) for split, stack in stacks.items()}
         return {
-            s: Predictions(stack, record.labels(s), record.task, record.outcomes(s).weights)
+            s: Predictions.of(stack, record.outcomes(s), record.task)
             for s, stack in stacks.items()
             if len(stack) and record.has_samples(s)
         }

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis import uncertainty as formulas
+from rayx.analysis.audit import share_and_size
 from rayx.analysis.means import member_weights
 from rayx.analysis.quality import auroc
 from rayx.core.feedback import notice
+from rayx.core.outcomes import Outcomes
 from rayx.runs.arrays import Stack
 from rayx.settings import UncertaintySettings
 from rayx.trials.joined import joined_arrays
@@ -31,6 +33,7 @@ class Uncertainty:
         weights = member_weights(weights, len(self._trials))
         self.members = list(compress(self._trials, weights > 0))
         self.labels = {split: found.labels for split, found in logged.items()}
+        self.clusters = {split: found.clusters for split, found in logged.items()}
         stacks = {split: found.stack for split, found in logged.items()}
         unfamiliar = joined_arrays(logs, f"ood_{self.task.array}").of(self.members)
         if (
@@ -105,10 +108,10 @@ class Uncertainty:
     def flags(self, name: str, settings: UncertaintySettings) -> tuple[np.ndarray, dict[str, Any]]:
         """Which judged samples the score flags, and to what end. A tolerance applies only to u."""
         tolerance = settings.tolerance if name == HCM else None
-        limit = formulas.flag_threshold(
-            self.splits[self.choosing].scores[name], tolerance, settings.quantile
-        )
+        on_val, clusters = self.splits[self.choosing].scores[name], self.clusters[self.choosing]
+        limit = formulas.flag_threshold(on_val, tolerance, settings.quantile, clusters)
         flagged, wrong = self.splits[self.judging].scores[name] > limit, self.wrong(self.judging)
+        errors = Outcomes(wrong, None, self.clusters[self.judging]).take(wrong)
         return flagged, {
             "rule": "the tolerance"
             if tolerance is not None
@@ -116,6 +119,7 @@ class Uncertainty:
             "threshold": limit,
             "flagged": float(flagged.mean()),
             "errors": int(wrong.sum()),
+            "effective_errors": share_and_size(flagged[wrong], errors)[1],
             "errors_caught": float(flagged[wrong].mean()) if wrong.any() else np.nan,
             "error_of_the_rest": float(wrong[~flagged].mean()) if not flagged.all() else np.nan,
         }

@@ -240,7 +240,9 @@ def test_public_tables_have_none(name, label, outside_data):
 def test_rows_that_simply_repeat_are_told_from_rows_taken_from_train():
     coarse = pd.DataFrame(np.random.default_rng(1).integers(0, 3, (1200, 7))).add_prefix("c")
     assert "also in train" not in notices_of(coarse[:900], "c6", coarse[900:])
-    assert "100% of the test" in notices_of(coarse[:900], "c6", coarse[:300])
+    with pytest.raises(rayx.InputError, match="100% of the test"):
+        notices_of(coarse[:900], "c6", coarse[:300])
     fine = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 3))).assign(y=[0, 1] * 300)
     oversampled = fine.sample(3000, replace=True, random_state=0)
-    assert "also in train" in notices_of(oversampled[:2500], "y", oversampled[2500:])
+    with pytest.raises(rayx.InputError, match="also in train"):
+        notices_of(oversampled[:2500], "y", oversampled[2500:])

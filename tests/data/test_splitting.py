@@ -61,8 +61,7 @@ def test_train_cannot_be_passed_as_validation():
         complete_splits(read_data(blobs(30), val=blobs(30)), None, seed=0)
 
 
-def test_validation_samples_taken_from_train_get_a_notice():
-    x, y = blobs(30)
-    with collect_notices() as notices:
+def test_validation_samples_taken_from_train_are_refused():
+    x, y = blobs(60)
+    with pytest.raises(InputError, match="100% of the val samples are also in train"):
         complete_splits(read_data((x, y), val=(x[:9], y[:9]), test=blobs(9, seed=1)), None, seed=0)
-    assert notices == ["100% of the val samples are also in train, so it is not truly held out."]

@@ -207,7 +207,7 @@ def test_a_rashomon_set_and_its_ensemble_are_measured_by_weight(ray_session, tmp
     assert report.ensemble.test["mixture"]["nll"] == pytest.approx(loss_of(mixture, TEST), rel=1e-4)
     given = {"model": MODEL, "coverage": 0.9}
     predicted = rayx.predict(found.out, TEST[INPUTS], tmp_path / "new.csv", **given)
-    assert any("counts once" in notice for notice in predicted.notices)
+    assert any("weighted by count" in notice for notice in predicted.notices)
 
 
 def test_mistakes_are_named(tmp_path):

@@ -140,11 +140,10 @@ def test_samples_that_chose_the_model_do_not_calibrate(runs):
     rows = {s: rayx.open_run(folder / "run").record.samples(s)["row"] for s in ("val", "test")}
     for split, own in rows.items():
         pd.read_csv(folder / "data.csv").iloc[own].to_csv(folder / f"{split}.csv", index=False)
-    for file in ("val.csv", "data.csv"):
+    shutil.copy(folder / "data.csv", folder / "copy.csv")
+    for file in ("val.csv", "data.csv", "copy.csv"):
         with pytest.raises(InputError, match="validation samples"):
             predicted(folder, coverage=0.9, calibration=folder / file)
-    copy = shutil.copy(folder / "data.csv", folder / "copy.csv")
-    assert "seems to include" in predicted(folder, coverage=0.9, calibration=copy)[0].notices[0]
     assert (
         "calibration samples themselves"
         in predicted(folder, "test.csv", coverage=0.9)[0].notices[0]

@@ -153,6 +153,7 @@ class Docket:
         table["label"] = list(offered.labels.reshape(len(offered), -1).astype(float))
         table["trial"] = [trials[key] for key in keys]
         table = table.assign(sheet=np.take(self._sheets, table["trial"]), source=source)
+        table = table if offered.clusters is None else table.assign(cluster=offered.clusters)
         self.offered = list(zip(table["id"], table["key"], strict=True))
         known = {(row.id, row.key) for row in listed}
         new = np.array([pair not in known for pair in self.offered])
