@@ -39,7 +39,13 @@ def share_and_size(flags: np.ndarray, outcomes: Outcomes) -> tuple[float, float]
         return share, outcomes.independent_size
     variance = (outcomes.error(flags) * widening(outcomes)) ** 2
     size = min(outcomes.effective_size, share * (1 - share) / variance if variance else math.inf)
-    return share, size
+    if outcomes.clusters is None:
+        return share, size
+    # How alike a cluster's samples are shows only in the rarer outcome. With little of that, the
+    # size leans towards the worst case.
+    worst = min(size, outcomes.independent_size)
+    lean = 1 / (1 + worst * min(share, 1 - share))
+    return share, 1 / (lean / worst + (1 - lean) / size)
 
 
 def witnesses(
