@@ -97,9 +97,11 @@ def beside_mapie(run, out):
 def simulate():
     own = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "clustered.py"))
     repeats = dict.fromkeys(("coverage", "missed_shares", "false_drifts"), 2000)
-    repeats |= {"broken_error_limits": 1000, "false_gaps": 400}
+    repeats |= {"broken_error_limits": 1000, "false_gaps": 500}
     for name, times in repeats.items():
-        for patients, alike in ((20, 0.9), (100, 0.9), (1000, 0.5)):
+        for patients, alike in ((20, 0.9), (100, 0.9), (1000, 0.5))[
+            : 2 if name == "false_gaps" else 3
+        ]:
             by_row, grouped = (
                 np.round(100 * np.array(own[name](times, patients, alike, each)), 1)
                 for each in (False, True)

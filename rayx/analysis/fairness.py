@@ -88,8 +88,11 @@ class Counts:
         sums = sparse.csr_array(
             (self.outcomes.amounts, (self._cells, cluster)), (self.weights.size, count)
         )
-        drawn = (np.bincount(random.integers(count, size=count), None, count) for _ in range(times))
-        return np.reshape([sums @ own for own in drawn], (times, *self.shape))
+        step, parts = max(1, _MOST_CELLS // count), []
+        for rounds in (min(step, times - first) for first in range(0, times, step)):
+            picks = random.integers(count, size=(count, rounds)) * rounds + np.arange(rounds)
+            parts.append(sums @ np.bincount(picks.ravel(), None, picks.size).reshape(picks.shape))
+        return np.hstack(parts).T.reshape(times, *self.shape)
 
 
 def counted(
