@@ -101,7 +101,8 @@ def test_a_released_run_shows_no_other_columns(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["contest", "alternatives", pytest.param("rashomon", marks=pytest.mark.slow)]
+    "command",
+    ["contest", *(pytest.param(c, marks=pytest.mark.slow) for c in ("alternatives", "rashomon"))],
 )
 def test_without_samples_nobody_is_shown(command, ray_session, tmp_path):
     table = people()
@@ -127,6 +128,7 @@ def test_without_samples_nobody_is_shown(command, ray_session, tmp_path):
     assert not [salary for salary in table["salary"] if str(salary) in written]
 
 
+@pytest.mark.slow
 def test_without_samples_a_rare_category_keeps_its_code(tmp_path, ray_session):
     table = people()
     table["y"] = (table["job"].cat.codes + 60 * table["a"] > 200).astype(int)
@@ -163,6 +165,7 @@ def bucket(monkeypatch):
     server.stop()
 
 
+@pytest.mark.slow
 def test_credentials_in_a_uri_reach_no_file_or_message(bucket, ray_session, tmp_path):
     (uri, download), report = bucket, tmp_path / "report.html"
     model = ["--model", "linear", "--data", "digits"]
@@ -196,7 +199,7 @@ def test_the_constants_of_a_search_reach_no_file_or_message(ray_session, tmp_pat
     space = {"lr": tune.uniform(0, 1), "token": "MARKEDTOKEN", "data": "/home/MARKEDPATH/x.csv"}
     space["store"] = "s3://key:MARKEDSECRET@bucket/x"
     found = rayx.search(objective, space, tmp_path / "run", budget=2, evaluators=1)
-    message = said("analyze", found.out, "--report", report := tmp_path / "report.html")
+    message = said("analyze", found.out, "--report", tmp_path / "report.html")
     assert "loss" in message and not marks_in(tmp_path, message, str(found))
 
 
