@@ -29,7 +29,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--logs", type=int, default=2000)
 parser.add_argument("--searches", type=int, default=60, help="in the pool of each searcher")
 parser.add_argument("--pairs", type=int, default=200, help="drawn from each pool")
-parser.add_argument("--only", choices=["scores", "searches"])
+parser.add_argument("--only", nargs="+", help="scores, or names of searchers")
 arguments = parser.parse_args()
 logs = arguments.logs
 logging.getLogger("rayx").setLevel(logging.ERROR)
@@ -42,8 +42,9 @@ SCORES = {
 }
 SINGLE = [(20, "in order"), (20, "sorted"), (50, "sorted")]
 SEARCHERS = {
-    "CMAESSearcher": (searches.cmaes, [*SINGLE, (20, "5 searches")]),
-    "TPE": (searches.tpe, [*SINGLE, (50, "5 searches")]),
+    "CMAESSearcher": (searches.cmaes, SINGLE),
+    "TPE": (searches.tpe, SINGLE),
+    "CMAESSearcher-repeated": (searches.cmaes, [(20, "5 searches")]),
     "random": (searches.random_search, [(50, "in order"), (50, "sorted")]),
     "ASHA": (searches.asha, [(50, "in order"), (50, "--at 9")]),
 }
@@ -125,8 +126,11 @@ def on_searches():
     print("\nWinners between identical contenders, and right ones when A's loss is lower by 0.1")
     row("searcher", "trials each", "log", "false, t-test", "false", "right, t-test", "right")
     for name, (search, forms) in SEARCHERS.items():
+        if name not in (arguments.only or [name]):
+            continue
+        random = np.random.default_rng(0)
         size = arguments.searches * (10 if name == "random" else 1)
-        whole = [search(50, seed) for seed in range(size)]
+        whole = [search(max(forms)[0], seed) for seed in range(size)]
         for trials, form in forms:
             pool = [own[own.get("trial", own.index) < trials] for own in whole]
             pool = [own.sort_values("loss") if form == "sorted" else own for own in pool]
@@ -143,7 +147,6 @@ def on_searches():
             row(name, trials, form, *np.mean(false, 0).tolist(), *np.mean(right, 0).tolist())
 
 
-if arguments.only != "searches":
+if "scores" in (arguments.only or ["scores"]):
     on_independent_scores()
-if arguments.only != "scores":
-    on_searches()
+on_searches()

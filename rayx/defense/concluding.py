@@ -1,6 +1,7 @@
 """Who wins, from a test over what is independent in the logs: trials, configs or whole searches."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from rayx.tables.names import plain_name
 from rayx.trials.choosing import ranked
 
 _SEARCHES = ("search", "searchid", "study", "studyname", "sweep", "sweepid", "experiment", "source")
+_SHORTEST = 10
+"""A column that makes smaller parts than so many trials is not taken to name searches."""
 Levels = tuple[float, float]
 """The p-value that settles this look at the logs, and the one for the next."""
 
@@ -32,10 +35,8 @@ def conclude(
     those of their values that the `rule` compares.
     """
     mode, searches = contest.mode, [_searches(side, settings.repeat_by) for side in given]
-    reasons = [] if settings.independent else dependence(pair, mode, worst)
-    if not settings.independent and min(map(len, searches)) > 1:
-        each = [dependence(own, mode, worst) for own in zip(*searches, strict=False)]
-        reasons = max(each, key=len) if sum(map(bool, each)) >= len(each) / 2 else []
+    each = list(zip(*searches, strict=False)) if min(map(len, searches)) > 1 else [pair]
+    reasons = [] if settings.independent else _of_half(each, mode, worst)
     if reasons or settings.repeat_by:
         a, b = (np.array([_best_of(own, mode, worst) for own in side]) for side in searches)
         return over_searches(pair, Contest(a, b, False, mode), reasons, settings, levels)
@@ -66,6 +67,12 @@ def over_searches(
     if lacking > 0:
         return found | {"p": None, "more_searches": lacking}
     return found | {"more_searches": None if found["winner"] else evidence.more_trials(levels[1])}
+
+
+def _of_half(searches: Sequence[Any], mode: str, worst: float) -> list[str]:
+    """The reasons for dependence, if at least half of these pairs of searches have some."""
+    found = filter(None, (dependence(pair, mode, worst) for pair in searches))
+    return next(islice(found, (len(searches) - 1) // 2, None), [])
 
 
 def _best_of(search: Contender, mode: str, worst: float) -> float:
@@ -103,7 +110,7 @@ def _searches(side: Contender, column: str | None) -> list[Contender]:
     column = (
         side.log.column(column)
         if column
-        else next((c for c in usual if 1 < table[c].nunique() <= len(table) / 2), None)
+        else next((c for c in usual if 1 < table[c].nunique() <= len(table) / _SHORTEST), None)
     )
     if column is None:
         return [side]

@@ -24,6 +24,7 @@ MISSING = "(missing)"
 OF_ARRAYS = "of arrays"
 """Marks, in its `attrs`, a table that rayx made of arrays. Its index is not the user's."""
 _MOST_GROUPS = 200
+_AMOUNT = r"-?\d*[.,]\d+"
 _ZEROS = re.compile(r"^(-?\d+)(?:\.0*|(\.\d*?[1-9])0*)$")
 Schema = Mapping[str, Any]
 
@@ -58,7 +59,7 @@ def texts_of(cells: Any) -> list[str]:
 
 def _text(value: Any) -> str:
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return _ZEROS.sub(r"\1\2", " ".join(unicodedata.normalize("NFC", text).split()))
+    return _ZEROS.sub(r"\1\2", " ".join(unicodedata.normalize("NFKC", text).split()))
 
 
 def hashed(index: pd.Index) -> np.ndarray:
@@ -171,7 +172,7 @@ class GroupTable:
     def _by_shared_column(self, keys: Keys) -> np.ndarray | None:
         for name, own in self._keys.items() if keys.cells is not None else ():
             theirs = column_called(keys.cells, name) if name is not None else None
-            if theirs is not None and own.is_unique:
+            if theirs is not None and own.is_unique and not own.str.fullmatch(_AMOUNT).any():
                 wanted = texts_of(theirs)
                 if pd.Index(wanted).isin(own).mean() > 0.5:
                     return self._joined(own, wanted, name)

@@ -9,6 +9,7 @@ import rayx
 from rayx.analysis.defense import Contest
 from rayx.defense.concluding import conclude
 from rayx.defense.defending import _pairs
+from rayx.runs import RunWriter
 from rayx.settings import DefendSettings
 from rayx.trials.tables import from_frame
 
@@ -90,3 +91,26 @@ def test_the_survivors_of_a_scheduler_are_not_independent():
     table["status"] = np.where(kept, "finished", "pruned")
     assert rayx.defend(table, **ON).conclusion["winner"] == "A"
     assert rayx.defend(table, **ON, where="status=finished").conclusion["winner"] is None
+
+
+@pytest.mark.parametrize(("handicap", "expected"), [(0, None), (3, "A")])
+def test_a_sweep_is_not_won_by_a_range_that_luck_widened(tmp_path, handicap, expected):
+    """The loss is x for both, and the coarse stage took only A's range down to −1."""
+    random, space = np.random.default_rng(0), {"x": {"uniform": [0, 1]}}
+    rows = [
+        {
+            "contender": name,
+            "config/seed": seed,
+            "config/x": x,
+            "loss": x + handicap * (name == "B"),
+        }
+        for seed in range(40)
+        for name, x in (("A", random.uniform(-1, 1)), ("B", random.uniform(0, 1)))
+    ]
+    design = {"rule": "mean", "kappa": 11, "delta": 0.2, "seed": 0, "k": 8, "r": 5}
+    design |= {"coarse": {"rounds": 1}, "contenders": {"A": space, "B": space}}
+    with RunWriter(tmp_path) as writer:
+        writer.begin("sweep", {"settings": design})
+        writer.add_shard([row | {"trial": n} for n, row in enumerate(rows)], {})
+    found = rayx.defend(tmp_path, compare=("A", "B"), metric="loss").conclusion
+    assert (found["p"] < 0.01, found["winner"]) == (True, expected)
