@@ -58,7 +58,7 @@ class Counts:
 
     def sum(self, axis: int) -> "Counts":
         kept = np.delete(np.arange(len(self.shape)), axis)
-        shape, places = (tuple(own[at] for at in kept) for own in (self.shape, self.places))
+        shape, places = tuple(self.shape[at] for at in kept), tuple(self.places[at] for at in kept)
         return Counts(shape, places, self.outcomes)
 
     def effective_sizes(self, rate: str) -> np.ndarray:
