@@ -20,7 +20,7 @@ from rayx.tables.names import find_column
 
 LABEL, SPLIT = "(label)", "(split)"
 """Set in the `attrs` of a table that was made from arrays, whose order is the user's own."""
-_CHECKED_ROWS = 2048
+_CHECKED_ROWS, _TRIED_ROWS, _MOST_TRIED = 2048, 512, 200
 
 
 def choose_columns_for(
@@ -69,14 +69,35 @@ def _unnamed_columns(reading: Reading, inputs: pd.DataFrame, file: str) -> list[
                 f"{listing(texts or columns, 30)}."
             )
         return texts
-    if encoder.width not in (None, len(columns)):
+    if encoder.width is None:
+        return _needed_columns(inputs, encoder, file)
+    if encoder.width != len(columns):
         columns = [name for name in columns if name not in reading.withheld]
-    if encoder.width not in (None, len(columns)) and columns != [sparse.COLUMN]:
+    if encoder.width != len(columns) and columns != [sparse.COLUMN]:
         raise InputError(
             f"The model takes {encoder.width} columns and knows no names for them, but the "
             f"table has {inputs.shape[1]}: {listing(inputs, 30)}. Leave the others out with "
             "--drop, or fit the model on a DataFrame."
         )
+    return columns
+
+
+def _needed_columns(inputs: pd.DataFrame, encoder: Encoder, file: str) -> list[str]:
+    """For a model whose first step says nothing of its columns: those that it cannot do without."""
+    rows = inputs.iloc[:: 1 + len(inputs) // _TRIED_ROWS]
+
+    def made_of(columns: list[str]) -> Any:
+        try:
+            return np.asarray(own_cells(rows, {"columns": columns}, encoder, file).inputs)
+        except InputError:
+            return None
+
+    columns, later = list(inputs), [name for name in encoder.later_names if name in inputs]
+    if (whole := made_of(columns)) is None:
+        return later if later and made_of(later) is not None else columns
+    for name in list(columns) if len(columns) <= _MOST_TRIED else ():
+        fewer = [other for other in columns if other != name]
+        columns = fewer if fewer and np.array_equal(made_of(fewer), whole) else columns
     return columns
 
 

@@ -95,6 +95,10 @@ def own_cells(
     names, untyped = schema["columns"], table.attrs.get(UNTYPED, False)
     given = table[input_columns(table, schema, file)].set_axis(names, axis=1)
     given.attrs, unseen = {}, set()
+    for name in [name for name in names if untyped and given[name].dtype == object]:
+        given[name] = given[name].where(
+            given[name].notna(), np.nan
+        )  # To an imputer, None is no gap.
     recorded, decimal = _types_in(schema), table.attrs.get("decimal")
     known = _known(encoder, names, recorded if untyped else {})
     for name in known.keys() & set(names):

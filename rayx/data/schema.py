@@ -36,6 +36,8 @@ class Encoder(Protocol):
     """The columns that it was fitted on, if they had names."""
     columns: list[str] | None
     """Those of them that it uses."""
+    later_names: Sequence[str]
+    """If its first step knows no names: those of the first step that does."""
     width: int | None
     classes: list[str] | None
     task: str | None

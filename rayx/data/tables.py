@@ -54,8 +54,9 @@ def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
 
 
 def _index_of(source: Path | pd.DataFrame) -> np.ndarray | None:
-    of_user = isinstance(source, pd.DataFrame) and not source.attrs.get(OF_ARRAYS)
-    return hashed(source.index) if of_user else None
+    if isinstance(source, Path) or source.attrs.get(OF_ARRAYS):
+        return None
+    return hashed(source.index)
 
 
 def _in_parts(source: Path, reading: Reading) -> Data[Samples]:

@@ -18,7 +18,7 @@ _WHOLE_CONFIGS = ("*.pkl", "*/params.*", "experiment_state-*.json", "*/events.ou
 
 def leaves(space: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Its ranges and constants, by flat names such as 'optimizer/lr'."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in space.items():
         nested = isinstance(value, Mapping) and value
         found |= leaves(value, f"{prefix}{key}/") if nested else {f"{prefix}{key}": value}

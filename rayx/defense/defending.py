@@ -97,7 +97,8 @@ def _of_all(
 ) -> dict[str, Any]:
     """Logs must all agree, unless each is one search of both contenders and so a pair of values."""
     if all(own["over"] == "searches" and own["counts"] == [1, 1] for own in each):
-        bests = Contest(*np.transpose([own["means"] for own in each]), True, mode)
+        first, second = np.transpose([own["means"] for own in each])
+        bests = Contest(first, second, True, mode)
         return over_searches(pair, bests, each[0]["dependence"], settings, levels)
     weakest = max(each, key=lambda own: 2 if own["p"] is None else own["p"])
     return weakest | ({"winner": None} if len({own["winner"] for own in each}) > 1 else {})

@@ -84,11 +84,11 @@ class Projection:
 
     @cached_property
     def _scales(self) -> torch.Tensor | None:
-        """(2, channels). A weight's β is smaller where its input is larger."""
+        """(2, channels). They bring a step of β to the size that suits each leaf or weight."""
         if not any(site.kind == "leaves" and site.scale for site in self.sites):
             return None
-        betas = [size for site in self.sites for size in site.scale or (1.0,) * site.channels]
-        return torch.stack([torch.ones(len(betas)), torch.tensor(betas)])
+        betas = torch.cat([torch.tensor(s.scale or (1.0,)).expand(s.channels) for s in self.sites])
+        return torch.stack([torch.ones_like(betas), betas])
 
     def _by_site(self, both: torch.Tensor) -> Film:
         if self._scales is not None:

@@ -54,7 +54,7 @@ class Site:
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     """For the last layer, whose `channels` are its weights: those of the features that enter. For
-    'leaves', which a linear model's weights may be too: the size of what each is multiplied by.
+    'leaves', which a linear model's weights may be too: what their β is divided by.
     """
     scales_only: bool = False
     """Whether its β stays 0, so that a layer without a bias can hold every member."""

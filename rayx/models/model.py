@@ -40,8 +40,10 @@ class Model(Architecture):
     def with_weights(self, network: nn.Module) -> "Model":
         """A model of the same kind, with the weights of a network like its `movable` one."""
 
-    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
-        """Of the loss that it was fitted to, given how many training samples each class has."""
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """Of the loss that it was fitted to, given each class's training rows and the sum of their
+        sample weights.
+        """
         return None
 
     def build(self, shape: Any, outputs: int, *, pretrained: bool = False) -> nn.Module:
@@ -53,6 +55,7 @@ class TableModel(Model):
 
     names: list[str] | None
     columns: list[str] | None
+    later_names: Sequence[str] = ()
     width: int | None
     classes: list[str] | None
     task: str | None

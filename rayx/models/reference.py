@@ -204,8 +204,9 @@ def _as_fitted(task: Task, model: Model, train: Split) -> Task:
     """With the model's own rule and class weights. The user's settings may still replace them."""
     labels = train.labels.reshape(len(train), -1)
     amounts = None if train.weights is None else train.weights.repeat(labels.shape[1])
-    counts = np.bincount(labels.ravel(), amounts, len(task.names) if task.has_classes else 2)
-    if (weights := model.class_weights(counts)) is not None:
+    count = len(task.names) if task.has_classes else 2
+    rows, sums = (np.bincount(labels.ravel(), own, count) for own in (None, amounts))
+    if (weights := model.class_weights(rows, sums)) is not None:
         by_label = np.broadcast_to(weights, (*train.labels.shape[1:], len(weights)))
         task = replace(task, class_weights=tuple(by_label.tolist()))
     return replace(task, threshold=model.rule.threshold, positive=model.rule.positive)

@@ -110,7 +110,7 @@ def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
             digests.append(used.digests(part, reference))
         labels.append(deployment.task.targets(batch.labels, "calibration"))
         groups += [given.of(batch)] if given else []
-        names += [batch.groups] if column else []
+        names += [np.asarray(batch.groups)] if column else []
     every, named = np.concatenate(digests), np.concatenate(names) if names else None
     used.refuse(data, every, named)
     if given:

@@ -57,15 +57,16 @@ class UsedSamples:
             if split == "train" and self._kind is None:
                 copied = self._has_train(data)
             else:
-                copied = (known := self.held_out(split)) and known.were_copied_to(digests)
+                known = self.held_out(split)
+                copied = bool(known and known.were_copied_to(digests))
             if copied:
                 raise InputError(
                     f"--calibration holds some of the run's {part}. A guarantee from them would "
                     "not hold. Give samples that played no part in the run."
                 )
-        for split, part in _PARTS.items() if groups is not None else ():
+        for split, part in _PARTS.items():
             known = self._stored(split, GROUPS)
-            if known and known.were_copied_to(text_digests(set(groups))):
+            if groups is not None and known and known.were_copied_to(text_digests(set(groups))):
                 raise InputError(
                     f"--calibration has groups of --split-by that are also among the run's {part}. "
                     "Give samples of other groups, under names that the run's groups do not have."

@@ -150,7 +150,7 @@ def check_means_classes(by: Any, record: Record, *data: Any) -> None:
         elif holds_a_table(each):
             with suppress(InputError):
                 hints = Hints(samples=True, columns=schema.get("header", ()))
-                names += list(next(frames_in(Location.of(each), str(each), hints)))
+                names += list(next(frames_in(Location.of(str(each)), str(each), hints)))
     if plain_name(by) in set(map(plain_name, names)) - {plain_name(schema.get("label"))}:
         other = "classes" if plain_name(by) == "class" else "class"
         raise InputError(

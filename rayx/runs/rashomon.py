@@ -95,7 +95,7 @@ class RashomonSet(EquallyGood):
             "rashomon_ratio": len(members) / max(1, len(trials)),
             "holds_on_test": float(self.hold_on_test(members).mean()) if len(members) else None,
             **multiplicity(self.changed, self.weights),
-            "effective_samples": share_and_size(self.changed.any(0), self.outcomes)[1],
+            "effective_samples": share_and_size(np.asarray(self.changed.any(0)), self.outcomes)[1],
             "ambiguous": self.outcomes.take(self.changed.any(0)).rows,
             "vpr": float(mean(self.viable_range).mean()),
             "capacity": None if self.capacity is None else float(mean(self.capacity)),

@@ -153,3 +153,23 @@ def test_the_loss_is_weighted_as_the_model_was_fitted(model, weights, tmp_path):
         assert found.reference["val_loss"] == pytest.approx(
             log_loss(val.good, own, sample_weight=each), rel=1e-5
         )
+
+
+def test_lightgbm_balances_its_classes_by_rows_and_not_by_sample_weights(tmp_path):
+    table, taken = loans(shift=2).assign(times=lambda own: 1 + 4 * own.good), ["income", "debt"]
+    train, val = table[table.split == "train"], table[table.split == "val"]
+    model = lightgbm.LGBMClassifier(**LIGHT, class_weight="balanced")
+    model.fit(train[taken], train.good, sample_weight=train.times)
+    found = rayx.contest(model, table, tmp_path, limit=1, check=True, sample_weight="times", **HOW)
+    each = val.times / val.good.map(train.good.value_counts())
+    expected = log_loss(val.good, model.predict_proba(val[taken]), sample_weight=each)
+    assert found.reference["val_loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_xgboost_estimator_keeps_its_constraints_when_it_loads_a_file(tmp_path):
+    table = loans()
+    MONOTONE["xgboost"].fit(table[NAMES], table.good).save_model(tmp_path / "trees.json")
+    model = xgboost.XGBClassifier(**MONOTONE["xgboost"].get_params())
+    model.load_model(tmp_path / "trees.json")
+    run = rayx.open_run(rayx.contest(model, table, tmp_path / "run", limit=2, steps=2, **HOW).out)
+    assert max(worst_fall(own.estimator(model), table[NAMES][:60]) for own in run.members) < 1e-6

@@ -6,9 +6,12 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import ensemble, linear_model, svm
+from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import rayx
 from fitted import INPUTS, halves, people, steps, typed
@@ -51,7 +54,7 @@ def check(model, label, tmp_path, given):
     np.testing.assert_allclose(ours(network, test.inputs, label), before, **close)
 
     projection = unprojected(find_sites(network, torch.tensor(test.inputs)))
-    size = 30 if label == "amount" else 0.2
+    size = 0.2
     film = projection.film(np.random.default_rng(0).normal(0, size, projection.dim))
     member = reference.architecture.with_weights(bake(network, projection.sites, film)).own
     expected = ours(Modulated(network, projection.sites).set(film), test.inputs, label)
@@ -216,12 +219,13 @@ def test_lightgbm_columns_whose_names_differ_by_a_sign_are_told_apart(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["frame", "file"])
-@pytest.mark.parametrize("kind", ["ordered", "declared", "accented"])
+@pytest.mark.parametrize("kind", ["ordered", "ordered numbers", "declared", "accented"])
 def test_categories_that_a_library_does_not_store_whole(kind, source, tmp_path):
     table, how = halves(people()), {}
     names = ["Zürich", "東京", "Aarau"] if kind == "accented" else ["low", "fair", "top"]
-    levels = pd.Categorical(np.array(names)[table.grade], ordered=kind == "ordered")
-    table["level"] = levels.reorder_categories(names) if kind == "ordered" else levels
+    names = [30, 10, 20] if kind == "ordered numbers" else names
+    levels = pd.Categorical(np.array(names)[table.grade], ordered="ordered" in kind)
+    table["level"] = levels.reorder_categories(names) if "ordered" in kind else levels
     model, taken = lightgbm.LGBMClassifier(**FEW, verbose=-1), ["age", "zone", "level"]
     if kind == "accented":
         model = xgboost.XGBClassifier(**FEW, enable_categorical=True, n_jobs=1)
@@ -345,3 +349,70 @@ def test_trees_are_not_retrained_with_their_splits_kept(tmp_path):
     model = ensemble.GradientBoostingClassifier(**FEW).fit(table[["age"]], table.paid)
     with pytest.raises(rayx.InputError, match="cannot fit a GradientBoostingClassifier"):
         rayx.rashomon(model, table, tmp_path, label="paid", split_column="split", method="retrain")
+
+
+def test_a_contest_of_trees_is_the_same_in_any_unit(tmp_path):
+    costs = []
+    for unit in (1e-6, 100):
+        table = halves(people()).assign(amount=lambda own, unit=unit: unit * own.amount)
+        model = ensemble.GradientBoostingRegressor(n_estimators=30, random_state=0)
+        model.fit(table[["age", "zone"]], table.amount)
+        found = contest(model, table, tmp_path / str(unit), label="amount", limit=4)
+        assert found.no_witness == 0
+        costs.append(rayx.open_run(found.out).cases.divergence)
+    np.testing.assert_allclose(*costs, rtol=0.05)
+
+
+def test_the_witness_of_an_isotonic_calibration_is_exported(tmp_path):
+    table = halves(people())
+    last = CalibratedClassifierCV(linear_model.LogisticRegression(), method="isotonic", cv=2)
+    model = make_pipeline(steps(), last).fit(table[INPUTS], table.paid)
+    run, case = contest(model, table, tmp_path / "run", limit=1).out, table[INPUTS][3:4]
+    rayx.export(run, tmp_path / "member.joblib", model=model, member=0)
+    assert joblib.load(tmp_path / "member.joblib").predict(case) != model.predict(case)
+
+
+def test_none_in_a_case_is_a_gap(tmp_path):
+    table = halves(people())
+    filled = make_pipeline(SimpleImputer(strategy="constant"), OneHotEncoder())
+    first = make_column_transformer((filled, ["job title"]), remainder="passthrough")
+    model = make_pipeline(first, linear_model.LogisticRegression(max_iter=500))
+    model.fit(table[["age", "job title"]], table.paid)
+    found = contest(model, table, tmp_path, cases={"age": table.age[0], "job title": None})
+    assert found.answers[0]["prediction"] == model.predict(table[:1])[0]
+
+
+def test_a_booster_that_was_stopped_early_exports_all_its_rounds(tmp_path):
+    table, taken = halves(people()), ["age", "income"]
+    fit, held = (xgboost.DMatrix(table[taken][at::4], table.paid[at::4] == "yes") for at in (0, 1))
+    how = {"evals": [(held, "held")], "early_stopping_rounds": 5, "verbose_eval": False}
+    booster = xgboost.train({"objective": "binary:logistic", "nthread": 1}, fit, 99, **how)
+    run = contest(booster, table, tmp_path / "run").out
+    rayx.export(run, tmp_path / "member.json", model=booster, member=0)
+    own = xgboost.Booster(model_file=tmp_path / "member.json").predict(
+        xgboost.DMatrix(table[taken][3::4])
+    )
+    np.testing.assert_allclose(
+        own, np.exp(rayx.open_run(run).members[0].log_probs()[:, 1]), atol=1e-4
+    )
+
+
+class Decades(BaseEstimator):
+    def __init__(self, keep=None):
+        self.keep = keep
+
+    def fit(self, x, y):
+        return self
+
+    def transform(self, x):
+        x = x.assign(decade=x.age // 10)
+        return x[self.keep] if self.keep else x
+
+
+@pytest.mark.parametrize("keep", [["decade", "zone"], None])
+def test_a_first_step_that_knows_no_names_gets_the_columns_that_it_needs(keep, tmp_path):
+    table, taken = halves(people()), ["zone", "age"]
+    model = make_pipeline(Decades(keep), linear_model.LogisticRegression(max_iter=500))
+    model.fit(table[taken], table.paid)
+    found = contest(model, table, tmp_path, cases={"zone": 3, "age": 70})
+    assert_own_probabilities(found, model.predict_proba(table[taken][3::4]))

@@ -106,7 +106,7 @@ def moved(model, rows, label):
     """A network with random FiLM folded into it, and what that gives on the rows."""
     inputs, network = inputs_of(model, rows), model.build(None, 0)
     projection = unprojected(find_sites(network, inputs))
-    size = 100 if label == "amount" else 0.2
+    size = 100 if label == "amount" and model.continuous else 0.2
     film = projection.film(np.random.default_rng(0).normal(0, size, projection.dim))
     expected = Modulated(network, projection.sites).set(film)(inputs).detach()
     return bake(network, projection.sites, film), as_said(expected, label)

@@ -47,6 +47,7 @@ class Estimator(TableModel):
         self.width = 1 if self.takes_text else chain.width
         self.names = None if chain.names is None else list(map(str, chain.names))
         self.columns = self.names if used is None else self.names and [self.names[n] for n in used]
+        self.later_names = chain.later_names
         self.classes = None if chain.classes is None else list(map(text_of, chain.classes))
         rule = rule_of(model) or DecisionRule(chain.threshold)
         self.rule = DecisionRule(None if rule.threshold == 0.5 else rule.threshold, rule.positive)
@@ -110,9 +111,9 @@ class Estimator(TableModel):
         names = self.names or columns
         return {names[at]: own for at, own in self._chain.categories().items() if at < len(names)}
 
-    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
-        weights = self._chain.class_weights(counts)
-        return None if weights is None or np.ptp(weights) == 0 else weights
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        found = self._chain.class_weights(rows, weights)
+        return None if found is None or np.ptp(found) == 0 else found
 
     # Its movable form.
 
@@ -214,10 +215,12 @@ class Estimator(TableModel):
                     f"Loaded back, {out.name} would differ from the member by up to {gap:.2g}, so "
                     "it is not written." + " Export a .joblib file." * (suffix != ".joblib")
                 )
-        if threshold is not None and not np.isclose(loaded.rule.probability, threshold):
+        decides = self.task != "regression" and rule.threshold is not None
+        if decides and not np.isclose(loaded.rule.probability, rule.probability):
+            which = f"class {self.classes[1]}" if self.classes else "each label"
             notice(
-                f"Such a file holds no threshold. Decide for class {(self.classes or [])[1]} where "
-                f"its probability exceeds {threshold:g}."
+                f"Such a file holds no threshold. Decide for {which} where its probability "
+                f"exceeds {rule.probability:g}."
             )
         save(out, content)
 

@@ -38,8 +38,8 @@ class Additive(nn.Module):
         return self.constrained(self.values.weight).detach().double().numpy()
 
     def scale(self, inputs: Tensor) -> tuple[float, ...]:
-        """For each value, the size of what it is multiplied by. () stands for all ones."""
-        return ()
+        """What a search divides its step by: a number for each value, one for all, or none."""
+        raise NotImplementedError
 
 
 class Leaves(Additive):
@@ -52,15 +52,23 @@ class Leaves(Additive):
     order: Tensor | None
 
     def __init__(
-        self, values: np.ndarray, outputs: Sequence[int], order: np.ndarray | None
+        self, values: np.ndarray, outputs: Sequence[int], order: np.ndarray | None, amounts: bool
     ) -> None:
-        """`order` has the pairs of leaves that monotone constraints keep in order."""
+        """`order` has the pairs of leaves that monotone constraints keep in order. The outputs are
+        `amounts` in the target's unit, or else logits.
+        """
         super().__init__(values)
+        self._amounts = amounts
         self.register_buffer("outputs", torch.eye(max(outputs) + 1)[list(outputs)])
         self.register_buffer("order", None if order is None else torch.tensor(order), False)
 
     def constrained(self, values: Tensor) -> Tensor:
         return values if self.order is None else in_order(values, self.order)
+
+    def scale(self, inputs: Tensor) -> tuple[float, ...]:
+        """So that a search is the same in dollars as in millions."""
+        spread = float(self(inputs).std(0).mean()) if self._amounts else 0
+        return (1 / spread,) if spread > 0 else ()
 
     def forward(self, reached: Tensor) -> Tensor:
         values, width = self.constrained(self.values()), self.outputs.shape[1]

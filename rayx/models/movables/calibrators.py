@@ -33,8 +33,8 @@ class _Isotonic(nn.Module):
     def __init__(self, fitted: Any) -> None:
         super().__init__()
         x, y = (np.asarray(own, float) for own in (fitted.X_thresholds_, fitted.y_thresholds_))
-        self.register_buffer("x", torch.tensor([*x, x[-1] + 1]))
-        self.register_buffer("y", torch.tensor([*y, y[-1]]))
+        self.register_buffer("x", torch.tensor([*x, x[-1] + 1]).float())
+        self.register_buffer("y", torch.tensor([*y, y[-1]]).float())
         logits = torch.logit(torch.tensor(y), 0.02).numpy()
         self._slope = float(np.std(logits) / max(np.std(x), 1e-12))
         self._middle = float(np.interp(0.5, y, x))

@@ -68,9 +68,9 @@ class CatBoost(Trees):
             return None
         return super().decisions(whole, x)
 
-    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
-        weights = self.model.get_all_params().get("class_weights")
-        return np.array(weights, float) if weights else None
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        given = self.model.get_all_params().get("class_weights")
+        return np.array(given, float) if given else None
 
     def base(self) -> np.ndarray:
         bias, values = self.model.get_scale_and_bias()[1], self.model.get_leaf_values()

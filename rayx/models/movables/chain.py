@@ -25,6 +25,10 @@ class Chain(Movable):
         self.names = self.last.names if first is None else names_of(first)
         self.width = self.last.width if first is None else getattr(first, "n_features_in_", None)
 
+        named = (getattr(each, "feature_names_in_", ()) for each in (*self.steps, last))
+        self.later_names = next((list(map(str, own)) for own in named if len(own)), [])
+        """The first names that any step knows, even if the steps before it know none."""
+
     def used_columns(self) -> list[int] | None:
         return used_columns(self.steps[0]) if self.steps else self.last.used_columns()
 
@@ -51,8 +55,8 @@ class Chain(Movable):
     def decisions(self, whole: Any, x: Any) -> np.ndarray | None:
         return self.last.decisions(*self._called(whole, x))
 
-    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
-        return self.last.class_weights(counts)
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        return self.last.class_weights(rows, weights)
 
     @property
     def has_constraints(self) -> bool:

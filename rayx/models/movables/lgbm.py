@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import lightgbm
@@ -26,6 +27,14 @@ def _from_text(text: str) -> lightgbm.Booster:
     if "\nend of trees\n" not in text or text.count("\nparameters:") > text.count("\nend of para"):
         raise InputError("The LightGBM file is cut short. Save the model again.")
     return lightgbm.Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text))
+
+
+def _earliest(fits: np.ndarray) -> list[int]:
+    """For each row, the first column that fits and comes after that of the row before."""
+    places = [-1]
+    for row in fits:
+        places += [at for at in np.flatnonzero(row).tolist() if at > places[-1]][:1]
+    return places[1:] if len(places) > len(fits) else []
 
 
 class LightGBM(Trees):
@@ -53,26 +62,46 @@ class LightGBM(Trees):
         return "".join(re.findall(rf"(?m)^\[{key}: (.*)\]$", self._text))
 
     def categories(self) -> dict[int, Sequence[Any]]:
-        """It keeps a list for each column of pandas' category type, but not their positions. They
-        can be told only where those columns are just the ones that it splits as categories.
+        return self._categories
+
+    @cached_property
+    def _categories(self) -> dict[int, Sequence[Any]]:
+        """It keeps a list for each column of pandas' category type, in order, but not their places.
+        Those are the columns that it splits as categories, unless some are ordered or declared.
+        Then they are known only if no other column could hold the lists' codes.
         """
-        known = self._booster.pandas_categorical or []
+        known, infos = self._booster.pandas_categorical or [], self._lines("feature_infos")[0]
+        if not known:
+            return {}
+        seen = [
+            np.array(re.findall(r"[^][:]+", own), float)
+            for own in infos.replace("none", "0").split()
+        ]
+        fits = np.array(
+            [[np.isin(own, range(-1, len(names))).all() for own in seen] for names in known]
+        )
         places = sorted(map(int, re.findall(r"\d+", self._setting("categorical_feature"))))
-        return dict(zip(places, known, strict=True)) if len(places) == len(known) else {}
+        if len(places) != len(known) or not all(
+            own[at] for own, at in zip(fits, places, strict=True)
+        ):
+            places = _earliest(fits)
+            latest = [len(seen) - 1 - at for at in _earliest(fits[::-1, ::-1])][::-1]
+            places = places if places == latest else []
+        return dict(zip(places, known, strict=False))
 
     def typed(self, x: Any) -> Any:
         """LightGBM itself gives columns of the category type their fitted categories."""
         count = sum(kind == "category" for kind in getattr(x, "dtypes", ()))
         return x if count >= len(self.categories()) else self.with_known_categories(x)
 
-    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
-        weights = super().class_weights(counts)
-        if len(counts) != 2:
-            return weights
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        given = super().class_weights(rows, weights)
+        if len(rows) != 2:
+            return given
         own = np.array([1, float(self._setting("scale_pos_weight") or 1)])
         if self._setting("is_unbalance") == "1":
-            own = counts.max() / np.maximum(counts, 1e-12)
-        return own if weights is None else own * weights
+            own = rows.max() / np.maximum(rows, 1)
+        return own if given is None else own * given
 
     def signs(self) -> dict[int, int]:
         return signs_in(" ".join(self._lines("monotone_constraints")).split())

@@ -1,10 +1,14 @@
 """scikit-learn's linear models."""
 
 import copy
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+from sklearn.utils import compute_class_weight
 from torch import nn
 
 from rayx.models.movables.additive import Weighted
@@ -34,6 +38,12 @@ class Linear(Movable):
     @property
     def has_constraints(self) -> bool:
         return self._positive or not self._intercept
+
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """Since scikit-learn 1.7, two kinds balance the sums of the sample weights."""
+        summed = "sample_weight" in signature(compute_class_weight).parameters
+        summed = summed and isinstance(self.model, LogisticRegression | LinearSVC)
+        return super().class_weights(weights if summed else rows, weights)
 
     def network(self, form: Form) -> nn.Module:
         if "coef_" not in vars(self.model):  # Such as an SVM with a kernel.

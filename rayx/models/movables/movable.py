@@ -86,14 +86,14 @@ class Movable:
         said, classes = np.ravel(whole.predict(x)), np.asarray(whole.classes_)
         return (said.astype(classes.dtype)[:, None] == classes).argmax(1)
 
-    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
-        """Those that it was fitted with, given how many training samples each class has."""
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """Those that it was fitted with, as `Model.class_weights`."""
         given = getattr(self.model, "class_weight", None)
         if isinstance(given, Mapping):
             own = list(self.model.classes_)
             keys = own if set(given) <= set(own) else range(len(own))
             return np.array([given.get(key, 1) for key in keys], float)
-        return counts.mean() / np.where(counts, counts, counts.mean()) if given else None
+        return rows.mean() / np.where(rows, rows, rows.mean()) if given else None
 
     @property
     def has_constraints(self) -> bool:

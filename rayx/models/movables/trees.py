@@ -110,7 +110,8 @@ class Trees(Movable, ABC):
         return len(self.trees)
 
     def network(self, form: Form) -> Leaves:
-        return Leaves(self._values, self.tree_outputs(), self._order if form.constrained else None)
+        order = self._order if form.constrained else None
+        return Leaves(self._values, self.tree_outputs(), order, self.task == "regression")
 
     def rewritten(self, network: Leaves) -> Any:
         """A change of a base value goes into the first tree of that output."""

@@ -42,6 +42,16 @@ def _from_json(saved: Any) -> xgboost.Booster:
     return xgboost.Booster(model_file=bytearray(json.dumps(saved, ensure_ascii=False).encode()))
 
 
+def _monotone_in(model: Any, booster: xgboost.Booster) -> str:
+    """As '(1,0,-1)'. After load_model(), only the estimator around a booster still has them."""
+    if not (given := getattr(model, "monotone_constraints", None)):
+        settings = json.loads(booster.save_config())["learner"]["gradient_booster"]
+        return settings.get("tree_train_param", {}).get("monotone_constraints", "()")
+    if isinstance(given, dict):
+        given = [given.get(name, 0) for name in booster.feature_names or ()]
+    return given if isinstance(given, str) else f"({','.join(str(int(n)) for n in given)})"
+
+
 class XGBoost(Trees):
     suffixes, from_bytes = (".json", ".ubj"), staticmethod(from_bytes)
 
@@ -51,8 +61,9 @@ class XGBoost(Trees):
         booster = model.get_booster() if self._wrapped else model
         self._booster = _until_best(booster) if self._wrapped else booster.copy()
         self._booster.set_param({"device": "cpu"})
-        settings = json.loads(booster.save_config())["learner"]["gradient_booster"]
-        self._monotone = settings.get("tree_train_param", {}).get("monotone_constraints", "()")
+        # Every round that is left counts, and a member must not be cut short when it is loaded.
+        self._booster.set_attr(best_iteration=None, best_score=None)
+        self._monotone = _monotone_in(model, booster)
         self._saved = json.loads(self._booster.save_raw("json"))
         learner = self._saved["learner"]
         self._objective, kind = learner["objective"]["name"], learner["gradient_booster"]["name"]
@@ -82,7 +93,7 @@ class XGBoost(Trees):
     def typed(self, x: Any) -> Any:
         return self.with_known_categories(x)
 
-    def class_weights(self, counts: np.ndarray) -> np.ndarray | None:
+    def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         loss = self._saved["learner"]["objective"].get("reg_loss_param", {})
         return np.array([1, float(loss["scale_pos_weight"])]) if loss else None
 

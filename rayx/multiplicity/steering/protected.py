@@ -98,7 +98,7 @@ def _lined_up(given: Any, splits: Mapping[str, Split], schema: Schema) -> Sequen
         tables = dict.fromkeys(sources, GroupTable.read(given, "--protected", schema))
     else:
         tables = {s: GroupTable.read(given.get(s, ()), "--protected", schema) for s in sources}
-    found = {}
+    found: dict[str, Any] = {}
     for source, own in tables.items():
         parts = {name: split for name, split in splits.items() if split.source == source}
         places = np.concatenate([split.rows for split in parts.values()])
