@@ -201,7 +201,7 @@ def test_every_score_that_analyze_names_works_for_a_set_and_its_program(searched
     for pair in (("disagreement", "knn"), ("u", "energy")):
         options = {"member": "0,1", "score": pair[0], "unfamiliar_score": pair[1], "coverage": 0.9}
         rayx.predict(searched.out, x, out, **options)
-        rayx.export(searched.out, tmp_path / "m.pt2", **options)
+        rayx.export(searched.out, tmp_path / "m.pt2", overwrite=True, **options)
         said = torch.export.load(tmp_path / "m.pt2").module()(torch.tensor(x))
         for name in ("error_score", "unfamiliar_score"):
             assert np.allclose(said[name], pd.read_csv(out)[name], atol=1e-3)
