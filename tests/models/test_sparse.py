@@ -80,6 +80,7 @@ def test_a_pipeline_that_starts_from_texts(name, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_code_with_many_levels_has_reliance_and_a_rashomon_set(ray_session, tmp_path):
     random = np.random.default_rng(0)
     table = halves(

@@ -194,6 +194,7 @@ def test_reliance_shuffles_the_weighted_population(tmp_path):
     assert found.reliance[0]["reference"] == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_rashomon_set_and_its_ensemble_are_measured_by_weight(ray_session, tmp_path):
     found = rayx.rashomon(MODEL, TABLE, tmp_path / "run", budget=12, evaluators=1, **OPTIONS)
     members = [member.estimator(MODEL) for member in rayx.open_run(found.out).members]
