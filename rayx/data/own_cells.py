@@ -89,16 +89,17 @@ def _known(encoder: Encoder, columns: Sequence[str], types: Types) -> dict[str, 
 def own_cells(
     table: pd.DataFrame, schema: Mapping[str, Any], encoder: Encoder, file: object
 ) -> OwnCells:
-    """In the first of some types that the model takes them in. Once a schema has the types that it
-    took, a file's cells get those, so that a part of a file is read as the whole would be.
+    """The table's cells in types that the model accepts, and what it makes of them.
+
+    A DataFrame is tried as it is first. A file's cells first get the types that the schema records,
+    so that a part of a file is read as the whole would be. Without those, likely types are tried.
     """
     names, untyped = schema["columns"], table.attrs.get(UNTYPED, False)
     given = table[input_columns(table, schema, file)].set_axis(names, axis=1)
     given.attrs, unseen = {}, set()
     for name in [name for name in names if untyped and given[name].dtype == object]:
-        given[name] = given[name].where(
-            given[name].notna(), np.nan
-        )  # To an imputer, None is no gap.
+        # An imputer fills in NaN, but would take None for a value.
+        given[name] = given[name].where(given[name].notna(), np.nan)
     recorded, decimal = _types_in(schema), table.attrs.get("decimal")
     known = _known(encoder, names, recorded if untyped else {})
     for name in known.keys() & set(names):

@@ -157,3 +157,8 @@ def _tensors_in(content: Any, prefix: str = "") -> State:
         for key, value in content.items()
         for path, tensor in _tensors_in(value, f"{prefix}{key}.").items()
     }
+
+
+def has_weights(model: nn.Module, weights: Mapping[str, torch.Tensor]) -> bool:
+    own = plain_state(model)
+    return own.keys() == weights.keys() and all(torch.equal(own[key], weights[key]) for key in own)

@@ -11,7 +11,7 @@ from rayx.core.feedback import notice
 from rayx.film import Site, find_sites
 from rayx.film.sites import foldable
 from rayx.models.architecture import Architecture
-from rayx.models.checkpoints import Checkpoint
+from rayx.models.checkpoints import Checkpoint, has_weights
 from rayx.models.kinds import model_of
 from rayx.models.model import Model
 from rayx.models.reference import (
@@ -19,7 +19,7 @@ from rayx.models.reference import (
     example_inputs,
     load_reference,
 )
-from rayx.results.loading import architecture_of, check_outputs, has_weights, load_checkpoint
+from rayx.results.loading import architecture_of, check_outputs, load_checkpoint
 from rayx.runs.attempt import Attempt
 from rayx.settings import AlternativesSettings, BoundSettings, ContestSettings, RashomonSettings
 
@@ -99,7 +99,7 @@ def with_measured_epsilon(settings: Own, reference: Reference) -> Own:
 
 
 def _same_weights(reference: Reference, stored: Checkpoint) -> None:
-    if not has_weights(reference.model, stored):
+    if not has_weights(reference.model, stored.tensors):
         raise InputError(
             "The model's weights have changed since the run was started, so it cannot go on. Give "
             "the ones that it was started with (the run folder itself serves as "

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from rayx.core.errors import InputError
@@ -15,7 +14,7 @@ from rayx.data import Split
 from rayx.data.made_up import is_same
 from rayx.film import Modulated, Projection
 from rayx.models.architecture import Architecture, seeded
-from rayx.models.checkpoints import Checkpoint, from_safetensors, plain_state
+from rayx.models.checkpoints import Checkpoint, from_safetensors
 from rayx.models.heads import PostHocHead
 from rayx.models.kinds import files, model_in_manifest, model_of
 from rayx.models.predictor import Predictor
@@ -72,13 +71,6 @@ def architecture_of(record: Record, build: Any) -> Architecture:
             "fits it anew, give it the same data and a random_state, or have it load a saved one."
         )
     return architecture
-
-
-def has_weights(model: nn.Module, stored: Checkpoint) -> bool:
-    own = plain_state(model)
-    return own.keys() == stored.tensors.keys() and all(
-        torch.equal(own[key], stored.tensors[key]) for key in own
-    )
 
 
 def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:

@@ -12,7 +12,6 @@ from typing import Any, Self
 import joblib
 import numpy as np
 import pandas as pd
-import torch
 from torch import nn
 
 from rayx.core.errors import InputError, blaming
@@ -21,7 +20,7 @@ from rayx.core.rule import DecisionRule
 from rayx.core.user_code import PRIVATE_PREFIX
 from rayx.data import sparse
 from rayx.data.schema import text_of
-from rayx.models.checkpoints import plain_state
+from rayx.models.checkpoints import has_weights
 from rayx.models.model import TableModel
 from rayx.models.movables.agreement import disagreement, network_outputs, normalised
 from rayx.models.movables.movable import Form
@@ -52,9 +51,8 @@ class Estimator(TableModel):
         rule = rule_of(model) or DecisionRule(chain.threshold)
         self.rule = DecisionRule(None if rule.threshold == 0.5 else rule.threshold, rule.positive)
         native = () if chain.steps else chain.suffixes
-        self.suffixes = tuple(dict.fromkeys([*native, ".joblib", *chain.suffixes])) * bool(
-            self.task
-        )
+        suffixes = dict.fromkeys([*native, ".joblib", *chain.suffixes])
+        self.suffixes = tuple(suffixes) if self.task else ()
         self.trains_as_network = chain.last.trains_as_network
         self._form: Form | None = None
 
@@ -153,9 +151,7 @@ class Estimator(TableModel):
 
     def has_weights(self, weights: Mapping[str, Any]) -> bool:
         """A torch module behind a preprocessor may get its weights from the run."""
-        own = plain_state(self._network)
-        same = own.keys() == weights.keys() and all(torch.equal(own[k], weights[k]) for k in own)
-        return same or not self.task
+        return not self.task or has_weights(self._network, weights)
 
     def checked_outputs(self, cells: pd.DataFrame, inputs: Any) -> np.ndarray | None:
         if not self.task:
