@@ -27,7 +27,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
 import rayx
-import rayx.multiplicity.steering.job
+import rayx.commands.alternatives.job
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("study", choices=["adult", "compas", "noise"])

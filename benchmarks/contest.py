@@ -15,8 +15,8 @@ import torch
 from harness import make_problem
 
 import rayx
+from rayx.commands.rashomon.baselines import WeightAttack
 from rayx.data.splitting import stratified_order
-from rayx.multiplicity.baselines import WeightAttack
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", required=True)

@@ -15,11 +15,11 @@ from scipy import stats
 
 from rayx.analysis import defense
 from rayx.analysis.conclusion import level, weigh
-from rayx.defense.concluding import conclude
-from rayx.defense.contenders import contest_of
-from rayx.defense.defending import _on_equal_terms, _pairs
-from rayx.defense.spec import Spec
+from rayx.commands.sweep.spec import Spec
 from rayx.settings import DefendSettings
+from rayx.trials.defense.concluding import conclude
+from rayx.trials.defense.contenders import contest_of
+from rayx.trials.defense.defending import _on_equal_terms, _pairs
 from rayx.trials.tables import from_frame
 
 KAPPA, DELTA, GROUPS, ERROR_RATE = 11, 0.2, 5, 0.05

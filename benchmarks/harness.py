@@ -8,10 +8,10 @@ import psutil
 
 
 def make_problem(model, data, weights, **options):
+    from rayx.commands.rashomon.settings import RashomonSettings
     from rayx.film import Projection, find_sites
+    from rayx.jobs.objective import Problem
     from rayx.models.reference import example_inputs, fit, load_reference
-    from rayx.multiplicity.objective import Problem
-    from rayx.settings import RashomonSettings
 
     settings = RashomonSettings.parse(**options)
     reference = load_reference(model, {"data": data, "weights": weights}, settings)

@@ -20,14 +20,14 @@ from matplotlib.figure import Figure
 from ray.tune.search import Searcher
 
 import rayx
-from rayx.models.job import write_reference
-from rayx.multiplicity.log import Log
-from rayx.multiplicity.methods import method_of
-from rayx.multiplicity.problem import planned, set_up
+from rayx.commands.rashomon.log import Log
+from rayx.commands.rashomon.methods import method_of
+from rayx.commands.rashomon.problem import planned, set_up
+from rayx.commands.rashomon.results import RashomonSet
+from rayx.commands.rashomon.settings import RashomonSettings
+from rayx.jobs.attempt import Attempt
+from rayx.jobs.writing import write_reference
 from rayx.runs import Record
-from rayx.runs.attempt import Attempt
-from rayx.runs.rashomon import RashomonSet
-from rayx.settings import RashomonSettings
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", required=True)

@@ -19,13 +19,14 @@ import pandas as pd
 import torch
 
 import rayx
+from rayx.commands.nes.job import prepare_trainer
+from rayx.commands.nes.settings import NESSettings
 from rayx.data import read_data
-from rayx.ensembles.job import prepare_trainer
 from rayx.models.training import JUDGED_AFTER
 from rayx.nas import NB201
 from rayx.nas.methods import run_method
 from rayx.nas.search import Search, Trained
-from rayx.settings import MethodSettings, NESSettings
+from rayx.settings import MethodSettings
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pool", help="a run of `rayx nes --method nes-rs --no-final`")

@@ -7,7 +7,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md LICENSE /src/
+COPY pyproject.toml setup.py README.md LICENSE /src/
 COPY rayx /src/rayx
 COPY searchers /src/searchers
 COPY trainables /src/trainables

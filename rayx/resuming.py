@@ -7,7 +7,7 @@ from rayx.core.errors import InputError
 from rayx.core.summary import Summary
 from rayx.core.user_code import names_a_function
 from rayx.runs import Record
-from rayx.runs.attempt import GIVEN_AGAIN
+from rayx.runs.manifest import GIVEN_AGAIN
 from rayx.runs.record import SEARCHES
 from rayx.settings import PoolSettings, ResumeSettings, takes
 
@@ -50,7 +50,7 @@ def resume(
     }
     shared.setdefault("timeout", record.about.settings.get("timeout"))
     if record.kind == "sweep":
-        from rayx.defense.job import sweep
+        from rayx.commands.sweep.job import sweep
 
         return sweep(_spec(record, model, data), run, **shared)
     recorded = {
@@ -61,29 +61,29 @@ def resume(
         raise InputError(f"{run} does not say where its data came from. Give --data again.")
     inputs = {name: _again(name, sources.get(name), own) for name, own in given.items()}
     if record.kind == "nes":
-        from rayx.ensembles.job import nes
+        from rayx.commands.nes.job import nes
 
         space = record.about.search["space"]
         space = _again("model", GIVEN_AGAIN if space.startswith("user:") else space, model)
         return nes(out=run, space=space, pool=sources.get("pool"), **inputs, **recorded | shared)
-    from rayx.results.loading import architecture_of
+    from rayx.jobs.loading import architecture_of
 
     if weights is None and isinstance(file := sources.get("weights"), str) and Path(file).exists():
         weights = file
     model = architecture_of(record, None) if model is None else model
     if record.kind == "alternatives":
-        from rayx.multiplicity.steering.job import alternatives
+        from rayx.commands.alternatives.job import alternatives
 
         del inputs["ood"]
         return alternatives(model, out=run, weights=weights, **inputs, **recorded | shared)
     if record.kind == "contest":
-        from rayx.multiplicity.contesting.job import contest
+        from rayx.commands.contest.job import contest
 
         del inputs["ood"]
         recorded |= {} if cases is None else {"limit": None}
         inputs["cases"] = _again("cases", sources.get("cases"), cases)
         return contest(model, out=run, weights=weights, **inputs, **recorded | shared)
-    from rayx.multiplicity.job import rashomon
+    from rayx.commands.rashomon.job import rashomon
 
     return rashomon(model, out=run, weights=weights, **inputs, **recorded | shared)
 

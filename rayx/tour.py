@@ -6,18 +6,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rayx.analyzing import Analysis, analyze, write_report
 from rayx.cluster.session import ray_session
+from rayx.commands.alternatives.job import alternatives
+from rayx.commands.contest.job import contest
+from rayx.commands.nes.job import nes
+from rayx.commands.rashomon.job import rashomon
+from rayx.commands.sweep.job import sweep
+from rayx.commands.train.job import train
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary
 from rayx.data.loans import synthetic_loans
-from rayx.defense.job import sweep
-from rayx.ensembles.job import nes
-from rayx.models.job import train
-from rayx.multiplicity.contesting.job import contest
-from rayx.multiplicity.job import rashomon
-from rayx.multiplicity.steering.job import alternatives
-from rayx.report.analyzing import Analysis, analyze, write_report
 from rayx.report.section import Report
 from rayx.runs import check_out
 from rayx.settings import DeviceSettings, takes

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rayx.commands.rashomon.settings import SearchSettings
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.searchers.latent import evaluations, round_size
 from rayx.searchers.strategy import Strategy, population_size
-from rayx.settings import SearchSettings
 
 _BROAD_EVERY = 8
 _WINDOW = 0.15
@@ -16,7 +16,7 @@ _WINDOW = 0.15
 
 
 class CoverageSearcher(GenerationalSearcher):
-    """Suggests the configs of `rayx.multiplicity.coverage.CoverageObjective`.
+    """Suggests the configs of `rayx.commands.rashomon.coverage.CoverageObjective`.
 
     Every eighth generation is broad: on each island, CMA-ES mixes `dim` directions so as to change
     the most train labels at once. The others are aimed. All islands share what has been flipped.

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rayx
-from rayx.defense.spec import read_spec
+from rayx.commands.sweep.spec import read_spec
 
 PIECES = [
     b"",

@@ -17,12 +17,12 @@ from typer.core import TyperCommand
 
 import rayx
 from rayx.cli import shows
-from rayx.cli.printing import plain
+from rayx.commands.alternatives.settings import ALL
 from rayx.core import feedback
 from rayx.core.errors import InputError
 from rayx.core.summary import Summary, strict_json
+from rayx.report.terminal import plain
 from rayx.settings import Settings, flag
-from rayx.settings.alternatives import ALL
 
 
 class Argument(NamedTuple):

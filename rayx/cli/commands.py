@@ -2,6 +2,12 @@
 
 from rayx import settings
 from rayx.cli.command import Argument, Command
+from rayx.commands.alternatives.settings import AlternativesSettings
+from rayx.commands.contest.settings import ContestSettings
+from rayx.commands.nes.settings import NESSettings
+from rayx.commands.rashomon.settings import RashomonSettings
+from rayx.commands.search.settings import TuningSettings
+from rayx.commands.sweep.settings import SweepSettings
 
 _MODEL = Argument(
     "model",
@@ -77,7 +83,7 @@ _SEARCH = (
         "Find equally good models that disagree with yours.",
         "--model mlp --data digits --out runs/a",
         [_MODEL, _DATA, _OUT, _WEIGHTS, *_HELD_OUT, *_SEARCHING],
-        settings.RashomonSettings,
+        RashomonSettings,
     ),
     Command(
         "contest",
@@ -96,7 +102,7 @@ _SEARCH = (
             *_HELD_OUT[:2],
             *_SEARCHING,
         ],
-        settings.ContestSettings,
+        ContestSettings,
     ),
     Command(
         "alternatives",
@@ -116,7 +122,7 @@ _SEARCH = (
             *_HELD_OUT[:2],
             *_SEARCHING,
         ],
-        settings.AlternativesSettings,
+        AlternativesSettings,
     ),
     Command(
         "nes",
@@ -133,7 +139,7 @@ _SEARCH = (
             *_HELD_OUT,
             *_SEARCHING,
         ],
-        settings.NESSettings,
+        NESSettings,
     ),
     Command(
         "sweep",
@@ -150,7 +156,7 @@ _SEARCH = (
             _OUT,
             *_SEARCHING,
         ],
-        settings.SweepSettings,
+        SweepSettings,
     ),
     Command(
         "search",
@@ -162,7 +168,7 @@ _SEARCH = (
             _OUT,
             *_SEARCHING,
         ],
-        settings.TuningSettings,
+        TuningSettings,
     ),
     Command(
         "resume",

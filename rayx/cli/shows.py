@@ -3,8 +3,16 @@
 import shlex
 from typing import Any
 
-from rayx.cli.printing import duration, say, say_answer, say_next, say_usage, show_sections, table
 from rayx.core.summary import Summary, amount
+from rayx.report.terminal import (
+    duration,
+    say,
+    say_answer,
+    say_next,
+    say_usage,
+    show_sections,
+    table,
+)
 
 _WITHOUT_CHECK = "Run the same command without --check."
 _MOST_CLASSES = 20
@@ -78,9 +86,9 @@ def rashomon(summary: Summary) -> None:
         )
         say_next(_WITHOUT_CHECK)
         return
+    from rayx.commands.rashomon.sections import measure_rows
     from rayx.report.answers import of_rashomon
     from rayx.report.equally_good import range_findings
-    from rayx.report.multiplicity import measure_rows
 
     say_answer(answer := of_rashomon(summary, record := _record(summary)))
     _reference(summary)
@@ -110,8 +118,8 @@ def contest(summary: Summary) -> None:
         )
         say_next(_WITHOUT_CHECK)
         return
+    from rayx.commands.contest.sections import terminal_section
     from rayx.report.answers import of_contest
-    from rayx.report.contest import terminal_section
 
     answer = of_contest(summary, record := _record(summary), summary.out)
     if not summary.answers:
@@ -129,7 +137,7 @@ def alternatives(summary: Summary) -> None:
         say(f"One evaluator would take at most about {duration(summary.estimated_seconds)}.")
         say_next(_WITHOUT_CHECK)
         return
-    from rayx.report.alternatives import overview
+    from rayx.commands.alternatives.sections import overview
     from rayx.report.answers import of_alternatives
 
     say_answer(answer := of_alternatives(summary, _record(summary), summary.out))
@@ -156,8 +164,8 @@ def nes(summary: Summary) -> None:
         )
         say_next(_WITHOUT_CHECK)
         return
+    from rayx.commands.nes.sections import member_rows
     from rayx.report.answers import of_nes
-    from rayx.report.architectures import member_rows
 
     say_answer(answer := of_nes(summary, _record(summary), summary.out))
     table(*member_rows(summary)[::-1])

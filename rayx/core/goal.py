@@ -13,8 +13,8 @@ from rayx.core.task import Measures, Task
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from rayx.commands.rashomon.settings import RashomonSettings
     from rayx.data import Split
-    from rayx.settings import RashomonSettings
 
 
 class Steering(Protocol):
@@ -27,7 +27,7 @@ class Steering(Protocol):
 
 
 class Goal(ABC):
-    """Each evaluator builds one. Goals are named in `rayx.multiplicity.goals`.
+    """Each evaluator builds one. Goals are named in `rayx.commands.rashomon.goals`.
 
     Args:
         reference: The reference's raw outputs on `samples`, which are of train.

@@ -1,5 +1,1 @@
-"""`rayx analyze` and its HTML report. Nothing here imports torch or Ray."""
-
-from rayx.report.analyzing import analyze
-
-__all__ = ["analyze"]
+"""The report's page, and the sections that any command may use. No torch or Ray is imported."""

@@ -8,9 +8,9 @@ import numpy as np
 from rayx.analysis.audit import wilson_interval
 from rayx.analysis.fairness import GAPS
 from rayx.analysis.tasks import task_named
+from rayx.commands.alternatives.sections import overview
 from rayx.core.errors import listing
 from rayx.core.summary import amount
-from rayx.report.alternatives import overview
 from rayx.report.defense import conclusion_of, more_trials
 from rayx.report.groups import percent, points
 from rayx.report.provenance import (

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.report.multiplicity import sample_table
+from rayx.commands.contest.results import Contest
+from rayx.commands.rashomon.results import RashomonSet
+from rayx.commands.rashomon.sections import sample_table
 from rayx.report.paths import without_paths
 from rayx.report.pictures import picture_url
 from rayx.report.section import cell
 from rayx.runs import Record
-from rayx.runs.contest import Contest
-from rayx.runs.rashomon import RashomonSet
 from rayx.trials.uncertainty import Uncertainty
 
 _MOST_VALUES = 2_500_000

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from rayx.commands.alternatives.results import alternatives_in
+from rayx.commands.alternatives.sections import alternatives_section
+from rayx.commands.contest.sections import contest_sections
+from rayx.commands.nes.sections import architectures_section
+from rayx.commands.rashomon.details import audit_sections
+from rayx.commands.rashomon.sections import multiplicity_sections
 from rayx.report import answers, cases
-from rayx.report.alternatives import alternatives_section
-from rayx.report.architectures import architectures_section
-from rayx.report.audit import audit_sections
-from rayx.report.contest import contest_sections
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_section
 from rayx.report.groups import accuracy_section, rates_section
-from rayx.report.multiplicity import multiplicity_sections
 from rayx.report.search import failures_section, search_section
 from rayx.report.section import Answer, Section
 from rayx.report.study import Study
 from rayx.report.uncertainty import uncertainty_section
 from rayx.runs import layout
-from rayx.runs.alternatives import alternatives_in
 from rayx.runs.arrays import read_array
 from rayx.runs.grouping import groups_of_test
 

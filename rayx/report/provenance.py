@@ -6,22 +6,26 @@ from typing import Any
 
 from rayx import settings
 from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.commands.alternatives.settings import USUAL_BOUND, AlternativesSettings
+from rayx.commands.contest.settings import ContestSettings
+from rayx.commands.nes.settings import NESSettings
+from rayx.commands.rashomon.settings import RashomonSettings
+from rayx.commands.search.settings import TuningSettings
 from rayx.report.paths import short_path
 from rayx.report.rule import decision_in_words, weighting_in_words
 from rayx.report.section import Table, sentence_list
 from rayx.runs import Record
-from rayx.runs.attempt import GIVEN_AGAIN
+from rayx.runs.manifest import GIVEN_AGAIN
 from rayx.runs.upgrade import ignored_threshold, saved_settings
-from rayx.settings.alternatives import USUAL_BOUND
 from rayx.trials.log import TrialLog
 
 _SETTINGS: dict[str, type[settings.Settings]] = {
     "train": settings.TrainSettings,
-    "rashomon": settings.RashomonSettings,
-    "contest": settings.ContestSettings,
-    "alternatives": settings.AlternativesSettings,
-    "nes": settings.NESSettings,
-    "search": settings.TuningSettings,
+    "rashomon": RashomonSettings,
+    "contest": ContestSettings,
+    "alternatives": AlternativesSettings,
+    "nes": NESSettings,
+    "search": TuningSettings,
 }
 _SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
 _DIGITS = 12

@@ -5,20 +5,20 @@ from functools import cached_property
 from typing import Any
 
 from rayx.analysis.ensemble import analyze_ensemble
+from rayx.commands.alternatives.results import alternatives_in
+from rayx.commands.contest.results import Contest
+from rayx.commands.nes.results import FoundEnsemble
+from rayx.commands.rashomon.details import witnesses_of
+from rayx.commands.rashomon.results import RashomonSet
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import Summary
-from rayx.defense.defending import TooFewTrials, defend_logs
-from rayx.report.audit import witnesses_of
 from rayx.report.search import best_trial, by_group
 from rayx.runs import Record
-from rayx.runs.alternatives import alternatives_in
-from rayx.runs.contest import Contest
-from rayx.runs.ensemble import FoundEnsemble
 from rayx.runs.grouping import by_covers_test, by_sample_group, groups_of_cases, rates_by_group
-from rayx.runs.rashomon import RashomonSet
 from rayx.settings import AnalyzeSettings, DefendSettings
 from rayx.trials.choosing import are_trials, shortlist
+from rayx.trials.defense.defending import TooFewTrials, defend_logs
 from rayx.trials.joined import joined_predictions, member_name
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.reading import merge, objective

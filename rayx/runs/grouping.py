@@ -12,12 +12,12 @@ import pandas as pd
 from rayx.analysis.audit import share_and_size, wilson_interval
 from rayx.analysis.fairness import described
 from rayx.analysis.multiplicity import multiplicity
+from rayx.commands.contest.results import TEST_SPLIT, Contest
+from rayx.commands.rashomon.results import RashomonSet
 from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
-from rayx.runs.contest import TEST_SPLIT, Contest
 from rayx.runs.groups import Groups
-from rayx.runs.rashomon import RashomonSet
 from rayx.runs.record import Record
 from rayx.tables.frames import frames_in
 from rayx.tables.groups import (

@@ -91,3 +91,7 @@ class Manifest(_Entry):
     probe: dict[str, Any] | None = None
     """Of the architecture, in a search that trains many models."""
     notices: list[str] = []
+
+
+GIVEN_AGAIN = True
+"""In a manifest's `sources`, for code and objects, which a run never holds."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rayx.analysis.tasks import Classification, load_task, logged_task
+from rayx.commands.rashomon.settings import SearchSettings
 from rayx.core.errors import InputError, blaming
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
@@ -23,7 +24,6 @@ from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
 from rayx.runs.cells import needed_columns
 from rayx.runs.clusters import stored_clusters
 from rayx.runs.manifest import Manifest
-from rayx.settings import SearchSettings
 
 SEARCHES = ("rashomon", "contest", "alternatives")
 """The kinds of run that search among equally good models."""

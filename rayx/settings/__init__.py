@@ -4,7 +4,6 @@ The command line builds its flags from these classes and the Python functions th
 so the two cannot drift apart. This package imports nothing heavy.
 """
 
-from rayx.settings.alternatives import AlternativesSettings
 from rayx.settings.analysis import (
     AddingSettings,
     AnalyzeSettings,
@@ -21,31 +20,16 @@ from rayx.settings.analysis import (
     UncertaintySettings,
 )
 from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
-from rayx.settings.contest import ContestSettings
+from rayx.settings.bounds import BoundSettings, SiteListSettings, SiteSettings
 from rayx.settings.device import DeviceSettings
 from rayx.settings.models import InputSettings, TrainSettings
-from rayx.settings.nes import MethodSettings, NESSettings, RecipeSettings
-from rayx.settings.pool import (
-    OptimizeSettings,
-    PoolSettings,
-    ResumeSettings,
-    SweepSettings,
-    TuningSettings,
-)
-from rayx.settings.rashomon import (
-    BoundSettings,
-    RashomonSettings,
-    SearchSettings,
-    SiteListSettings,
-    SiteSettings,
-)
+from rayx.settings.nes import MethodSettings, RecipeSettings
+from rayx.settings.pool import OptimizeSettings, PoolSettings, ResumeSettings
 
 __all__ = [
     "AddingSettings",
-    "AlternativesSettings",
     "AnalyzeSettings",
     "BoundSettings",
-    "ContestSettings",
     "Count",
     "DefendSettings",
     "DeviceSettings",
@@ -56,26 +40,21 @@ __all__ = [
     "InputSettings",
     "MemberSettings",
     "MethodSettings",
-    "NESSettings",
     "OptimizeSettings",
     "PoolSettings",
     "Positive",
     "PredictSettings",
-    "RashomonSettings",
     "ReadSettings",
     "RecipeSettings",
     "ResumeSettings",
     "RuleSettings",
-    "SearchSettings",
     "Seed",
     "Settings",
     "SiteListSettings",
     "SiteSettings",
     "Split",
-    "SweepSettings",
     "TrainSettings",
     "TrialSettings",
-    "TuningSettings",
     "UncertaintySettings",
     "flag",
     "option",

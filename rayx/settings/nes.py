@@ -1,12 +1,10 @@
 """Settings of the ensemble search."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import model_validator
 
 from rayx.settings.base import Count, Positive, Seed, Settings, option
-from rayx.settings.models import InputSettings
-from rayx.settings.pool import PoolSettings
 
 
 class MethodSettings(Settings):
@@ -84,25 +82,3 @@ class RecipeSettings(Settings):
         "Keep the samples' ids, and test images (small) or the cells that the model takes, for the "
         "report. Without them, neither the run nor its report shows any one sample.",
     )
-
-
-class NESSettings(PoolSettings, InputSettings, RecipeSettings, MethodSettings):
-    """Everything that `rayx nes` takes."""
-
-    @model_validator(mode="after")
-    def _refuse_weights(self) -> "NESSettings":
-        if self.sample_weight:
-            raise ValueError(
-                "`rayx nes` takes no --sample-weight: it compares and selects networks on samples "
-                "that count alike. Leave it out and --drop that column, or use `rayx sweep`."
-            )
-        return self
-
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if given.get("preset") != "paper":
-            return given
-        search = {"selection": "predicted", "gamma": 1, "candidates": 100_000}
-        search |= {"zero_cost": False, "stop_early": False}
-        return {"budget": 3000 + 3, "ensemble_size": 3, **search, **given}

@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from rayx.commands.equally_good import reference_metrics
+from rayx.commands.nes.results import FoundEnsemble
 from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.runs import layout
-from rayx.runs.ensemble import FoundEnsemble
-from rayx.runs.equally_good import reference_metrics
 from rayx.runs.record import OF_TRIALS, SEARCHES, Record
 from rayx.settings import ReadSettings, takes
 from rayx.tables.frames import notice_skipped

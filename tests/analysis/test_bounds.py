@@ -12,7 +12,8 @@ from rayx import InputError
 from rayx.analysis.bounds import BOUNDS, loss_bound
 from rayx.analysis.cut_off import cut_off_ambiguity
 from rayx.analysis.tasks import Classification, Regression
-from rayx.settings import ContestSettings, RashomonSettings
+from rayx.commands.contest.settings import ContestSettings
+from rayx.commands.rashomon.settings import RashomonSettings
 
 TWO = Classification(("no", "yes"))
 

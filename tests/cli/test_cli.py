@@ -7,7 +7,7 @@ import typer
 
 import rayx
 from rayx.cli import app
-from rayx.settings import RashomonSettings
+from rayx.commands.rashomon.settings import RashomonSettings
 from support import cli_json, run_cli
 
 COMMANDS = typer.main.get_command(app).commands

@@ -14,13 +14,13 @@ from torch import nn
 import rayx
 import stored
 from rayx import InputError
+from rayx.commands.alternatives.protected import read_groups
+from rayx.commands.alternatives.settings import AlternativesSettings
 from rayx.data import read_data
 from rayx.data.schema import Reading
 from rayx.data.sources import new_samples
 from rayx.models.published import recipe_of
 from rayx.models.reference import load_reference
-from rayx.multiplicity.steering.protected import read_groups
-from rayx.settings import AlternativesSettings
 
 pl, datasets = pytest.importorskip("polars"), pytest.importorskip("datasets")
 

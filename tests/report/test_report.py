@@ -17,13 +17,13 @@ from typer.testing import CliRunner
 import rayx
 from rayx import InputError
 from rayx.analysis import ambiguity, discrepancy
+from rayx.analyzing import write_report
 from rayx.cli import app
+from rayx.commands.rashomon.results import RashomonSet
 from rayx.data.loans import synthetic_loans
-from rayx.report.analyzing import write_report
 from rayx.report.cases import _cases
 from rayx.report.page import _chart
 from rayx.report.section import Chart, Report
-from rayx.runs.rashomon import RashomonSet
 
 NAMES = ("<script>document.title='ran'</script>", "=1+1")
 

@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression
 
 import rayx
 from rayx import InputError
+from rayx.commands.alternatives.protected import read_groups
+from rayx.commands.alternatives.settings import AlternativesSettings
 from rayx.models.reference import load_reference
-from rayx.multiplicity.steering.protected import read_groups
-from rayx.settings import AlternativesSettings
 from rayx.tables.groups import as_groups
 
 RANDOM, ROWS = np.random.default_rng(0), 600

@@ -1,0 +1,162 @@
+"""Paths of models from the reference to the least gap, and to the greatest."""
+
+from bisect import bisect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from rayx.analysis.bounds import share_used
+from rayx.analysis.bounds.accuracy import Accuracy
+from rayx.analysis.fairness import by_threshold, gap_of, measures_of, rate_of
+from rayx.commands.alternatives.movers import Descent, Evolution
+from rayx.commands.alternatives.prices import Prices
+from rayx.commands.alternatives.settings import AlternativesSettings
+from rayx.commands.alternatives.steerable import Row, Steerable, stacked
+from rayx.data.split import parts_of
+from rayx.jobs.objective import Problem
+from rayx.runs import RunWriter
+from rayx.runs.groups import Groups
+
+PATHS: list[dict[str, Any]] = [
+    {"path": "threshold"},
+    {"path": "least", "loyalty": 0.1},
+    {"path": "least", "loyalty": 0.5},
+    {"path": "greatest", "loyalty": 0.05},
+]
+_SHIFTS = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class GapProblem(Problem[AlternativesSettings]):
+    groups: Groups
+    rows: Any
+    """Which samples of train `splits` has."""
+    metric: ClassVar[str] = "models"
+
+    @property
+    def objective(self) -> type["GapObjective"]:
+        return GapObjective
+
+    @property
+    def configs(self) -> list[dict[str, Any]]:
+        return [{"number": at, **path} for at, path in enumerate(PATHS)]
+
+    def write(self, writer: RunWriter) -> dict[str, Any]:
+        return self.groups.write(writer)
+
+
+class GapObjective(Steerable):
+    _problem: GapProblem
+
+    def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        rows = self._thresholds() if config["path"] == "threshold" else self._path(config)
+        return stacked(rows)
+
+    def row(self, z: np.ndarray, arrays: dict[str, np.ndarray] | None = None) -> Row:
+        row, groups = super().row(z, arrays), self._problem.groups
+        for split in ("val", "test"):
+            found = measures_of(
+                groups.counts(split, row[f"{split}_log_probs"]).weights, groups.judged
+            )
+            row |= {f"{split}_{name}": float(value) for name, value in found.items()}
+        return row
+
+    def _path(self, config: Mapping[str, Any]) -> Iterator[Row]:
+        """The stages, and a model at the edge of the bounds wherever the path leaves them."""
+        last, least = self.row(self.origin.cpu().numpy()), config["path"] == "least"
+        for z in self._stages(config, last):
+            row = self.row(z)
+            if last["within"] and not row["within"]:
+                yield self.row(self.edge(last["z"], z))
+            if least or row["within"]:
+                yield row
+            elif row["val_share"] > 1.5:
+                return
+            self._latest = last = row
+
+    def _stages(self, config: Mapping[str, Any], first: Row) -> Iterator[np.ndarray]:
+        """Each is the mean latent of its steps. Train steers, and is corrected by how far val's
+        rates lay from it in the stages before, since a model's own train data flatters it.
+        """
+        groups, settings, train = self._problem.groups, self._settings, self._problem.splits.train
+        prices, self._latest = Prices(groups, settings.gap, self._problem.rows), first
+        random = np.random.default_rng([settings.seed, config["number"]])
+        size = 1024 if sum(part[0].size for part in parts_of(train.inputs)) <= 2048 else 96
+        shares = None if train.weights is None else self._outcomes["train"].shares
+        graded = self.gives_gradients(self.prepared(train.take(slice(8)).inputs))
+        mover = (Descent if graded else Evolution)(self, train, groups.rule, config["loyalty"])
+        rates = start = self._val_rates(prices)
+        widest, offset, seen = (
+            prices.spans(start).max(),
+            np.zeros_like(start),
+            np.zeros((2, *start.shape)),
+        )
+        for stage in range(-1, settings.stages + 2):
+            total, tallies = torch.zeros_like(self.origin), np.zeros_like(seen)
+            for step in range(settings.steps):
+                done = np.clip((stage + (step + 1) / settings.steps) / settings.stages, 0, 1)
+                if config["path"] == "greatest":
+                    prices.widen(start, 0.8 * done)
+                elif stage >= 0:
+                    prices.close(rates + offset, widest * (1 - done))
+                rows = random.choice(len(train), size, p=shares)
+                z, selected = mover.step(rows, prices.of(rows))
+                tally = np.array([prices.tally(rows, selected), prices.tally(rows, 1)])
+                total, tallies, seen = total + z, tallies + tally, 0.6 * seen + tally
+                rates = (seen[0] + 1e-3 * rates) / (seen[1] + 1e-3)
+            yield (total / settings.steps).cpu().numpy()
+            apart = self._val_rates(prices) - (tallies[0] + rates) / (tallies[1] + 1)
+            offset += (1 if stage < 0 else 0.4) * (apart - offset)
+
+    def _val_rates(self, prices: Prices) -> np.ndarray:
+        counts = self._problem.groups.counts("val", self._latest["val_log_probs"]).weights
+        return np.nan_to_num([rate_of(counts, rate) for rate in prices.rates])
+
+    def _thresholds(self) -> Iterator[Row]:
+        """The reference, the best of all thresholds on val, and some others for the picture."""
+        yield self.row(self.origin.cpu().numpy(), self._reference) | {"shift": 0.0}
+        for shift in (self._best_shift(), *_SHIFTS, *np.negative(_SHIFTS)):
+            z = self.origin.cpu().numpy()
+            z[-1] = shift  # The bias of the last output, in a model that ends in one.
+            row, wanted = self.row(z), self._shifted(shift, "val")
+            if not np.allclose(np.exp(row["val_log_probs"]), np.exp(wanted), atol=1e-3):
+                moved = {f"{s}_log_probs": self._shifted(shift, s) for s in ("val", "test")}
+                row = self.row(z, self._reference | moved) | {"member": False}
+            yield row | {"shift": float(shift)}
+
+    def _shifted(self, shift: float, split: str) -> np.ndarray:
+        logits = self._reference[f"{split}_log_probs"] + np.array([0, shift], np.float32)
+        return logits - np.logaddexp(logits[:, :1], logits[:, 1:])
+
+    def _best_shift(self) -> float:
+        groups, (reference, val) = self._problem.groups, self._on(self._reference, "val")
+        rule = groups.rule
+        scores = rule.lead(reference.astype(float)).round(5)
+        cuts, counts = by_threshold(
+            scores, groups.truth("val"), groups.of["val"], len(groups.names), val.amounts
+        )
+        shifts, gaps = -rule.sign * cuts, gap_of(counts, groups.judged, self._settings.gap)
+
+        def fits(shift: float, bounds: list[Any]) -> bool:
+            return (
+                not bounds or share_used(bounds, self._shifted(shift, "val"), reference, val) <= 1
+            )
+
+        allowed, others = np.ones(len(cuts), bool), []
+        for bound in self._bounds:
+            if isinstance(bound, Accuracy):
+                by_truth = bound.costs[:: rule.sign, None]
+                accuracy = measures_of(counts * by_truth, groups.judged)["accuracy"]
+                allowed &= bound.share(accuracy, bound.measure(reference, val)) <= 1
+            else:
+                others.append(bound)
+        for side in (-1, 1):  # The other bounds each allow one interval of shifts around 0.
+            outward = shifts[side * shifts > 0]
+            outward = outward[abs(outward).argsort()].tolist()
+            count = bisect(outward, False, key=lambda shift: not fits(shift, others))
+            allowed &= side * shifts <= (abs(outward[count - 1]) if count else 0)
+        order = np.lexsort((abs(shifts), gaps))
+        return next((s for s in shifts[order[allowed[order]]] if fits(s, self._bounds)), 0.0)

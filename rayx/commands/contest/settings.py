@@ -1,0 +1,24 @@
+"""Settings of `rayx contest`."""
+
+from rayx.settings.base import Count, option
+from rayx.settings.bounds import BoundSettings, DepthSettings
+from rayx.settings.models import TrainSettings
+from rayx.settings.pool import PoolSettings
+
+
+class ContestSettings(PoolSettings, TrainSettings, DepthSettings, BoundSettings):
+    """The search for witnesses."""
+
+    limit: Count | None = option(None, "Contest only the first N cases.")
+    steps: int = option(
+        30, "Gradient steps that make each witness cheaper. A last layer is solved outright.", ge=0
+    )
+    step_samples: Count | None = option(
+        None, "Samples of train in each step. Default: 256, or down to 64 for a large network."
+    )
+    ranges: bool = option(True, "Also find each case's viable prediction range.")
+    keep: int | None = option(
+        None, "Store full outputs of this many witnesses. Default: as many as fit in 64 MiB.", ge=0
+    )
+    fast: bool = option(True, "Judge witnesses with the tuned evaluator, not plain hooks.")
+    post_hoc: bool = option(False, "Also fit an HCM head, so that `rayx predict` gives u.")

@@ -1,0 +1,1 @@
+"""`rayx rashomon`: equally good models that disagree with the user's."""

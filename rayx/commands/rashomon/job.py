@@ -1,0 +1,187 @@
+"""`rayx rashomon`: search for equally good models that disagree with the user's."""
+
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rayx.cluster.rounds import run_rounds
+from rayx.cluster.session import allocated, this_machine, workers_for
+from rayx.commands.equally_good import small_validation_warning
+from rayx.commands.rashomon.forecast import forecast, from_a_probe
+from rayx.commands.rashomon.log import Log
+from rayx.commands.rashomon.methods import Method, method_of
+from rayx.commands.rashomon.problem import planned, set_up
+from rayx.commands.rashomon.results import RashomonSet, advice
+from rayx.commands.rashomon.sensitivity import sensitivity
+from rayx.commands.rashomon.settings import RashomonSettings
+from rayx.commands.rashomon.time_limit import MOST_CANDIDATES, TimeLimit
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice, progress_bar
+from rayx.core.summary import Summary
+from rayx.core.task import Task
+from rayx.data.split import count_of
+from rayx.jobs.attempt import Attempt, where_from
+from rayx.jobs.writing import write_reference
+from rayx.models.inference import torch_threads
+from rayx.runs import Record, RunWriter, layout
+from rayx.runs.usage import search_seconds
+from rayx.searchers.strategy import import_cma
+from rayx.settings import takes
+from rayx.trainables import Channel, EvaluatorPool
+from rayx.trainables.resources import Allocation
+
+_KEPT_BYTES = 2**30
+
+
+@takes(RashomonSettings)
+def rashomon(
+    model: Any,
+    data: Any,
+    out: str | Path,
+    *,
+    weights: Any = None,
+    val: Any = None,
+    test: Any = None,
+    ood: Any = None,
+    resume_if_exists: bool = False,
+    check: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Summary:
+    """Find models whose validation loss is within ε of `model`'s, and measure how they disagree.
+
+    >>> summary = rayx.rashomon(my_model, {"train": (x, y), "test": (x_test, y_test)}, "runs/a")
+    >>> summary.members, summary.ambiguity
+
+    Args:
+        model: A trained `nn.Module`, a function that returns one, or any name `--model` takes.
+        data: A name, a path, arrays, torch Datasets, or a function that returns them.
+        out: A new run folder. `rayx.open_run` opens it.
+        weights: A file of weights, the folder of `rayx.train`, or a state dict.
+        val, test: Held-out data, in place of those splits of `data`.
+        ood: Samples of another kind, against which the uncertainty scores are judged.
+        resume_if_exists: If `out` holds this run, continue it.
+        check: Load everything, estimate time and memory, and stop.
+        progress: Show progress bars.
+    """
+    settings = RashomonSettings.parse(**options)
+    began = time.monotonic()
+    sources = {"weights": weights, "data": data, "val": val, "test": test, "ood": ood}
+    with (
+        Attempt(out, "rashomon", resume=resume_if_exists) as attempt,
+        allocated(settings, method_of(settings).round_size) as allocation,
+    ):
+        if settings.minutes and not (settings.budget or attempt.earlier):
+            settings = settings.model_copy(update={"budget": MOST_CANDIDATES})
+        method = method_of(settings := attempt.continued(settings))
+        _advise_islands(method, allocation)
+        with torch_threads(this_machine().cpus):
+            reference, depth, train = planned(
+                model, sources, method, attempt, progress, check=check
+            )
+            if check and depth.large:
+                cost = from_a_probe(reference, depth, train, method, allocation)
+                return Summary(cost, notices=attempt.notices)
+            reference, problem = set_up(reference, depth, train, method, attempt, progress)
+        task, earlier, settings = problem.predictor.task, attempt.earlier, problem.settings
+        method, raised = _with_budget(method_of(settings), earlier, task)
+        total = method.evaluations(task)
+        member_bytes = 4 * (task.width + 3) * sum(map(count_of, problem.splits.held_out.values()))
+        keep = _KEPT_BYTES // member_bytes if settings.keep is None else settings.keep
+        if check:
+            cost = forecast(problem, method, total, allocation, member_bytes * min(keep, total))
+            return Summary(cost, notices=attempt.notices)
+        if finished := attempt.finished(raised):
+            return finished
+        reference.architecture.check_form()
+        how: Any = {"alike": not settings.retrains, "timeout": settings.timeout}
+        how["together"] = settings.together
+        with (
+            ThreadPoolExecutor(1) as meanwhile,
+            workers_for(settings, allocation) as allocation,
+            EvaluatorPool(
+                method.objective, {"problem": problem}, allocation=allocation, **how
+            ) as pool,
+        ):
+            channel = Channel()
+            import_cma()  # It takes a second, in which the evaluators are starting anyway.
+            (start,) = pool.call("reference")
+            for message in start["notices"]:
+                notice(message)
+            sites = [site.name for site in problem.projection.sites]
+            steering: dict[str, Any] = {"keep": keep, "sites": sites, "train_samples": len(train)}
+            search = (
+                earlier.about.search
+                if earlier
+                else method.calibrate(pool, progress=progress) | steering
+            )
+
+            def describe(writer: RunWriter) -> dict[str, Any]:
+                writer.add_file(layout.FILM, problem.projection.to_bytes())
+                description = write_reference(writer, reference, start["outputs"], settings)
+                return {**description, "search": search, "sources": where_from(**sources)}
+
+            writer = attempt.begin(describe, {**asdict(allocation), **start["evaluator"]}, raised)
+            limit = TimeLimit.of(settings, earlier, began)
+            with progress_bar("Searching", limit.seconds or total, show=progress) as advance:
+                log = Log(writer, problem, search["keep"], limit.counting(advance))
+                rounds = method.rounds(search, problem, log.feedback)
+                if not earlier or log.replay(earlier, rounds) < total:
+                    rounds.stop = limit.is_up
+                    run_rounds(rounds, pool, channel, writer.root, log.add, log.arrived)
+            limit.record(writer, asdict(allocation) | start["evaluator"])
+            found, usage = RashomonSet(Record(writer.root)), pool.usage()
+            by_site = _sensitivity(pool, found, sites)
+            measures = meanwhile.submit(found.measures)  # While Ray shuts down.
+        if warning := small_validation_warning(found):
+            notice(warning)
+        return attempt.finish(
+            measures.result(),
+            **{"epsilon": None} | settings.model_dump(include={"method", "epsilon", "bound"}),
+            sigma=search.get("sigma"),
+            sites=len(sites),
+            sensitivity=by_site,
+            **usage,
+            search_seconds=search_seconds(found.record.trials),
+            advice=advice(found),
+        )
+
+
+def _with_budget(
+    method: Method, earlier: Record | None, task: Task
+) -> tuple[Method, dict[str, int]]:
+    """The method to go on with, and the setting that it raises. A budget never shrinks."""
+    if earlier is None:
+        return method, {}
+    settings = method.settings
+    before = method_of(settings.model_copy(update={"budget": earlier.about.settings["budget"]}))
+    if not settings.budget or method.evaluations(task) <= before.evaluations(task):
+        return before, {}
+    if len({variant.dim for variant in settings.variants()}) > 1:
+        raise InputError(
+            "A --grid over dim cannot be extended, as its islands end at different rounds."
+        )
+    return method, {"budget": settings.budget}
+
+
+def _advise_islands(method: Method, allocation: Allocation) -> None:
+    room, size = method.settings.evaluators or allocation.room, method.round_size
+    if room > size:
+        islands = math.ceil(room * method.settings.islands / size)
+        notice(
+            f"There is room for {room} evaluators, but a round has {size} candidates. "
+            f"--islands {islands} would fill them."
+        )
+
+
+def _sensitivity(pool: EvaluatorPool, found: RashomonSet, names: list[str]) -> list[Any] | None:
+    """Over a few members spread through the set, at a small share of the search's cost."""
+    members, wanted = found.members, found.record.about.settings.get("sensitivity", True)
+    if members.empty or not (wanted and found.settings.modulates):
+        return None
+    count = min(8, max(1, len(found.trials) // (8 * len(names))))
+    latents = found.record.stack("z").of(members["trial"][:: -math.ceil(len(members) / count)])[:]
+    return sensitivity(lambda pairs: pool.call("difference", pairs), list(latents), names)

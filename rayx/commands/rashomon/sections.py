@@ -1,0 +1,301 @@
+"""The sections of a Rashomon run."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayx.analysis.multiplicity import growth, multiplicity
+from rayx.analysis.predictions import of_true_class
+from rayx.analysis.quality import auroc
+from rayx.commands.equally_good import small_validation_warning
+from rayx.commands.rashomon.results import RashomonSet, advice
+from rayx.core.summary import amount
+from rayx.core.task import Task
+from rayx.report.equally_good import range_findings, range_tables
+from rayx.report.section import (
+    Card,
+    Chart,
+    Gallery,
+    Section,
+    Table,
+    cell,
+    measure_name,
+    side_by_side,
+)
+
+_TITLE = "Equally good models that disagree"
+AIM_AT_THEM = (
+    "This search does not aim at the test samples. `rayx contest` does, and usually flips far more."
+)
+_MOST_SAMPLES = 24
+_MOST_PARTS = 20
+
+
+def sample_table(found: RashomonSet) -> pd.DataFrame:
+    """A row for each test sample."""
+    task, changed = found.task, found.changed
+    rivals = np.full(len(found.labels), None)
+    if len(contested := np.flatnonzero(changed.any(0))):
+        rivals[contested] = task.text(
+            np.stack(
+                [
+                    task.rival(found.predicted[changed[:, at], at], found.reference_predicted[at])
+                    for at in contested
+                ]
+            )
+        )
+    columns = {
+        "sample": found.record.samples("test")["id"],
+        "label": task.text(found.labels),
+        "reference": task.text(found.reference_predicted),
+        "disagreeing": changed.sum(0),
+        "rival": rivals.tolist(),
+        "viable_range": found.viable_range.reshape(len(rivals), -1).max(1),
+    }
+    return pd.DataFrame(columns | ({} if found.capacity is None else {"capacity": found.capacity}))
+
+
+def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """Each measure's name, value and meaning."""
+    rows = [
+        (
+            "ambiguity",
+            f"{measures['ambiguity']:.2%}",
+            f"of samples get another {task.decision} from some member",
+        ),
+        (
+            "discrepancy",
+            f"{measures['discrepancy']:.2%}",
+            "of samples get another from one member alone",
+        ),
+        ("viable range", amount(measures["vpr"]), f"mean spread of {task.followed_meaning}"),
+    ]
+    if measures["capacity"] is not None:
+        meaning = f"mean number of classes in play, over {measures['kept']:,} members"
+        rows.append(("capacity", f"{measures['capacity']:.3f}", meaning))
+    return rows
+
+
+def multiplicity_sections(sets: list[RashomonSet], measures: list[dict[str, Any]]) -> list[Section]:
+    if not sets:
+        return [Section(_TITLE, needs="This needs the folder of `rayx rashomon`.")]
+    if len(sets) == 1:
+        return _of_one(sets[0], measures[0])
+    columns = ("evaluations", "members", "holds_on_test", "ambiguity", "discrepancy", "vpr")
+    names = (found.record.root.name for found in sets)
+    table = side_by_side(names, measures, (*columns, "capacity"), "its samples and classes")
+    return [Section(_TITLE, parts=[table])]
+
+
+def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
+    overview = Section(_TITLE)
+    if "val_loss" in found.trials:
+        overview.parts.append(
+            Chart(
+                "Every candidate. Those within the bound are members.", partial(_candidates, found)
+            )
+        )
+    if "log_fitness" in found.trials:
+        overview.parts.append(
+            Chart(
+                "The progress of CMA-ES: each island's best fitness in a generation.",
+                partial(_fitness, found),
+            )
+        )
+    if not measures["members"]:
+        overview.findings.append(str(advice(found)))
+        return [overview]
+    task = found.task
+    overview.warnings += filter(None, [small_validation_warning(found)])
+    overview.findings += [
+        f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as the "
+        f"reference on validation data ({measures['within']}), and "
+        f"{measures['holds_on_test']:.1%} of those hold the bound on test data too.",
+        f"They change the {task.decision} of at least {measures['ambiguity']:.1%} of test samples, "
+        f"and one of them alone changes {measures['discrepancy']:.1%}.",
+        *filter(None, [task.change_meaning]),
+        *range_findings(measures),
+        AIM_AT_THEM,
+    ]
+    overview.parts += [
+        Chart(
+            "Among the members that meet a tighter ε. A search at that ε would find more.",
+            partial(_over_epsilon, found),
+        ),
+        Chart(
+            "Ambiguity as the search went on. If it still rises, more budget finds more.",
+            partial(_over_evaluations, found),
+        ),
+        Table(
+            "On test data. Each is a lower bound that grows with the budget.",
+            ["measure", "at least", "meaning"],
+            measure_rows(task, measures),
+        ),
+        *range_tables(measures),
+    ]
+    shown = measures["ambiguity"] and found.record.shows_samples
+    return [overview, *([_contested(found)] if shown else []), _parts(found)]
+
+
+def _candidates(found: RashomonSet, ax: Any) -> None:
+    trials, low, limit = found.trials, found.reference["val_loss"], found.limit("val")
+    far = (trials["val_loss"] > low + 4 * (limit - low)) & ~trials["member"]
+    shown = trials[~far] if (~far).sum() > 1 else trials
+    for member, name, colour in ((False, "outside", "0.6"), (True, "member", "C0")):
+        part = shown[shown["member"] == member]
+        ax.scatter(
+            part["val_loss"],
+            part["val_disagreement"],
+            s=10,
+            c=colour,
+            alpha=0.6,
+            label=name,
+            rasterized=True,
+        )
+    ax.locator_params(axis="x", nbins=5)
+    if found.bounds_loss:
+        ax.axvline(limit, color="C1", label="bound")
+    ax.plot(low, 0, "k*", markersize=10, label="reference")
+    beyond = (
+        f" ({len(trials) - len(shown)} more lie further right)" if len(shown) < len(trials) else ""
+    )
+    ax.set(xlabel=f"validation loss{beyond}", ylabel="decisions changed")
+    ax.yaxis.set_major_formatter("{x:.1%}")
+    ax.legend()
+
+
+def _fitness(found: RashomonSet, ax: Any) -> None:
+    for _, island in found.trials.groupby("island"):
+        ax.plot(island.groupby("generation")["log_fitness"].max(), linewidth=1)
+    ax.set(xlabel="generation", ylabel="log fitness")
+
+
+def _over_epsilon(found: RashomonSet, ax: Any) -> None:
+    losses = found.members["val_loss"].to_numpy()
+    order = np.argsort(losses, kind="stable")
+    epsilons = np.linspace(0, float(found.settings.epsilon), 41)
+    counts = losses[order].searchsorted(
+        [found.limit("val", epsilon) for epsilon in epsilons], "right"
+    )
+    for name, values in growth(found.changed[order], found.weights).items():
+        ax.plot(epsilons, values[counts], label=name)
+    ax.set(xlabel="ε", ylim=(0, None))
+    ax.yaxis.set_major_formatter("{x:.1%}")
+    ax.legend()
+
+
+def _over_evaluations(found: RashomonSet, ax: Any) -> None:
+    values = growth(found.changed, found.weights)["ambiguity"]
+    spent = [0, *(found.members["trial"] + 1), found.trials["trial"].max() + 1]
+    ax.step(spent, [*values, values[-1]], where="post")
+    ax.set(xlabel="evaluations", ylabel="ambiguity", ylim=(0, None))
+    ax.yaxis.set_major_formatter("{x:.1%}")
+
+
+def _contested(found: RashomonSet) -> Section:
+    """Ranked by how evenly the members are divided, then by the viable range."""
+    table, members = sample_table(found), len(found.members)
+    table["lead"] = (2 * table["disagreeing"] - members).abs()
+    table = table[table["disagreeing"] > 0].sort_values(
+        ["lead", "viable_range"], ascending=[True, False]
+    )
+    pictures = found.record.thumbnails()
+    cards = [
+        Card(
+            None if pictures is None else pictures[row.Index],
+            row.sample,
+            [
+                f"True: {cell(row.label)}",
+                f"Reference: {cell(row.reference)}",
+                f"{row.disagreeing:,} of {members:,} members differ, such as: {cell(row.rival)}",
+            ],
+        )
+        for row in table.head(_MOST_SAMPLES).itertuples()
+    ]
+    caption = "The test samples that divide the members most evenly."
+    return Section("The most contested samples", parts=[Gallery(caption, cards)])
+
+
+def _parts(found: RashomonSet) -> Section:
+    """By class, by label or by target."""
+    task, score = found.task, measure_name(found.task.part_score)
+    rows = [
+        (
+            name,
+            outcomes.rows,
+            multiplicity(changed, outcomes.weights)["ambiguity"],
+            scores[0],
+            scores.min(),
+            scores.max(),
+        )
+        for name, changed, scores, outcomes in task.parts(
+            np.concatenate([found.reference_predicted[None], found.predicted]), found.outcomes
+        )
+    ]
+    table = pd.DataFrame(rows, columns=["name", "samples", "ambiguity", "own", "lowest", "highest"])
+    table = table.sort_values("ambiguity", ascending=False, kind="stable")
+    top, shown, section = (
+        table.iloc[0],
+        table.head(_MOST_PARTS).iloc[::-1],
+        Section(f"By {task.part}"),
+    )
+    text = "{:.1%}".format if score in ("recall", "accuracy") else amount
+    if top["ambiguity"]:
+        section.findings.append(
+            f"The most contested {task.part} is {top['name']} ({top['ambiguity']:.1%} of its "
+            f"samples): its {score} is anywhere from {text(top['lowest'])} to "
+            f"{text(top['highest'])}."
+        )
+    if task.has_classes and len(task.names) == len(table) == 2:
+        areas = _aurocs(found)
+        section.findings.append(
+            f"AUROC runs from {min(areas):.4f} to {max(areas):.4f}; the reference has "
+            f"{areas[0]:.4f}."
+        )
+    which = f" The {_MOST_PARTS} most contested." if len(table) > _MOST_PARTS else ""
+    cells = [
+        (*row[:2], f"{row[2]:.1%}", *map(text, row[3:])) for row in table.itertuples(index=False)
+    ]
+    section.parts += [
+        Chart(f"Ambiguity by {task.part}.{which}", partial(_bars, shown)),
+        Chart(
+            f"The members' range of {score}. The dot is the reference.",
+            partial(_ranges, shown, score, text),
+        ),
+        Table(
+            "",
+            [task.part, "samples", "ambiguity", f"reference's {score}", "lowest", "highest"],
+            cells[:100],
+        ),
+    ]
+    return section
+
+
+def _aurocs(found: RashomonSet) -> list[float]:
+    """The reference's, then each member's."""
+    positive, stack = found.labels == 1, found.stack("test_true_prob")
+    own = np.exp(of_true_class(found.record.reference("test"), found.labels))
+    every = (own if member < 0 else stack[member] for member in range(-1, len(stack)))
+    return [auroc(np.where(positive, true, 1 - true), positive, found.weights) for true in every]
+
+
+def _named_axis(ax: Any, table: pd.DataFrame, name: str, text: Callable[[float], str]) -> None:
+    ax.set_yticks(range(len(table)), [label[:24] for label in table["name"]])
+    ax.set_xlabel(name)
+    ax.locator_params(axis="x", nbins=4)
+    ax.xaxis.set_major_formatter(lambda value, _: text(value))
+
+
+def _bars(table: pd.DataFrame, ax: Any) -> None:
+    ax.barh(range(len(table)), table["ambiguity"])
+    _named_axis(ax, table, "ambiguity", "{:.1%}".format)
+
+
+def _ranges(table: pd.DataFrame, score: str, text: Callable[[float], str], ax: Any) -> None:
+    ax.hlines(range(len(table)), table["lowest"], table["highest"], linewidth=5, alpha=0.6)
+    ax.plot(table["own"], range(len(table)), "ko", markersize=4)
+    ax.set_ylim(-0.6, len(table) - 0.4)
+    _named_axis(ax, table, score, text)

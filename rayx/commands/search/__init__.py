@@ -1,0 +1,1 @@
+"""`rayx search`: from a user's trainable to an ensemble of its trials."""

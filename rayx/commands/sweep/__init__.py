@@ -1,0 +1,1 @@
+"""`rayx sweep`: paired random searches for several contenders, and their comparison."""

@@ -1,0 +1,1 @@
+"""`rayx train`: one model, with its splits and outputs."""

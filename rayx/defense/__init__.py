@@ -1,1 +1,0 @@
-"""Does "A beats B" hold up? `rayx defend` checks a log, and `rayx sweep` runs the experiment."""

@@ -1,0 +1,1 @@
+"""A run's models put to use: predictions, flags, guarantees and exported files."""

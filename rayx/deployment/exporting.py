@@ -1,0 +1,197 @@
+"""`rayx export`: a run's models as files that need no rayx."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import nn
+
+from rayx.core.errors import InputError
+from rayx.core.feedback import collect_notices, notice
+from rayx.core.location import Location
+from rayx.core.summary import Summary
+from rayx.data import Preprocess
+from rayx.deployment.deployment import Deployment
+from rayx.deployment.gathering import opened, shape_by
+from rayx.deployment.own_kind import export_own_kind, plain_network
+from rayx.deployment.programs import Deployed, Flagging, program_of
+from rayx.deployment.rules import Rules, promises
+from rayx.deployment.run import Member, Run
+from rayx.deployment.verifying import verified
+from rayx.jobs.loading import opened_once
+from rayx.models.architecture import private_copy
+from rayx.models.checkpoints import plain_state
+from rayx.models.ensemble import Ensemble
+from rayx.models.heads import EndToEnd
+from rayx.runs.targets import check_target
+from rayx.settings import ExportSettings, FlagSettings, GuaranteeSettings, takes
+from rayx.tables.exports import save
+
+_MOST_UNASKED = 32
+
+
+@takes(ExportSettings)
+def export(
+    run: str | Path,
+    out: str | Path,
+    *,
+    model: Any = None,
+    data: Any = None,
+    calibration: Any = None,
+    val: Any = None,
+    **options: Any,
+) -> Summary:
+    """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 program.
+
+    A member of a scikit-learn, XGBoost, LightGBM or CatBoost model is written as a model of that
+    library. Every export is loaded back, and refused unless it gives the member's outputs.
+
+    >>> rayx.export("runs/a", "member.pt2", member=3)
+    >>> torch.export.load("member.pt2").module()(images)
+    >>> rayx.export("runs/a", "guarded.pt2", coverage=0.9)  # It returns flags and sets too.
+
+    Args:
+        run: A run folder with weights, or a Tune folder whose trials saved theirs.
+        out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
+            .json or .ubj for XGBoost, .txt for LightGBM, and .cbm for CatBoost. For a text model, a
+            new folder. An existing file is replaced only with `overwrite`, and an input never.
+        model: Your own model or search space, if the run used one. For your own trials, a function
+            from a config to a model.
+        data: For your own trials: some samples, to show the shape of the inputs.
+        calibration, val: As for `predict`.
+    """
+    settings = ExportSettings.parse(**options)
+    asked = settings.model_fields_set & {
+        *FlagSettings.model_fields,
+        *GuaranteeSettings.model_fields,
+    }
+    if (settings.flags or asked or settings.temperature != 1) and not _is_program(out):
+        raise InputError("Only a .pt2 program can carry flags, sets or a temperature.")
+    check_target(out)
+    with collect_notices() as notices, opened(run, model, settings, val=val) as own:
+        other = calibration if data is None else data
+        validation = verified(own, model, settings.member, val, other, exporting=True)
+        model = opened_once(own.record, model)
+        encoder = model.encoder if own.record.about.model.is_estimator else None
+        suffixes = encoder.suffixes if encoder else ()
+        allowed = ("",) if suffixes == ("/",) else suffixes or (".safetensors", ".pt2")
+        check_target(out, allowed, overwrite=settings.overwrite)
+        if encoder and suffixes:
+            if (target := Location.of(out)).filesystem:
+                raise InputError(f"{out} is a URI. Write to a local file, and copy it afterwards.")
+            export_own_kind(own.some(settings.member or own.chosen), encoder, Path(target.path))
+            return Summary(members=1, r=None, validation=validation, out=str(out), notices=notices)
+        if encoder:
+            notice("The file holds the network alone. It takes what your preprocessor returns.")
+        if _is_program(out):
+            _find_shape(
+                own, model, next((s for s in (data, val, calibration) if s is not None), None)
+            )
+        if settings.flags or asked:
+            content, about = _flagging(own, model, settings, calibration)
+        else:
+            content, about = _models(own, model, settings, out)
+        save(out, content)
+    return Summary(about, validation=validation, out=str(out), notices=notices)
+
+
+def _is_program(out: str | Path) -> bool:
+    return str(out).lower().endswith(".pt2")
+
+
+def _find_shape(run: Run, build: Any, data: Any) -> None:
+    """Of the inputs of a user's own trials: from `data`, or else from a first dense layer."""
+    if data is not None:
+        shape_by(run, data)
+    if run.record.about.model.input_shape is None:
+        layers = run.some(None)[0].load(build).modules()
+        first = next(layer for layer in layers if list(layer.parameters(recurse=False)))
+        if not isinstance(first, nn.Linear):
+            raise InputError("Give some samples with --data, to show the shape of the inputs.")
+        notice(f"The program takes rows of {first.in_features} numbers. --data sets another shape.")
+        run.record.with_model(input_shape=(first.in_features,))
+
+
+def _check_count(members: list[Member], settings: ExportSettings) -> None:
+    if settings.member is None and len(members) > _MOST_UNASKED:
+        raise InputError(
+            f"The run has {len(members)} members. Name one or several: --member 0,1,2."
+        )
+
+
+def _models(
+    run: Run, build: Any, settings: ExportSettings, out: str | Path
+) -> tuple[bytes, dict[str, Any]]:
+    _check_count(members := run.some(settings.member or run.chosen), settings)
+    r, temperature = run.r if settings.order is None else settings.order, settings.temperature
+    if temperature == "auto":
+        temperature = Deployment(run, build, settings, stored_only=False).temperature
+    if _is_program(out):
+        content = _program(run, members, build, r, temperature)
+    else:
+        content = _weights(run, members, build, r)
+    return content, {"members": len(members), "r": r if len(members) > 1 else None}
+
+
+def _flagging(
+    run: Run, build: Any, settings: ExportSettings, calibration: Any
+) -> tuple[bytes, dict[str, Any]]:
+    stored_only = promises(settings) and calibration is None
+    deployment = Deployment(run, build, settings, stored_only=stored_only)
+    _check_count(deployment.members, settings)
+    rules = Rules.of(deployment, settings, calibration)
+    about = {"members": len(deployment.members), "r": deployment.r, **rules.described(settings)}
+    about |= {"temperature": deployment.temperature, "task": deployment.task.saved()}
+    return program_of(run, Flagging(deployment, rules, build), about), about
+
+
+def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
+    models = [_plain(run, member, build) for member in members]
+    if run.record.kind == "nes":
+        notice("These weights belong to rayx's own networks. A .pt2 program runs without them.")
+    if replace(run.preprocess, reorder=False) != Preprocess():
+        notice(
+            "The inputs must be prepared as the file's metadata says. A .pt2 program does "
+            "that itself."
+        )
+    about = {
+        "preprocess": asdict(run.preprocess),
+        "schema": run.record.about.model.schema_,
+        "task": run.task.saved(),
+        "trials": [member.trial for member in members],
+        "r": str(r),
+    }
+    whole = models[0] if len(models) == 1 else nn.ModuleList(models)
+    return safetensors.torch.save(plain_state(whole), {"rayx": json.dumps(about)})
+
+
+def _plain(run: Run, member: Member, build: Any) -> nn.Module:
+    """With an HCM head in the place of the last layer that it was trained in place of."""
+    model = plain_network(member, build)
+    if not isinstance(model, EndToEnd):
+        return model
+    inner = private_copy(model.model)
+    last, head = inner.get_submodule(model.layer), model.head.linear
+    own = dict(last.named_parameters())
+    fits = own.keys() == {"weight", "bias"} and len(own["bias"]) == len(head.bias) - 1
+    if not (fits and run.task.has_classes):
+        raise InputError(
+            "The HCM head does not fit the model's own last layer. Export a .pt2 program."
+        )
+    last.load_state_dict({"weight": head.weight[1:], "bias": head.bias[1:]})
+    notice(
+        "The model was trained with an HCM head, so its last layer gives d̂ and not "
+        "logits: clip it at 0 and renormalise."
+    )
+    return inner
+
+
+def _program(
+    run: Run, members: list[Member], build: Any, r: float, temperature: float = 1
+) -> bytes:
+    models = [member.load(build) for member in members]
+    alone = len(models) == 1 and temperature == 1
+    model = models[0] if alone else Ensemble(models, r, run.task, temperature=temperature)
+    return program_of(run, Deployed(model, run.preprocess, run), {"task": run.task.saved()})

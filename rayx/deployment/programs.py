@@ -1,0 +1,150 @@
+"""A run's models as one torch.export program, with their preprocessing and perhaps their rules."""
+
+import io
+import json
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rayx.analysis.uncertainty import hcm_u, hcm_variance
+from rayx.core.errors import blaming
+from rayx.core.feedback import notice
+from rayx.core.summary import strict_json
+from rayx.data import Inputs, Preprocess
+from rayx.deployment.deployment import Deployment
+from rayx.deployment.rules import Rules
+from rayx.deployment.run import Member, Run
+from rayx.jobs.loading import load_head
+from rayx.models.heads import Scorer
+from rayx.models.inference import Wrapper, call_like, call_model
+from rayx.trials.scores import HCM
+
+
+def example_of(run: Run) -> tuple[Tensor, ...]:
+    """Inputs of the model's shapes and types. Integers may be tokens, so they are all 1."""
+    random = torch.Generator().manual_seed(0)
+    return tuple(
+        torch.rand(3, *shape, generator=random)
+        if kind == "float32"
+        else torch.ones(3, *shape, dtype=getattr(torch, kind))
+        for shape, kind in run.record.about.model.parts
+    )
+
+
+class Deployed(Wrapper):
+    def __init__(self, model: nn.Module, preprocess: Preprocess, run: Run) -> None:
+        super().__init__(model)
+        self._preprocess, shapes = preprocess, run.record.about.model.shapes
+        self.names = list(shapes) if isinstance(shapes, dict) else None
+
+    def prepared(self, parts: tuple[Tensor, ...]) -> Inputs:
+        inputs: Inputs = parts if len(parts) > 1 else parts[0]
+        return self._preprocess(dict(zip(self.names, parts, strict=True)) if self.names else inputs)
+
+    def forward(self, *parts: Tensor) -> Any:
+        return call_model(self.model, self.prepared(parts))
+
+
+class Flagging(Deployed):
+    """Returns a dict of what `rayx predict` says. With groups, their numbers are the last input."""
+
+    limits: Tensor
+
+    def __init__(self, deployment: Deployment, rules: Rules, build: Any) -> None:
+        run, self._rules, self._task = deployment.run, rules, deployment.task
+        self._r, self._temperature = deployment.r, deployment.temperature
+        self._count, members = len(deployment.members), deployment.members
+        if run.record.search and all(member.trial is not None for member in members):
+            members = [*members, run.reference]  # It alone says what is unfamiliar.
+        scorers = [_scorer(member, build) for member in members]
+        super().__init__(scorers[0], run.preprocess, run)
+        self.scorers = nn.ModuleList(scorers)
+        self._has_hcm = all(predictor.has_hcm for predictor in deployment.models.predictors)
+        self.takes_groups = bool(rules.coverage and rules.coverage.groups)
+        self.register_buffer(
+            "limits", torch.tensor(rules.coverage.limits if rules.coverage else [[0]])
+        )
+
+    def forward(self, *parts: Tensor) -> dict[str, Tensor]:
+        limits = self.limits[parts[-1]] if self.takes_groups else self.limits[:1]
+        inputs, task = self.prepared(parts[:-1] if self.takes_groups else parts), self._task
+        each = [call_like(scorer, scorer, inputs) for scorer in self.scorers]
+        width = each[0].shape[1] - _extra_columns(self.scorers[0], self._has_hcm)
+        raws = torch.stack([own[:, :width] for own in each[: self._count]])
+        outputs = torch.stack([task.stored(raw) for raw in raws])
+        mean = task.tempered(task.of_mean(task.combine_raw(raws, self._r)), self._temperature)
+        scores, variance = task.tensor_uncertainties(outputs, mean), None
+        scores["energy"] = -raws.logsumexp(-1).mean(0)
+        if self._has_hcm:
+            hcm = torch.stack([own[:, width : width + 2] for own in each[: self._count]]).unbind(-1)
+            scores[HCM] = hcm_u(*hcm).mean(0)
+            variance = hcm_variance(hcm[0], hcm[1], outputs[0, 0].numel()).mean(0)
+        pairs: list[Any] = [
+            (s.familiarity, own) for s, own in zip(self.scorers, each, strict=True) if s.familiarity
+        ]
+        if pairs:
+            unfamiliar = torch.stack([own[:, width + 2 :] for _, own in pairs]).mean(0)
+            scores |= zip(pairs[0][0].names, unfamiliar.unbind(1), strict=True)
+        said = self._rules.said(scores, mean, variance, limits)
+        return {"prediction": task.tensor_decisions(mean), task.array: mean, **said}
+
+
+def _extra_columns(scorer: Any, has_hcm: bool) -> int:
+    return 2 * has_hcm + (len(scorer.familiarity.names) if scorer.familiarity else 0)
+
+
+def _scorer(member: Member, build: Any) -> Scorer:
+    record = member.run.record
+    head = load_head(record, None if record.shares_head else member.trial)
+    own = head.familiarity if head and (member.trial is None or not record.search) else None
+    model = member.load(build)
+    if head and member.z is not None:  # FiLM wraps the model.
+        head.layer = f"model.{head.layer}"
+    return Scorer(model, member.run.task, head, own)
+
+
+def program_of(run: Run, deployed: Deployed, about: dict[str, Any]) -> bytes:
+    """`about` goes into the file as rayx.json."""
+    parts = example_of(run)
+    if deployed.names:
+        notice(f"The program takes its inputs by position: {', '.join(deployed.names)}.")
+    if run.preprocess.table:
+        parts = (torch.zeros(3, len(run.preprocess.table["levels"])),)
+        schema = run.record.about.model.schema_ or {}
+        notice(
+            f"The program takes the columns {schema['columns']}, with NaN for a gap."
+            + f" Subtract {schema['offsets']} first." * bool(schema["offsets"])
+            + f" A category is its position in {schema['categories']}." * bool(schema["categories"])
+        )
+    if run.preprocess.colour and run.record.about.model.grey:
+        parts = tuple(part[:, :1] if part.ndim == 4 else part for part in parts)
+    if run.preprocess.resize:  # Traced on another size, so that the resizing is recorded.
+        parts = tuple(
+            nn.functional.pad(part, (0, 3, 0, 5)) if part.ndim == 4 else part for part in parts
+        )
+    if groups := about.get("coverage", {}).get("groups"):
+        parts = (*parts, torch.zeros(3, dtype=torch.long))
+        notice(f"The program's last input is each sample's position in {groups}, or −1.")
+    free = {0: torch.export.Dim.DYNAMIC}
+    sides = dict.fromkeys((2, 3), torch.export.Dim.AUTO) if run.preprocess.resize else {}
+    shapes = tuple(free | (sides if part.ndim == 4 else {}) for part in parts)
+    with blaming("torch.export cannot trace this model", "Export .safetensors instead."):
+        deployed.eval().requires_grad_(False)(*parts)
+        program = torch.export.export(deployed, parts, dynamic_shapes=(shapes,))
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer, extra_files={"rayx.json": json.dumps(strict_json(about))})
+    _check_loaded_back(buffer.getvalue(), deployed, parts)
+    return buffer.getvalue()
+
+
+def _check_loaded_back(content: bytes, deployed: Deployed, traced: tuple[Tensor, ...]) -> None:
+    """On a batch of another size, with other numbers, than the one that it was traced on."""
+    parts = [
+        torch.cat([part, 1 - part[:2] if part.is_floating_point() else part[:2]]) for part in traced
+    ]
+    with blaming(
+        "Loaded back, the program does not give the member's outputs", "Export .safetensors."
+    ):
+        loaded = torch.export.load(io.BytesIO(content)).module()(*parts)
+        torch.testing.assert_close(loaded, deployed(*parts), rtol=1e-3, atol=1e-3, equal_nan=True)

@@ -1,0 +1,1 @@
+"""What the commands' jobs share: the reference model, the forecast, and where the work is done."""

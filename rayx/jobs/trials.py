@@ -1,0 +1,254 @@
+"""Running a list of configs as Tune trials, and writing each into the run as it ends."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from ray.tune.experiment import Trial
+from ray.tune.utils.util import unflatten_dict
+
+from rayx.cluster.supervision import TrialCallback, check_hope, error_text
+from rayx.cluster.tuning import run_tuner
+from rayx.core.device import is_device_fault
+from rayx.core.errors import InputError
+from rayx.core.location import Location
+from rayx.core.summary import strict_json
+from rayx.jobs.constants import clear_tune_folder, without
+from rayx.runs import Record, RunWriter, layout
+from rayx.searchers.listed import ListSearcher
+from rayx.tables.frames import flatten
+from rayx.tables.names import BOOKKEEPING, CONFIG, find_column
+from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
+from rayx.trainables.resources import Allocation
+from rayx.trials.logged_predictions import SPLITS, read_logged
+
+_HOPELESS = 12
+_WORKER_DIED = (
+    "The actor died",
+    "ActorDiedError",
+    "ActorUnavailableError",
+    "OutOfMemoryError: Task was killed",
+    "RayActorError",
+)
+
+
+class Source(Protocol):
+    """A Tune searcher that numbers its trials."""
+
+    kept: tuple[str, ...]
+    """Which of Tune's own results go into the rows."""
+    steered: bool
+    """Whether it reads the metric from the reports, and so needs its exact name."""
+
+    def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
+        """The trial's number, and its config, flat."""
+
+    def noted(self, trial_id: str) -> dict[str, Any]:
+        """Further cells of the trial's row."""
+
+
+class _Listed(ListSearcher):
+    kept: tuple[str, ...] = ()
+    steered = False
+
+    def __init__(self, configs: dict[int, dict[str, Any]]) -> None:
+        super().__init__([unflatten_dict(config) for config in configs.values()])
+        self._numbered = list(configs.items())
+
+    def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
+        return self._numbered[self.positions[trial_id]]
+
+    def noted(self, trial_id: str) -> dict[str, Any]:
+        return {}
+
+
+class TrialRunner:
+    """Numbers the trials of all stages, and runs those that the run does not hold already."""
+
+    def __init__(
+        self,
+        trainable: Any,
+        writer: RunWriter,
+        allocation: Allocation,
+        timeout: float | None,
+        *,
+        keep_weights: bool = False,
+        constants: Collection[str] = (),
+    ) -> None:
+        """`constants` are the flat names of values that only a trial's weights are to keep."""
+        self._trainable = trainable
+        self._writer = writer
+        self._allocation = allocation
+        self._timeout, self._keep_weights = timeout, keep_weights
+        record = Record(writer.root)
+        self._labels = {
+            split: record.labels(split) for split in SPLITS if record.has_samples(split)
+        }
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self.rows = {row["trial"]: row for row in record.rows}
+        columns = {name for row in self.rows.values() for name in row}  # All rows are to be alike.
+        self.constants = {name for name in constants if CONFIG + name not in columns}
+        self._numbered = 0
+        self._crashes: Counter[int] = Counter()
+        self.succeeded = sum("failure" not in row for row in self.rows.values())
+
+    def run(
+        self,
+        configs: Sequence[dict[str, Any]],
+        stage: str,
+        metric: str,
+        advance: Callable[[int, str], None],
+    ) -> list[float]:
+        """Each config's last value of `metric`; NaN if it failed. Configs are flat."""
+        numbered = dict(enumerate(configs, self._numbered))
+        self._numbered += len(configs)
+        advance(len(numbered.keys() & self.rows.keys()), "trials")
+        # Trials whose worker died stay unwritten, and so come round again.
+        while left := {n: config for n, config in numbered.items() if n not in self.rows}:
+            self.run_wave(_Listed(left), stage, metric, advance, len(left))
+        return [_value(self.rows[number], metric) for number in numbered]
+
+    def run_wave(
+        self,
+        source: Source,
+        stage: str,
+        metric: str,
+        advance: Callable[[int, str], None],
+        count: int,
+        **tune_config: Any,
+    ) -> None:
+        """One Tuner's `count` trials."""
+        run_tuner(
+            self._trainable,
+            self._writer.root,
+            _Wave(self, source, stage, metric, self._crashes, advance, count),
+            fail_fast=False,
+            timeout=self._timeout,
+            afterwards=lambda folder: clear_tune_folder(folder, self.constants),
+            search_alg=source,
+            allocation=self._allocation,
+            trial_dirname_creator=lambda trial: layout.trial_folder(
+                source.given(trial.trial_id)[0]
+            ),
+            **tune_config,
+        )
+
+    def write(self, row: dict[str, Any], trial: Trial) -> None:
+        folder, number = Location.of(str(trial.path)), row["trial"]
+        wanted = row["stage"] == "main" and "failure" not in row
+        arrays, weights = self._predictions(folder) if wanted else {}, None
+        if self._keep_weights and wanted:
+            from rayx.models.trial_models import saved_weights, with_config  # Imports torch.
+
+            weights = with_config(file, trial.config) if (file := saved_weights(folder)) else None
+            if (head := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
+                self._writer.add_file(layout.head_file(number), head.read())
+        self._writer.add_shard(
+            [row], {name: {number: own} for name, own in arrays.items()}, weights
+        )
+        self.rows[number] = row
+        self.succeeded += "failure" not in row
+        if arrays or row["stage"] != "main":
+            shutil.rmtree((folder / layout.PREDICTIONS).path, ignore_errors=True)
+
+    def _predictions(self, folder: Location) -> dict[str, np.ndarray]:
+        """What the trial logged, if it is of the run's samples."""
+        arrays = read_logged(folder)
+        labels = {
+            split: arrays.pop(f"{split}_labels") for split in SPLITS if f"{split}_labels" in arrays
+        }
+        for split, given in labels.items():
+            if split not in self._labels:
+                self._labels[split] = given
+                self._writer.add_samples(split, [f"{split}/{n}" for n in range(len(given))], given)
+        shaped = all(
+            self._shapes.setdefault(name, v.shape) == v.shape for name, v in arrays.items()
+        )
+        same = all(np.array_equal(self._labels[split], given) for split, given in labels.items())
+        return arrays if shaped and same else {}
+
+
+class _Wave(TrialCallback):
+    """One Tuner's trials."""
+
+    def __init__(
+        self,
+        runner: TrialRunner,
+        source: Source,
+        stage: str,
+        metric: str,
+        crashes: Any,
+        advance: Callable[[int, str], None],
+        count: int,
+    ) -> None:
+        super().__init__()
+        self._runner, self._source, self._stage, self._metric = runner, source, stage, metric
+        self._crashes, self._advance, self._count = crashes, advance, count
+        self._reported: dict[str, dict[str, Any]] = {}
+        self._failures: list[str] = []
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
+    ) -> None:
+        own = {key: value for key, value in result.items() if key != "config"}
+        timing = {
+            "eval_started": time.time() - result["time_total_s"],
+            "eval_seconds": result["time_total_s"],
+        }
+        self._reported.setdefault(trial.trial_id, {}).update(
+            {
+                k: v
+                for k, v in _scalars(own).items()
+                if k not in BOOKKEEPING or k in self._source.kept
+            }
+            | timing
+        )
+
+    def ended(self, trial: Trial, failure: str | None) -> None:
+        number, config = self._source.given(trial.trial_id)
+        results, config = self._reported.pop(trial.trial_id, {}), dict(config)
+        if (
+            failure
+            and "timed out after" not in failure
+            and (
+                is_device_fault(failure) or any(sign in error_text(trial) for sign in _WORKER_DIED)
+            )
+        ):
+            self._crashes[number] += blame(error_text(trial))
+            if self._crashes[number] < CRASHES_TO_FAIL:
+                return
+            cause = f": {failure}" if is_device_fault(failure) else ""
+            failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
+        row = {"trial": number, "stage": self._stage, **self._source.noted(trial.trial_id)}
+        row |= {"contender": config.pop("contender")} if "contender" in config else {}
+        row |= flatten(strict_json(without(config, self._runner.constants)), CONFIG) | {
+            k: v for k, v in results.items() if k not in row
+        }
+        self._runner.write(row | ({"failure": failure} if failure else {}), trial)
+        self._failures += [failure] if failure else []
+        self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
+        if not failure and self._runner.succeeded == 1:
+            meant = find_column(self._metric, list(results), "metric")
+            if self._source.steered and meant != self._metric:
+                raise InputError(
+                    f"The trainable reports no {self._metric}. Give --metric {meant}, and a new "
+                    "--out."
+                )
+        check_hope(self._failures, self._runner.succeeded > 0, min(_HOPELESS, self._count))
+
+
+def _value(row: dict[str, Any], metric: str) -> float:
+    try:
+        value = row[find_column(metric, list(row), "metric")]
+    except InputError:
+        return np.nan
+    return value if isinstance(value, int | float) and "failure" not in row else np.nan
+
+
+def _scalars(result: dict[str, Any]) -> dict[str, Any]:
+    flat = flatten(result)
+    plain = {k: v.item() if hasattr(v, "item") and np.ndim(v) == 0 else v for k, v in flat.items()}
+    return {key: value for key, value in plain.items() if isinstance(value, int | float | str)}

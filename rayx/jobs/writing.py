@@ -1,0 +1,90 @@
+"""Writing a model and its data into a run."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rayx.core.feedback import notice
+from rayx.core.task import Task
+from rayx.data import Split, Splits
+from rayx.data.hashes import write_hashes_and_clusters
+from rayx.data.split import SPLIT_NAMES
+from rayx.data.thumbnails import thumbnails
+from rayx.models.checkpoints import serialize_weights
+from rayx.models.frozen import with_post_hoc
+from rayx.models.heads import NO_LAYER, EndToEnd
+from rayx.models.reference import (
+    Reference,
+    describe_inputs,
+)
+from rayx.runs import RunWriter, layout
+from rayx.settings import TrainSettings
+
+
+def with_hcm_head(reference: Reference, train: Split, settings: TrainSettings) -> Reference:
+    if not settings.post_hoc:
+        return reference
+    predictor = with_post_hoc(reference.predictor, train, settings.seed)
+    if not predictor.has_hcm:
+        notice(f"No HCM head was fitted, so there will be no u: {NO_LAYER}.")
+    return replace(reference, predictor=predictor)
+
+
+def write_reference(
+    writer: RunWriter, reference: Reference, outputs: dict[str, np.ndarray], settings: TrainSettings
+) -> dict[str, Any]:
+    """Store the model, its outputs and the samples; return their entries for the manifest."""
+    weights = serialize_weights(reference.model, reference.origin)
+    writer.add_file(layout.WEIGHTS, weights)
+    if file := reference.architecture.file:
+        writer.add_file(layout.ESTIMATOR, file)
+    if head := reference.predictor.head:
+        writer.add_file(layout.head_file(None), head.to_bytes())
+    for name, values in outputs.items():
+        writer.add_array(f"{layout.REFERENCE}/{name}.npy", values[None])
+    return {
+        "settings": settings.model_dump(),
+        "model": {
+            "family": reference.architecture.family,
+            "name": reference.architecture.name,
+            "head": "hcm" if isinstance(reference.model, EndToEnd) else "softmax",
+            **describe_inputs(reference.splits, reference.preprocess),
+            "outputs": reference.outputs,
+            "fingerprint": hashlib.sha256(weights).hexdigest(),
+        },
+        **write_data(writer, reference.splits, reference.predictor.task, samples=settings.samples),
+    }
+
+
+def write_data(
+    writer: RunWriter, splits: Splits, task: Task, *, samples: bool, pictures: bool = True
+) -> dict[str, Any]:
+    """Store the held-out samples' outcomes; return the manifest's `task` and `data`. Without
+    `samples`, each is known only by its place in the data. Without `pictures`, no cells or
+    thumbnails are kept.
+    """
+    for name in ("val", "test"):
+        own = splits[name] if samples else replace(splits[name], names=None, index=None)
+        writer.add_samples(name, own.ids, own.labels, own.rows, own.weights, own.index)
+    pictures = pictures and samples
+    writer.add_cells("test", splits.test.cells if pictures else None, splits.schema)
+    write_hashes_and_clusters(writer, splits)
+    if pictures and (small := thumbnails(splits.test)) is not None:
+        writer.add_array(layout.THUMBNAILS, small)
+    data = {
+        "class_names": task.names,
+        "class_weights": task.class_weights,
+        "splits": {name: _described(splits, name) for name in SPLIT_NAMES},
+    }
+    if splits.ood:
+        data["ood"] = {"samples": len(splits.ood), "fingerprint": splits.ood.fingerprint}
+    return {"task": task.saved(), "data": data}
+
+
+def _described(splits: Splits, name: str) -> dict[str, Any]:
+    split = splits[name]
+    kin = (splits[other] for other in SPLIT_NAMES if splits[other].source == split.source)
+    rows = 1 + max(int(each.rows.max()) for each in kin)
+    return {"samples": len(split), "fingerprint": split.fingerprint, "source_rows": rows}

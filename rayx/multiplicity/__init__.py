@@ -1,1 +1,0 @@
-"""`rayx rashomon`: its goals, its methods and baselines, and its job."""

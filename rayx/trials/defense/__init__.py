@@ -1,0 +1,1 @@
+"""Whether "A beats B" holds up, from the logs of both."""
