@@ -18,7 +18,7 @@ from rayx.analysis.conclusion import level, weigh
 from rayx.commands.sweep.spec import Spec
 from rayx.settings import DefendSettings
 from rayx.trials.defense.concluding import conclude
-from rayx.trials.defense.contenders import contest_of
+from rayx.trials.defense.contenders import matchup_of
 from rayx.trials.defense.defending import _on_equal_terms, _pairs
 from rayx.trials.tables import from_frame
 
@@ -51,10 +51,10 @@ SEARCHERS = {
 PLAN = Spec.model_construct(until_settled=True, kappa=KAPPA)
 
 
-def winner(contest, rule, seed, looks):
+def winner(matchup, rule, seed, looks):
     """1 for A, -1 for B and 0 for neither, from a sweep that stops at the first settled look."""
     for size in looks:
-        evidence = weigh(contest.sample(lambda _: np.arange(size)), rule, KAPPA, seed)  # noqa: B023
+        evidence = weigh(matchup.sample(lambda _: np.arange(size)), rule, KAPPA, seed)  # noqa: B023
         if evidence.p <= level(ERROR_RATE, len(looks)):
             return np.sign(evidence.t), size
     return 0, looks[-1]
@@ -77,13 +77,13 @@ def on_independent_scores():
         for trials in SIZES:
             wrong = np.zeros(4)
             for seed in range(logs):
-                contest = defense.Contest(*SCORES[scores](trials), paired=rule == "paired")
-                share = defense.share(contest, rule, KAPPA, seed, draws=2000)
+                matchup = defense.Matchup(*SCORES[scores](trials), paired=rule == "paired")
+                share = defense.share(matchup, rule, KAPPA, seed, draws=2000)
                 wrong += [
                     defense.vote(share, DELTA) != defense.UNDECIDED,
-                    len(set(defense.split(contest, rule, trials // GROUPS, GROUPS, seed))) == 1,
-                    winner(contest, rule, seed, [trials])[0] != 0,
-                    winner(contest, rule, seed, PLAN.looks(trials))[0] != 0,
+                    len(set(defense.split(matchup, rule, trials // GROUPS, GROUPS, seed))) == 1,
+                    winner(matchup, rule, seed, [trials])[0] != 0,
+                    winner(matchup, rule, seed, PLAN.looks(trials))[0] != 0,
                 ]
             row(scores, rule, trials, *(wrong / logs).tolist())
 
@@ -92,12 +92,12 @@ def on_independent_scores():
     for trials in SIZES:
         right = np.zeros(4)
         for seed in range(logs // 4):
-            contest = defense.Contest(*SCORES["normal"](trials) + np.array([[0.5], [0]]))
-            test = stats.ttest_ind(contest.a, contest.b)
-            early, took = winner(contest, "mean", seed, PLAN.looks(trials))
+            matchup = defense.Matchup(*SCORES["normal"](trials) + np.array([[0.5], [0]]))
+            test = stats.ttest_ind(matchup.a, matchup.b)
+            early, took = winner(matchup, "mean", seed, PLAN.looks(trials))
             right += [
                 test.pvalue <= ERROR_RATE and test.statistic > 0,
-                winner(contest, "mean", seed, [trials])[0] > 0,
+                winner(matchup, "mean", seed, [trials])[0] > 0,
                 early > 0,
                 took,
             ]
@@ -115,10 +115,10 @@ def concluded(a, b, rule, **options):
     settings = DefendSettings.parse(group="who", **options)
     ((_, given),) = _pairs([from_frame(table, "log")], ("A", "B"), "loss", settings)
     pair = _on_equal_terms(given, "min", settings)[0]
-    contest = contest_of(pair, "min", 9, paired=False)
+    matchup = matchup_of(pair, "min", 9, paired=False)
     levels = level(ERROR_RATE), level(ERROR_RATE, extensions=1)
-    over_trials = stats.ttest_ind(contest.a, contest.b, equal_var=False).pvalue <= levels[0]
-    return over_trials, conclude(given, pair, contest, rule, 9, settings, levels)["winner"]
+    over_trials = stats.ttest_ind(matchup.a, matchup.b, equal_var=False).pvalue <= levels[0]
+    return over_trials, conclude(given, pair, matchup, rule, 9, settings, levels)["winner"]
 
 
 def on_searches():

@@ -14,7 +14,7 @@ from rayx.searchers.curves import Curve, Trial
 from rayx.searchers.encoding import ABSENT, Encoding
 from rayx.searchers.plain_cmaes import OverSpace, PlainCMAESSearcher, check_strategy
 from rayx.searchers.screening import Screening
-from rayx.searchers.space import Path, Space, lookup
+from rayx.searchers.space import Path, SearchSpace, lookup
 from rayx.searchers.state import JsonSearcher, as_number
 
 
@@ -63,16 +63,16 @@ class CMAESSearcher(OverSpace, JsonSearcher):
         self._points, self._warm_start = list(points_to_evaluate or []), warm_start
         self._sigma, self._population, self._time_attr = sigma, population, time_attr
         self._seed = secrets.randbits(63) if seed is None else seed
-        self._space: Space | None = None
+        self._space: SearchSpace | None = None
         self._started: Screening | None = None
         self._saved: dict[str, Any] | None = None
         """A restored search, until the space is known."""
         self._suggested = 0
         self._running: dict[str, Trial] = {}
         if space:
-            self._set_space(Space(space))
+            self._set_space(SearchSpace(space))
 
-    def _set_space(self, space: Space) -> None:
+    def _set_space(self, space: SearchSpace) -> None:
         if not (space.axes or space.choices):
             raise InputError("The search space has no range and no choice, such as tune.uniform.")
         for point in self._points:

@@ -8,7 +8,7 @@ import numpy as np
 from ray.tune.search import sample
 
 from rayx.core.summary import strict_json
-from rayx.searchers.space import Axis, Path, Space, items_of, outline
+from rayx.searchers.space import Axis, Path, SearchSpace, items_of, outline
 
 Branch = tuple[tuple[int, int], ...]
 """The choices that lead to a hyperparameter: the number of each, and the option that it takes."""
@@ -23,7 +23,7 @@ class Encoding:
     that take that option.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: SearchSpace) -> None:
         self._template = space.template
         self.axes: list[Axis] = []
         self.options: list[int] = []

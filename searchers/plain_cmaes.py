@@ -11,18 +11,18 @@ from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.summary import strict_json
 from rayx.searchers.generational import GenerationalSearcher
-from rayx.searchers.space import Space, lookup, name_of
+from rayx.searchers.space import SearchSpace, lookup, name_of
 from rayx.searchers.strategy import Strategy, population_size
 
 
 class OverSpace:
     """For a searcher that is told of its space, metric and mode either at once or by the Tuner."""
 
-    _space: Space | None
+    _space: SearchSpace | None
     _metric: Any
     _mode: Any
 
-    def _set_space(self, space: Space) -> None:
+    def _set_space(self, space: SearchSpace) -> None:
         raise NotImplementedError
 
     def set_search_properties(
@@ -30,7 +30,7 @@ class OverSpace:
     ) -> bool:
         self._mode = mode or self._mode
         self._metric = metric or self._metric or (DEFAULT_METRIC if self._mode else None)
-        space = Space(config or {})
+        space = SearchSpace(config or {})
         if space.axes or space.choices:
             if self._space:
                 return False
@@ -70,12 +70,12 @@ class PlainCMAESSearcher(OverSpace, GenerationalSearcher):
         self._points = list(points_to_evaluate or [])
         self._sigma, self._population = sigma, population
         self._seed = secrets.randbits(63) if seed is None else seed
-        self._space: Space | None = None
+        self._space: SearchSpace | None = None
         self._saved_axes: list[Any] | None = None
         if space:
-            self._set_space(Space(space))
+            self._set_space(SearchSpace(space))
 
-    def _set_space(self, space: Space) -> None:
+    def _set_space(self, space: SearchSpace) -> None:
         if not space.axes:
             raise InputError(
                 "The search space has nothing for CMA-ES to adapt. Add a numeric range such as "
@@ -89,7 +89,7 @@ class PlainCMAESSearcher(OverSpace, GenerationalSearcher):
         self._space = space
 
     @property
-    def _cube(self) -> Space:
+    def _cube(self) -> SearchSpace:
         if self._space is None:
             raise InputError("The searcher has no search space. Give the Tuner a param_space.")
         return self._space

@@ -11,7 +11,7 @@ from ray.tune.search import Searcher
 from rayx.commands.search.settings import TuningSettings
 from rayx.searchers.cmaes import CMAESSearcher
 from rayx.searchers.encoding import Encoding
-from rayx.searchers.space import Space
+from rayx.searchers.space import SearchSpace
 from rayx.searchers.state import Uncopied, as_number
 from rayx.tables.frames import flatten
 from rayx.tables.names import POINT
@@ -19,7 +19,7 @@ from rayx.tables.names import POINT
 
 def config_of(space: dict[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
     """As the trainable got it, but for its seed. The row's own columns hold objects as text."""
-    return Encoding(Space(space)).config(np.array(json.loads(row[POINT])))
+    return Encoding(SearchSpace(space)).config(np.array(json.loads(row[POINT])))
 
 
 class SeededSearcher(Uncopied, Searcher):
@@ -36,7 +36,7 @@ class SeededSearcher(Uncopied, Searcher):
         super().__init__(settings.metric, settings.mode)
         seed = int(np.random.default_rng([settings.seed, len(rows)]).integers(2**62))
         self._inner = CMAESSearcher(space, self.metric, self.mode, seed=seed)
-        self._encoding, self._seeds, self._left = Encoding(Space(space)), settings.seeds, left
+        self._encoding, self._seeds, self._left = Encoding(SearchSpace(space)), settings.seeds, left
         self._points = {n // self._seeds: json.loads(row[POINT]) for n, row in rows.items()}
         self._numbers: dict[str, int] = {}
         self._latest: dict[str, Any] = {}
@@ -60,7 +60,7 @@ class SeededSearcher(Uncopied, Searcher):
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
         return (number := self._numbers[trial_id]), flatten(self._config(number))
 
-    def noted(self, trial_id: str) -> dict[str, Any]:
+    def extra_columns(self, trial_id: str) -> dict[str, Any]:
         return {POINT: json.dumps(self._points[self._numbers[trial_id] // self._seeds])}
 
     def _config(self, number: int) -> dict[str, Any]:

@@ -106,7 +106,7 @@ class Axis:
         return min(max((position - start) / (end - start or 1), 0), 1)
 
 
-class Space:
+class SearchSpace:
     """Splits a nested space into numeric axes, choices and constants."""
 
     def __init__(self, space: dict[str, Any]) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from rayx.analysis import fairness, guarantees
-from rayx.analysis.audit import share_and_size, wilson_interval
 from rayx.analysis.drift import Drift
 from rayx.analysis.overlap import were_copied
+from rayx.analysis.proportions import share_and_size, wilson_interval
 from rayx.core.outcomes import Outcomes
 
 

@@ -15,8 +15,8 @@ class _Mailbox:
     def __init__(self) -> None:
         self._held: dict[Hashable, Any] = {}
 
-    def put(self, key: Hashable, parcel: Any) -> None:
-        self._held[key] = parcel
+    def put(self, key: Hashable, payload: Any) -> None:
+        self._held[key] = payload
 
     def take(self, key: Hashable) -> Any:
         return self._held.pop(key, None)
@@ -30,12 +30,12 @@ class Channel:
             ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=this_node()).remote()
         )
 
-    def send(self, key: Hashable, parcel: Any) -> None:
-        """Returns once the parcel has arrived, so the sender's node may then be lost."""
-        ray.get(self._mailbox.put.remote(key, parcel))
+    def send(self, key: Hashable, payload: Any) -> None:
+        """Returns once the payload has arrived, so the sender's node may then be lost."""
+        ray.get(self._mailbox.put.remote(key, payload))
 
     def receive(self, key: Hashable) -> Any:
-        """The parcel that was sent under `key`, once; None if there is none."""
+        """The payload that was sent under `key`, once; None if there is none."""
         return ray.get(self._mailbox.take.remote(key))
 
     def close(self) -> None:

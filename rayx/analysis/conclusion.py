@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr, ndtri, stdtr
 
-from rayx.analysis.defense import Contest, Rule
+from rayx.analysis.defense import Matchup, Rule
 
 _PLANNED_SHARE = 0.8
 _POWER = 0.8
@@ -52,41 +52,41 @@ class Evidence:
         return max(math.ceil(total) - self.trials, math.ceil(self.trials / 2))
 
 
-def weigh(contest: Contest, rule: Rule, kappa: int, seed: int = 0) -> Evidence:
+def weigh(matchup: Matchup, rule: Rule, kappa: int, seed: int = 0) -> Evidence:
     """The mean rule and a user's own are judged by means, the paired rule by wins, and the best
     rule by ranks that are weighted as in the best of κ.
     """
-    a, b = contest.scores
+    a, b = matchup.scores
     if rule == "paired":
         wins, losses = int(np.sum(a > b)), int(np.sum(a < b))
         p = min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
-        return Evidence((wins - losses) / math.sqrt(wins + losses or 1), p, contest.size)
+        return Evidence((wins - losses) / math.sqrt(wins + losses or 1), p, matchup.size)
     values = np.concatenate([a, b])
     if rule == "best":
         values = (midranks(values) / len(values)) ** max(1, kappa - 1)
     # Scaled first, so that the squares of a diverged loss do not overflow.
     values = values / (np.abs(values).max() or 1)
     values, random = values - np.median(values), np.random.default_rng([seed, 3])
-    if contest.paired:
+    if matchup.paired:
         values = values[: len(a)] - values[len(a) :]
 
     def statistic(rows: np.ndarray) -> np.ndarray:
-        return _t([rows] if contest.paired else [rows[..., : len(a)], -rows[..., len(a) :]])
+        return _t([rows] if matchup.paired else [rows[..., : len(a)], -rows[..., len(a) :]])
 
     t = float(statistic(values))
     if min(len(a), len(b)) >= _LARGE:
-        return Evidence(t, 2 * float(stdtr(contest.size - 1, -abs(t))), contest.size)
+        return Evidence(t, 2 * float(stdtr(matchup.size - 1, -abs(t))), matchup.size)
     draws = exceeding = 0
     while draws < _MOST_DRAWS and exceeding < _ENOUGH_EXCEEDING:  # Besag and Clifford 1991.
         rows = np.tile(values, (min(_CHUNK, 1 + _NUMBERS_AT_ONCE // len(values)), 1))
         rows = (
             rows * random.choice([-1, 1], rows.shape)
-            if contest.paired
+            if matchup.paired
             else random.permuted(rows, axis=1)
         )
         exceeding += int(np.sum(np.abs(statistic(rows)) >= abs(t) * (1 - 1e-9)))
         draws += len(rows)
-    return Evidence(t, (exceeding + 1) / (draws + 1), contest.size)
+    return Evidence(t, (exceeding + 1) / (draws + 1), matchup.size)
 
 
 def _t(samples: list[np.ndarray]) -> np.ndarray:
@@ -101,9 +101,9 @@ def midranks(values: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 
 
-def chance_of_lead(contest: Contest, rule: Rule) -> float:
+def chance_of_lead(matchup: Matchup, rule: Rule) -> float:
     """How likely A would lead by this much in ranks if the contenders were identical."""
-    a, b = contest.scores
+    a, b = matchup.scores
     if rule == "paired":
         wins, losses = int(np.sum(a > b)), int(np.sum(a < b))
         return float(bdtr(losses, wins + losses, 0.5))

@@ -18,7 +18,7 @@ DRAWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class Contest:
+class Matchup:
     """Two contenders' finite values. If `paired`, a[i] and b[i] are always drawn together."""
 
     a: np.ndarray
@@ -35,19 +35,19 @@ class Contest:
         """The values, turned so that higher is better."""
         return (self.a, self.b) if self.mode == "max" else (-self.a, -self.b)
 
-    def sample(self, choose: Callable[[int], np.ndarray]) -> "Contest":
+    def sample(self, choose: Callable[[int], np.ndarray]) -> "Matchup":
         """The trials at `choose(number of trials)`."""
         rows = choose(len(self.a))
         return replace(self, a=self.a[rows], b=self.b[rows if self.paired else choose(len(self.b))])
 
 
-def beats(contest: Contest, rule: Rule) -> np.ndarray:
+def beats(matchup: Matchup, rule: Rule) -> np.ndarray:
     """The naive conclusion from each sub-log; ties are not wins. (..., trials) -> (...)."""
     if callable(rule):
-        a, b = np.atleast_2d(contest.a), np.atleast_2d(contest.b)
+        a, b = np.atleast_2d(matchup.a), np.atleast_2d(matchup.b)
         said = [bool(rule(*pair)) for pair in zip(a, b, strict=True)]
-        return np.array(said).reshape(contest.a.shape[:-1])
-    a, b = contest.scores
+        return np.array(said).reshape(matchup.a.shape[:-1])
+    a, b = matchup.scores
     if rule == "paired":
         return (a > b).sum(-1) > a.shape[-1] / 2
     if rule == "best":
@@ -60,16 +60,16 @@ def is_exact(rule: Rule) -> bool:
     return rule in ("best", "paired")
 
 
-def share(contest: Contest, rule: Rule, kappa: int, seed: int = 0, draws: int = DRAWS) -> float:
+def share(matchup: Matchup, rule: Rule, kappa: int, seed: int = 0, draws: int = DRAWS) -> float:
     """The share of subsamples of κ trials, drawn with replacement, in which A beats B."""
-    a, b = contest.scores
+    a, b = matchup.scores
     if rule == "paired":
         return _majority(float(np.mean(a > b)), kappa)
     if rule == "best":
-        return _best_share(a, b, kappa, contest.paired)
+        return _best_share(a, b, kappa, matchup.paired)
     random = np.random.default_rng(seed)
     return float(
-        beats(contest.sample(lambda n: random.integers(n, size=(draws, kappa))), rule).mean()
+        beats(matchup.sample(lambda n: random.integers(n, size=(draws, kappa))), rule).mean()
     )
 
 
@@ -94,14 +94,14 @@ def _best_share(a: np.ndarray, b: np.ndarray, kappa: int, paired: bool) -> float
     return float(np.clip(np.sum(at_most**kappa - strictly**kappa), 0, 1))
 
 
-def share_interval(contest: Contest, rule: Rule, kappa: int, seed: int = 0) -> tuple[float, float]:
+def share_interval(matchup: Matchup, rule: Rule, kappa: int, seed: int = 0) -> tuple[float, float]:
     """A 95% interval for the share that an endless log of the same search would give.
 
     For the paired rule it is Clopper and Pearson's on the rate of wins; otherwise a percentile
     bootstrap over trials. It is far wider than the error of drawing only 10,000 subsamples.
     """
     if rule == "paired":
-        a, b = contest.scores
+        a, b = matchup.scores
         wins, losses = int(np.sum(a > b)), int(np.sum(a <= b))
         low = betaincinv(wins, losses + 1, 0.025) if wins else 0
         high = betaincinv(wins + 1, losses, 0.975) if losses else 1
@@ -109,7 +109,7 @@ def share_interval(contest: Contest, rule: Rule, kappa: int, seed: int = 0) -> t
     random = np.random.default_rng([seed, 1])
     draws = 200 if callable(rule) else 2000
     shares = [
-        share(contest.sample(lambda n: random.integers(n, size=n)), rule, kappa, again, draws)
+        share(matchup.sample(lambda n: random.integers(n, size=n)), rule, kappa, again, draws)
         for again in range(200)
     ]
     low, high = np.quantile(shares, [0.025, 0.975])
@@ -123,10 +123,10 @@ def vote(share: float, delta: float) -> str:
     return NOT_BETTER if share <= delta + 1e-12 else UNDECIDED
 
 
-def split(contest: Contest, rule: Rule, k: int, r: int, seed: int = 0) -> np.ndarray:
+def split(matchup: Matchup, rule: Rule, k: int, r: int, seed: int = 0) -> np.ndarray:
     """The naive conclusion in each of R random, disjoint groups of K trials. (R,)."""
     random = np.random.default_rng([seed, 2])
-    return beats(contest.sample(lambda n: random.permutation(n)[: k * r].reshape(r, k)), rule)
+    return beats(matchup.sample(lambda n: random.permutation(n)[: k * r].reshape(r, k)), rule)
 
 
 def unanimous(verdicts: Iterable[str]) -> str:

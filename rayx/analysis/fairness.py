@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
 
-from rayx.analysis.audit import share_and_size, widening, wilson_interval
+from rayx.analysis.proportions import share_and_size, widening, wilson_interval
 from rayx.core.outcomes import Outcomes
 
 FEWEST = 20

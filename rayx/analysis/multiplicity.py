@@ -57,3 +57,25 @@ def viable_range(true_class_probs: ArrayLike) -> np.ndarray:
     (models, samples) -> (samples,)
     """
     return np.ptp(np.asarray(true_class_probs), axis=0)
+
+
+def witnesses(
+    changed: np.ndarray, share: float, most: int, weights: np.ndarray | None = None
+) -> tuple[list[int], list[float]]:
+    """Greedily, members that together change `share` of the samples that any member changes.
+
+    (members, samples) of bool -> their positions, and the share reached after each
+    """
+    weights = np.ones(changed.shape[1]) if weights is None else weights
+    contested = changed.any(0) & (weights > 0)
+    left, weights = changed[:, contested], weights[contested]
+    total, gains = left.shape[1], np.einsum("ms,s->m", left, weights)
+    chosen: list[int] = []
+    reached: list[float] = []
+    open_ = np.ones(total, bool)
+    while total and len(chosen) < most and (not reached or reached[-1] < share):
+        chosen.append(int(gains.argmax()))
+        newly = left[chosen[-1]] & open_
+        gains, open_ = gains - left[:, newly] @ weights[newly], open_ & ~newly
+        reached.append(1 - float(np.average(open_, weights=weights)))
+    return chosen, reached

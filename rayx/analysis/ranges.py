@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.conclusion import chance_of_lead
-from rayx.analysis.defense import Contest, Rule, beats
+from rayx.analysis.defense import Matchup, Rule, beats
 
 Parameters = Mapping[str, np.ndarray]
 """Each hyperparameter's value in each trial: floats with NaN for none, or text."""
@@ -18,7 +18,7 @@ _MOST_CATEGORIES = 12
 
 
 def reversing_ranges(
-    contest: Contest,
+    matchup: Matchup,
     rule: Rule,
     parameters: tuple[Parameters, Parameters],
     least: int,
@@ -30,7 +30,7 @@ def reversing_ranges(
     least `least` trials. Among so many ranges some reverse by luck, so a second list has those
     that are beyond chance, at `error_rate` over all that were tried. The widest come first.
     """
-    naive, tried = bool(beats(contest, rule)), 0
+    naive, tried = bool(beats(matchup, rule)), 0
     reversing = []
     for side, columns in enumerate(parameters):
         for name, values in columns.items():
@@ -38,7 +38,7 @@ def reversing_ranges(
                 if inside.sum() < least:
                     continue
                 tried += 1
-                narrow = _within(contest, rule, side, inside)
+                narrow = _within(matchup, rule, side, inside)
                 if bool(beats(narrow, rule)) != naive:
                     upset = replace(narrow, a=narrow.b, b=narrow.a) if naive else narrow
                     entry = {"side": side, "parameter": name, **limits, "trials": int(inside.sum())}
@@ -54,10 +54,10 @@ def _widest(ranges: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(first.values())
 
 
-def _within(contest: Contest, rule: Rule, side: int, inside: np.ndarray) -> Contest:
-    if rule == "paired" or (callable(rule) and contest.paired):
-        return contest.sample(lambda _: inside)
-    return replace(contest, b=contest.b[inside]) if side else replace(contest, a=contest.a[inside])
+def _within(matchup: Matchup, rule: Rule, side: int, inside: np.ndarray) -> Matchup:
+    if rule == "paired" or (callable(rule) and matchup.paired):
+        return matchup.sample(lambda _: inside)
+    return replace(matchup, b=matchup.b[inside]) if side else replace(matchup, a=matchup.a[inside])
 
 
 def _windows(values: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray]]:

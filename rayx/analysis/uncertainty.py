@@ -56,13 +56,13 @@ def risk_by_coverage(scores: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     return shared.cumsum() / np.arange(1, len(scores) + 1)
 
 
-def fpr_at_95(familiar: np.ndarray, foreign: np.ndarray) -> float:
+def fpr_at_95(familiar: np.ndarray, ood: np.ndarray) -> float:
     """The share of foreign samples that pass the threshold that accepts 95% of familiar ones."""
-    return float(np.mean(foreign <= np.quantile(familiar, 0.95, method="inverted_cdf")))
+    return float(np.mean(ood <= np.quantile(familiar, 0.95, method="inverted_cdf")))
 
 
-def ood_auroc(familiar: np.ndarray, foreign: np.ndarray) -> float:
-    scores = np.concatenate([familiar, foreign])
+def ood_auroc(familiar: np.ndarray, ood: np.ndarray) -> float:
+    scores = np.concatenate([familiar, ood])
     return auroc(scores, np.arange(len(scores)) >= len(familiar))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
-from rayx.core.task import Measures, Task
+from rayx.core.task import CandidateMetrics, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rayx.data import Split
 
 
-class Steering(Protocol):
+class Ascent(Protocol):
     """Directions in the space of all γ and β, from gradients on train."""
 
     def towards(self, rows: np.ndarray, gain: Callable[[Tensor, np.ndarray], Tensor]) -> Tensor:
@@ -44,10 +44,10 @@ class Goal(ABC):
         """The samples in the order in which they are aimed at."""
 
     @abstractmethod
-    def score(self, raw: Tensor, measures: Measures, config: Mapping[str, Any]) -> float:
+    def score(self, raw: Tensor, measures: CandidateMetrics, config: Mapping[str, Any]) -> float:
         """How well a candidate with those outputs meets the goal, from 0 up. CMA-ES raises this."""
 
-    def direction(self, config: Mapping[str, Any], steering: Steering) -> Tensor | None:
+    def direction(self, config: Mapping[str, Any], ascent: Ascent) -> Tensor | None:
         """Where a candidate of the coverage method should go. None sends it a random way."""
         return None
 

@@ -29,7 +29,7 @@ TEMPERATURE = 2
 
 
 @dataclass(frozen=True)
-class Measures:
+class CandidateMetrics:
     """A candidate beside the reference."""
 
     loss: float
@@ -238,13 +238,15 @@ class Task(ABC):
         """That Hessian times the change in `raw` that doubles the confidence, if there is one."""
         return None
 
-    def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], Measures]:
+    def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], CandidateMetrics]:
         """Measures a candidate's raw outputs, which are transposed like the reference's."""
         own = self.outputs(reference.T)
 
-        def measure(raw: Tensor) -> Measures:
+        def measure(raw: Tensor) -> CandidateMetrics:
             outputs = self.outputs(raw.T)
-            return Measures(self.loss(outputs, truth), *self.difference(outputs, own, truth))
+            return CandidateMetrics(
+                self.loss(outputs, truth), *self.difference(outputs, own, truth)
+            )
 
         return measure
 

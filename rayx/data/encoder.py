@@ -14,7 +14,7 @@ from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.column_types import private_type_of, type_of
 from rayx.data.made_up import made_up, probe_of
 from rayx.data.own_cells import own_cells
-from rayx.data.schema import Encoder, Reading
+from rayx.data.schema import Encoder, ReadContext
 from rayx.tables.groups import OF_ARRAYS
 from rayx.tables.names import find_column
 
@@ -24,28 +24,32 @@ _CHECKED_ROWS, _TRIED_ROWS, _MOST_TRIED = 2048, 512, 200
 
 
 def choose_columns_for(
-    reading: Reading, table: pd.DataFrame, offered: Sequence[str], truth: pd.DataFrame, file: str
+    context: ReadContext,
+    table: pd.DataFrame,
+    offered: Sequence[str],
+    truth: pd.DataFrame,
+    file: str,
 ) -> dict[str, Any]:
     """The schema's part. The `offered` columns have no other part, such as that of the label.
     `truth` has the training rows' labels as numbers, with their positions for an index.
     """
-    encoder = reading.encoder
+    encoder = context.encoder
     assert encoder
-    columns = encoder.columns or _unnamed_columns(reading, table[list(offered)], file)
+    columns = encoder.columns or _unnamed_columns(context, table[list(offered)], file)
     if list(offered) == [sparse.COLUMN]:
         columns = [sparse.COLUMN]
     schema: dict[str, Any] = {"columns": list(columns), "categories": {}, "offsets": {}}
     cells = own_cells(table, schema, encoder, file).cells
     if encoder.width and not (encoder.names or table.attrs.get(OF_ARRAYS)) and len(columns) > 1:
         cells = cells[list(_order_of(cells, truth, encoder))]
-    known, private = encoder.categories(list(cells)), reading.private
+    known, private = encoder.categories(list(cells)), context.private
     types = {
         str(name): private_type_of(own, by_position=name not in known) if private else type_of(own)
         for name, own in cells.items()
     }
     saved: dict[str, Any] = {"types": types, **encoder.saved_form()}
     saved["rows"] = made_up(cells, known, private=private)
-    if reading.settings.model_dump().get("threshold") is None:
+    if context.settings.model_dump().get("threshold") is None:
         encoder.check_rule(cells.iloc[:: 1 + len(cells) // _CHECKED_ROWS])
     probe = None if encoder.tokens else probe_of(encoder, saved)
     about = {"probe": probe, "suffix": (*encoder.suffixes, ".pt2")[0]}
@@ -53,15 +57,15 @@ def choose_columns_for(
     return schema | ({"id_column": columns[0]} if encoder.tokens else {})
 
 
-def _unnamed_columns(reading: Reading, inputs: pd.DataFrame, file: str) -> list[str]:
+def _unnamed_columns(context: ReadContext, inputs: pd.DataFrame, file: str) -> list[str]:
     """For a model that was fitted on an array, or on a list of texts."""
-    encoder = reading.encoder
+    encoder = context.encoder
     assert encoder
     columns = list(inputs)
     if encoder.takes_text:
         texts = [name for name in columns if type_of(inputs[name]).get("text")]
         texts = [
-            find_column(n, columns, "--text column", file) for n in reading.settings.text or texts
+            find_column(n, columns, "--text column", file) for n in context.settings.text or texts
         ]
         if len(texts) != 1:
             raise InputError(
@@ -72,7 +76,7 @@ def _unnamed_columns(reading: Reading, inputs: pd.DataFrame, file: str) -> list[
     if encoder.width is None:
         return _needed_columns(inputs, encoder, file)
     if encoder.width != len(columns):
-        columns = [name for name in columns if name not in reading.withheld]
+        columns = [name for name in columns if name not in context.withheld]
     if encoder.width != len(columns) and columns != [sparse.COLUMN]:
         raise InputError(
             f"The model takes {encoder.width} columns and knows no names for them, but the "
@@ -116,29 +120,29 @@ def _order_of(cells: pd.DataFrame, truth: pd.DataFrame, encoder: Encoder) -> Seq
     return order
 
 
-def as_table(source: Any, reading: Reading) -> tuple[pd.DataFrame, dict[str, str]]:
+def as_table(source: Any, context: ReadContext) -> tuple[pd.DataFrame, dict[str, str]]:
     """X, (X, y) or a dict of those by split as one table, and the options that read it."""
     if isinstance(source, Mapping):
         if odd := [name for name in source if str(name).lower() not in SPLIT_WORDS]:
             raise InputError(f"The data has {listing(odd)}, where train, val and test should be.")
-        parts = {name: as_table(part, reading) for name, part in source.items()}
+        parts = {name: as_table(part, context) for name, part in source.items()}
         frames = [table.assign(**{SPLIT: name}) for name, (table, _) in parts.items()]
         options = next(iter(parts.values()))[1] | {"split_column": SPLIT}
         whole = pd.concat(frames)
         return whole if whole.index.is_unique else whole.reset_index(drop=True), options
-    encoder = reading.encoder
+    encoder = context.encoder
     assert encoder
     paired = isinstance(source, tuple | list) and len(source) == 2
     paired = paired and np.ndim(source[0]) > (0 if encoder.takes_text else 1)
     table, labels = source if paired else (source, None)
     if not isinstance(table, pd.DataFrame):
-        table = _of_array(table, encoder, (reading.schema or {}).get("columns"))
+        table = _of_array(table, encoder, (context.schema or {}).get("columns"))
         table.attrs[OF_ARRAYS] = True
     if labels is None:
         return table, {}
     if len(labels := np.asarray(labels)) != len(table):
         raise InputError(f"X has {len(table):,} rows, but y has {len(labels):,}.")
-    columns, schema = labels.reshape(len(table), -1).T, reading.schema or {}
+    columns, schema = labels.reshape(len(table), -1).T, context.schema or {}
     names = [LABEL] if len(columns) == 1 else [f"y{at}" for at in range(len(columns))]
     names = schema.get("labels") or ([schema["label"]] if schema else names)
     return table.assign(**dict(zip(names, columns, strict=True))), {"label": ",".join(names)}

@@ -13,7 +13,7 @@ import numpy as np
 
 from rayx.core.errors import InputError, blaming, listing
 from rayx.data.arrays import ArrayStream, sort_keys
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.split import Data, Split, Streamed, check_counts
 from rayx.data.tables import SUFFIXES
 
@@ -24,7 +24,7 @@ _IDX_NAME = re.compile(r"(train|val|t10k|test)[-_.](images|labels)[-_.]idx", re.
 Opener = Callable[[ExitStack], ArrayStream]
 
 
-def read_arrays(path: Path, reading: Reading) -> Data[Streamed]:
+def read_arrays(path: Path, context: ReadContext) -> Data[Streamed]:
     """An .npz has `train_images`, `train_labels`, `val_…`, `test_…` or their like, and optionally
     `class_names`. New samples may be one array of any name.
     """
@@ -32,15 +32,15 @@ def read_arrays(path: Path, reading: Reading) -> Data[Streamed]:
         files, found = _idx_files(path), dict[str, dict[str, Opener]]()
         for (split, part), file in files.items():
             found.setdefault(split, {})[part.replace("images", "inputs")] = partial(_open_idx, file)
-        return _data(path, found, reading, listing(file.name for file in files.values()))
+        return _data(path, found, context, listing(file.name for file in files.values()))
     if not zipfile.is_zipfile(path) and path.suffix.lower() not in (".npz", ".npy"):
         raise InputError(
             f"{path} is no kind of data that rayx reads. Arrays end in .npz, and a table in "
             f"{listing(SUFFIXES, 20)}."
         )
-    if reading.arity and not zipfile.is_zipfile(path):
+    if context.arity and not zipfile.is_zipfile(path):
         return _data(
-            path, {reading.unnamed: {"inputs": partial(_open_npy, path, None)}}, reading, ""
+            path, {context.unnamed: {"inputs": partial(_open_npy, path, None)}}, context, ""
         )
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not an .npz file, or it is cut short. Save it with np.savez.")
@@ -49,26 +49,26 @@ def read_arrays(path: Path, reading: Reading) -> Data[Streamed]:
         names = [
             archive[key].astype(str).ravel() for key in keys if key.strip().lower() in _CLASS_KEYS
         ]
-    roles = sort_keys(keys, path, reading.unnamed)
-    if reading.arity and len(keys) == 1 and not roles:
-        roles = {reading.unnamed: {"inputs": keys[0]}}
+    roles = sort_keys(keys, path, context.unnamed)
+    if context.arity and len(keys) == 1 and not roles:
+        roles = {context.unnamed: {"inputs": keys[0]}}
     found = {
         split: {role: partial(_open_npy, path, key) for role, key in own.items()}
         for split, own in roles.items()
     }
-    return _data(path, found, reading, listing(keys), tuple(names[0].tolist()) if names else None)
+    return _data(path, found, context, listing(keys), tuple(names[0].tolist()) if names else None)
 
 
 def _data(
     path: Path,
     found: Mapping[str, Mapping[str, Opener]],
-    reading: Reading,
+    context: ReadContext,
     contents: str,
     names: Any = None,
 ) -> Data[Streamed]:
     splits = {}
     for split, openers in found.items():
-        if not reading.arity and len(openers) < 2:
+        if not context.arity and len(openers) < 2:
             lacking = "labels" if "inputs" in openers else "images"
             raise InputError(f"{path} has no array '{split}_{lacking}'. It has {contents}.")
         with blaming(f"{path} cannot be read"), ExitStack() as files:

@@ -15,7 +15,7 @@ from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.pixels import Facts, facts_of, read_pixels, with_white
-from rayx.data.schema import Reading, class_numbers, codes
+from rayx.data.schema import ReadContext, class_numbers, codes
 from rayx.data.split import NEW, Data, Split, Streamed
 
 _SUFFIXES = (
@@ -71,10 +71,10 @@ def _notice_other_folders(root: Path, splits: Mapping[str, Path]) -> None:
         notice(f"Left out, as neither train, val nor test: {listing(others)}.")
 
 
-def read_images(root: Path, reading: Reading) -> Data[Streamed]:
+def read_images(root: Path, context: ReadContext) -> Data[Streamed]:
     """New images may lie in any folders, and have labels where those are named for classes."""
-    known = reading.known("images")
-    if reading.arity and known:
+    known = context.known("images")
+    if context.arity and known:
         folders = {NEW: _newest_split(root, known["classes"]) if root.is_dir() else root.parent}
     else:
         folders = (_split_folders(root) if root.is_dir() else {}) or {"train": root}
@@ -87,7 +87,7 @@ def read_images(root: Path, reading: Reading) -> Data[Streamed]:
         file: file.relative_to(folders[name]).parts[0]
         for name, files in found.items()
         for file in files
-        if _is_image(file) and (reading.arity or folders[name] in file.parent.parents)
+        if _is_image(file) and (context.arity or folders[name] in file.parent.parents)
     }
     with ThreadPoolExecutor() as threads:
         about = {
@@ -100,21 +100,21 @@ def read_images(root: Path, reading: Reading) -> Data[Streamed]:
             f"{root} has no images in folders by class, such as {root.name}/healthy/1.png."
         )
     facts = list(about.values())
-    known = known or _schema(facts, [labels[file] for file in about], reading)
+    known = known or _schema(facts, [labels[file] for file in about], context)
     schema: dict[str, Any] = with_white(known, facts) | {
-        "split_by": reading.option("split_by"),
-        "size": reading.settings.resize or known["size"],
+        "split_by": context.option("split_by"),
+        "size": context.settings.resize or known["size"],
     }
     _notice_strays(
         [f.relative_to(top) for files in found.values() for f in files if f not in about],
-        named=not reading.private,
+        named=not context.private,
     )
     splits = {}
     for name, every in found.items():
         if files := [file for file in every if file in about]:
             ids = [file.relative_to(top).as_posix() for file in files]
-            numbers = _classes([labels[file] for file in files], schema, folders[name], reading)
-            lacking = reading.arity and not all(re.search(schema["split_by"] or "", n) for n in ids)
+            numbers = _classes([labels[file] for file in files], schema, folders[name], context)
+            lacking = context.arity and not all(re.search(schema["split_by"] or "", n) for n in ids)
             groups = None if lacking else _groups(ids, schema["split_by"])
             paths = Split(
                 np.array(files), numbers, name, np.arange(len(files)), np.array(ids, object), groups
@@ -129,7 +129,7 @@ def read_stored_images(
     labels: np.ndarray,
     classes: Sequence[str] | None,
     name: str,
-    reading: Reading,
+    context: ReadContext,
 ) -> Data[Streamed]:
     """One split of images that lie in no folders. `files(size)` gives them in batches, as paths or
     open files. The `labels` are numbers, with NaN where there is none.
@@ -139,11 +139,11 @@ def read_stored_images(
     if not any(about):
         raise InputError("None of the Dataset's images can be read. They must be on this machine.")
     facts = [each for each in about if each]
-    known = reading.known("images") or _schema(facts, [], reading) | {
+    known = context.known("images") or _schema(facts, [], context) | {
         "classes": list(classes or ())
     }
     schema: dict[str, Any] = with_white(known, facts) | {
-        "size": reading.settings.resize or known["size"]
+        "size": context.settings.resize or known["size"]
     }
 
     def batches(size: int) -> Iterator[Split]:
@@ -155,16 +155,16 @@ def read_stored_images(
             first += len(batch)
 
     split = {name: Streamed(batches, spools=True)}
-    return Data(split, tuple(schema["classes"]) or None, schema, unsplit=not reading.arity)
+    return Data(split, tuple(schema["classes"]) or None, schema, unsplit=not context.arity)
 
 
 def _classes(
-    labels: list[str], schema: Mapping[str, Any], folder: Path, reading: Reading
+    labels: list[str], schema: Mapping[str, Any], folder: Path, context: ReadContext
 ) -> np.ndarray:
-    if not reading.arity:
+    if not context.arity:
         return class_numbers(labels, schema["classes"], folder)
     numbers = codes(labels, schema["classes"])
-    if reading.labels and (numbers >= 0).any() and (numbers < 0).any():
+    if context.labels and (numbers >= 0).any() and (numbers < 0).any():
         notice(
             f"{(numbers < 0).sum():,} image(s) have no label, being in no folder of a class: "
             f"{listing(dict.fromkeys(np.array(labels)[numbers < 0]), 4)}."
@@ -205,17 +205,17 @@ def _notice_strays(files: Sequence[object], *, named: bool = True) -> None:
         )
 
 
-def _schema(about: list[Facts], labels: list[str], reading: Reading) -> dict[str, Any]:
-    sizes, size = np.array([each[:2] for each in about]), reading.settings.resize
-    if size is None and not reading.framing:
+def _schema(about: list[Facts], labels: list[str], context: ReadContext) -> dict[str, Any]:
+    sizes, size = np.array([each[:2] for each in about]), context.settings.resize
+    if size is None and not context.framing:
         usual = np.median(sizes, 0)
         mixed = (sizes != sizes[0]).any()
-        shrink = min(1, _LARGEST_SIDE / usual.max()) if mixed or reading.trains else 1
+        shrink = min(1, _LARGEST_SIDE / usual.max()) if mixed or context.trains else 1
         height, width = size = tuple(np.maximum(1, (usual * shrink).round()).astype(int).tolist())
         if (sizes != size).any():
             notice(f"The images are resized to {height} × {width}; --resize sets another size.")
     # torchvision's ImageFolder sorts its classes as text, also those that are numbers.
-    classes = reading.option("classes") or sorted(
+    classes = context.option("classes") or sorted(
         {label.casefold(): label for label in labels[::-1]}.values()
     )
     return {
@@ -223,7 +223,7 @@ def _schema(about: list[Facts], labels: list[str], reading: Reading) -> dict[str
         "classes": list(classes),
         "size": size,
         "channels": 3 if any(each[2] for each in about) else 1,
-        **(reading.framing or {}),
+        **(context.framing or {}),
     }
 
 

@@ -12,7 +12,7 @@ from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data.columns import number_of, place_of, words_of
-from rayx.data.schema import Reading, class_numbers, distinct
+from rayx.data.schema import ReadContext, class_numbers, distinct
 from rayx.tables.cells import unit_of
 
 _NO_LABEL = ("", "?", "na", "n/a", "nan", "null", "#n/a")
@@ -26,12 +26,12 @@ def has_labels(labels: pd.DataFrame) -> np.ndarray:
     return ~missing.to_numpy(bool).any(1)
 
 
-def task_of(labels: pd.DataFrame, reading: Reading, file: str) -> Task:
+def task_of(labels: pd.DataFrame, context: ReadContext, file: str) -> Task:
     """For a table that has no schema yet."""
     values, name = _parsed(labels), labels.columns[0]
     numeric = ~np.isnan(values).any(1)
-    own = reading.encoder.task if reading.encoder else None
-    said = reading.settings.task or (reading.task.name if reading.task else own)
+    own = context.encoder.task if context.encoder else None
+    said = context.settings.task or (context.task.name if context.task else own)
     if said:
         kind = task_named(said)
     elif labels.shape[1] > 1 and numeric.mean() > 0.8 and np.isin(values[numeric], (0, 1)).all():
@@ -39,12 +39,12 @@ def task_of(labels: pd.DataFrame, reading: Reading, file: str) -> Task:
             "The task is taken to be multilabel, since each label is 0 or 1. --task sets another."
         )
         kind = MultiLabel
-    elif numeric.mean() > 0.8 and not reading.settings.classes:  # A slip is named later.
-        kind = infer_task(values[numeric], trains=reading.trains)
+    elif numeric.mean() > 0.8 and not context.settings.classes:  # A slip is named later.
+        kind = infer_task(values[numeric], trains=context.trains)
     else:
         kind = Classification
     if not kind.has_classes:
-        return replace(reading.task or kind(), names=tuple(labels.columns))
+        return replace(context.task or kind(), names=tuple(labels.columns))
     if labels.shape[1] > 1:
         raise InputError(
             f"--label names {labels.shape[1]} columns, and classes come from one. Several must all "
@@ -60,7 +60,7 @@ def task_of(labels: pd.DataFrame, reading: Reading, file: str) -> Task:
         notice(
             f"{name} is taken as {count:,} classes. If it holds amounts, give --task regression."
         )
-    return kind(tuple(reading.classes(labels[name])))
+    return kind(tuple(context.classes(labels[name])))
 
 
 def label_values(labels: pd.DataFrame, schema: Mapping[str, Any], file: str) -> np.ndarray:

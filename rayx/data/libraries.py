@@ -22,7 +22,7 @@ from rayx.core.feedback import notice
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.images import read_stored_images
 from rayx.data.objects import LABEL_KEYS, read_object
-from rayx.data.schema import ARRAYS, Reading, codes, distinct
+from rayx.data.schema import ARRAYS, ReadContext, codes, distinct
 from rayx.data.split import SPLIT_NAMES, Data, Split
 from rayx.tables.cells import MISSING
 from rayx.tables.names import plain_name
@@ -35,18 +35,18 @@ class BySplit(dict[str, Any]):
     """A source for each of train, val and test. The first decides how the others are read."""
 
 
-def converted(source: Any, reading: Reading) -> tuple[Any, Reading]:
-    """`source` in a form that the readers take, and `reading` with the label column and the classes
+def converted(source: Any, context: ReadContext) -> tuple[Any, ReadContext]:
+    """`source` in a form that the readers take, and `context` with the label column and the classes
     that a Dataset declares. Of several splits, new samples are those of the last.
     """
-    name = reading.unnamed
-    if parts := _by_split(source, reading):
-        if not reading.arity:
-            return _labelled_splits(parts, reading), reading
+    name = context.unnamed
+    if parts := _by_split(source, context):
+        if not context.arity:
+            return _labelled_splits(parts, context), context
         name, source = list(parts.items())[-1]
     if _is(source, "datasets", "Dataset"):
-        return _from_dataset(source, reading, name)
-    return plain(source), reading
+        return _from_dataset(source, context, name)
+    return plain(source), context
 
 
 def plain(source: Any) -> Any:
@@ -77,7 +77,7 @@ def plain(source: Any) -> Any:
 
 def cells_of(data: Any) -> Any:
     """The table in which to look up a column of new samples, if they have one."""
-    if parts := _by_split(data, Reading()):
+    if parts := _by_split(data, ReadContext()):
         data = list(parts.values())[-1]
     if _is(data, "datasets", "Dataset"):
         return _frame(data, [column for column in data.column_names if _is_scalar(data, column)])
@@ -109,7 +109,7 @@ def _holds(source: Any) -> bool:
     return _is(source, *_POLARS) or _is(source, *_DATASETS, "Column")
 
 
-def _by_split(source: Any, reading: Reading) -> dict[str, Any] | None:
+def _by_split(source: Any, context: ReadContext) -> dict[str, Any] | None:
     """In the order train, val, test. A model with its own preprocessing reads a dict of frames as
     one table.
     """
@@ -122,7 +122,7 @@ def _by_split(source: Any, reading: Reading) -> dict[str, Any] | None:
     datasets = any(_is(part, "datasets", "Dataset") for part in source.values())
     tables = all(part is None or _is_table(part) for part in source.values())
     frames = tables and not any(_is(part, *_DATASETS) for part in source.values())
-    if not (datasets or (frames and not reading.encoder)):
+    if not (datasets or (frames and not context.encoder)):
         return None
     given = {key: SPLIT_WORDS.get(str(key).lower()) for key in source if source[key] is not None}
     parts = {name: source[key] for key, name in given.items() if name}
@@ -137,11 +137,11 @@ def _by_split(source: Any, reading: Reading) -> dict[str, Any] | None:
     return {name: parts[name] for name in SPLIT_NAMES if name in parts}
 
 
-def _labelled_splits(parts: Mapping[str, Any], reading: Reading) -> BySplit:
+def _labelled_splits(parts: Mapping[str, Any], context: ReadContext) -> BySplit:
     """A benchmark such as GLUE keeps the labels of its test split to itself."""
 
     def has_labels(part: Any) -> bool:
-        if not _is(part, "datasets", "Dataset") or not (label := _label_column(part, reading)):
+        if not _is(part, "datasets", "Dataset") or not (label := _label_column(part, context)):
             return True
         return bool(_known_labels(part, label).any())
 
@@ -151,79 +151,79 @@ def _labelled_splits(parts: Mapping[str, Any], reading: Reading) -> BySplit:
     return kept or BySplit(parts)
 
 
-def _from_dataset(dataset: Any, reading: Reading, name: str) -> tuple[Any, Reading]:
+def _from_dataset(dataset: Any, context: ReadContext, name: str) -> tuple[Any, ReadContext]:
     if not len(dataset):
         raise InputError("The Dataset has no rows.")
-    label, encoder = _label_column(dataset, reading), reading.encoder
+    label, encoder = _label_column(dataset, context), context.encoder
     columns = [column for column in _columns(dataset) if column != label]
     scalars = [column for column in columns if _is_scalar(dataset, column)]
     inputs = [column for column in columns if column not in scalars]
-    named = (encoder.tokens or encoder.names) if encoder else _kind(reading) == "table"
+    named = (encoder.tokens or encoder.names) if encoder else _kind(context) == "table"
     transformed = dataset.format["type"] == "custom"
     if named or not (inputs or transformed):
-        return _as_table(dataset, scalars, label, reading)
-    if label is None and not reading.arity:
+        return _as_table(dataset, scalars, label, context)
+    if label is None and not context.arity:
         raise InputError(
             f"The Dataset has no column of labels, only {listing(dataset.column_names)}. "
             "Call it 'label', with rename_column."
         )
     known = _known_labels(dataset, label) if label else np.zeros(len(dataset), bool)
-    if not reading.arity and not known.all():
+    if not context.arity and not known.all():
         if not known.any():
             raise InputError(f"No row of the Dataset has a {label}.")
         notice(f"{(~known).sum():,} row(s) of the Dataset have no {label} and are left out.")
         dataset, known = dataset.select(np.flatnonzero(known)), known[known]
     labels, classes = np.full(len(dataset), np.nan), None
     if label and known.any():
-        values, classes = _labels(dataset.select(np.flatnonzero(known)), label, reading)
+        values, classes = _labels(dataset.select(np.flatnonzero(known)), label, context)
         labels = values if known.all() else np.full((len(known), *values.shape[1:]), np.nan)
         if values.dtype != object or known.all():
             labels[known] = values
     if transformed:
         rows = _Transformed(dataset, label, labels if known.all() else None)
-        return replace(read_object(rows, reading), class_names=classes), reading
+        return replace(read_object(rows, context), class_names=classes), context
     if scalars:
         notice(f"The inputs are {listing(inputs)}. Left out: {listing(scalars)}.")
     if len(inputs) == 1 and _is(dataset.features[inputs[0]], "datasets", "Image"):
         files = partial(_image_files, dataset, inputs[0])
-        return read_stored_images(files, labels, classes, name, reading), reading
+        return read_stored_images(files, labels, classes, name, context), context
     arrays = _arrays(dataset, inputs)
-    if classes and known.all() and (encoder or _kind(reading) == ARRAYS):
+    if classes and known.all() and (encoder or _kind(context) == ARRAYS):
         labels, classes = np.array(classes)[labels], classes if encoder else None
     if encoder:
         pair = (arrays, labels) if known.all() else arrays
-        return pair, _with_options(reading, classes=classes)
+        return pair, _with_options(context, classes=classes)
     whole = Split.of(arrays, labels if known.all() else None, name)
     whole = replace(
         whole, labels=whole.labels if known.all() else labels, labelled=bool(known.any())
     )
-    return Data({name: whole}, classes, unsplit=not reading.arity), reading
+    return Data({name: whole}, classes, unsplit=not context.arity), context
 
 
 def _as_table(
-    dataset: Any, inputs: list[str], label: str | None, reading: Reading
-) -> tuple[pd.DataFrame, Reading]:
+    dataset: Any, inputs: list[str], label: str | None, context: ReadContext
+) -> tuple[pd.DataFrame, ReadContext]:
     table = _frame(dataset, [name for name in dataset.column_names if name in (*inputs, label)])
     if label is None:
-        return table, reading
+        return table, context
     classes = None
     if (known := _known_labels(dataset, label)).any() and _class_names(dataset, label):
-        values, classes = _labels(dataset.select(np.flatnonzero(known)), label, reading)
+        values, classes = _labels(dataset.select(np.flatnonzero(known)), label, context)
         cells = np.array(classes, object)[values] if classes else values
         table[label] = pd.Series(cells, np.flatnonzero(known))
     elif not known.all():
         table[label] = table[label].where(known)
-    return table, _with_options(reading, label=label, classes=classes)
+    return table, _with_options(context, label=label, classes=classes)
 
 
-def _with_options(reading: Reading, **options: Any) -> Reading:
+def _with_options(context: ReadContext, **options: Any) -> ReadContext:
     """What the user gave stands, and so does what the weights remember."""
-    new = {key: own for key, own in options.items() if own and not reading.option(key)}
-    return replace(reading, settings=reading.settings.model_copy(update=new))
+    new = {key: own for key, own in options.items() if own and not context.option(key)}
+    return replace(context, settings=context.settings.model_copy(update=new))
 
 
-def _kind(reading: Reading) -> str | None:
-    return (reading.schema or {}).get("kind")
+def _kind(context: ReadContext) -> str | None:
+    return (context.schema or {}).get("kind")
 
 
 def _columns(dataset: Any) -> list[str]:
@@ -279,17 +279,17 @@ def _image_files(dataset: Any, column: str, size: int) -> Iterator[list[Any]]:
         ]
 
 
-def _label_column(dataset: Any, reading: Reading) -> str | None:
+def _label_column(dataset: Any, context: ReadContext) -> str | None:
     """That of --label or the weights, one with a usual name, or else the one ClassLabel."""
     spelt = {plain_name(column): column for column in dataset.column_names}
-    wanted = reading.option("label")
+    wanted = context.option("label")
     if wanted and (
         plain_name(wanted) in spelt or all(_is_scalar(dataset, c) for c in spelt.values())
     ):
         return spelt.get(plain_name(wanted))
     usual = [spelt[key] for key in (*LABEL_KEYS, "class") if key in spelt]
     found = usual or [column for column in dataset.column_names if _class_names(dataset, column)]
-    if len(found) == 1 and found != ["label"] and not reading.schema:
+    if len(found) == 1 and found != ["label"] and not context.schema:
         notice(f"The labels are taken from the column {found[0]}.")
     return found[0] if len(found) == 1 else None
 
@@ -316,7 +316,7 @@ def _known_labels(dataset: Any, column: str) -> np.ndarray:
 
 
 def _labels(
-    dataset: Any, column: str, reading: Reading
+    dataset: Any, column: str, context: ReadContext
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """Of rows that all have one. With classes, they are positions among those.
 
@@ -324,13 +324,13 @@ def _labels(
     classes, those are matched by position.
     """
     names, values = _class_names(dataset, column), _arrays(dataset, [column])
-    if not names and values.dtype == object and not reading.encoder:
+    if not names and values.dtype == object and not context.encoder:
         names, values = (each.tolist() for each in np.unique(values, return_inverse=True))
-    if not names or (reading.settings.task or "classification") != "classification":
+    if not names or (context.settings.task or "classification") != "classification":
         return np.asarray(values), None
-    own = reading.encoder.classes if reading.encoder else None
+    own = context.encoder.classes if context.encoder else None
     own = own if own != list(map(str, range(len(own or ())))) else None
-    known = reading.option("classes") or (reading.task and reading.task.names) or own
+    known = context.option("classes") or (context.task and context.task.names) or own
     if not known:
         # A table would take a class such as 'NA' for a gap, and two spellings for one class.
         sound = len(distinct(names)) == len(names) and not MISSING & {n.lower() for n in names}

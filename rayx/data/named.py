@@ -11,7 +11,7 @@ from rayx.core.data_names import TORCHVISION
 from rayx.core.errors import InputError, describe
 from rayx.core.samples import Samples
 from rayx.data.files import read_arrays
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.split import Data, Split
 from rayx.data.splitting import cut
 
@@ -27,7 +27,7 @@ def read_named(name: str) -> Data[Samples]:
     if name == "digits":
         return _digits()
     if name == "fashion-mnist" and _PACKAGED_FASHION_MNIST.is_dir():
-        return Data(read_arrays(_PACKAGED_FASHION_MNIST, Reading()).splits, _FASHION_CLASSES)
+        return Data(read_arrays(_PACKAGED_FASHION_MNIST, ReadContext()).splits, _FASHION_CLASSES)
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rayx"
     cache = Path(os.environ.get("RAYX_CACHE") or default).expanduser()
     try:
@@ -69,4 +69,4 @@ def _medmnist(name: str, cache: Path) -> Data:
     if not path.exists():
         cache.mkdir(parents=True, exist_ok=True)
         getattr(medmnist, info["python_class"])(split="test", root=str(cache), download=True)
-    return Data(read_arrays(path, Reading()).splits, tuple(info["label"].values()))
+    return Data(read_arrays(path, ReadContext()).splits, tuple(info["label"].values()))

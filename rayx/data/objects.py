@@ -22,7 +22,7 @@ from rayx.analysis.predictions import as_array
 from rayx.core.errors import InputError, blaming, nearest
 from rayx.core.samples import Samples
 from rayx.data.arrays import SPLIT_WORDS
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.split import (
     SPLIT_NAMES,
     Data,
@@ -43,14 +43,14 @@ _FORMS = (
 )
 
 
-def read_object(source: Any, reading: Reading) -> Data[Samples]:
+def read_object(source: Any, context: ReadContext) -> Data[Samples]:
     if isinstance(source, Data):
         return source
-    class_names, parts = None, {reading.unnamed: source}
+    class_names, parts = None, {context.unnamed: source}
     if isinstance(source, Mapping):
         named = {str(key).lower(): part for key, part in source.items() if part is not None}
         class_names = named.pop("class_names", None)
-        if not reading.arity and (unknown := sorted(named.keys() - SPLIT_WORDS.keys())):
+        if not context.arity and (unknown := sorted(named.keys() - SPLIT_WORDS.keys())):
             raise InputError(
                 f"The data has a key {unknown[0]!r}. {nearest(unknown[0], SPLIT_WORDS)} {_FORMS}"
             )
@@ -62,7 +62,7 @@ def read_object(source: Any, reading: Reading) -> Data[Samples]:
         parts = {name: part for name, part in zip(names, source, strict=True) if part is not None}
     if class_names is None:
         class_names = getattr(next(iter(parts.values())), "classes", None)
-    splits = {name: _samples(part, name, reading.arity) for name, part in parts.items()}
+    splits = {name: _samples(part, name, context.arity) for name, part in parts.items()}
     return Data(splits, None if class_names is None else tuple(map(str, class_names)))
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.data.preprocess import Preprocess
-from rayx.data.schema import Encoder, Reading, Schema, for_new_samples
+from rayx.data.schema import Encoder, ReadContext, Schema, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import Split, join_inputs, join_tokens, map_inputs, parts_of
 from rayx.data.splitting import Splits
@@ -30,11 +30,11 @@ def read_ood(
 ) -> Split:
     """Its first 10,000 samples. Their labels play no part, and are all 0."""
     schema = for_new_samples(schema, like.sample_shape, ())
-    reading = Reading(
+    context = ReadContext(
         schema=schema, arity=len(parts_of(like.inputs)), labels=False, encoder=encoder
     )
     batches, count, text = [], 0, bool(encoder and encoder.tokens)
-    for batch in new_samples(source, reading, 1000):
+    for batch in new_samples(source, context, 1000):
         shape = (like if text else batch).sample_shape
         batches.append(batch.inputs if shape == like.sample_shape else _fitted(batch.inputs, like))
         if (count := count + len(batch)) >= _MOST:

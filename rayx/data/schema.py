@@ -75,7 +75,7 @@ class Encoder(Protocol):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadContext:
     """What a reader needs to know."""
 
     settings: InputSettings = field(default_factory=InputSettings)

@@ -23,7 +23,7 @@ from rayx.data.leaks import notice_leaks
 from rayx.data.missing import without_words
 from rayx.data.own_cells import UNTYPED, own_cells, reader_for
 from rayx.data.parquet import is_large_parquet, representative_rows
-from rayx.data.schema import OPTIONS, Encoder, Reading, text_of
+from rayx.data.schema import OPTIONS, Encoder, ReadContext, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Split, Streamed
 from rayx.settings import flag
 from rayx.tables.frames import frames_in, notice_skipped, read_frame, without_repeats
@@ -45,12 +45,12 @@ def is_table(source: Any) -> bool:
     return isinstance(source, pd.DataFrame)
 
 
-def read_table(source: Path | pd.DataFrame, reading: Reading) -> Data[Samples]:
-    if reading.arity:
-        return Data({NEW: Streamed(partial(_new_rows, source, reading))})
+def read_table(source: Path | pd.DataFrame, context: ReadContext) -> Data[Samples]:
+    if context.arity:
+        return Data({NEW: Streamed(partial(_new_rows, source, context))})
     if isinstance(source, Path) and is_large_parquet(source):
-        return _in_parts(source, reading)
-    return _of_frame(*_loaded(source, reading), reading, _index_of(source))
+        return _in_parts(source, context)
+    return _of_frame(*_loaded(source, context), context, _index_of(source))
 
 
 def _index_of(source: Path | pd.DataFrame) -> np.ndarray | None:
@@ -59,15 +59,15 @@ def _index_of(source: Path | pd.DataFrame) -> np.ndarray | None:
     return hashed(source.index)
 
 
-def _in_parts(source: Path, reading: Reading) -> Data[Samples]:
+def _in_parts(source: Path, context: ReadContext) -> Data[Samples]:
     """A sample decides how the columns are read. Then each part's inputs go to a temporary file."""
 
     def parts() -> Iterator[pd.DataFrame]:
-        frames = frames_in(Location.of(source), source.name, _hints(reading))
-        return (_loaded(frame, reading)[1] for frame in frames)
+        frames = frames_in(Location.of(source), source.name, _hints(context))
+        return (_loaded(frame, context)[1] for frame in frames)
 
-    whole = _of_frame(source.name, representative_rows(parts(), source), reading)
-    known, first = replace(reading, schema=whole.schema, task=whole.task), 0
+    whole = _of_frame(source.name, representative_rows(parts(), source), context)
+    known, first = replace(context, schema=whole.schema, task=whole.task), 0
     collected: dict[str, Collected] = defaultdict(Collected)
     for table in parts():
         table.index = table.index + first if table.index.dtype.kind == "i" else table.index
@@ -79,13 +79,13 @@ def _in_parts(source: Path, reading: Reading) -> Data[Samples]:
 
 
 def _of_frame(
-    file: str, table: pd.DataFrame, reading: Reading, index: np.ndarray | None = None
+    file: str, table: pd.DataFrame, context: ReadContext, index: np.ndarray | None = None
 ) -> Data[Samples]:
-    known, named = reading.known("table"), _named_columns(table, reading, file)
+    known, named = context.known("table"), _named_columns(table, context, file)
     twins = table.attrs.pop("twins", {})
     wanted = _columns(table, named["label"].split(","), "label", file)
     if len(wanted) > 1:
-        wanted = _in_order(wanted, (reading.encoder and reading.encoder.classes) or ())
+        wanted = _in_order(wanted, (context.encoder and context.encoder.classes) or ())
         named["label"] = ",".join(wanted)
     # A repeated column that a model knows under its new name stays, even where it is the same.
     table.attrs["repeats"] = {
@@ -103,20 +103,20 @@ def _of_frame(
             f"out, the first at {place_of(labels.iloc[:, 0], int(labelled.argmin()))}."
         )
     table, labels = table[labelled], labels[labelled]
-    if reading.cuts and not known and named.keys() & {*_OF_SPLITS, "id_column"} == {"id_column"}:
+    if context.cuts and not known and named.keys() & {*_OF_SPLITS, "id_column"} == {"id_column"}:
         named |= _split_by_ids(table[named["id_column"]])
     if known:
-        task = reading.task_for(np.empty((0, 1)), known.get("classes") or known["labels"])
+        task = context.task_for(np.empty((0, 1)), known.get("classes") or known["labels"])
     else:
-        task = task_of(labels, reading, file)
+        task = task_of(labels, context, file)
     if task.has_classes and named["label"] in twins:
         raise InputError(
             f"{named['label']} in {file} holds both {' and '.join(twins[named['label']])}. If they "
             "are one class, write them alike; if two, put a letter before every label."
         )
-    schema = dict(known or _schema(table, labels, named, reading, task, file)) | named
-    values, own, unseen = inputs_of(table, schema, reading.encoder, file)
-    _notice_unseen(unseen, reading)
+    schema = dict(known or _schema(table, labels, named, context, task, file)) | named
+    values, own, unseen = inputs_of(table, schema, context.encoder, file)
+    _notice_unseen(unseen, context)
     targets, classes = label_values(labels, schema, file), tuple(schema.get("classes", ())) or None
     if (
         classes
@@ -124,7 +124,7 @@ def _of_frame(
         and (rare := [classes[c] for c in np.flatnonzero(np.bincount(targets) == 1)])
     ):
         notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
-    if not known and not reading.encoder:
+    if not known and not context.encoder:
         notice_leaks(values, targets, schema)
     ids = _texts(
         table, match_columns(table, schema).get(schema.get("id_column", "")), file, unique=True
@@ -152,25 +152,25 @@ def _split_by_ids(ids: pd.Series) -> dict[str, str]:
     return {"split_by": str(ids.name)}
 
 
-def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Iterator[Split]:
+def _new_rows(source: Path | pd.DataFrame, context: ReadContext, size: int) -> Iterator[Split]:
     """Of a table with a column of splits, the test rows."""
-    schema, done, unseen = reading.schema or {}, 0, set[str]()
+    schema, done, unseen = context.schema or {}, 0, set[str]()
     file = source.name if isinstance(source, Path) else "the table"
     for table in (
-        frames_in(Location.of(source), file, _hints(reading))
+        frames_in(Location.of(source), file, _hints(context))
         if isinstance(source, Path)
-        else [_loaded(source, reading)[1]]
+        else [_loaded(source, context)[1]]
     ):
-        table = _as_read(table, reading) if isinstance(source, Path) else table
+        table = _as_read(table, context) if isinstance(source, Path) else table
         table.attrs = {key: table.attrs.get(key) for key in (UNTYPED, "decimal")}
         matched = match_columns(table, schema)
         named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
-        values, own, strange = inputs_of(table, schema, reading.encoder, file)
+        values, own, strange = inputs_of(table, schema, context.encoder, file)
         spare = [name for name in table if name not in matched.values()]
-        if reading.names_spare and spare and not done:
+        if context.names_spare and spare and not done:
             notice(f"The model does not take the column(s) {listing(spare)}, which play no part.")
         wanted, unseen = schema.get("labels") or [schema["label"]], unseen | strange
-        labelled = reading.labels and all(name in matched for name in wanted)
+        labelled = context.labels and all(name in matched for name in wanted)
         labels = np.full((len(table), len(wanted)), np.nan)
         if (
             labelled
@@ -189,7 +189,7 @@ def _new_rows(source: Path | pd.DataFrame, reading: Reading, size: int) -> Itera
             rows = rows.take(_parts(named["split_column"], file) == "test")
         yield from rows.batches(size)
         done += len(table)
-    _notice_unseen(unseen, reading)
+    _notice_unseen(unseen, context)
 
 
 def inputs_of(
@@ -219,37 +219,37 @@ def _in_order(labels: list[str], outputs: Sequence[str]) -> list[str]:
     return found or labels
 
 
-def _notice_unseen(columns: set[str], reading: Reading) -> None:
-    fate = "it treats them as unknown" if reading.encoder else "count as none of the known ones"
+def _notice_unseen(columns: set[str], context: ReadContext) -> None:
+    fate = "it treats them as unknown" if context.encoder else "count as none of the known ones"
     if columns:
         notice(f"{listing(sorted(columns))}: some categories are new to the model, and {fate}.")
 
 
-def _hints(reading: Reading) -> Hints:
-    schema, settings = reading.schema or {}, reading.settings
+def _hints(context: ReadContext) -> Hints:
+    schema, settings = context.schema or {}, context.settings
     codes = [*(settings.categorical or ()), *schema.get("categories", ())]
     if schema and not schema.get("exact_codes"):  # Its categories were read as numbers.
         codes = []
-    label, ids = reading.option("label") or "", reading.option("id_column")
-    parts = [*label.split(","), *filter(None, map(reading.option, OPTIONS))]
+    label, ids = context.option("label") or "", context.option("id_column")
+    parts = [*label.split(","), *filter(None, map(context.option, OPTIONS))]
     parts += [] if label else _LABEL_NAMES
     return Hints(
         samples=True,
         columns=settings.columns or schema.get("header", ()),
         wanted=[label, *label.split(","), *schema.get("columns", ())],
         text=[*codes, *([ids] if ids else ())],
-        own_type=reader_for(reading.encoder, schema, parts) if reading.encoder else None,
+        own_type=reader_for(context.encoder, schema, parts) if context.encoder else None,
     )
 
 
-def _loaded(source: Path | pd.DataFrame, reading: Reading) -> tuple[str, pd.DataFrame]:
+def _loaded(source: Path | pd.DataFrame, context: ReadContext) -> tuple[str, pd.DataFrame]:
     if isinstance(source, pd.DataFrame):
         file, table = "the table", source
         if source.index.name:
             table = source.reset_index().set_axis(source.index.rename(None))
     else:
         file = source.name
-        table, skipped = read_frame(Location.of(source), file, _hints(reading))
+        table, skipped = read_frame(Location.of(source), file, _hints(context))
         notice_skipped(skipped, file)
         table.attrs[UNTYPED] = True
     table = table.rename(columns=lambda name: str(name).strip())
@@ -257,36 +257,36 @@ def _loaded(source: Path | pd.DataFrame, reading: Reading) -> tuple[str, pd.Data
         raise InputError(
             f"{file} has no rows." if table.empty else f"{file} has two columns of one name."
         )
-    return file, _without_missing(table, reading)
+    return file, _without_missing(table, context)
 
 
-def _as_read(part: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+def _as_read(part: pd.DataFrame, context: ReadContext) -> pd.DataFrame:
     """For a part of a file."""
     part.attrs[UNTYPED] = True
-    return _without_missing(part, reading)
+    return _without_missing(part, context)
 
 
-def _without_missing(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    if not reading.missing:
+def _without_missing(table: pd.DataFrame, context: ReadContext) -> pd.DataFrame:
+    if not context.missing:
         return table
-    named = ",".join(filter(None, map(reading.option, OPTIONS))).split(",")
+    named = ",".join(filter(None, map(context.option, OPTIONS))).split(",")
     return without_words(
-        table, reading.missing, [*named, *_LABEL_NAMES], _hints(reading).text or ()
+        table, context.missing, [*named, *_LABEL_NAMES], _hints(context).text or ()
     )
 
 
-def _named_columns(table: pd.DataFrame, reading: Reading, file: str) -> dict[str, str]:
+def _named_columns(table: pd.DataFrame, context: ReadContext, file: str) -> dict[str, str]:
     """Those that the user named must be there; those that the weights remember may be missing."""
     present, named = {plain_name(name): name for name in table}, {}
     for key in OPTIONS:
-        wanted = reading.option(key)
-        if key == "label" and reading.schema and not _has_label(present, wanted, reading.schema):
+        wanted = context.option(key)
+        if key == "label" and context.schema and not _has_label(present, wanted, context.schema):
             raise InputError(
                 f"{file} has no column {wanted}, so a model cannot be judged on it. For rows "
                 "without labels, use `rayx predict`."
             )
         if wanted and (
-            key == "label" or getattr(reading.settings, key) or plain_name(wanted) in present
+            key == "label" or getattr(context.settings, key) or plain_name(wanted) in present
         ):
             named[key] = ",".join(
                 _columns(table, wanted.split(",") if key == "label" else [wanted], key, file)
@@ -316,39 +316,39 @@ def _schema(
     table: pd.DataFrame,
     labels: pd.DataFrame,
     named: Mapping[str, str],
-    reading: Reading,
+    context: ReadContext,
     task: Task,
     file: str,
 ) -> dict[str, Any]:
     """The `named` columns have a part other than that of an input."""
-    settings = reading.settings
+    settings = context.settings
     dropped, categorical = (
         _columns(table, getattr(settings, key) or (), key, file) for key in ("drop", "categorical")
     )
-    if categorical and not reading.trains:
+    if categorical and not context.trains:
         raise InputError(
             "rayx invents no encoding for weights that it did not train. Leave out --categorical, "
             "or prepare the inputs in --data file.py:function."
         )
-    categorical += table.attrs.get("nominal", []) if reading.trains else []
+    categorical += table.attrs.get("nominal", []) if context.trains else []
     spelt = {plain_name(name): name for name in table}
-    withheld = [spelt[name] for name in map(plain_name, reading.withheld) if name in spelt]
-    dropped += withheld if reading.trains else []
+    withheld = [spelt[name] for name in map(plain_name, context.withheld) if name in spelt]
+    dropped += withheld if context.trains else []
     inputs = table.drop(columns=list({*labels, *named.values(), *dropped}), errors="ignore")
     schema = {
         "kind": "table",
-        "encoded": reading.trains,
+        "encoded": context.trains,
         **({"header": list(settings.columns)} if settings.columns else {}),
         **({"missing": list(settings.missing)} if settings.missing else {}),
         "classes" if task.has_classes else "labels": list(task.names),
     }
-    if not reading.encoder:
-        return schema | choose_columns(inputs, trains=reading.trains, categorical=categorical)
+    if not context.encoder:
+        return schema | choose_columns(inputs, trains=context.trains, categorical=categorical)
     truth = pd.DataFrame(label_values(labels, schema, file))
     if "split_column" in named:
         truth = truth[_parts(table[named["split_column"]], file) == "train"]
-    usable, reading = table.drop(columns=[*labels, *dropped]), replace(reading, withheld=withheld)
-    return schema | choose_columns_for(reading, usable, list(inputs), truth, file)
+    usable, context = table.drop(columns=[*labels, *dropped]), replace(context, withheld=withheld)
+    return schema | choose_columns_for(context, usable, list(inputs), truth, file)
 
 
 def _columns(table: pd.DataFrame, given: Sequence[str], key: str, file: str) -> list[str]:

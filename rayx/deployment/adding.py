@@ -11,7 +11,7 @@ from rayx.core.feedback import collect_notices, progress_bar
 from rayx.core.summary import Summary
 from rayx.data import Data, Split, read_data
 from rayx.data.ood import read_ood
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.deployment.gathering import hand_back, note_inputs, opened
 from rayx.deployment.run import Run
 from rayx.deployment.scoring import Models
@@ -75,8 +75,8 @@ def _add(run: Run, build: Any, sources: dict[str, Any], ood: Any, progress: bool
     members = [member for member in run.members if member.trial in kept]
     members = [run.reference, *members] if record.search else members
     models, heads = Models(run, build, members), dict[int | None, Any]()
-    reading = Reading(schema=schema, task=record.task, encoder=models.encoder)
-    splits = _splits_of(record, read_data(**sources, reading=reading))
+    context = ReadContext(schema=schema, task=record.task, encoder=models.encoder)
+    splits = _splits_of(record, read_data(**sources, context=context))
     if record.about.model.input_shape is None:
         note_inputs(run, splits["val"].inputs)
     if ood is not None:

@@ -144,7 +144,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Coverage:
+class ConformalLimits:
     limits: np.ndarray
     """(groups + 1, k). The last row is for a group that calibration did not see."""
     groups: tuple[str, ...]
@@ -164,7 +164,7 @@ class Coverage:
 
 def calibrate_coverage(
     deployment: Deployment, calibration: Calibration, settings: RuleSettings
-) -> Coverage:
+) -> ConformalLimits:
     task, coverage, groups = deployment.task, settings.coverage, calibration.groups
     assert coverage
     needed = guarantees.samples_for_coverage(coverage)
@@ -197,7 +197,7 @@ def calibrate_coverage(
             f"--coverage {coverage:g} needs {needed} calibration {calibration.unit} of each, and "
             f"there are fewer of {listing(rare)}. To keep the promise, each of these {effect}."
         )
-    found = Coverage(limits * (1 + _RECOMPUTED), names, scale, [])
+    found = ConformalLimits(limits * (1 + _RECOMPUTED), names, scale, [])
     if task.has_sigma:
         return found
     own = found.limits[found.rows(groups, len(scores))]

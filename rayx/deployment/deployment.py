@@ -13,7 +13,7 @@ from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import notice
 from rayx.data import Split
-from rayx.data.schema import Reading, for_new_samples
+from rayx.data.schema import ReadContext, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.deployment.run import Member, Run
 from rayx.deployment.scoring import Models
@@ -107,12 +107,12 @@ class Deployment:
             saved.schema_, saved.shapes, task.names if task.has_classes else ()
         )
         given, arity = InputSettings(columns=columns), len(saved.parts)
-        reading = Reading(given, schema, task=task, arity=arity, encoder=self.models.encoder)
+        context = ReadContext(given, schema, task=task, arity=arity, encoder=self.models.encoder)
         numbers = max(
             len(self.members) * task.width // _BLOCKS,
             sum(math.prod(shape) for shape, _ in saved.parts),
         )
-        return new_samples(data, reading, int(np.clip(_NUMBERS_AT_ONCE // numbers, 8, 4096)))
+        return new_samples(data, context, int(np.clip(_NUMBERS_AT_ONCE // numbers, 8, 4096)))
 
     def blocks(self, batch: Split) -> Iterator[tuple[Split, Scored, np.ndarray, np.ndarray]]:
         """For parts of a batch: the scores, every member's outputs, and the reference's."""

@@ -16,7 +16,7 @@ from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.core.task import Task
 from rayx.data import Inputs, Preprocess, Split, read_data
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.sources import new_samples
 from rayx.data.split import map_inputs
 from rayx.deployment.run import Run
@@ -73,7 +73,7 @@ def opened(
 def validation_split(val: Any, task: Task) -> Split:
     """From --val. Trials number their classes, and the data may name them."""
     splits = read_data(
-        val, reading=Reading(task=Classification() if task.has_classes else task)
+        val, context=ReadContext(task=Classification() if task.has_classes else task)
     ).splits
     if "val" not in splits and len(splits) > 1:
         raise InputError("--val has several splits, and none is called val.")
@@ -83,7 +83,7 @@ def validation_split(val: Any, task: Task) -> Split:
 def shape_by(run: Run, data: Any) -> None:
     """A user's own trials do not record what their models take, so some samples must show it."""
     if run.record.about.model.input_shape is None:
-        note_inputs(run, next(new_samples(data, Reading(task=run.task, arity=1), 2)).inputs)
+        note_inputs(run, next(new_samples(data, ReadContext(task=run.task, arity=1), 2)).inputs)
 
 
 def note_inputs(run: Run, inputs: Inputs) -> None:

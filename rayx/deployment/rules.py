@@ -7,7 +7,7 @@ from rayx.core.errors import InputError
 from rayx.core.task import Task
 from rayx.deployment.calibrating import (
     Calibration,
-    Coverage,
+    ConformalLimits,
     calibrate_coverage,
     calibrate_review,
     calibration_of,
@@ -26,7 +26,7 @@ class Rules:
     task: Task
     flags: dict[str, Flag] = field(default_factory=dict)
     """By the name of their column: `flag`, `unfamiliar` and `review`."""
-    coverage: Coverage | None = None
+    coverage: ConformalLimits | None = None
     calibration: Calibration | None = None
 
     @classmethod

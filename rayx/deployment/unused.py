@@ -13,7 +13,7 @@ from rayx.core.feedback import notice
 from rayx.data import Split, read_data
 from rayx.data.digests import array_digests, digests_of, has_own_cells, text_digests
 from rayx.data.hashes import CELLS, GROUPS, INPUTS, Hashes
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.deployment.deployment import Deployment
 
 _PARTS = {
@@ -96,11 +96,11 @@ class UsedSamples:
 
     def _train_of(self, source: Any) -> Split | None:
         try:
-            return read_data(source, reading=self._reading).splits.get("train")
+            return read_data(source, context=self._context).splits.get("train")
         except InputError:
             return None
 
     @cached_property
-    def _reading(self) -> Reading:
+    def _context(self) -> ReadContext:
         task, encoder = self._record.task.as_trained(), self._deployment.models.encoder
-        return Reading(schema=self._schema, trains=False, task=task, encoder=encoder)
+        return ReadContext(schema=self._schema, trains=False, task=task, encoder=encoder)

@@ -12,7 +12,7 @@ from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import notice
 from rayx.core.summary import amount
 from rayx.data import Split
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.sources import new_samples
 from rayx.deployment.gathering import validation_split
 from rayx.deployment.run import Member, Run
@@ -90,7 +90,7 @@ def _labelled(run: Run, data: Any) -> Split | None:
     if data is None:
         return None
     arity = len(run.record.about.model.parts) if run.record.about.model.input_shape else 1
-    first = next(new_samples(data, Reading(task=run.task, arity=arity), _MOST))
+    first = next(new_samples(data, ReadContext(task=run.task, arity=arity), _MOST))
     if not first.labelled or np.isnan(first.labels).any():
         return None
     if run.task.has_classes and len(np.unique(first.labels)) < max(2, 0.8 * run.task.width):

@@ -17,7 +17,7 @@ from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.bound import Bound, Estimate
 from rayx.core.device import FELL_BACK
 from rayx.core.outcomes import Outcomes
-from rayx.core.task import Measures
+from rayx.core.task import CandidateMetrics
 from rayx.data import Splits
 from rayx.film.evaluator import Evaluator
 from rayx.film.gradients import Curvature
@@ -112,7 +112,7 @@ class Objective(Generic[Own]):
         return share_used(self._bounds, self._on(val, "val")[0], *self._on(self._reference, "val"))
 
     def _verdict(
-        self, arrays_of: Callable[[list[str]], Arrays], train: Measures | None = None
+        self, arrays_of: Callable[[list[str]], Arrays], train: CandidateMetrics | None = None
     ) -> dict[str, Any]:
         """From a way to get a candidate's arrays on some splits."""
         val = arrays_of(["val"])
@@ -176,7 +176,7 @@ class RashomonObjective(Objective[RashomonSettings]):
             self._task, reference.T, train, settings
         )
 
-    def _excess(self, train: Measures, epsilon: float | str) -> float:
+    def _excess(self, train: CandidateMetrics, epsilon: float | str) -> float:
         """Δ / ε, for Δ = (L − L_ref) / (L_ref + 1e-8). 1 is at the edge of the fitness's window."""
         return (train.loss - self._train_loss) / self._task.allowance(
             self._train_loss + 1e-8, float(epsilon)

@@ -46,7 +46,7 @@ class Source(Protocol):
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
         """The trial's number, and its config, flat."""
 
-    def noted(self, trial_id: str) -> dict[str, Any]:
+    def extra_columns(self, trial_id: str) -> dict[str, Any]:
         """Further cells of the trial's row."""
 
 
@@ -61,7 +61,7 @@ class _Listed(ListSearcher):
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
         return self._numbered[self.positions[trial_id]]
 
-    def noted(self, trial_id: str) -> dict[str, Any]:
+    def extra_columns(self, trial_id: str) -> dict[str, Any]:
         return {}
 
 
@@ -222,7 +222,7 @@ class _Wave(TrialCallback):
                 return
             cause = f": {failure}" if is_device_fault(failure) else ""
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
-        row = {"trial": number, "stage": self._stage, **self._source.noted(trial.trial_id)}
+        row = {"trial": number, "stage": self._stage, **self._source.extra_columns(trial.trial_id)}
         row |= {"contender": config.pop("contender")} if "contender" in config else {}
         row |= flatten(strict_json(without(config, self._runner.constants)), CONFIG) | {
             k: v for k, v in results.items() if k not in row

@@ -133,14 +133,14 @@ def _load_weights_only(content: bytes) -> Any:
     and many scripts save beside the weights. Their classes are swapped for inert ones.
     """
     # Only the newer, zipped format can be asked what it holds.
-    foreign = [
+    unsafe = [
         "argparse.Namespace",
         "numpy.dtype",
         *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
     ]
     if zipfile.is_zipfile(io.BytesIO(content)):
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
-    stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
+        unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
+    stand_ins: list[Any] = [(_stand_in(name), name) for name in unsafe]
     with torch.serialization.safe_globals(stand_ins):
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 

@@ -18,7 +18,7 @@ from rayx.data.absent import check_classes
 from rayx.data.columns import fit_encoding
 from rayx.data.numbering import from_one, renumbered, schema_of
 from rayx.data.ood import with_ood
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.split import map_inputs
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint, read_checkpoint
@@ -116,24 +116,26 @@ def load_reference(
             "Give the fitted model to rashomon, contest or alternatives."
         )
     weights = None if weights is None else read_checkpoint(weights)
-    reading = (
-        Reading(settings, task=task) if retrain else reading_for(architecture, weights, settings)
+    context = (
+        ReadContext(settings, task=task)
+        if retrain
+        else read_context(architecture, weights, settings)
     )
-    reading = replace(reading, withheld=withheld)
+    context = replace(context, withheld=withheld)
     if (
         weights is None
         and settings.pretrained
         and not settings.resize
         and (own := architecture.recipe)
     ):
-        reading = replace(reading, framing=own.framing)
+        context = replace(context, framing=own.framing)
     data = read_data(
-        sources["data"], val=sources.get("val"), test=sources.get("test"), reading=reading
+        sources["data"], val=sources.get("val"), test=sources.get("test"), context=context
     )
     data = replace(data, in_sample=in_sample, goes_on=goes_on or task is not None)
     reference = prepare(architecture, data, settings, weights=weights, retrain=retrain)
     return replace(
-        reference, splits=with_ood(reference.splits, sources.get("ood"), reading.encoder)
+        reference, splits=with_ood(reference.splits, sources.get("ood"), context.encoder)
     )
 
 
@@ -263,14 +265,14 @@ def afresh(reference: Reference, settings: TrainSettings) -> Predictor:
     return _checked(Predictor(model, reference.preprocess, task), splits, settings)[0]
 
 
-def reading_for(model: Any, weights: Checkpoint | None, settings: InputSettings) -> Reading:
+def read_context(model: Any, weights: Checkpoint | None, settings: InputSettings) -> ReadContext:
     """How to read the data for a model that is not to be retrained."""
     architecture = model_of(model)
     trains = weights is None and not architecture.comes_trained
     origin = weights.origin if weights else {}
     task = origin.get("task", {"name": "classification"} if "cut" in origin else None)
     task = task and load_task(task).as_trained()
-    return Reading(settings, origin.get("schema"), trains, task, encoder=architecture.encoder)
+    return ReadContext(settings, origin.get("schema"), trains, task, encoder=architecture.encoder)
 
 
 def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:

@@ -174,14 +174,16 @@ def _shortlist(
     """The cells that are predicted to be best, with their merit. While the surrogate has seen few,
     it only weeds out the worst, and the scores of the untrained networks count for more.
     """
-    doubt = _WORTH_OF_ZERO_COST / (known + _WORTH_OF_ZERO_COST) if search.zero_cost else 0
-    kept = max(2 * size, int(len(cells) * max(_BEST_SHARE, doubt)))
+    zero_cost_weight = (
+        _WORTH_OF_ZERO_COST / (known + _WORTH_OF_ZERO_COST) if search.zero_cost else 0
+    )
+    kept = max(2 * size, int(len(cells) * max(_BEST_SHARE, zero_cost_weight)))
     best = np.argsort(-accuracy, kind="stable")[:kept]
     if not search.zero_cost:
         return [cells[at] for at in best], accuracy[best]
     best = np.sort(best)[: 3 * _DRAWN_FOR_EACH * size]  # The cells came in a random order.
-    merit = (1 - doubt) * rankdata(accuracy[best])
-    merit += doubt * _zero_cost_ranks(search, [cells[at] for at in best])
+    merit = (1 - zero_cost_weight) * rankdata(accuracy[best])
+    merit += zero_cost_weight * _zero_cost_ranks(search, [cells[at] for at in best])
     order = np.argsort(-merit, kind="stable")[: _DRAWN_FOR_EACH * size]
     return [cells[at] for at in best[order]], merit[order]
 

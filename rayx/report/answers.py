@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rayx.analysis.audit import wilson_interval
 from rayx.analysis.fairness import GAPS
+from rayx.analysis.proportions import wilson_interval
 from rayx.analysis.tasks import task_named
 from rayx.commands.alternatives.sections import overview
 from rayx.core.errors import listing

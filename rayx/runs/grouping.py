@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.audit import share_and_size, wilson_interval
 from rayx.analysis.fairness import described
 from rayx.analysis.multiplicity import multiplicity
+from rayx.analysis.proportions import share_and_size, wilson_interval
 from rayx.commands.contest.results import TEST_SPLIT, Contest
 from rayx.commands.rashomon.results import RashomonSet
 from rayx.core.errors import InputError

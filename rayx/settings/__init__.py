@@ -19,7 +19,7 @@ from rayx.settings.analysis import (
     TrialSettings,
     UncertaintySettings,
 )
-from rayx.settings.base import Count, Positive, Seed, Settings, Split, flag, option, takes
+from rayx.settings.base import CommaSeparated, Count, Positive, Seed, Settings, flag, option, takes
 from rayx.settings.bounds import BoundSettings, SiteListSettings, SiteSettings
 from rayx.settings.device import DeviceSettings
 from rayx.settings.models import InputSettings, TrainSettings
@@ -30,6 +30,7 @@ __all__ = [
     "AddingSettings",
     "AnalyzeSettings",
     "BoundSettings",
+    "CommaSeparated",
     "Count",
     "DefendSettings",
     "DeviceSettings",
@@ -52,7 +53,6 @@ __all__ = [
     "Settings",
     "SiteListSettings",
     "SiteSettings",
-    "Split",
     "TrainSettings",
     "TrialSettings",
     "UncertaintySettings",

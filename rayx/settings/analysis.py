@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rayx.settings.base import ClassName, Count, Names, Positive, Seed, Settings, Split, option
+from rayx.settings.base import (
+    ClassName,
+    CommaSeparated,
+    Count,
+    Names,
+    Positive,
+    Seed,
+    Settings,
+    option,
+)
 from rayx.settings.device import DeviceSettings
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -27,7 +36,7 @@ class ReadSettings(Settings):
         None, "Keep only such trials: 'lr<0.1', 'optimizer=sgd,adam'. May be repeated."
     )
     average_over: str | None = option(None, "Average trials that differ only in this column: seed.")
-    params: Annotated[tuple[str, ...] | None, Split] = option(
+    params: Annotated[tuple[str, ...] | None, CommaSeparated] = option(
         None, "The columns that are hyperparameters, if a table's names do not make it plain."
     )
     columns: Annotated[tuple[str, ...] | None, Names] = option(
@@ -83,7 +92,7 @@ class EnsembleSettings(Settings):
         "The r of the generalized mean. Default: 1, unless another is clearly better.",
         allow_inf_nan=True,
     )
-    weights: Annotated[tuple[float, ...] | None, Split] = option(
+    weights: Annotated[tuple[float, ...] | None, CommaSeparated] = option(
         None, "One weight for each member, in the order of the trials. Default: equal."
     )
     select: Count = option(10, "The most members in the greedy selection.")
@@ -118,7 +127,7 @@ class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
 class MemberSettings(Settings):
     """Which members, and how they are combined."""
 
-    member: Annotated[tuple[int, ...] | None, Split] = option(
+    member: Annotated[tuple[int, ...] | None, CommaSeparated] = option(
         None, "Positions in the run's members, from 0: '3' or '0,4,7'. Default: all."
     )
     order: float | None = option(

@@ -51,7 +51,7 @@ def _as_size(value: Any) -> Any:
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Split = BeforeValidator(_as_sequence)
+CommaSeparated = BeforeValidator(_as_sequence)
 Names = BeforeValidator(_as_names)
 ClassName = BeforeValidator(lambda name: name if name is None else str(name))
 Size = BeforeValidator(_as_size)

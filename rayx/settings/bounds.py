@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
-from rayx.settings.base import Positive, Settings, Split, option
+from rayx.settings.base import CommaSeparated, Positive, Settings, option
 from rayx.settings.device import DeviceSettings
 from rayx.settings.models import InputSettings
 
@@ -12,7 +12,7 @@ from rayx.settings.models import InputSettings
 class SiteSettings(Settings):
     """Where FiLM is applied."""
 
-    sites: Annotated[tuple[str, ...] | None, Split] = option(
+    sites: Annotated[tuple[str, ...] | None, CommaSeparated] = option(
         None, "Only the sites that match these patterns: 'layer3,*.mlp.fc1'. See `rayx sites`."
     )
     skips: bool = option(False, "Also modulate residual skips.")

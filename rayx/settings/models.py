@@ -6,13 +6,13 @@ from pydantic import BeforeValidator
 
 from rayx.settings.base import (
     ClassName,
+    CommaSeparated,
     Count,
     Names,
     Positive,
     Seed,
     Settings,
     Size,
-    Split,
     option,
 )
 from rayx.settings.device import DeviceSettings
@@ -63,10 +63,10 @@ class DataSettings(Settings):
 class InputSettings(DataSettings):
     """How images are prepared for the model."""
 
-    mean: Annotated[tuple[float, ...] | None, Split] = option(
+    mean: Annotated[tuple[float, ...] | None, CommaSeparated] = option(
         None, "Subtract this from images: one number, or one for each channel (0.49,0.48,0.45)."
     )
-    std: Annotated[tuple[Positive, ...] | None, Split] = option(
+    std: Annotated[tuple[Positive, ...] | None, CommaSeparated] = option(
         None, "Then divide by this: one number, or one for each channel."
     )
     text: Annotated[tuple[str, ...] | None, Names] = option(
@@ -113,7 +113,7 @@ class TrainSettings(DeviceSettings, HeadSettings, InputSettings):
     positive: Annotated[str | None, ClassName] = option(
         None, "Which of two classes counts as selected. Default: the model's own, or the second."
     )
-    tolerance: Annotated[tuple[Positive, ...] | None, Split] = option(
+    tolerance: Annotated[tuple[Positive, ...] | None, CommaSeparated] = option(
         None,
         "Regression: a decision changes when a prediction moves by more than this; one number for "
         "each target. Default: the model's validation RMSE.",

@@ -61,12 +61,12 @@ def records_in(
     """Those that are not empty."""
     own: list[str] = []
 
-    def noted() -> Iterator[str]:
+    def recorded() -> Iterator[str]:
         for line in lines:
             own.append(line)
             yield line.rstrip(" \n") + "\n" if separator == " " else line
 
-    reader = csv.reader(noted(), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(recorded(), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             line = reader.line_num - len(own) + 1

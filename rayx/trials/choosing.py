@@ -16,7 +16,7 @@ from rayx.runs.record import OF_TRIALS
 from rayx.trials.joined import member_name
 from rayx.trials.log import Predictions, TrialLog
 
-Goal = tuple[str, str] | None
+MetricAndMode = tuple[str, str] | None
 """A metric and its mode."""
 
 
@@ -104,7 +104,7 @@ def best_first(logs: Sequence[TrialLog], among: Sequence[Any], goal: tuple[str, 
 
 
 def shortlist(
-    logs: Sequence[TrialLog], logged: dict[str, Predictions], top: int | None, goal: Goal
+    logs: Sequence[TrialLog], logged: dict[str, Predictions], top: int | None, goal: MetricAndMode
 ) -> dict[str, Predictions]:
     """The predictions of the trials that finished, or of the `top` best of those."""
     first = next(iter(logged.values()))

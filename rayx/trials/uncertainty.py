@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis import uncertainty as formulas
-from rayx.analysis.audit import share_and_size
 from rayx.analysis.means import member_weights
+from rayx.analysis.proportions import share_and_size
 from rayx.analysis.quality import auroc
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes

@@ -41,20 +41,20 @@ SEARCH = ["rashomon", "--model", "net.py:build", "--weights=runs/net", "--data",
 
 def test_a_parcel_holds_what_the_command_names(project, tmp_path, monkeypatch):
     monkeypatch.chdir(project)
-    parcel = staging.Parcel(
+    bundle = staging.Bundle(
         tmp_path / "parcel", [*SEARCH, "--no-samples", "--budget", "20", "--out", "runs/a"]
     )
-    given = dict(zip(parcel.command, parcel.command[1:], strict=False))
-    assert (parcel.out, given["--out"], given["--budget"]) == ("runs/a", staging.RUN, "20")
+    given = dict(zip(bundle.command, bundle.command[1:], strict=False))
+    assert (bundle.out, given["--out"], given["--budget"]) == ("runs/a", staging.RUN, "20")
     assert (tmp_path / "parcel" / given["--weights"] / "weights.safetensors").is_file()
     assert (tmp_path / "parcel" / given["--data"]).read_bytes() == Path("$(data).npz").read_bytes()
-    assert (parcel.code / "widths.py").is_file() and (parcel.modules[0] / "searchers").is_dir()
+    assert (bundle.code / "widths.py").is_file() and (bundle.modules[0] / "searchers").is_dir()
     with open("huge.npz", "wb") as file:  # noqa: PTH123
         file.truncate(2**30)
     with pytest.raises(rayx.InputError, match=r"1,024 MiB.*Copy it to the cluster"):
-        staging.Parcel(tmp_path / "second", ["nes", "--data", "huge.npz", "--out", "a"])
+        staging.Bundle(tmp_path / "second", ["nes", "--data", "huge.npz", "--out", "a"])
     with pytest.raises(rayx.InputError, match=r"no file or folder typo\.npz"):
-        staging.Parcel(tmp_path / "third", ["nes", "--data", "typo.npz", "--out", "a"])
+        staging.Bundle(tmp_path / "third", ["nes", "--data", "typo.npz", "--out", "a"])
 
 
 def test_a_cluster_with_other_versions_is_named(monkeypatch, capsys):

@@ -12,7 +12,7 @@ from rayx.analysis.tasks import Classification
 from rayx.commands.rashomon.calibration import calibrate_sigma
 from rayx.commands.rashomon.goals import Disagreement
 from rayx.commands.rashomon.settings import RashomonSettings
-from rayx.core.task import Measures
+from rayx.core.task import CandidateMetrics
 from rayx.jobs.objective import log_fitness
 
 
@@ -38,7 +38,7 @@ def test_fitness_is_the_papers_and_still_ranks_far_candidates():
     goal = Disagreement(Classification(), None, [], RashomonSettings(lambda_=0.25))
 
     def fitness(loss):
-        score = goal.score(None, Measures(loss, tvd=0.2, disagreement=0.1), {})
+        score = goal.score(None, CandidateMetrics(loss, tvd=0.2, disagreement=0.1), {})
         return log_fitness(score, (loss - 0.4) / goal.task.allowance(0.4, 0.05))
 
     assert math.exp(fitness(0.42)) == pytest.approx(0.125 * math.exp(-0.5))

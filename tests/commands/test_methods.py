@@ -8,7 +8,8 @@ from scipy.stats import binomtest
 from torch import nn
 
 import rayx
-from rayx.analysis.audit import wilson_interval, witnesses
+from rayx.analysis.multiplicity import witnesses
+from rayx.analysis.proportions import wilson_interval
 from rayx.analysis.tasks import Classification
 from rayx.commands.rashomon.sensitivity import most_sensitive
 from rayx.commands.rashomon.settings import RashomonSettings

@@ -17,7 +17,7 @@ from rayx import InputError
 from rayx.commands.alternatives.protected import read_groups
 from rayx.commands.alternatives.settings import AlternativesSettings
 from rayx.data import read_data
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.sources import new_samples
 from rayx.models.published import recipe_of
 from rayx.models.reference import load_reference
@@ -113,7 +113,7 @@ def test_arrays_keep_their_dtype_shape_and_order():
     assert (split.inputs["pixels"] == pixels[rows]).all() and (split.labels == Y[rows]).all()
     narrowed = read_data(made.with_format("torch", columns=["ids", "label"])).splits["train"]
     assert (narrowed.inputs == Y[:, None] * [1, 2]).all()
-    (new,) = new_samples(dataset([0, -1, 1], x=X[:3]), Reading(arity=1), 8)
+    (new,) = new_samples(dataset([0, -1, 1], x=X[:3]), ReadContext(arity=1), 8)
     np.testing.assert_array_equal(new.labels, [0, np.nan, 1])
 
 
@@ -124,8 +124,8 @@ def test_images_are_framed_as_by_the_backbone_or_by_the_dataset_s_transform():
     sizes = [(40 + 9 * at, 70, 3) for at in range(4)]
     photos = [Image.fromarray(RANDOM.integers(256, size=s, dtype=np.uint8)) for s in sizes]
     made, expected = dataset(Y[:4], image=photos), torch.stack(list(map(theirs, photos))).numpy()
-    reading = Reading(framing=recipe_of("torchvision", "resnet18").framing)
-    found = read_data({"train": made, "test": made}, reading=reading)
+    context = ReadContext(framing=recipe_of("torchvision", "resnet18").framing)
+    found = read_data({"train": made, "test": made}, context=context)
     mean, std = (np.reshape(each, (3, 1, 1)) for each in (theirs.mean, theirs.std))
     assert found.class_names == tuple(NAMES)
     np.testing.assert_allclose(

@@ -10,7 +10,7 @@ import rayx
 from rayx import InputError
 from rayx.core.feedback import collect_notices
 from rayx.data import complete_splits, read_data
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.settings import InputSettings
 from rayx.tables import frames
 from support import blob_splits
@@ -35,7 +35,7 @@ def read(tmp_path):
     def read(text, name="t.csv", **options):
         (tmp_path / name).write_text(text)
         return read_data(
-            tmp_path / name, reading=Reading(InputSettings(**{"label": "late"} | options))
+            tmp_path / name, context=ReadContext(InputSettings(**{"label": "late"} | options))
         )
 
     return read
@@ -193,7 +193,7 @@ def test_a_model_from_elsewhere_takes_labels_that_start_at_one(tmp_path):
 
 def notices_of(table, label, test=None):
     with collect_notices() as notices:
-        data = read_data(table, test=test, reading=Reading(InputSettings(label=label)))
+        data = read_data(table, test=test, context=ReadContext(InputSettings(label=label)))
         if test is not None:
             complete_splits(data, None, 0)
     return " ".join(notices)

@@ -12,7 +12,7 @@ import rayx
 from rayx import InputError
 from rayx.data import Preprocess, read_data
 from rayx.data.loans import synthetic_loans
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.spool import Rows
 from rayx.settings import InputSettings
 from support import blobs
@@ -166,11 +166,11 @@ def test_a_large_parquet_file_is_read_in_parts_to_the_same_samples(tmp_path, mon
     loans.loc[[40_001, 40_003], ["outcome", "income"]] = None
     loans.to_parquet(file := tmp_path / "loans.parquet")
     options = {"label": "outcome", "id_column": "applicant", "split_column": "split"}
-    reading = Reading(InputSettings.parse(**options))
+    context = ReadContext(InputSettings.parse(**options))
     for limit in ("parquet.MOST_CELLS", "parquet._SAMPLED_CELLS", "spool.MOST_BYTES"):
         monkeypatch.setattr(f"rayx.data.{limit}", 10_000)
-    parts = read_data(file, reading=reading)
-    whole = read_data(loans, reading=replace(reading, schema=parts.schema, task=parts.task))
+    parts = read_data(file, context=context)
+    whole = read_data(loans, context=replace(context, schema=parts.schema, task=parts.task))
     assert "disputed" in parts.class_names and "pilot" in parts.schema["categories"]["job"]
     for name, split in parts.splits.items():
         assert isinstance(split.inputs, Rows) and split.ids == whole.splits[name].ids

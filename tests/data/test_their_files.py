@@ -14,8 +14,8 @@ from torch import nn
 import rayx
 from rayx import InputError
 from rayx.data import read_data
-from rayx.data.schema import Reading
-from rayx.models.reference import prepare, reading_for
+from rayx.data.schema import ReadContext
+from rayx.models.reference import prepare, read_context
 from rayx.settings import InputSettings, TrainSettings
 from rayx.tables import frames
 from support import blobs
@@ -43,7 +43,7 @@ OPTIONS = {"label": "outcome", "id_column": "case", "split_by": "customer"}
 
 
 def read(source, **options):
-    return read_data(source, reading=Reading(InputSettings(**OPTIONS | options)))
+    return read_data(source, context=ReadContext(InputSettings(**OPTIONS | options)))
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +169,7 @@ def test_outside_weights_get_their_columns_unchanged():
     def prepared(*drop):
         settings = TrainSettings(**OPTIONS, drop=drop, unseen=True)
         return prepare(
-            model, read_data(loans(), reading=reading_for(model, None, settings)), settings
+            model, read_data(loans(), context=read_context(model, None, settings)), settings
         )
 
     reference = prepared("age", "city")
@@ -358,7 +358,7 @@ def test_labels_that_are_one_number_but_two_codes_are_not_merged(tmp_path):
     rows = [f"{n},{n % 7}.50,{('1.1', '1.10', '2')[n % 3]}" for n in range(30)]
     (tmp_path / "t.csv").write_text("\n".join(["a,b,code", *rows]))
     with pytest.raises(InputError, match=r"both 1\.1 and 1\.10"):
-        read_data(tmp_path / "t.csv", reading=Reading(InputSettings(label="code")))
+        read_data(tmp_path / "t.csv", context=ReadContext(InputSettings(label="code")))
 
 
 def test_columns_that_pandas_numbered(tmp_path):
@@ -379,15 +379,15 @@ def test_money_codes_dates_and_repeated_ids():
         }
     )
     settings = InputSettings(label="y", categorical="zip", drop="net, monthly")
-    found = read_data(table, reading=Reading(settings))
+    found = read_data(table, context=ReadContext(settings))
     assert found.schema["columns"] == ["fee", "zip"]
     assert found.schema["categories"] == {"zip": ["10115", "10116", "10117"]}
     assert found.splits["train"].inputs.T.tolist() == [count.tolist(), (count % 3).tolist()]
     for options in ({"drop": "fee"}, {"classes": "1,0"}, {"categorical": "fee"}):
         with pytest.raises(InputError, match="weights remember"):
-            read_data(table, reading=Reading(InputSettings(**options), found.schema))
+            read_data(table, context=ReadContext(InputSettings(**options), found.schema))
     with pytest.raises(InputError, match="has a € that other cells lack"):
-        read_data(table.replace("$7", "7 €"), reading=Reading(settings))
+        read_data(table.replace("$7", "7 €"), context=ReadContext(settings))
 
 
 def test_a_few_new_rows_are_read_as_the_many_were(tmp_path):

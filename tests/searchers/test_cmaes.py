@@ -138,7 +138,7 @@ def test_a_search_that_goes_on_gives_the_other_seeds_the_very_same_config():
     settings = TuningSettings.parse(metric="loss", mode="min", seeds=2)
     first = SeededSearcher(space(), settings, [0, 1], {})
     config = first.suggest("t")
-    later = SeededSearcher(space(), settings, [1, 2], {0: first.noted("t") | {"loss": 1.0}})
+    later = SeededSearcher(space(), settings, [1, 2], {0: first.extra_columns("t") | {"loss": 1.0}})
     again = later.suggest("u")
     assert again.pop("f")() == config.pop("f")() and again == config | {"seed": 1}
     assert later.suggest("v")["seed"] == 0

@@ -7,7 +7,7 @@ import pytest
 from rayx import InputError
 from rayx.core.feedback import collect_notices
 from rayx.data import read_data
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.settings import InputSettings
 
 RANDOM, COUNT = np.random.default_rng(0), 6000
@@ -21,7 +21,7 @@ def read(labels, table=True, trains=True, **options):
     source = frame.assign(x=X[: len(frame), 0]) if table else (X[: len(frame)], labels)
     settings = InputSettings.parse(**{"label": list(frame)} if table else {}, **options)
     with collect_notices() as notices:
-        data = read_data(source, reading=Reading(settings, trains=trains))
+        data = read_data(source, context=ReadContext(settings, trains=trains))
     return data, " ".join(notices)
 
 
@@ -78,7 +78,9 @@ def test_amounts_as_people_save_them(tmp_path):
     money.to_csv(tmp_path / "a.csv", index=False)
     table.to_csv(tmp_path / "b.csv", index=False, sep=";", decimal=",", na_rep="n/a")
     for file in tmp_path.iterdir():
-        split = read_data(file, reading=Reading(InputSettings(label="price, net"))).splits["train"]
+        split = read_data(file, context=ReadContext(InputSettings(label="price, net"))).splits[
+            "train"
+        ]
         assert split.labels[:, 0].tolist() == table["Price, net"].dropna().tolist()
         assert 7 not in split.rows
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import rayx
-from rayx.analysis.defense import Contest
+from rayx.analysis.defense import Matchup
 from rayx.runs import RunWriter
 from rayx.settings import DefendSettings
 from rayx.trials.defense.concluding import conclude
@@ -36,8 +36,8 @@ def winner(table):
     """That of `defend`, without the time that its vote takes."""
     settings = DefendSettings.parse(group="who")
     ((_, pair),) = _pairs([from_frame(table, "log")], ("A", "B"), "loss", settings)
-    contest = Contest(pair[0].values, pair[1].values, False, "min")
-    return conclude(pair, pair, contest, "mean", 9, settings, (0.04, 0.005))["winner"]
+    matchup = Matchup(pair[0].values, pair[1].values, False, "min")
+    return conclude(pair, pair, matchup, "mean", 9, settings, (0.04, 0.005))["winner"]
 
 
 def t_test(table):

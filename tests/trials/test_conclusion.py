@@ -10,7 +10,7 @@ import rayx
 from rayx import InputError
 from rayx.analysis.budgets import best_within
 from rayx.analysis.conclusion import level, weigh
-from rayx.analysis.defense import RULES, Contest
+from rayx.analysis.defense import RULES, Matchup
 from rayx.trials.choosing import cut_short
 from rayx.trials.log import TrialLog
 
@@ -38,13 +38,13 @@ def test_p_is_that_of_scipys_exact_permutation_test(paired):
         permutation_type="samples" if paired else "independent",
         n_resamples=np.inf,
     )
-    assert weigh(Contest(a, b, paired), "mean", 5).p == pytest.approx(exact.pvalue, rel=0.3)
+    assert weigh(Matchup(a, b, paired), "mean", 5).p == pytest.approx(exact.pvalue, rel=0.3)
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_identical_contenders_seldom_have_a_winner(rule):
     scores = np.random.default_rng(0).lognormal(size=(400, 2, 20))
-    p = [weigh(Contest(*own, rule == "paired"), rule, 11, n).p for n, own in enumerate(scores)]
+    p = [weigh(Matchup(*own, rule == "paired"), rule, 11, n).p for n, own in enumerate(scores)]
     assert stats.binomtest(sum(np.less_equal(p, 0.04)), 400, 0.04, "greater").pvalue > 0.01
 
 
@@ -142,7 +142,7 @@ def test_a_hyperparameter_sets_a_trials_length_only_if_it_explains_it(values, ow
 
 def test_a_few_trials_against_thousands_seldom_have_a_winner():
     draws = np.random.default_rng(0).lognormal(0, 1.5, (60, 2011))
-    p = [weigh(Contest(own[:11], own[11:], False), "mean", 11).p for own in draws]
+    p = [weigh(Matchup(own[:11], own[11:], False), "mean", 11).p for own in draws]
     assert np.mean(np.less(p, 0.04)) <= 0.1
 
 

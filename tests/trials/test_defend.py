@@ -36,7 +36,7 @@ def test_closed_forms_equal_counting_every_subsample(pairs, kappa, lower):
     best = np.min if lower else np.max
     rows = [list(row) for row in product(range(len(a)), repeat=kappa)]
     together, apart = (
-        defense.Contest(a, b, paired, "min" if lower else "max") for paired in (True, False)
+        defense.Matchup(a, b, paired, "min" if lower else "max") for paired in (True, False)
     )
     assert defense.share(together, "paired", kappa) == pytest.approx(
         np.mean([better(a[i], b[i]).sum() > kappa / 2 for i in rows])
@@ -118,8 +118,8 @@ def test_lower_can_be_better():
 
 def test_the_split_uses_disjoint_groups_and_one_dissent_blocks_it():
     seen = []
-    contest = defense.Contest(np.arange(13.0), np.arange(13.0), paired=True)
-    said = defense.split(contest, lambda a, b: seen.append((a, b)) or len(seen) < 4, k=3, r=4)
+    matchup = defense.Matchup(np.arange(13.0), np.arange(13.0), paired=True)
+    said = defense.split(matchup, lambda a, b: seen.append((a, b)) or len(seen) < 4, k=3, r=4)
     assert len({value for a, _ in seen for value in a}) == 12
     assert all(np.array_equal(a, b) for a, b in seen)
     assert defense.unanimous(map(defense.verdict_of, said)) == "undecided"

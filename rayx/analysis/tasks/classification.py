@@ -20,7 +20,7 @@ from rayx.analysis.uncertainty import entropy, least_confidence
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes, Truth
-from rayx.core.task import TEMPERATURE, Measures, Part, Task, batch_mean
+from rayx.core.task import TEMPERATURE, CandidateMetrics, Part, Task, batch_mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -220,7 +220,7 @@ class Classification(Task):
         probs = (raw / TEMPERATURE).softmax(1)
         return probs * (raw - (probs * raw).sum(1, keepdim=True))
 
-    def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], Measures]:
+    def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], CandidateMetrics]:
         return Comparison(reference, Outcomes.of(truth), self.weighted(truth).shares, self.rule)
 
     def combine_raw(self, raws: Tensor, r: float) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 
 from rayx.core.outcomes import Outcomes
 from rayx.core.rule import DecisionRule
-from rayx.core.task import Measures
+from rayx.core.task import CandidateMetrics
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,7 +31,7 @@ class Comparison:
         self._probs = _softmax(reference - reference.amax(0))[0]
         self._predicted = rule.decide(reference.T)
 
-    def __call__(self, logits: Tensor) -> Measures:
+    def __call__(self, logits: Tensor) -> CandidateMetrics:
         shifted = logits - logits.amax(0)
         probs, total = _softmax(shifted)
         losses = total.log() - shifted.gather(0, self._labels)[0]
@@ -41,7 +41,7 @@ class Comparison:
             changed = self._rule.decide(logits.T) != self._predicted
         distances = probs.sub_(self._probs).abs_().sum(0) / 2
         terms = losses * self._in_loss, distances * self._shares, changed * self._shares
-        return Measures(*(float(each.sum()) for each in terms))
+        return CandidateMetrics(*(float(each.sum()) for each in terms))
 
 
 def _softmax(shifted: Tensor) -> tuple[Tensor, Tensor]:

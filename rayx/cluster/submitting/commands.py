@@ -15,7 +15,7 @@ import ray
 
 from rayx.cluster.submitting.connection import Connection
 from rayx.cluster.submitting.remote import ANSWER
-from rayx.cluster.submitting.staging import Parcel
+from rayx.cluster.submitting.staging import Bundle
 from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
@@ -52,27 +52,27 @@ def submit(
     for name in set(env or ()) - set(os.environ):
         raise InputError(f"--env {name}: there is no such variable here.")
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
-        parcel = Parcel(Path(folder), words)
+        bundle = Bundle(Path(folder), words)
         out = (
-            without_credentials(str(parcel.out))
-            if "://" in str(parcel.out)
-            else str(Path(str(parcel.out)).expanduser().absolute())
+            without_credentials(str(bundle.out))
+            if "://" in str(bundle.out)
+            else str(Path(str(bundle.out)).expanduser().absolute())
         )
-        order = {"action": "run", "command": parcel.command, "folder": _remote_folder(out)}
+        order = {"action": "run", "command": bundle.command, "folder": _remote_folder(out)}
         versions = {"Python": platform.python_version(), "Ray": ray.__version__}
         if "://" not in out and (words[0] == "resume" or "--resume-if-exists" in words):
-            order |= {"seed": parcel.add_run(Path(out))} if Record.is_at(out) else {}
+            order |= {"seed": bundle.add_run(Path(out))} if Record.is_at(out) else {}
         elif "://" not in out:
             check_out(out)
         cluster = Connection(address)
         about = {"rayx_out": out, "rayx_folder": _remote_folder(out), "rayx_command": words[0]}
         job = cluster.start(
-            parcel,
+            bundle,
             {**order, "versions": versions},
             about,
             {name: os.environ[name] for name in env or ()},
         )
-    submitted = Summary(job=job, address=cluster.address, out=parcel.out)
+    submitted = Summary(job=job, address=cluster.address, out=bundle.out)
     if detach:
         return Summary(submitted, status="pending")
     try:
@@ -153,8 +153,8 @@ def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
     """The run's summary, if it has finished."""
     order = {"folder": job.metadata["rayx_folder"], "archive": f"{job.submission_id}.zip"}
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
-        parcel, archive, digest = Parcel(Path(folder)), Path(folder, "run.zip"), hashlib.sha256()
-        log = cluster.outcome(cluster.start(parcel, {**order, "action": "pack"}, {}, {}))
+        bundle, archive, digest = Bundle(Path(folder)), Path(folder, "run.zip"), hashlib.sha256()
+        log = cluster.outcome(cluster.start(bundle, {**order, "action": "pack"}, {}, {}))
         packed = json.loads(log.rpartition(ANSWER)[2].splitlines()[0])
         with archive.open("wb") as file:
             for block in cluster.download(packed["node"], order["archive"]):
@@ -166,7 +166,7 @@ def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
             )
         shutil.unpack_archive(archive, Path(folder, "run"))
         _place(Path(folder, "run"), target)
-        cluster.outcome(cluster.start(parcel, {**order, **packed, "action": "clear"}, {}, {}))
+        cluster.outcome(cluster.start(bundle, {**order, **packed, "action": "clear"}, {}, {}))
     return {**(Record(target).summary or {}), "finished": packed["finished"]}
 
 

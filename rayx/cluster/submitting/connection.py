@@ -12,7 +12,7 @@ from typing import Any
 
 from rayx.cluster import internals
 from rayx.cluster.session import quiet_ray
-from rayx.cluster.submitting.staging import Parcel
+from rayx.cluster.submitting.staging import Bundle
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import Waiting
 
@@ -77,14 +77,14 @@ class Connection:
 
     def start(
         self,
-        parcel: Parcel,
+        bundle: Bundle,
         order: Mapping[str, Any],
         about: Mapping[str, str],
         variables: Mapping[str, str],
     ) -> str:
         """The order travels in a variable, so that no shell ever reads the user's words."""
         environment: dict[str, Any] = {
-            "py_modules": list(map(str, parcel.packages())),
+            "py_modules": list(map(str, bundle.packages())),
             "env_vars": {
                 **variables,
                 "RAYX_ORDER": json.dumps(order).replace("$", r"\u0024"),

@@ -46,7 +46,7 @@ def copy_rayx(parent: Path) -> Path:
     return target
 
 
-class Parcel:
+class Bundle:
     """A command, rewritten for the cluster, and the two folders that go with it.
 
     `code` reaches every node. `inputs` stays on the head, whose driver sends each node the data

@@ -17,7 +17,7 @@ from rayx.data import Split
 from rayx.data.columns import input_columns
 from rayx.data.libraries import is_split_tables
 from rayx.data.own_cells import UNTYPED
-from rayx.data.schema import Reading, for_new_samples
+from rayx.data.schema import ReadContext, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.data.split import join_inputs, join_tokens, parts_of
 from rayx.data.thumbnails import thumbnails
@@ -44,9 +44,9 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
         schema = {key: own for key, own in (schema or {}).items() if key != "split_column"}
         source = _as_table(source)
     arity = len(parts_of(splits.train.inputs))
-    reading = Reading(schema=schema, task=task, arity=arity, names_spare=True, encoder=encoder)
+    context = ReadContext(schema=schema, task=task, arity=arity, names_spare=True, encoder=encoder)
     parts = []
-    for part in new_samples(source, reading, min(limit or 4096, 4096)):
+    for part in new_samples(source, context, min(limit or 4096, 4096)):
         parts.append(part)
         if limit and sum(map(len, parts)) >= limit:
             break

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import safetensors
 
-from rayx.analysis.audit import share_and_size, wilson_interval
+from rayx.analysis.proportions import share_and_size, wilson_interval
 from rayx.commands.equally_good import EquallyGood
 from rayx.core.outcomes import Outcomes
 from rayx.runs import layout

@@ -23,7 +23,7 @@ from rayx.core.summary import Summary, strict_json
 from rayx.data import Cut, Data, Preprocess, complete_splits, read_data
 from rayx.data.absent import check_classes
 from rayx.data.ood import with_ood
-from rayx.data.schema import Reading
+from rayx.data.schema import ReadContext
 from rayx.data.split import parts_of
 from rayx.data.splitting import cut
 from rayx.jobs.attempt import Attempt, where_from
@@ -89,7 +89,7 @@ def nes(
         known = attempt.earlier.task.as_trained() if attempt.earlier else None
         schema = attempt.earlier.about.model.schema_ if attempt.earlier else None
         found_data = read_data(
-            data, val=val, test=test, reading=Reading(settings, schema, task=known)
+            data, val=val, test=test, context=ReadContext(settings, schema, task=known)
         )
         found_data = replace(found_data, goes_on=bool(attempt.earlier))
         name, cells = find_space(
@@ -155,8 +155,8 @@ def nes(
         assert searcher.finding
         _write_ensemble(writer, trainer, searcher.finding, settings)
         found = FoundEnsemble(Record(writer.root))
-        for doubt in found.doubts():
-            notice(doubt)
+        for caveat in found.caveats():
+            notice(caveat)
         return attempt.finish(found.measures(), **usage_of(found.record.trials))
 
 

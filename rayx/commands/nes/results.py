@@ -91,7 +91,7 @@ class FoundEnsemble:
             and {k: v for k, v in self.surrogates.items() if not isinstance(v, dict)},
         }
 
-    def doubts(self) -> list[str]:
+    def caveats(self) -> list[str]:
         quality = self.surrogates
         if quality is None:
             method = self.record.about.settings["method"]

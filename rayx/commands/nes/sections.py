@@ -100,7 +100,7 @@ def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
             *member_rows(measures),
         )
     )
-    return Section(_TITLE, findings(measures), found.doubts(), parts)
+    return Section(_TITLE, findings(measures), found.caveats(), parts)
 
 
 def _against(measures: Mapping[str, Any], ax: Any) -> None:

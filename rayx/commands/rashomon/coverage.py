@@ -72,7 +72,7 @@ class CoverageObjective(RashomonObjective):
         }
 
     def towards(self, rows: np.ndarray, gain: Gain) -> torch.Tensor:
-        """The goal's `Steering`."""
+        """The goal's `Ascent`."""
         direction = self._curvature.solve(self._gradients(rows, gain, self._centre), self._damping)
         return self._curvature.scaled(direction, 1, self._damping)
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.analysis.audit import witnesses
-from rayx.analysis.multiplicity import multiplicity
+from rayx.analysis.multiplicity import multiplicity, witnesses
 from rayx.commands.rashomon.results import RashomonSet
 from rayx.core.summary import amount
 from rayx.report.groups import difference_sentence

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.audit import share_and_size
 from rayx.analysis.blocks import map_blocks
 from rayx.analysis.multiplicity import growth, multiplicity
+from rayx.analysis.proportions import share_and_size
 from rayx.commands.equally_good import EquallyGood
 from rayx.runs.arrays import Stack
 from rayx.runs.record import Record

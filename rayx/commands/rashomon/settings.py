@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rayx.settings.base import Count, Positive, Split, option
+from rayx.settings.base import CommaSeparated, Count, Positive, option
 from rayx.settings.bounds import BoundSettings, DepthSettings
 from rayx.settings.models import TrainSettings
 from rayx.settings.pool import PoolSettings
@@ -94,11 +94,13 @@ class SearchSettings(BoundSettings):
         None,
         "Diverse: run 'dim=2,8' side by side; also epsilon, sigma, lambda, start. May be repeated.",
     )
-    rate: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None, Split] = option(
-        None,
-        "Dropout: the rate, or the lowest and the highest. Default: measured, around the bound.",
-        min_length=1,
-        max_length=2,
+    rate: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None, CommaSeparated] = (
+        option(
+            None,
+            "Dropout: the rate, or the lowest and the highest. Default: measured, around the bound.",
+            min_length=1,
+            max_length=2,
+        )
     )
     dropout_on: Literal["units", "weights"] = option("units", "Dropout: what is masked.")
     awp_samples: Count = option(20, "AWP: test samples to attack, each towards every other class.")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.commands.sweep.ranges import Choice, Space, config_at
+from rayx.commands.sweep.ranges import Choice, Ranges, config_at
 from rayx.commands.sweep.spec import Spec
 from rayx.core.errors import InputError, nearest
 from rayx.core.summary import strict_json
@@ -55,7 +55,7 @@ def _about(task: Any) -> dict[str, Any]:
     }
 
 
-def built_in_task(plan: Spec, spaces: dict[str, Space], attempt: Attempt) -> Any:
+def built_in_task(plan: Spec, spaces: dict[str, Ranges], attempt: Attempt) -> Any:
     """The built-in trainable, once every range is seen to hold values that it accepts."""
     from rayx.trainables.classifier import Classifier, settings_for  # Imports torch.
 

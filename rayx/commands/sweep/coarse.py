@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.ranges import best_edge
-from rayx.commands.sweep.ranges import Range, Space, paired_configs
+from rayx.commands.sweep.ranges import Range, Ranges, paired_configs
 from rayx.commands.sweep.spec import Coarse, Spec
 from rayx.core.feedback import notice, progress_bar
 from rayx.jobs.trials import TrialRunner
@@ -15,8 +15,8 @@ _COARSE_MARGIN = 0.25
 
 
 def widen(
-    runner: TrialRunner, spaces: dict[str, Space], plan: Spec, coarse: Coarse, progress: bool
-) -> dict[str, Space]:
+    runner: TrialRunner, spaces: dict[str, Ranges], plan: Spec, coarse: Coarse, progress: bool
+) -> dict[str, Ranges]:
     """Widen each range until the best trials lie inside it."""
     metric, mode = plan.coarse_goal()
     spaces = {name: dict(space) for name, space in spaces.items()}
@@ -49,7 +49,7 @@ def widen(
     return spaces
 
 
-def _widen_one(name: str, space: Space, configs: list[dict[str, Any]], scores: np.ndarray) -> bool:
+def _widen_one(name: str, space: Ranges, configs: list[dict[str, Any]], scores: np.ndarray) -> bool:
     """Whether `space` was changed."""
     changed = False
     for key, before in space.items():

@@ -14,7 +14,7 @@ from ray import tune
 from rayx.cluster.session import allocated, workers_for
 from rayx.commands.sweep.built_in import built_in_task, check_same_task, describe_task
 from rayx.commands.sweep.coarse import widen
-from rayx.commands.sweep.ranges import Space, described, paired_configs
+from rayx.commands.sweep.ranges import Ranges, described, paired_configs
 from rayx.commands.sweep.settings import SweepSettings
 from rayx.commands.sweep.spec import Spec, read_spec
 from rayx.core.feedback import notice, progress_bar
@@ -140,7 +140,7 @@ def _recorded(plan: Spec, settings: SweepSettings) -> dict[str, Any]:
     }
 
 
-def _configs(spaces: dict[str, Space], plan: Spec, sizes: list[int]) -> list[dict[str, Any]]:
+def _configs(spaces: dict[str, Ranges], plan: Spec, sizes: list[int]) -> list[dict[str, Any]]:
     """`sizes` are R at first and after each extension. Each extension draws from a stream of its
     own, so the trials before it stay as they were.
     """
@@ -196,5 +196,5 @@ def _storable(plan: Spec) -> dict[str, Any] | None:
         return None
 
 
-def _described(spaces: dict[str, Space]) -> dict[str, Any]:
+def _described(spaces: dict[str, Ranges]) -> dict[str, Any]:
     return {name: described(space) for name, space in spaces.items()}

@@ -57,12 +57,12 @@ class Choice:
         return {"choice": list(self.values)}
 
 
-Space = dict[str, Any]
+Ranges = dict[str, Any]
 """Ranges, choices and constants, by flat names such as 'optimizer/lr'."""
 
 
-def parse_space(given: Mapping[Any, Any], where: str, prefix: str = "") -> Space:
-    space: Space = {}
+def parse_space(given: Mapping[Any, Any], where: str, prefix: str = "") -> Ranges:
+    space: Ranges = {}
     for key, value in given.items():
         name = f"{prefix}{key}"
         value = _from_tune(value, f"{where}: {name}") if hasattr(value, "get_sampler") else value
@@ -81,7 +81,7 @@ def parse_space(given: Mapping[Any, Any], where: str, prefix: str = "") -> Space
 
 
 def draw(
-    space: Space, count: int, random: np.random.Generator, *, spread: bool = False
+    space: Ranges, count: int, random: np.random.Generator, *, spread: bool = False
 ) -> list[dict[str, Any]]:
     """Independent configs; or with `spread` a Latin hypercube, which is sure to try every edge."""
     units = random.random((count, len(space)))
@@ -92,7 +92,7 @@ def draw(
     return [config_at(space, row.tolist()) for row in units]
 
 
-def config_at(space: Space, units: list[float]) -> dict[str, Any]:
+def config_at(space: Ranges, units: list[float]) -> dict[str, Any]:
     pairs = zip(sorted(space.items()), units, strict=True)
     return {
         name: value.at(unit) if isinstance(value, Range | Choice) else value
@@ -100,7 +100,7 @@ def config_at(space: Space, units: list[float]) -> dict[str, Any]:
     }
 
 
-def described(space: Space) -> dict[str, Any]:
+def described(space: Ranges) -> dict[str, Any]:
     return {
         name: value.described() if isinstance(value, Range | Choice) else value
         for name, value in space.items()
@@ -164,7 +164,7 @@ def _from_tune(domain: Any, where: str) -> dict[str, Any]:
 
 
 def paired_configs(
-    spaces: dict[str, Space], count: int, key: tuple[int, int], *, spread: bool = False
+    spaces: dict[str, Ranges], count: int, key: tuple[int, int], *, spread: bool = False
 ) -> list[dict[str, Any]]:
     """`count` trials of each contender. They share seeds, and draw hyperparameters independently.
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from rayx.commands.sweep.ranges import Space, parse_space
+from rayx.commands.sweep.ranges import Ranges, parse_space
 from rayx.core.errors import InputError, nearest
 from rayx.core.user_code import names_a_function
 from rayx.settings import Count, Seed, Settings, option
@@ -96,7 +96,7 @@ class Spec(_Keys):
             raise InputError(f"Is lower or higher {coarse.metric} better? Give coarse a mode too.")
         return str(coarse.metric), mode
 
-    def spaces(self) -> dict[str, Space]:
+    def spaces(self) -> dict[str, Ranges]:
         shared, spaces = parse_space(self.config, "config"), {}
         for name, own in self.contenders.items():
             if not isinstance(own, Mapping | None):

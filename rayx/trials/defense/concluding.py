@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rayx.analysis.conclusion import Evidence, fewest_to_settle, weigh
-from rayx.analysis.defense import Contest, Rule
+from rayx.analysis.defense import Matchup, Rule
 from rayx.settings import DefendSettings
 from rayx.tables.names import plain_name
 from rayx.trials.choosing import ranked
@@ -25,26 +25,26 @@ Levels = tuple[float, float]
 def conclude(
     given: Pair,
     pair: Pair,
-    contest: Contest,
+    matchup: Matchup,
     rule: Rule,
     worst: float,
     settings: DefendSettings,
     levels: Levels,
 ) -> dict[str, Any]:
-    """`given` are the trials as they were logged, `pair` the same at equal budgets, and `contest`
+    """`given` are the trials as they were logged, `pair` the same at equal budgets, and `matchup`
     those of their values that the `rule` compares.
     """
-    mode, searches = contest.mode, [_searches(side, settings.repeat_by) for side in given]
+    mode, searches = matchup.mode, [_searches(side, settings.repeat_by) for side in given]
     each = list(zip(*searches, strict=False)) if min(map(len, searches)) > 1 else [pair]
     reasons = [] if settings.independent else _of_half(each, mode, worst)
     if reasons or settings.repeat_by:
         a, b = (np.array([_best_of(own, mode, worst) for own in side]) for side in searches)
-        return over_searches(pair, Contest(a, b, False, mode), reasons, settings, levels)
+        return over_searches(pair, Matchup(a, b, False, mode), reasons, settings, levels)
     if (by_config := _by_config(pair, mode, worst)) is not None:
         evidence = weigh(by_config, "mean" if rule == "paired" else rule, settings.kappa)
         return _conclusion(pair, by_config, evidence, "configs", settings, levels)
-    evidence = weigh(contest, rule, settings.kappa, settings.seed)
-    found = _conclusion(pair, contest, evidence, "trials", settings, levels)
+    evidence = weigh(matchup, rule, settings.kappa, settings.seed)
+    found = _conclusion(pair, matchup, evidence, "trials", settings, levels)
     if found["winner"] and (shared := _in_shared_ranges(pair, mode, worst)) is not None:
         again = shared.size > 1 and weigh(
             shared, "mean" if rule == "paired" else rule, settings.kappa
@@ -55,7 +55,7 @@ def conclude(
 
 
 def over_searches(
-    pair: Pair, bests: Contest, reasons: Sequence[str], settings: DefendSettings, levels: Levels
+    pair: Pair, bests: Matchup, reasons: Sequence[str], settings: DefendSettings, levels: Levels
 ) -> dict[str, Any]:
     """From the best result of each search. With too few searches no test is made, so no part of
     the error rate is spent.
@@ -82,7 +82,7 @@ def _best_of(search: Contender, mode: str, worst: float) -> float:
 
 def _conclusion(
     pair: Pair,
-    contest: Contest,
+    matchup: Matchup,
     evidence: Evidence,
     unit: str,
     settings: DefendSettings,
@@ -96,8 +96,8 @@ def _conclusion(
         "level": levels[0],
         "error_rate": settings.error_rate,
         "over": unit,
-        "counts": [len(contest.a), len(contest.b)],
-        "means": [float(contest.a.mean()), float(contest.b.mean())],
+        "counts": [len(matchup.a), len(matchup.b)],
+        "means": [float(matchup.a.mean()), float(matchup.b.mean())],
         "independent": True,
         "more_trials": None if settled else evidence.more_trials(levels[1]),
     }
@@ -118,7 +118,7 @@ def _searches(side: Contender, column: str | None) -> list[Contender]:
     return [side.take(np.flatnonzero(numbers == number)) for number in np.unique(numbers)]
 
 
-def _by_config(pair: Pair, mode: str, worst: float) -> Contest | None:
+def _by_config(pair: Pair, mode: str, worst: float) -> Matchup | None:
     """The mean of each config, if configs were drawn and then each run under several seeds."""
     numbers = [repeated_configs(side) for side in pair]
     configs = [
@@ -134,10 +134,10 @@ def _by_config(pair: Pair, mode: str, worst: float) -> Contest | None:
         for side, own in zip(pair, numbers, strict=True)
         for values in [np.nan_to_num(side.values, nan=worst)]
     )
-    return Contest(a, b, False, mode)
+    return Matchup(a, b, False, mode)
 
 
-def _in_shared_ranges(pair: Pair, mode: str, worst: float) -> Contest | None:
+def _in_shared_ranges(pair: Pair, mode: str, worst: float) -> Matchup | None:
     """A sweep's coarse stage may widen equal ranges unequally by luck. Of a sweep that has one,
     these are the trials in the parts of such ranges that both contenders searched.
     """
@@ -158,4 +158,4 @@ def _in_shared_ranges(pair: Pair, mode: str, worst: float) -> Contest | None:
     a, b = (
         np.nan_to_num(side.values, nan=worst)[own] for side, own in zip(pair, kept, strict=True)
     )
-    return Contest(a, b, False, mode)
+    return Matchup(a, b, False, mode)

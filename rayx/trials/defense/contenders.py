@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.defense import Contest
+from rayx.analysis.defense import Matchup
 from rayx.analysis.ranges import Parameters, best_edge
 from rayx.core.errors import InputError, listing, nearest
 from rayx.core.feedback import notice
@@ -111,9 +111,9 @@ def paired_by(pair: Pair, column: str) -> Pair:
     return a, b
 
 
-def contest_of(pair: Pair, mode: str, worst: float, *, paired: bool) -> Contest:
+def matchup_of(pair: Pair, mode: str, worst: float, *, paired: bool) -> Matchup:
     a, b = (np.nan_to_num(side.values, nan=worst) for side in pair)
-    return Contest(a, b, paired, mode)
+    return Matchup(a, b, paired, mode)
 
 
 def worst_value(pair: Pair, mode: str) -> float:
@@ -136,7 +136,7 @@ def other_units(pair: Pair) -> Iterator[str]:
             yield said
 
 
-def doubts(side: Contender, mode: str, worst: float) -> Iterator[str]:
+def caveats(side: Contender, mode: str, worst: float) -> Iterator[str]:
     """What a reader of the verdict should know about one contender's trials."""
     table, failed = side.log.table, int(np.isnan(side.values).sum())
     scores = np.nan_to_num(side.values, nan=worst) * (1 if mode == "max" else -1)

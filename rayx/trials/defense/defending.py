@@ -9,7 +9,7 @@ import numpy as np
 
 from rayx.analysis import defense
 from rayx.analysis.conclusion import level
-from rayx.analysis.defense import RULES, Contest, Rule
+from rayx.analysis.defense import RULES, Matchup, Rule
 from rayx.analysis.ranges import reversing_ranges
 from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import collect_notices, notice
@@ -21,9 +21,9 @@ from rayx.trials.defense.concluding import Levels, conclude, over_searches
 from rayx.trials.defense.contenders import (
     Contender,
     Pair,
-    contest_of,
-    doubts,
+    caveats,
     groups_of,
+    matchup_of,
     other_units,
     paired_by,
     worst_value,
@@ -98,7 +98,7 @@ def _of_all(
     """Logs must all agree, unless each is one search of both contenders and so a pair of values."""
     if all(own["over"] == "searches" and own["counts"] == [1, 1] for own in each):
         first, second = np.transpose([own["means"] for own in each])
-        bests = Contest(first, second, True, mode)
+        bests = Matchup(first, second, True, mode)
         return over_searches(pair, bests, each[0]["dependence"], settings, levels)
     weakest = max(each, key=lambda own: 2 if own["p"] is None else own["p"])
     return weakest | ({"winner": None} if len({own["winner"] for own in each}) > 1 else {})
@@ -213,48 +213,48 @@ def _defend_pair(
     given = first, second
     whole, at, warnings = _on_equal_terms(given, mode, settings)
     worst = worst_value(whole, mode)
-    warnings += [doubt for side in whole for doubt in doubts(side, mode, worst)]
+    warnings += [caveat for side in whole for caveat in caveats(side, mode, worst)]
     warnings += other_units(whole)
     matched = _matched(whole, rule, settings.pair_by)
     paired = bool(settings.pair_by) or rule == "paired"
     pair = matched if paired and matched else whole
-    contest = contest_of(pair, mode, worst, paired=paired)
-    if unmatched := sum(len(side.values) for side in whole) - len(contest.a) - len(contest.b):
+    matchup = matchup_of(pair, mode, worst, paired=paired)
+    if unmatched := sum(len(side.values) for side in whole) - len(matchup.a) - len(matchup.b):
         warnings.append(f"{unmatched} trial(s) have no partner, and are left out.")
-    k, r = _groups(pair, contest.size, settings)
-    conclusion = conclude(given, whole, contest, rule, worst, settings, levels)
+    k, r = _groups(pair, matchup.size, settings)
+    conclusion = conclude(given, whole, matchup, rule, worst, settings, levels)
     if not conclusion["independent"]:
         warnings.append("The trials are not independent, so the vote and the split do not hold.")
-    elif contest.size < _AMPLE * kappa:
+    elif matchup.size < _AMPLE * kappa:
         warnings.append(
-            f"The log is small beside κ = {kappa}: with {contest.size} trials the vote can declare "
+            f"The log is small beside κ = {kappa}: with {matchup.size} trials the vote can declare "
             f"a winner by luck. Aim for {_AMPLE * kappa} of each contender, or lower --kappa."
         )
-    share = defense.share(contest, rule, kappa, seed)
-    low, high = defense.share_interval(contest, rule, kappa, seed)
-    groups = defense.split(contest, rule, k, r, seed)
+    share = defense.share(matchup, rule, kappa, seed)
+    low, high = defense.share_interval(matchup, rule, kappa, seed)
+    groups = defense.split(matchup, rule, k, r, seed)
     ranges, clear = reversing_ranges(
-        contest,
+        matchup,
         rule,
         (pair[0].parameters, pair[1].parameters),
-        least=max(3, min(kappa, contest.size // 4)),
+        least=max(3, min(kappa, matchup.size // 4)),
         error_rate=settings.error_rate,
     )
     clear = clear if conclusion["independent"] else []
-    contests = {name: contest for name in dict.fromkeys([*RULES[:2], rule]) if name != "paired"}
+    matchups = {name: matchup for name in dict.fromkeys([*RULES[:2], rule]) if name != "paired"}
     # Pairing is the paired rule's own, so it is shown even where the verdict does not use it.
     if not settings.pair_by:
-        contests = dict.fromkeys(contests, contest_of(whole, mode, worst, paired=False))
+        matchups = dict.fromkeys(matchups, matchup_of(whole, mode, worst, paired=False))
     if matched:
-        contests["paired"] = contest_of(matched, mode, worst, paired=True)
+        matchups["paired"] = matchup_of(matched, mode, worst, paired=True)
     return {
         "a": pair[0].name,
         "b": pair[1].name,
         "metric": pair[0].metric,
         "mode": mode,
-        "trials": [len(contest.a), len(contest.b)],
+        "trials": [len(matchup.a), len(matchup.b)],
         "failed": [int(np.isnan(side.values).sum()) for side in pair],
-        "means": [float(contest.a.mean()), float(contest.b.mean())],
+        "means": [float(matchup.a.mean()), float(matchup.b.mean())],
         "rule": _name(rule),
         "paired": paired,
         "kappa": kappa,
@@ -262,7 +262,7 @@ def _defend_pair(
         "at": at and str(at),
         "conclusion": conclusion,
         "budgets": list(budget_curves(given, mode, worst_value(given, mode), seed)),
-        "naive": defense.verdict_of(bool(defense.beats(contest, rule))),
+        "naive": defense.verdict_of(bool(defense.beats(matchup, rule))),
         "share": share,
         "exact": defense.is_exact(rule),
         "interval": [min(low, share), max(high, share)],
@@ -273,7 +273,7 @@ def _defend_pair(
             "wins": int(groups.sum()),
             "verdict": defense.unanimous(map(defense.verdict_of, groups)),
         },
-        "sensitivity": _sensitivity(contests, settings),
+        "sensitivity": _sensitivity(matchups, settings),
         "reversals": [{"contender": pair[entry.pop("side")].name, **entry} for entry in ranges],
         "clear_reversals": [{"contender": pair[own.pop("side")].name, **own} for own in clear],
         "warnings": warnings,
@@ -312,16 +312,16 @@ def _groups(pair: Pair, size: int, settings: DefendSettings) -> tuple[int, int]:
     return k, r
 
 
-def _sensitivity(contests: dict[Any, Contest], settings: DefendSettings) -> list[dict[str, Any]]:
+def _sensitivity(matchups: dict[Any, Matchup], settings: DefendSettings) -> list[dict[str, Any]]:
     deltas = sorted({*_DELTAS, settings.delta})
     return [
         {
             "rule": _name(rule),
             "kappa": kappa,
-            "share": (share := defense.share(contest, rule, kappa, settings.seed)),
+            "share": (share := defense.share(matchup, rule, kappa, settings.seed)),
             "verdicts": {f"{delta:g}": defense.vote(share, delta) for delta in deltas},
         }
-        for rule, contest in contests.items()
+        for rule, matchup in matchups.items()
         for kappa in sorted({*_KAPPAS, settings.kappa})
-        if kappa <= contest.size
+        if kappa <= matchup.size
     ]

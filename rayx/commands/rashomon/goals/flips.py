@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayx.core.goal import Goal, Steering
+from rayx.core.goal import Ascent, Goal
 from rayx.core.outcomes import Outcomes
-from rayx.core.task import Measures
+from rayx.core.task import CandidateMetrics
 
 _NEAR_THE_BOUNDARY, _MOST_NEAR = 0.08, 1000
 
@@ -35,33 +35,33 @@ class Flips(Goal):
         self.order = order[weightless.argsort(kind="stable")]
         self._basis: Tensor | None = None
 
-    def score(self, raw: Tensor, measures: Measures, config: Mapping[str, Any]) -> float:
+    def score(self, raw: Tensor, measures: CandidateMetrics, config: Mapping[str, Any]) -> float:
         return measures.disagreement
 
     def reached(self, raw: Tensor) -> np.ndarray:
         taken = self.task.options(raw, self.reference).argmax(1).cpu()
         return (taken != self._ranked[:, 0]).numpy()[self.order]
 
-    def direction(self, config: Mapping[str, Any], steering: Steering) -> Tensor:
+    def direction(self, config: Mapping[str, Any], ascent: Ascent) -> Tensor:
         if "aim" in config:
             rows = self.order[[config["aim"]]]
             return self._raising(
-                rows, self._ranked[rows][:, [1 + config["rival"] % self.task.rivals, 0]], steering
+                rows, self._ranked[rows][:, [1 + config["rival"] % self.task.rivals, 0]], ascent
             )
         if self._basis is None:
             self._basis = torch.stack(
-                [self._raising(*group, steering) for group in self._groups(len(config["mix"]))]
+                [self._raising(*group, ascent) for group in self._groups(len(config["mix"]))]
             )
         return torch.tensor(config["mix"]) @ self._basis
 
-    def _raising(self, rows: np.ndarray, pairs: Tensor, steering: Steering) -> Tensor:
+    def _raising(self, rows: np.ndarray, pairs: Tensor, ascent: Ascent) -> Tensor:
         """Each sample's first option of the pair against its second."""
 
         def lead(raw: Tensor, places: np.ndarray) -> Tensor:
             scores = self.task.options(raw, self.reference[rows[places]])
             return -scores.gather(1, pairs[places].to(raw.device)).diff()
 
-        return steering.towards(rows, lead)
+        return ascent.towards(rows, lead)
 
     def _groups(self, count: int) -> list[tuple[np.ndarray, Tensor]]:
         rows = self.order[: int(np.clip(_NEAR_THE_BOUNDARY * len(self.order), count, _MOST_NEAR))]
