@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts a Slurm of two nodes on this machine, submits a batch script, and requeues it mid-run.
 #
-#   tests/isolated.sh tests/clusters/slurm.sh SCRIPT NODES OUT COMMAND…
+#   tests/isolated.sh tests/cluster/slurm.sh SCRIPT NODES OUT COMMAND…
 #
 # It needs root, and Debian's slurmctld, slurmd, slurm-client and munge. The nodes claim the memory
 # and the GPU that the scripts ask for, and /dev/shm is small.

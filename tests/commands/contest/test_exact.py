@@ -12,7 +12,7 @@ import rayx
 import stored
 from rayx.commands.contest import solver
 
-RUNS = Path(__file__).parents[1] / "runs" / "format-1"
+RUNS = Path(__file__).parents[2] / "runs" / "format-1"
 DATA = stored.arrays("classification")
 
 
