@@ -1,7 +1,7 @@
 """One go at a run: its start, or the continuation of what an earlier one left."""
 
 import errno
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -14,31 +14,14 @@ from rayx.core.location import Location
 from rayx.core.overwriting import will_write
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import names_a_function
-from rayx.runs import Record, RunWriter, check_out, layout
+from rayx.runs import Record, RunWriter, check_out
 from rayx.runs.manifest import GIVEN_AGAIN
-from rayx.settings import BoundSettings, MethodSettings, PoolSettings, Settings, TrainSettings, flag
+from rayx.runs.upgrade import predated, settings_to_compare
+from rayx.settings import BoundSettings, PoolSettings, Settings, flag
 
 _MAY_CHANGE = {*PoolSettings.model_fields, "budget", "limit"}
-_HARMLESS = {"post_hoc", "sensitivity", "unseen"}
-"""A run that predates one of these can go on with it or without."""
 
 Own = TypeVar("Own", bound=Settings)
-
-
-def predated(recorded: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """For a run from before some settings existed, the defaults that held then."""
-    if isinstance(settings, MethodSettings):
-        return {name: False for name in ("zero_cost", "stop_early") if name not in recorded}
-    if not isinstance(settings, TrainSettings):
-        return {}
-    then: dict[str, Any] = {}
-    unweighted = "sample_weight" not in recorded and recorded.get("class_weight") != "balanced"
-    if unweighted and settings.class_weight == "auto":
-        then["class_weight"] = "none"
-    if "early_stop" not in recorded:
-        then["early_stop"] = "never"
-        then |= {"weight_decay": 1e-4} if settings.weight_decay is None else {}
-    return then
 
 
 def where_from(**sources: Any) -> dict[str, Any]:
@@ -59,14 +42,17 @@ class Attempt:
     the run's lock from the moment that there is a run.
     """
 
-    def __init__(self, out: str | Path, kind: str, *, resume: bool = False) -> None:
+    def __init__(
+        self, out: str | Path, kind: str, *, resume: bool = False, tables: Sequence[str] = ()
+    ) -> None:
+        """`tables` names the files that the job writes besides those of every run."""
         self._out, self._kind, self._held = out, kind, ExitStack()
         self.earlier: Record | None = None
         """What is there already, if this continues a run."""
-        tables = [Location.of(out) / name for name in layout.TABLES.get(kind, ())]
+        files = [Location.of(out) / name for name in tables]
         if not (resume and Record.is_at(out)):
             check_out(out)
-            for table in filter(Location.is_file, tables):
+            for table in filter(Location.is_file, files):
                 raise InputError(
                     f"{out} already holds {table.name}, which this run would write. Choose a new "
                     "--out."
@@ -74,7 +60,7 @@ class Attempt:
             return
         if Record(out).kind != kind:
             raise InputError(f"{out} holds a run of `rayx {Record(out).kind}`. Choose a new --out.")
-        for table in tables:
+        for table in files:
             will_write(table)
         Record(out).trials  # noqa: B018 - it raises if a shard has been lost
         self._writer = self._held.enter_context(RunWriter.reopen(out))
@@ -100,9 +86,7 @@ class Attempt:
         settings = settings.model_copy(update=predated(recorded, settings))
         if isinstance(settings, BoundSettings) and settings.epsilon == "auto":
             settings = settings.with_epsilon(recorded.get("epsilon", 0))
-        recorded = predated(recorded, settings) | recorded
-        before = type(settings).parse(**recorded).model_dump(exclude=_HARMLESS - recorded.keys())
-        self.check_same(before, settings.model_dump(), flag)
+        self.check_same(settings_to_compare(recorded, settings), settings.model_dump(), flag)
         return settings
 
     def check_same(

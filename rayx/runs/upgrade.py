@@ -1,7 +1,7 @@
 """What differs in runs of the first release, whose task does not say which class is positive."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from rayx.core.location import Location
 from rayx.core.overwriting import Files, files_named
 from rayx.runs import layout
 from rayx.runs.manifest import Manifest
+from rayx.settings import MethodSettings, Settings, TrainSettings
 
 RUN_AGAIN = (
     "This run's search was steered by the decisions at a probability of 0.5, and not at its "
@@ -82,3 +83,28 @@ def inputs_of(entry: dict[str, Any], root: Location) -> Files:
     if not root.filesystem and "model" in entry and (root / layout.ESTIMATOR).is_file():
         files[entry["model"]["name"]] = Path(root.path, layout.ESTIMATOR).stat().st_size
     return files
+
+
+def predated(recorded: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """The values that held, for those of `settings` that a run's `recorded` ones predate."""
+    if isinstance(settings, MethodSettings):
+        return {name: False for name in ("zero_cost", "stop_early") if name not in recorded}
+    if not isinstance(settings, TrainSettings):
+        return {}
+    then: dict[str, Any] = {}
+    unweighted = "sample_weight" not in recorded and recorded.get("class_weight") != "balanced"
+    if unweighted and settings.class_weight == "auto":
+        then["class_weight"] = "none"
+    if "early_stop" not in recorded:
+        then["early_stop"] = "never"
+        then |= {"weight_decay": 1e-4} if settings.weight_decay is None else {}
+    return then
+
+
+def settings_to_compare(recorded: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """A run's `recorded` settings in today's terms, for comparison with the `settings` that are to
+    continue it. Those that it predates, and can go on with or without, are left out.
+    """
+    recorded = predated(recorded, settings) | dict(recorded)
+    harmless = {"post_hoc", "sensitivity", "unseen"} - recorded.keys()
+    return type(settings).parse(**recorded).model_dump(exclude=harmless)

@@ -36,6 +36,7 @@ from rayx.runs.usage import search_seconds
 from rayx.settings import takes
 from rayx.tables.exports import csv_bytes
 
+_TABLES = ("frontier.csv", "reliance.csv")
 _TRAIN_SAMPLES = 4000
 """Of a large model."""
 
@@ -75,7 +76,7 @@ def alternatives(
     """
     settings = AlternativesSettings.parse(**options)
     sources = {"weights": weights, "data": data, "val": val, "test": test}
-    with Attempt(out, "alternatives", resume=resume_if_exists) as attempt:
+    with Attempt(out, "alternatives", resume=resume_if_exists, tables=_TABLES) as attempt:
         usual, earlier = has_usual_bound(options), attempt.earlier
         if usual and earlier and earlier.about.settings.get("within") == USUAL_WEIGHTED_BOUNDS:
             settings = settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})

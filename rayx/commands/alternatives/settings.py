@@ -6,9 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import model_validator
 
 from rayx.settings.base import Count, Names, option
-from rayx.settings.bounds import BoundSettings, DepthSettings
-from rayx.settings.models import TrainSettings
-from rayx.settings.pool import PoolSettings
+from rayx.settings.equally_good import EquallyGoodSettings
 
 ALL = "*"
 USUAL_BOUND = {"accuracy": 0.01}
@@ -21,7 +19,7 @@ def has_usual_bound(given: Mapping[str, Any]) -> bool:
     return not (given.get("reliance") or given.get("within") or "epsilon" in given)
 
 
-class AlternativesSettings(PoolSettings, TrainSettings, DepthSettings, BoundSettings):
+class AlternativesSettings(EquallyGoodSettings):
     """The search for alternatives."""
 
     gap: Literal["parity", "opportunity", "odds"] = option(

@@ -57,7 +57,7 @@ def contest(
     settings = ContestSettings.parse(**options)
     sources = {"weights": weights, "data": data, "val": val, "test": test}
     _check_unused(out, resume_if_exists)
-    with Attempt(out, "contest", resume=resume_if_exists) as attempt:
+    with Attempt(out, "contest", resume=resume_if_exists, tables=[layout.CASES]) as attempt:
         settings, earlier = attempt.continued(settings), attempt.earlier
         reference, sites = load_with_sites(model, sources, settings, attempt, in_sample=True)
         offered = read_cases(cases, reference, settings.limit)

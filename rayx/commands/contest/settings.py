@@ -1,12 +1,10 @@
 """Settings of `rayx contest`."""
 
 from rayx.settings.base import Count, option
-from rayx.settings.bounds import BoundSettings, DepthSettings
-from rayx.settings.models import TrainSettings
-from rayx.settings.pool import PoolSettings
+from rayx.settings.equally_good import EquallyGoodSettings
 
 
-class ContestSettings(PoolSettings, TrainSettings, DepthSettings, BoundSettings):
+class ContestSettings(EquallyGoodSettings):
     """The search for witnesses."""
 
     limit: Count | None = option(None, "Contest only the first N cases.")

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from rayx.settings.base import CommaSeparated, Count, Positive, option
-from rayx.settings.bounds import BoundSettings, DepthSettings
-from rayx.settings.models import TrainSettings
-from rayx.settings.pool import PoolSettings
+from rayx.settings.bounds import BoundSettings
+from rayx.settings.equally_good import EquallyGoodSettings
 
 _OF_DIVERSE = {
     "preset": None,
@@ -170,7 +169,7 @@ class SearchSettings(BoundSettings):
         ]
 
 
-class RashomonSettings(PoolSettings, TrainSettings, DepthSettings, SearchSettings):
+class RashomonSettings(EquallyGoodSettings, SearchSettings):
     """Which sites matter, and how long to search."""
 
     minutes: Positive | None = option(

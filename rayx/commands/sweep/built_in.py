@@ -8,8 +8,9 @@ from rayx.commands.sweep.ranges import Choice, Ranges, config_at
 from rayx.commands.sweep.spec import Spec
 from rayx.core.errors import InputError, nearest
 from rayx.core.summary import strict_json
-from rayx.jobs.attempt import Attempt, predated
+from rayx.jobs.attempt import Attempt
 from rayx.runs import RunWriter
+from rayx.runs.upgrade import predated
 
 
 def check_same_task(attempt: Attempt, task: Any) -> None:
