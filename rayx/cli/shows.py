@@ -99,7 +99,7 @@ def rashomon(summary: Summary) -> None:
     )
     if summary.members:
         table(measure_rows(record.task, summary))
-        for line in filter(None, [record.task.change_meaning, *range_findings(summary)]):
+        for line in filter(None, [record.task.wording.change, *range_findings(summary)]):
             say(line)
     if summary.failed:
         say(f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow")

@@ -65,9 +65,23 @@ class Part(NamedTuple):
     changed: np.ndarray
     """(models, its samples): whether the decision is not the reference's."""
     score: np.ndarray
-    """(models,): the task's `part_score`."""
+    """(models,): each one's score on it, such as its recall."""
     outcomes: Outcomes
     """Of its samples."""
+
+
+class Wording(NamedTuple):
+    """The words that a report fills into its sentences for one task."""
+
+    decision: str
+    followed: str
+    """What the values of `Task.followed` are."""
+    part: str
+    part_score: str
+    """What one of `Task.parts` is called, and the score that each gets."""
+    change: str | None = None
+    error: str | None = None
+    """A sentence each on when a decision counts as changed and as wrong, unless that is plain."""
 
 
 def batch_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
@@ -103,11 +117,6 @@ class Task(ABC):
     """Whether raw outputs are logits, which a model's last softmax or sigmoid would hide."""
     ranked_by: ClassVar[str] = "auroc"
     """The measure by which an uncertainty score is recommended."""
-
-    # The words of a report.
-    decision: ClassVar[str]
-    part_score: ClassVar[str]
-    followed_meaning: ClassVar[str]
 
     names: tuple[str, ...] = ()
     """Of the classes, labels or targets."""
@@ -251,30 +260,23 @@ class Task(ABC):
         return measure
 
     @abstractmethod
-    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
-        """`combine` for a deployed ensemble. (members, samples, width) -> (samples, width)."""
+    def combine_raw(self, raws: Tensor, r: float, temperature: float = 1) -> Tensor:
+        """The raw outputs of an ensemble: its members' generalized mean of order r, `tempered`.
+        (members, samples, width) -> (samples, width)
+        """
 
     @abstractmethod
     def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
         """`uncertainties` for a deployed ensemble, with equal weights."""
 
     @abstractmethod
-    def tensor_decisions(self, outputs: Tensor) -> Tensor:
-        """`decide` likewise."""
-
-    def stored(self, raw: Tensor) -> Tensor:
-        """`outputs` as a tensor, by a way that can be traced."""
-        return self.arrays(raw)[self.array]
-
-    @abstractmethod
-    def of_mean(self, combined: Tensor) -> Tensor:
-        """The same from what `combine_raw` gave."""
-
-    @abstractmethod
-    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
-        """`tempered` for what `combine_raw` gave."""
+    def tensor_outputs(self, raw: Tensor) -> Tensor:
+        """The outputs as a tensor, from a model's or an ensemble's raw ones. It can be traced."""
 
     # For arrays and tensors alike, so that an exported program decides as rayx does.
+
+    @abstractmethod
+    def decide(self, outputs: Any) -> Any: ...
 
     @abstractmethod
     def tempered(self, outputs: Any, temperature: float) -> Any:
@@ -327,9 +329,6 @@ class Task(ABC):
         """The loss and the metrics, named for `split`: val_loss, val_accuracy."""
         found = {"loss": self.loss(outputs, truth), **self.metrics(outputs, truth)}
         return {f"{split}_{name}": value for name, value in found.items()}
-
-    @abstractmethod
-    def decide(self, outputs: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
@@ -414,8 +413,7 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def part(self) -> str:
-        """What one of the `parts` is called."""
+    def wording(self) -> Wording: ...
 
     @abstractmethod
     def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]: ...
@@ -424,16 +422,6 @@ class Task(ABC):
         """Of the decisions that some members take instead for one sample, the commonest."""
         distinct, counts = np.unique(decisions, axis=0, return_counts=True)
         return distinct[counts.argmax()]
-
-    @property
-    def change_meaning(self) -> str | None:
-        """A sentence on when a decision counts as changed, unless that goes without saying."""
-        return None
-
-    @property
-    def error_meaning(self) -> str | None:
-        """Likewise on when it counts as wrong."""
-        return None
 
     @classmethod
     @abstractmethod

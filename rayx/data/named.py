@@ -9,10 +9,9 @@ import numpy as np
 
 from rayx.core.data_names import TORCHVISION
 from rayx.core.errors import InputError, describe
-from rayx.core.samples import Samples
 from rayx.data.files import read_arrays
 from rayx.data.schema import ReadContext
-from rayx.data.split import Data, Split
+from rayx.data.split import Data, Samples, Split
 from rayx.data.splitting import cut
 
 # Where the Debian and Ubuntu package dataset-fashion-mnist puts its files.

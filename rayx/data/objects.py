@@ -20,13 +20,13 @@ from torch.utils.data import (
 
 from rayx.analysis.predictions import as_array
 from rayx.core.errors import InputError, blaming, nearest
-from rayx.core.samples import Samples
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.schema import ReadContext
 from rayx.data.split import (
     SPLIT_NAMES,
     Data,
     Inputs,
+    Samples,
     Split,
     Streamed,
     check_counts,

@@ -1,12 +1,14 @@
 """How a table or a folder of images becomes arrays. It is saved with the weights."""
 
 import unicodedata
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rayx.analysis.tasks import Classification, infer_task, task_named
 from rayx.core.errors import InputError, listing
@@ -29,48 +31,55 @@ _MANY_CLASSES = 20
 OPTIONS = ("label", "id_column", "split_column", "split_by", "sample_weight")
 
 
-class Encoder(Protocol):
+class Encoder(ABC):
     """A model's own way from a table's columns to the inputs of its network."""
 
     names: list[str] | None
-    """The columns that it was fitted on, if they had names."""
+    """The columns that the model was fitted on, if they had names."""
     columns: list[str] | None
-    """Those of them that it uses."""
-    later_names: Sequence[str]
+    """The columns that it uses, of those `names`."""
+    later_names: Sequence[str] = ()
     """If its first step knows no names: those of the first step that does."""
     width: int | None
     classes: list[str] | None
     task: str | None
-    continuous: bool
-    """Whether its outputs are amounts, and not the numbers of leaves."""
-    tokens: bool
+    continuous = False
+    """Whether the network's inputs are amounts, and not the numbers of leaves."""
+    tokens = False
     """Whether its columns are free text. The first then names each sample."""
-    takes_text: bool
+    takes_text = False
     """Whether it takes one column of documents, whose name it does not know."""
-    suffixes: tuple[str, ...]
-    """Of the files that suit an exported member, the best first."""
+    suffixes: tuple[str, ...] = ()
+    """The endings of the files that a member can be exported as, the best first; '/' is a folder.
+    Without any, a member is exported as a torch module is.
+    """
+
+    @abstractmethod
+    def __call__(self, cells: pd.DataFrame) -> Any:
+        """The inputs of its network, from a table of its `columns`."""
+
+    @abstractmethod
+    def outputs(self, rows: pd.DataFrame) -> np.ndarray:
+        """The model's own logits or amounts, from a table of its `columns`."""
 
     def categories(self, columns: Sequence[str]) -> Mapping[str, Sequence[Any]]:
         """The values that it knows, for those columns that it takes as categories."""
+        return {}
 
-    def __call__(self, cells: Any) -> Any:
-        """The inputs of its network, from a DataFrame of `columns`."""
-
-    def outputs(self, rows: Any) -> np.ndarray:
-        """The model's own logits or amounts, from such a DataFrame."""
-
-    def checked_outputs(self, cells: Any, inputs: Any) -> np.ndarray | None:
-        """Those, once its network is seen to give them from `inputs`. None if the model is that
-        network itself.
+    def checked_outputs(self, cells: pd.DataFrame, inputs: Any) -> np.ndarray | None:
+        """Its `outputs`, once its network is seen to give them from `inputs`. None if the model is
+        that network itself.
         """
+        return None
 
-    def check_rule(self, cells: Any) -> None:
+    def check_rule(self, cells: pd.DataFrame) -> None:  # noqa: B027
         """Refuse a model that decides otherwise than its probabilities and its threshold do."""
 
     def saved_form(self) -> dict[str, Any]:
         """How its network is laid out, as entries for the schema's `estimator`."""
+        return {}
 
-    def take_form(self, saved: Mapping[str, Any]) -> None:
+    def take_form(self, saved: Mapping[str, Any]) -> None:  # noqa: B027
         """Lay the network out as a schema's `estimator` says."""
 
 

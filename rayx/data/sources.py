@@ -12,7 +12,6 @@ from rayx.analysis.tasks import task_named
 from rayx.core.data_names import NAMES, canonical_name
 from rayx.core.errors import InputError, listing, nearest
 from rayx.core.memory import check_fits
-from rayx.core.samples import Samples
 from rayx.core.user_code import call, load_function, names_a_function
 from rayx.data.encoder import as_table
 from rayx.data.files import holds_idx, read_arrays
@@ -22,7 +21,7 @@ from rayx.data.named import read_named
 from rayx.data.numbering import numbered, with_known_numbers
 from rayx.data.objects import read_object
 from rayx.data.schema import OPTIONS, ReadContext
-from rayx.data.split import NEW, SPLIT_NAMES, Data, Split
+from rayx.data.split import NEW, SPLIT_NAMES, Data, Samples, Split
 from rayx.data.tables import is_table, read_table
 from rayx.settings import flag
 

@@ -15,7 +15,6 @@ from rayx.analysis.predictions import as_array
 from rayx.analysis.tasks import Classification
 from rayx.core.errors import InputError
 from rayx.core.feedback import MOST_SILENCE, logger
-from rayx.core.samples import Samples
 from rayx.core.task import Task
 from rayx.data.spool import Spool
 
@@ -25,7 +24,6 @@ NEW = "new"
 
 _SPOOLED_AT_ONCE = 256
 
-Held = TypeVar("Held", bound=Samples, covariant=True)
 Inputs = Any
 """An array, or a tuple or dict of arrays, with samples along the first axis."""
 
@@ -187,6 +185,11 @@ class Streamed:
             collected.add(batch)
         if collected.count:
             yield replace(collected.split(), rows=np.arange(collected.count))
+
+
+Samples = Split | Streamed
+"""What a reader gives. Either kind has `batches(size)`, in order, and `loaded()`."""
+Held = TypeVar("Held", bound=Samples, covariant=True)
 
 
 class Collected:

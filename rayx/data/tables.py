@@ -13,7 +13,6 @@ import pandas as pd
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.location import Location
-from rayx.core.samples import Samples
 from rayx.core.task import Task
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.columns import choose_columns, match_columns, matrix, numbers_of, place_of
@@ -24,7 +23,7 @@ from rayx.data.missing import without_words
 from rayx.data.own_cells import UNTYPED, own_cells, reader_for
 from rayx.data.parquet import is_large_parquet, representative_rows
 from rayx.data.schema import OPTIONS, Encoder, ReadContext, text_of
-from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Split, Streamed
+from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Samples, Split, Streamed
 from rayx.settings import flag
 from rayx.tables.frames import frames_in, notice_skipped, read_frame, without_repeats
 from rayx.tables.groups import OF_ARRAYS, hashed

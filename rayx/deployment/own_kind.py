@@ -44,7 +44,7 @@ def plain_network(member: Member, build: Any) -> nn.Module:
 
 
 def as_estimator(member: Member, build: Any) -> Any:
-    if not (model := architecture_of(member.run.record, build).encoder):
+    if not isinstance(model := architecture_of(member.run.record, build), TableModel):
         raise InputError("This run's model is a torch module. load() gives its members.")
     return model.with_weights(plain_network(member, model)).own
 

@@ -72,8 +72,10 @@ class Flagging(Deployed):
         each = [call_like(scorer, scorer, inputs) for scorer in self.scorers]
         width = each[0].shape[1] - _extra_columns(self.scorers[0], self._has_hcm)
         raws = torch.stack([own[:, :width] for own in each[: self._count]])
-        outputs = torch.stack([task.stored(raw) for raw in raws])
-        mean = task.tempered(task.of_mean(task.combine_raw(raws, self._r)), self._temperature)
+        outputs = torch.stack([task.tensor_outputs(raw) for raw in raws])
+        mean = task.tempered(
+            task.tensor_outputs(task.combine_raw(raws, self._r)), self._temperature
+        )
         scores, variance = task.tensor_uncertainties(outputs, mean), None
         scores["energy"] = -raws.logsumexp(-1).mean(0)
         if self._has_hcm:
@@ -87,7 +89,7 @@ class Flagging(Deployed):
             unfamiliar = torch.stack([own[:, width + 2 :] for _, own in pairs]).mean(0)
             scores |= zip(pairs[0][0].names, unfamiliar.unbind(1), strict=True)
         said = self._rules.said(scores, mean, variance, limits)
-        return {"prediction": task.tensor_decisions(mean), task.array: mean, **said}
+        return {"prediction": task.decide(mean), task.array: mean, **said}
 
 
 def _extra_columns(scorer: Any, has_hcm: bool) -> int:

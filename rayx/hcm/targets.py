@@ -1,6 +1,6 @@
 """Ways to write a target as a vector y = R·d, and to read a prediction back from one."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -8,8 +8,16 @@ from torch import nn
 
 from rayx.core.errors import InputError
 
-if TYPE_CHECKING:
-    from rayx.hcm.head import HCMOutput
+
+class Predicted(Protocol):
+    """What `as_raw` reads of a head's output."""
+
+    @property
+    def logits(self) -> torch.Tensor: ...
+    @property
+    def prediction(self) -> torch.Tensor: ...
+    @property
+    def sigma(self) -> torch.Tensor: ...
 
 
 class Targets(nn.Module):
@@ -21,7 +29,7 @@ class Targets(nn.Module):
         """For `count` classes, labels or numbers. Without `targets`, its state is to be loaded."""
         raise NotImplementedError
 
-    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+    def as_raw(self, output: Predicted) -> torch.Tensor:
         """What a model without HCM would return for the task."""
         raise NotImplementedError
 
@@ -60,7 +68,7 @@ class OneHot(Targets):
     def for_task(cls, count: int, targets: Any = None) -> "OneHot":
         return cls(count)
 
-    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+    def as_raw(self, output: Predicted) -> torch.Tensor:
         return output.logits
 
     def encode(self, y: torch.Tensor) -> torch.Tensor:
@@ -91,7 +99,7 @@ class Labels(OneHot):
     def decode(self, vector: torch.Tensor) -> torch.Tensor:
         return vector.unflatten(1, (-1, 2)).argmax(2)
 
-    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+    def as_raw(self, output: Predicted) -> torch.Tensor:
         return output.logits.unflatten(1, (-1, 2)).diff()[..., 0]
 
 
@@ -149,7 +157,7 @@ class Arc(Targets):
     def for_task(cls, count: int, targets: Any = None) -> "Arc":
         return cls(torch.zeros(1, count) if targets is None else targets.copy())
 
-    def as_raw(self, output: "HCMOutput") -> torch.Tensor:
+    def as_raw(self, output: Predicted) -> torch.Tensor:
         sigma = torch.maximum(output.sigma, self.unit / 1000)
         return torch.cat([output.prediction, 2 * sigma.log()], 1)
 

@@ -17,13 +17,15 @@ from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint, from_safetensors
 from rayx.models.heads import PostHocHead
 from rayx.models.kinds import files, model_in_manifest, model_of
+from rayx.models.model import TableModel
 from rayx.models.predictor import Predictor
 from rayx.models.probe import CURE, agree
 from rayx.models.reference import rebuild
 from rayx.models.trial_models import load_trial_model
 from rayx.models.variation import drop_weights, load_flat_state
 from rayx.models.weights import build_with_weights
-from rayx.nas.space import BUILT_IN, Size, find_space
+from rayx.nas.space import Size
+from rayx.nas.spaces import BUILT_IN, find_space
 from rayx.runs import Record, layout
 from rayx.runs.arrays import undamaged
 
@@ -61,7 +63,7 @@ def architecture_of(record: Record, build: Any) -> Architecture:
         architecture = model_in_manifest(saved) if build is None else model_of(build)
     if not saved.is_estimator:
         return architecture
-    if own := architecture.encoder:
+    if own := architecture if isinstance(architecture, TableModel) else None:
         own.take_form(saved.estimator)
     if not (
         own and is_same(own, saved.estimator) and own.has_weights(load_checkpoint(record).tensors)

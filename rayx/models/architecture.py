@@ -4,16 +4,14 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 
 from rayx.core.errors import InputError, blaming
-
-if TYPE_CHECKING:
-    from rayx.models.model import TableModel
-    from rayx.models.published import Recipe
+from rayx.data.schema import Encoder
+from rayx.models.published import Recipe
 
 
 @contextmanager
@@ -64,12 +62,12 @@ class Architecture(ABC):
         """A new fp32 module on the CPU, in eval mode, for samples of `shape`."""
 
     @property
-    def recipe(self) -> "Recipe | None":
+    def recipe(self) -> Recipe | None:
         """How images were prepared for its published weights."""
         return None
 
     @property
-    def encoder(self) -> "TableModel | None":
+    def encoder(self) -> Encoder | None:
         """Itself, if it takes a table's cells as they are."""
         return None
 

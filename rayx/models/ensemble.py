@@ -40,6 +40,4 @@ class Ensemble(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         raws = [self.task.raw(logits_in(member(*args, **kwargs))) for member in self.members]
-        return self.task.tempered_raw(
-            self.task.combine_raw(torch.stack(raws), self.r), self.temperature
-        )
+        return self.task.combine_raw(torch.stack(raws), self.r, self.temperature)

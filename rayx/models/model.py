@@ -10,6 +10,7 @@ import pandas as pd
 from torch import nn
 
 from rayx.core.rule import DecisionRule
+from rayx.data.schema import Encoder
 from rayx.models.architecture import Architecture, private_copy
 
 
@@ -50,45 +51,15 @@ class Model(Architecture):
         return private_copy(self.movable()).float().cpu().eval()
 
 
-class TableModel(Model):
-    """A model that takes a table's own cells. It is the `rayx.data.schema.Encoder` of its rows."""
+class TableModel(Model, Encoder):
+    """A model that takes a table's own cells, and prepares them itself."""
 
-    names: list[str] | None
-    columns: list[str] | None
-    later_names: Sequence[str] = ()
-    width: int | None
-    classes: list[str] | None
-    task: str | None
-    tokens = takes_text = continuous = False
-    suffixes: tuple[str, ...] = ()
-    """Of the files that `export` writes, the best first; '/' is a folder. Without any, a member is
-    exported as a torch module is.
-    """
     own: Any
     """The user's own object."""
 
     @property
     def encoder(self) -> Self:
         return self
-
-    @abstractmethod
-    def __call__(self, cells: pd.DataFrame) -> Any:
-        """The inputs of its `movable` network."""
-
-    def categories(self, columns: Sequence[str]) -> Mapping[str, Sequence[Any]]:
-        return {}
-
-    def saved_form(self) -> dict[str, Any]:
-        return {}
-
-    def take_form(self, saved: Mapping[str, Any]) -> None:
-        return
-
-    def checked_outputs(self, cells: pd.DataFrame, inputs: Any) -> np.ndarray | None:
-        return None
-
-    def check_rule(self, cells: pd.DataFrame) -> None:
-        """Refuse a model whose own decisions on those rows are not the ones of its `rule`."""
 
     @abstractmethod
     def with_weights(self, network: nn.Module) -> "TableModel": ...

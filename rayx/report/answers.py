@@ -75,7 +75,8 @@ def of_rashomon(found: Measures, record: Record) -> Answer:
     return Answer(
         question,
         f"Yes. For {changed:,} of {samples:,} test samples ({share:.1%}{by_weight}), at least "
-        f"one of {found['members']:,} equally good models gives another {record.task.decision}.",
+        f"one of {found['members']:,} equally good models gives another "
+        f"{record.task.wording.decision}.",
         f"On other samples like these, expect {_between(share * size, size)}. A longer search "
         f"would find more. {found['holds_on_test']:.0%} of the models are equally good on test "
         f"data too. {_equally_good(record)}",

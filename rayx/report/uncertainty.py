@@ -55,8 +55,8 @@ def uncertainty_section(found: Uncertainty | None, measures: Any, record: Record
         )
     scores, best = measures["scores"], measures["recommended"]
     section = Section(_TITLE, findings(measures))
-    if found.task.error_meaning:
-        section.findings.append(found.task.error_meaning)
+    if found.task.wording.error:
+        section.findings.append(found.task.wording.error)
     if found.choosing == found.judging:
         section.warnings.append("Only one split was logged, so scores are chosen and judged on it.")
     if found.wrong(found.judging).any():

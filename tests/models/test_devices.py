@@ -118,7 +118,7 @@ class Failing(nn.Linear):
 
 @pytest.mark.slow
 def test_a_device_fault_is_not_laid_at_an_architectures_door(ray_session, tmp_path):
-    class Space(type(rayx.nas.space.find_space("mlp")[1])):
+    class Space(rayx.nas.MLPs):
         def build(self, cell, shape, outputs, size):
             return Failing(6, outputs)
 

@@ -20,7 +20,7 @@ from rayx.analysis.uncertainty import entropy, least_confidence
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes, Truth
-from rayx.core.task import TEMPERATURE, CandidateMetrics, Part, Task, batch_mean
+from rayx.core.task import TEMPERATURE, CandidateMetrics, Part, Task, Wording, batch_mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,8 +38,6 @@ class Classification(Task):
     name, array, axes, followed_array = "classification", "log_probs", 1, "true_prob"
     sphere, takes_logits = "one-hot", True
     headline, plain_score, has_classes = "accuracy", "max-softmax", True
-    decision, part_score = "label", "recall"
-    followed_meaning = "the true class's probability"
 
     def targets(self, values: np.ndarray, source: str) -> np.ndarray:
         labels = values.reshape(len(values), -1)
@@ -223,20 +221,11 @@ class Classification(Task):
     def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], CandidateMetrics]:
         return Comparison(reference, Outcomes.of(truth), self.weighted(truth).shares, self.rule)
 
-    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
-        return combine_tensors(raws.log_softmax(-1), r).log_softmax(-1)
+    def combine_raw(self, raws: Tensor, r: float, temperature: float = 1) -> Tensor:
+        return self.tempered(combine_tensors(raws.log_softmax(-1), r).log_softmax(-1), temperature)
 
-    def stored(self, raw: Tensor) -> Tensor:
+    def tensor_outputs(self, raw: Tensor) -> Tensor:
         return raw.log_softmax(-1)
-
-    def of_mean(self, combined: Tensor) -> Tensor:
-        return self.stored(combined)
-
-    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
-        return self.tempered(combined, temperature)
-
-    def tensor_decisions(self, outputs: Tensor) -> Tensor:
-        return self.rule.decide(outputs)
 
     def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
         def entropy(log_probs: Tensor) -> Tensor:
@@ -244,7 +233,7 @@ class Classification(Task):
 
         probs = mean.double().exp()
         return {
-            "max-softmax": probs.scatter(-1, self.tensor_decisions(mean)[..., None], 0).sum(-1),
+            "max-softmax": probs.scatter(-1, self.decide(mean)[..., None], 0).sum(-1),
             "entropy": entropy(mean),
             "disagreement": entropy(combine_tensors(outputs, 1)) - entropy(outputs).mean(0),
         }
@@ -281,7 +270,9 @@ class Classification(Task):
         outcomes = Outcomes.of(truth)
         return {"accuracy": float(outcomes.mean(self.decide(outputs) == outcomes.labels).mean())}
 
-    def decide(self, outputs: np.ndarray) -> np.ndarray:
+    def decide(self, outputs: Any) -> Any:
+        if not isinstance(outputs, np.ndarray):
+            return self.rule.decide(outputs)
         return self.rule.decide(outputs).astype(np.min_scalar_type(outputs.shape[-1] - 1))
 
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
@@ -337,8 +328,8 @@ class Classification(Task):
         return {"confidence": self.followed(mean, self.decide(mean)), **probs}
 
     @property
-    def part(self) -> str:
-        return "class"
+    def wording(self) -> Wording:
+        return Wording("label", "the true class's probability", "class", "recall")
 
     def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]:
         outcomes = Outcomes.of(truth)

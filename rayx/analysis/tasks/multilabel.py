@@ -22,7 +22,7 @@ from rayx.analysis.tasks.classification import Classification
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes, Truth
-from rayx.core.task import TEMPERATURE, Part, Task, batch_mean
+from rayx.core.task import TEMPERATURE, Part, Task, Wording, batch_mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,9 +34,6 @@ if TYPE_CHECKING:
 class MultiLabel(Classification):
     name, axes, sphere = "multilabel", 2, "labels"
     headline, has_classes = "auc", False
-    decision = "set of labels"
-    followed_meaning = "a label's probability"
-
     raw, gap, comparison, weighted = Task.raw, Task.gap, Task.comparison, Task.weighted
     standing = Task.standing
 
@@ -135,15 +132,11 @@ class MultiLabel(Classification):
     def overconfidence(self, raw: Tensor) -> Tensor:
         return raw * self._hessian(raw)
 
-    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
-        """Logits again."""
-        return super().combine_raw(_no_and_yes(raws), r).diff()[..., 0]
+    def combine_raw(self, raws: Tensor, r: float, temperature: float = 1) -> Tensor:
+        return super().combine_raw(_no_and_yes(raws), r).diff()[..., 0] / temperature
 
-    def stored(self, raw: Tensor) -> Tensor:
+    def tensor_outputs(self, raw: Tensor) -> Tensor:
         return _no_and_yes(raw)
-
-    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
-        return combined / temperature
 
     def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
         by_label = super().tensor_uncertainties(outputs, mean)
@@ -211,8 +204,9 @@ class MultiLabel(Classification):
         return {"confidence": self.followed(mean, self.decide(mean)).mean(1), **probs}
 
     @property
-    def part(self) -> str:
-        return "label"
+    def wording(self) -> Wording:
+        error = "An error is a sample with any label wrong."
+        return Wording("set of labels", "a label's probability", "label", "recall", error=error)
 
     def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]:
         outcomes = Outcomes.of(truth)
@@ -220,10 +214,6 @@ class MultiLabel(Classification):
             own, applies = decisions[..., at], outcomes.labels[:, at] == 1
             recall = outcomes.take(applies).mean(own.T[applies])
             yield Part(self.names[at], own != own[0], recall, outcomes)
-
-    @property
-    def error_meaning(self) -> str:
-        return "An error is a sample with any label wrong."
 
     @classmethod
     def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:

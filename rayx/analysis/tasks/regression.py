@@ -23,7 +23,7 @@ from rayx.analysis.uncertainty import correlations, coverage
 from rayx.core.errors import InputError
 from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.summary import amount
-from rayx.core.task import Part, Rescaling, Task, batch_mean
+from rayx.core.task import Part, Rescaling, Task, Wording, batch_mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,8 +41,6 @@ class Regression(Task):
 
     name, array, axes, followed_array, sphere = "regression", "gaussians", 2, "predicted", "arc"
     headline, plain_score, ranked_by, has_sigma = "r2", "sigma", "spearman", True
-    decision, part_score = "decision", "rmse"
-    followed_meaning = "the prediction in the target's unit"
 
     gaussian: bool = False
     """Whether the model gives a σ. The loss is then the Gaussian NLL, not the squared error."""
@@ -245,8 +243,8 @@ class Regression(Task):
         """Several targets are weighed against each other by their spread."""
         return self.scale if len(self.scale) > 1 else (1.0,)
 
-    def combine_raw(self, raws: Tensor, r: float) -> Tensor:
-        """Always means and log-variances."""
+    def combine_raw(self, raws: Tensor, r: float, temperature: float = 1) -> Tensor:
+        """Means and log-variances, also if the members give no σ."""
         import torch
 
         mean, sigma = self._split(raws)
@@ -259,17 +257,10 @@ class Regression(Task):
             )
             shift, spread = gaussians.moments_of(nodes, (heights - heights.amax(0)).exp() * widths)
             centre, unit = centre + unit * shift, unit * spread
-        return torch.cat([centre, 2 * unit.log()], 1)
+        return torch.cat([centre, 2 * unit.log() + math.log(temperature)], 1)
 
-    def of_mean(self, combined: Tensor) -> Tensor:
-        return replace(self, gaussian=True).stored(combined)
-
-    def tempered_raw(self, combined: Tensor, temperature: float) -> Tensor:
-        count = len(self.names)
-        return combined + combined.new_tensor([0] * count + [math.log(temperature)] * count)
-
-    def tensor_decisions(self, outputs: Tensor) -> Tensor:
-        return outputs[..., 0]
+    def tensor_outputs(self, raw: Tensor) -> Tensor:
+        return replace(self, gaussian=raw.shape[-1] > len(self.names)).arrays(raw)[self.array]
 
     def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
         spreads = {"sigma": mean[..., 1], "disagreement": outputs[..., 0].std(0, correction=0)}
@@ -322,7 +313,7 @@ class Regression(Task):
             "nll": -float(mean(self.log_likelihood(outputs, outcomes.labels)).mean()),
         }
 
-    def decide(self, outputs: np.ndarray) -> np.ndarray:
+    def decide(self, outputs: Any) -> Any:
         return outputs[..., 0]
 
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
@@ -403,10 +394,6 @@ class Regression(Task):
         }
         return {"sigma": self.text(mean[..., 1]), **each}
 
-    @property
-    def part(self) -> str:
-        return "target" if len(self.names) > 1 else "quarter of the true values"
-
     def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]:
         """Each target; or of a single one, the quarters of its true values."""
         outcomes = Outcomes.of(truth)
@@ -429,22 +416,24 @@ class Regression(Task):
         return decisions[self._size(decisions - reference).argmax()]
 
     @property
-    def change_meaning(self) -> str:
-        if self.threshold is not None:
-            return f"A decision changes when the prediction crosses {amount(self.threshold)}."
-        return f"A decision changes when the prediction moves by more than {self._tolerances}."
-
-    @property
-    def error_meaning(self) -> str:
-        if self.threshold is not None:
-            return f"An error is a prediction on the wrong side of {amount(self.threshold)}."
-        return f"An error is a prediction that is off by more than {self._tolerances}."
-
-    @property
-    def _tolerances(self) -> str:
-        pairs, several = zip(self.names, self.tolerance, strict=True), len(self.names) > 1
-        each = " or ".join(f"{amount(own)}{f' for {name}' * several}" for name, own in pairs)
-        return each + ", the validation RMSE" * (self.tolerance == self.noise)
+    def wording(self) -> Wording:
+        several = len(self.names) > 1
+        if self.threshold is None:
+            pairs = zip(self.names, self.tolerance, strict=False)
+            limit = " or ".join(f"{amount(own)}{f' for {name}' * several}" for name, own in pairs)
+            limit += ", the validation RMSE" * (self.tolerance == self.noise)
+            change, error = f"moves by more than {limit}", f"that is off by more than {limit}"
+        else:
+            limit = amount(self.threshold)
+            change, error = f"crosses {limit}", f"on the wrong side of {limit}"
+        return Wording(
+            "decision",
+            "the prediction in the target's unit",
+            "target" if several else "quarter of the true values",
+            "rmse",
+            f"A decision changes when the prediction {change}.",
+            f"An error is a prediction {error}.",
+        )
 
     @classmethod
     def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:

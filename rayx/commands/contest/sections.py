@@ -57,7 +57,7 @@ def _answer(task: Task, measures: Measures, case: Mapping[str, Any]) -> str:
             f"{_with_error(measures, case)} in validation loss, and is outside the bound."
         )
     if "viable_range" in case:
-        what = task.followed_meaning + (f" ({case['viable_of']})" if "viable_of" in case else "")
+        what = task.wording.followed + (f" ({case['viable_of']})" if "viable_of" in case else "")
         what = f"the probability of {case['prediction']}" if task.has_classes else what
         text += (
             f" Within the bound, {what} runs from {amount(case['viable_low'])} to "
@@ -70,7 +70,8 @@ def _findings(task: Task, measures: Measures) -> list[str]:
     cases, contested = measures["cases"], measures["contested"]
     lines = [
         f"An equally good model (validation {measures['within']}) was found to change the "
-        f"{task.decision} of {contested:,} of {cases:,} case(s): {measures['ambiguity']:.1%}."
+        f"{task.wording.decision} of {contested:,} of {cases:,} case(s): "
+        f"{measures['ambiguity']:.1%}."
     ]
     if contested:
         lines.append(
@@ -78,13 +79,13 @@ def _findings(task: Task, measures: Measures) -> list[str]:
             "data too."
         )
     if measures["vpr"] is not None and cases:
-        what = "the predicted class's probability" if task.has_classes else task.followed_meaning
+        what = "the predicted class's probability" if task.has_classes else task.wording.followed
         lines.append(f"The mean viable range of {what} is {amount(measures['vpr'])}.")
     return lines + _meaning(task, measures)
 
 
 def _meaning(task: Task, measures: Measures) -> list[str]:
-    lines = [task.change_meaning] if task.change_meaning else []
+    lines = [task.wording.change] if task.wording.change else []
     if measures["exact"]:
         lines.append(
             "The model is linear, so the search is exact: for each case it found the linear model "

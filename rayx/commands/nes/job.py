@@ -34,7 +34,7 @@ from rayx.models.probe import check_probe, take_probe, with_made_up_weights
 from rayx.models.reference import describe_inputs, example_inputs, input_shape, with_encoding
 from rayx.nas.methods import Finding
 from rayx.nas.recipes import VAL_SAMPLES, recipes
-from rayx.nas.space import BUILT_IN, find_space
+from rayx.nas.spaces import BUILT_IN, find_space
 from rayx.nas.training import Trainer, Training
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.usage import usage_of

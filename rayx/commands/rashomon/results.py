@@ -112,8 +112,8 @@ def advice(found: RashomonSet) -> str | None:
         if found.changed.any():
             return None
         return (
-            f"No member changes a test {found.task.decision}. Raise --epsilon, --dim or --budget "
-            "to look further."
+            f"No member changes a test {found.task.wording.decision}. Raise --epsilon, --dim or "
+            "--budget to look further."
         )
     if "val_loss" not in trials or trials["val_loss"].isna().all():
         errors = trials["failure"].dropna() if "failure" in trials else []

@@ -64,14 +64,14 @@ def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str
         (
             "ambiguity",
             f"{measures['ambiguity']:.2%}",
-            f"of samples get another {task.decision} from some member",
+            f"of samples get another {task.wording.decision} from some member",
         ),
         (
             "discrepancy",
             f"{measures['discrepancy']:.2%}",
             "of samples get another from one member alone",
         ),
-        ("viable range", amount(measures["vpr"]), f"mean spread of {task.followed_meaning}"),
+        ("viable range", amount(measures["vpr"]), f"mean spread of {task.wording.followed}"),
     ]
     if measures["capacity"] is not None:
         meaning = f"mean number of classes in play, over {measures['kept']:,} members"
@@ -114,9 +114,9 @@ def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
         f"{measures['members']:,} of {measures['evaluations']:,} candidates are as good as the "
         f"reference on validation data ({measures['within']}), and "
         f"{measures['holds_on_test']:.1%} of those hold the bound on test data too.",
-        f"They change the {task.decision} of at least {measures['ambiguity']:.1%} of test samples, "
-        f"and one of them alone changes {measures['discrepancy']:.1%}.",
-        *filter(None, [task.change_meaning]),
+        f"They change the {task.wording.decision} of at least {measures['ambiguity']:.1%} of "
+        f"test samples, and one of them alone changes {measures['discrepancy']:.1%}.",
+        *filter(None, [task.wording.change]),
         *range_findings(measures),
         AIM_AT_THEM,
     ]
@@ -221,7 +221,7 @@ def _contested(found: RashomonSet) -> Section:
 
 def _parts(found: RashomonSet) -> Section:
     """By class, by label or by target."""
-    task, score = found.task, measure_name(found.task.part_score)
+    task, score = found.task, measure_name(found.task.wording.part_score)
     rows = [
         (
             name,
@@ -240,13 +240,13 @@ def _parts(found: RashomonSet) -> Section:
     top, shown, section = (
         table.iloc[0],
         table.head(_MOST_PARTS).iloc[::-1],
-        Section(f"By {task.part}"),
+        Section(f"By {task.wording.part}"),
     )
     text = "{:.1%}".format if score in ("recall", "accuracy") else amount
     if top["ambiguity"]:
         section.findings.append(
-            f"The most contested {task.part} is {top['name']} ({top['ambiguity']:.1%} of its "
-            f"samples): its {score} is anywhere from {text(top['lowest'])} to "
+            f"The most contested {task.wording.part} is {top['name']} ({top['ambiguity']:.1%} of "
+            f"its samples): its {score} is anywhere from {text(top['lowest'])} to "
             f"{text(top['highest'])}."
         )
     if task.has_classes and len(task.names) == len(table) == 2:
@@ -260,14 +260,21 @@ def _parts(found: RashomonSet) -> Section:
         (*row[:2], f"{row[2]:.1%}", *map(text, row[3:])) for row in table.itertuples(index=False)
     ]
     section.parts += [
-        Chart(f"Ambiguity by {task.part}.{which}", partial(_bars, shown)),
+        Chart(f"Ambiguity by {task.wording.part}.{which}", partial(_bars, shown)),
         Chart(
             f"The members' range of {score}. The dot is the reference.",
             partial(_ranges, shown, score, text),
         ),
         Table(
             "",
-            [task.part, "samples", "ambiguity", f"reference's {score}", "lowest", "highest"],
+            [
+                task.wording.part,
+                "samples",
+                "ambiguity",
+                f"reference's {score}",
+                "lowest",
+                "highest",
+            ],
             cells[:100],
         ),
     ]

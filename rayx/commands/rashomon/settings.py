@@ -96,7 +96,8 @@ class SearchSettings(BoundSettings):
     rate: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...] | None, CommaSeparated] = (
         option(
             None,
-            "Dropout: the rate, or the lowest and the highest. Default: measured, around the bound.",
+            "Dropout: the rate, or the lowest and the highest. Default: measured, around the "
+            "bound.",
             min_length=1,
             max_length=2,
         )

@@ -6,9 +6,9 @@ import pytest
 import rayx
 from rayx.analysis.bounds import BOUNDS
 from rayx.commands.rashomon.goals import GOALS
+from rayx.commands.rashomon.goals.goal import Goal
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.bound import Bound
-from rayx.core.goal import Goal
 from rayx.data import read_data
 from rayx.film.modulation import Direct
 from rayx.film.sites import find_sites

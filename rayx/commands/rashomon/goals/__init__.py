@@ -2,8 +2,8 @@
 
 from rayx.commands.rashomon.goals.disagreement import Disagreement
 from rayx.commands.rashomon.goals.flips import Flips
+from rayx.commands.rashomon.goals.goal import Goal
 from rayx.core.errors import InputError, nearest
-from rayx.core.goal import Goal
 
 GOALS: dict[str, type[Goal]] = {
     "disagreement": Disagreement,

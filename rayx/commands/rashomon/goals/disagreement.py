@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rayx.core.goal import Goal
+from rayx.commands.rashomon.goals.goal import Goal
 from rayx.core.task import CandidateMetrics
 
 

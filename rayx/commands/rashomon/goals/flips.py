@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayx.core.goal import Ascent, Goal
+from rayx.commands.rashomon.goals.goal import Ascent, Goal
 from rayx.core.outcomes import Outcomes
 from rayx.core.task import CandidateMetrics
 

@@ -1,20 +1,15 @@
 """What a Rashomon search looks for among the equally good models."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
+from torch import Tensor
 
+from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.task import CandidateMetrics, Task
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from rayx.commands.rashomon.settings import RashomonSettings
-    from rayx.data import Split
+from rayx.data import Split
 
 
 class Ascent(Protocol):
