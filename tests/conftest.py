@@ -1,4 +1,10 @@
+import gc
 import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -9,6 +15,9 @@ import rayx
 # The models here are tiny, and threads that wait for each other on a busy machine are very slow.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# With every library loaded, a full collection walks millions of objects.
+gc.set_threshold(50_000, 20, 20)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -22,12 +31,34 @@ def pytest_runtest_setup(item):
         pytest.skip("it needs a GPU")
 
 
+def start_ray_with_forked_workers(session):
+    forking = Path(__file__).with_name("forking")
+    address = f"{session.enter_context(tempfile.TemporaryDirectory(dir='/tmp'))}/forks"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        listener.listen()
+        with pytest.MonkeyPatch.context() as only_for_ray:
+            only_for_ray.setenv("RAYX_TEST_FORKS", address)
+            only_for_ray.setenv("PYTHONPATH", str(forking), prepend=os.pathsep)
+            session.enter_context(rayx.ray_session())
+        # Only now is the environment the one in which a worker imports Ray: on loopback.
+        command = [sys.executable, "-P", forking / "server.py", str(listener.fileno())]
+        server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+        session.enter_context(server)
+
+
 @pytest.fixture(scope="session")
 def ray_session():
-    """One real local Ray for all the tests that need one."""
-    from rayx.cluster.session import ray_session
+    """One real local Ray for all the tests that need one. Its workers are forked, to save their
+    imports, but for the slow tests and with a GPU, where they start as a user's do.
+    """
+    import torch
 
-    with ray_session():
+    with ExitStack() as session:
+        if sys.platform != "linux" or "RAYX_ISOLATED" in os.environ or torch.cuda.is_available():
+            session.enter_context(rayx.ray_session())
+        else:
+            start_ray_with_forked_workers(session)
         yield
 
 

@@ -177,7 +177,7 @@ def test_a_model_file_is_contested_and_its_witness_loads_in_its_library(library,
     assert witness[0] < 0.5 < fitted.predict_proba(rows)[0, 1]
 
 
-def test_a_rashomon_set_of_a_pipeline_predicts_and_exports(tmp_path):
+def test_a_rashomon_set_of_a_pipeline_predicts_and_exports(ray_session, tmp_path):
     table, new = people(), people(50, seed=3).drop(columns="paid")
     last = ensemble.GradientBoostingClassifier(**FEW)
     model = make_pipeline(steps(), last).fit(table[INPUTS], table.paid)
