@@ -20,9 +20,10 @@ from matplotlib.figure import Figure
 from ray.tune.search import Searcher
 
 import rayx
-from rayx.commands.rashomon.log import Log
+from rayx.cluster.evaluations import Evaluation
+from rayx.commands.rashomon.log import RoundLog
 from rayx.commands.rashomon.methods import method_of
-from rayx.commands.rashomon.problem import planned, set_up
+from rayx.commands.rashomon.problem import planned, problem_of
 from rayx.commands.rashomon.results import RashomonSet
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.jobs.attempt import Attempt
@@ -80,11 +81,11 @@ def search(**options):
         inputs = {"weights": weights, "data": args.data, "val": None, "test": None, "ood": None}
         with Attempt(folder, "rashomon", resume=False) as attempt:
             plan = planned(args.model, inputs, method, attempt, False, check=False)
-            reference, problem = set_up(*plan, method, attempt, False)
+            reference, problem = problem_of(*plan, method, None, False)
             start = time.process_time()
             objective = method.objective(problem)
             measured = method.calibrate(Here(objective))
-            outputs = objective.reference()["outputs"]
+            outputs = objective.reference().outputs
             writer = attempt.begin(
                 lambda w: (
                     write_reference(w, reference, outputs, method.settings) | {"search": measured}
@@ -92,7 +93,7 @@ def search(**options):
                 {},
                 {},
             )
-            log = Log(writer, problem, KEPT, lambda *_: None)
+            log = RoundLog(writer, problem, KEPT, lambda *_: None)
             rounds = method.rounds(measured, problem, log.feedback)
             predicted = outputs["val_log_probs"].argmax(1)
             contested = np.zeros(len(predicted), bool)
@@ -104,10 +105,10 @@ def search(**options):
                     if result["member"]:
                         contested |= arrays["val_log_probs"].argmax(1) != predicted
                     scores = {k: v for k, v in result.items() if k not in arrays}
-                    done.append((number, config, scores, arrays))
+                    done.append(Evaluation(number, config, scores, arrays))
                 log.arrived(done)
                 log.add(done)
-                rounds.on_trial_complete("trial", {"scores": [each[2] for each in done]})
+                rounds.on_trial_complete("trial", {"scores": [each.scores for each in done]})
             writer.finish(
                 {"seconds": time.process_time() - start, "val_ambiguity": contested.mean()}
             )

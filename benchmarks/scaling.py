@@ -13,10 +13,10 @@ import numpy as np
 import psutil
 
 import rayx
-from rayx.cluster.rounds import run_rounds
+from rayx.cluster.rounds import RoundRunner
 from rayx.runs import RunWriter
 from rayx.searchers import LatentSearcher, Rounds
-from rayx.trainables import Channel, EvaluatorPool
+from rayx.trainables import EvaluatorPool
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("kind", choices=["real", "wide", "long"])
@@ -48,7 +48,7 @@ def simulated(pool, islands, budget, folder, after_round=lambda trials: None):
             after_round(rows[-1]["trial"] + 1)
 
         searcher = LatentSearcher(dim=8, sigma=0.1, islands=islands, budget=budget)
-        run_rounds(Rounds(searcher), pool, Channel(), writer.root, record)
+        RoundRunner(pool).run(Rounds(searcher), writer.root, record)
     return np.array(times)
 
 

@@ -28,7 +28,7 @@ class SeededSearcher(Uncopied, Searcher):
     """
 
     kept: tuple[str, ...] = ("training_iteration", "done")
-    steered = True
+    reads_metric = True
 
     def __init__(
         self, space: dict[str, Any], settings: TuningSettings, left: list[int], rows: dict[int, Any]

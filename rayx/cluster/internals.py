@@ -25,7 +25,7 @@ _KEPT_SECONDS = 20 * 24 * 3600
 _told: set[str] = set()
 
 
-def _without_it(consequence: str, default: Any = None) -> Callable[[Any], Callable[..., Any]]:
+def _if_missing(consequence: str, default: Any = None) -> Callable[[Any], Callable[..., Any]]:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def guarded(*arguments: Any) -> Any:
@@ -49,14 +49,14 @@ def _nothing(*_: Any, **__: Any) -> None:
     pass
 
 
-@_without_it("a container's limit on CPUs is not seen", os.cpu_count() or 1)
+@_if_missing("a container's limit on CPUs is not seen", os.cpu_count() or 1)
 def cpus_here() -> float:
     from ray._private.utils import get_num_cpus
 
     return get_num_cpus(override_docker_cpu_warning=True)
 
 
-@_without_it("this machine's GPUs are not seen", 0)
+@_if_missing("this machine's GPUs are not seen", 0)
 def gpus_here() -> int:
     from ray._private.accelerators import NvidiaGPUAcceleratorManager as manager
 
@@ -65,24 +65,24 @@ def gpus_here() -> int:
     return gpus if visible is None else min(gpus, len(visible))
 
 
-@_without_it("Ray may listen on every network interface")
+@_if_missing("Ray may listen on every network interface")
 def stay_on_loopback(stack: ExitStack) -> None:
     stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
     # Ray read that variable when it was imported, so its copy has to change too.
     stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
 
 
-@_without_it("under `uv run` Ray may upload the working directory")
+@_if_missing("under `uv run` Ray may upload the working directory")
 def ignore_uv(stack: ExitStack) -> None:
     stack.enter_context(patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
 
 
-@_without_it("Ray starts its API server, which asks cloud metadata addresses about this machine")
+@_if_missing("Ray starts its API server, which asks cloud metadata addresses about this machine")
 def skip_api_server(stack: ExitStack) -> None:
     stack.enter_context(patch("ray._private.node.Node.start_api_server", _nothing))
 
 
-@_without_it("Ray starts more slowly, and may print messages of its own")
+@_if_missing("Ray starts more slowly, and may print messages of its own")
 def skip_extras(stack: ExitStack) -> None:
     """The autoscaler, and the forwarding of logs and errors. Without the dashboard's libraries,
     Ray also starts light agents. Together that saves seconds.
@@ -93,7 +93,7 @@ def skip_extras(stack: ExitStack) -> None:
     stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
 
 
-@_without_it("Tune may stop a worker that waits for its next trial, and then start another")
+@_if_missing("Tune may stop a worker that waits for its next trial, and then start another")
 def keep_idle_workers(stack: ExitStack) -> None:
     """Tune keeps just one while no trial is pending, as when a searcher thinks."""
     from ray.tune.utils.object_cache import _ObjectCache
@@ -107,21 +107,21 @@ def keep_idle_workers(stack: ExitStack) -> None:
     stack.enter_context(patch.object(_ObjectCache, "cache_object", keep))
 
 
-@_without_it("this process keeps the first token that it used")
+@_if_missing("this process keeps the first token that it used")
 def forget_token() -> None:
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
 
 
-@_without_it("a Ray that this process started is taken for a cluster", False)
+@_if_missing("a Ray that this process started is taken for a cluster", False)
 def started_here() -> bool:
     from ray._private.worker import _global_node
 
     return bool(_global_node and _global_node.head)
 
 
-@_without_it("rayx takes it that an autoscaler may add nodes", True)
+@_if_missing("rayx takes it that an autoscaler may add nodes", True)
 def autoscales() -> bool | None:
     """None until the head has reported. Without an autoscaler, Ray gives each node a type of its
     own, which is named by its id.
@@ -136,7 +136,7 @@ def autoscales() -> bool | None:
     return not re.search(r"node_[0-9a-f]{56}", status)
 
 
-@_without_it("every node needs rayx installed")
+@_if_missing("every node needs rayx installed")
 def send_with_actors(stack: ExitStack, package: Path) -> None:
     """A job's own modules are fixed when it joins, and Tune has no option for its actors'."""
     from ray._private.runtime_env.packaging import get_uri_for_package, pin_runtime_env_uri
@@ -158,12 +158,12 @@ def send_with_actors(stack: ExitStack, package: Path) -> None:
     stack.enter_context(patch.object(ray.actor.ActorClass, "_remote", with_modules))
 
 
-@_without_it("--timeout cannot end a trial")
+@_if_missing("--timeout cannot end a trial")
 def actor_of(trial: Any) -> Any:
     return trial.temporary_state.ray_actor
 
 
-@_without_it("predictions are not logged")
+@_if_missing("predictions are not logged")
 def running_trials() -> list[tuple[str, Any]]:
     """The results folder and its file system, for the trial that this process runs, if any."""
     from ray._private.worker import global_worker
@@ -174,7 +174,7 @@ def running_trials() -> list[tuple[str, Any]]:
     return [(store.trial_fs_path, store.storage_filesystem) for store in stores if store]
 
 
-@_without_it("predictions are logged on the trial's own node, which needs a shared disk")
+@_if_missing("predictions are logged on the trial's own node, which needs a shared disk")
 def driver_node() -> str:
     from ray._private.worker import global_worker
 
@@ -186,7 +186,7 @@ def driver_node() -> str:
     return next(iter(found.values())).driver_address.node_id.hex()
 
 
-@_without_it("files cannot be fetched from a cluster")
+@_if_missing("files cannot be fetched from a cluster")
 def download(client: Any, node: str, name: str) -> Any:
     """The response with a file of a node's log folder. Ray's public function for that needs more
     of the cluster than its dashboard.

@@ -52,7 +52,7 @@ def this_machine() -> Machine:
 
 
 def start_private(session: ExitStack, options: dict[str, Any]) -> None:
-    """It ends with `session`."""
+    """Start a local Ray with these further `options` of `ray.init`. It ends with `session`."""
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     short = len(os.fsencode(parent)) <= _LONGEST_PARENT
     folder = tempfile.mkdtemp(prefix="rayx-", dir=parent if short else "/tmp")
@@ -88,7 +88,7 @@ def _visible_gpu() -> dict[str, str]:
 
 
 def _store_bytes(here: Machine) -> int | None:
-    """Ray's own default knows nothing of Slurm's limit."""
+    """The object store's size within Slurm's memory limit, which Ray's own default ignores."""
     per_cpu = _from_slurm("MEM_PER_CPU")
     if not (megabytes := _from_slurm("MEM_PER_NODE") or (per_cpu and per_cpu * here.cpus)):
         return None

@@ -1,28 +1,29 @@
 """A search on the pool, with a Tune trial for each round."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial
 
+from rayx.cluster.evaluations import Evaluation
+from rayx.cluster.session import workers_for
 from rayx.cluster.supervision import DriverCallback
 from rayx.cluster.tuning import run_tuner
 from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.searchers import Rounds
 from rayx.searchers.state import JsonSearcher, Uncopied
+from rayx.settings import PoolSettings
 from rayx.trainables import Channel, EvaluatorPool, RoundTrainable
+from rayx.trainables.resources import Allocation
 
-Candidate = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
-"""Its number, config, scores and arrays."""
-Receiver = Callable[[list[Candidate]], None]
+Receiver = Callable[[list[Evaluation]], None]
 _ROUND = "round"
-"""What `Rounds` knows each by. One runs at a time, and it is drawn before Tune has an id for it."""
+"""The trial id that `Rounds` is given for every round, which is drawn before Tune has an id."""
 
 
 class _Starter(Uncopied, JsonSearcher):
@@ -38,7 +39,7 @@ class _Starter(Uncopied, JsonSearcher):
         self._arrived = arrived
         self._pending: Any = None
         self._drawn: Any = None
-        self.finished: list[Candidate] = []
+        self.finished: list[Evaluation] = []
 
     def suggest(self, trial_id: str) -> Any:
         config, self._drawn = self._drawn or self._draw(), None
@@ -62,11 +63,13 @@ class _Starter(Uncopied, JsonSearcher):
         if result and not error:
             pairs = zip(self._configs, self._pool.result(self._pending), strict=True)
             self.finished = [
-                (n, given, got.scores, got.arrays)
+                Evaluation(n, given, got.scores, got.arrays)
                 for n, (given, got) in enumerate(pairs, self._first)
             ]
             self._arrived(self.finished)
-            self._rounds.on_trial_complete(_ROUND, {"scores": [each[2] for each in self.finished]})
+            self._rounds.on_trial_complete(
+                _ROUND, {"scores": [each.scores for each in self.finished]}
+            )
             self._drawn = self._draw()  # The pool works while Tune winds the last trial up.
 
     def get_state(self) -> dict[str, Any]:
@@ -104,35 +107,54 @@ class _Recorder(DriverCallback):
         self._thread.shutdown()
 
 
-def run_rounds(
-    rounds: Rounds,
-    pool: EvaluatorPool,
-    channel: Channel,
-    run_folder: Path | Location,
-    record: Receiver,
-    arrived: Receiver = lambda _: None,
-) -> None:
-    """Search on `pool`, and give `record` each round in order. `arrived` gets it first, before the
-    searcher is told of it.
-    """
-    starter = _Starter(rounds, pool, channel, arrived)
-    recorder = _Recorder(starter, pool, record)
-    gc.freeze()  # Searching all that was imported for garbage would stall the evaluators.
-    try:
-        run_tuner(
-            RoundTrainable.on(pool, channel),
-            run_folder,
-            recorder,
-            fail_fast=True,
-            search_alg=starter,
-            trial_dirname_creator=lambda trial: f"round-{trial.config['round']:06d}",
-        )
-        recorder.flush()
-    except RayTaskError as error:
-        if isinstance(error.cause, InputError):  # The round's trial heard of it first.
-            raise error.cause from None
-        raise
-    finally:
-        gc.unfreeze()
-        recorder.close()
-        channel.close()
+class RoundRunner:
+    """Runs one search on a pool. Make it early: its channel starts while the evaluators do."""
+
+    def __init__(self, pool: EvaluatorPool) -> None:
+        self.pool, self._channel = pool, Channel()
+
+    def run(
+        self, rounds: Rounds, folder: Location, record: Receiver, arrived: Receiver = lambda _: None
+    ) -> None:
+        """Give `record` each round in order. `arrived` gets it first, before the searcher is told
+        of it. Tune's own folder goes into the run's `folder`.
+        """
+        starter = _Starter(rounds, self.pool, self._channel, arrived)
+        recorder = _Recorder(starter, self.pool, record)
+        gc.freeze()  # Searching all that was imported for garbage would stall the evaluators.
+        try:
+            run_tuner(
+                RoundTrainable.on(self.pool, self._channel),
+                folder,
+                recorder,
+                fail_fast=True,
+                search_alg=starter,
+                trial_dirname_creator=lambda trial: f"round-{trial.config['round']:06d}",
+            )
+            recorder.flush()
+        except RayTaskError as error:
+            if isinstance(error.cause, InputError):  # The round's trial heard of it first.
+                raise error.cause from None
+            raise
+        finally:
+            gc.unfreeze()
+            recorder.close()
+            self._channel.close()
+
+
+@contextmanager
+def round_runner(
+    objective: Callable[..., Any],
+    arguments: Mapping[str, Any] | None,
+    settings: PoolSettings,
+    allocation: Allocation,
+    **options: Any,
+) -> Iterator[RoundRunner]:
+    """Start or join Ray, and a pool on it. The arguments are as for `EvaluatorPool`."""
+    with (
+        workers_for(settings, allocation) as allocation,
+        EvaluatorPool(
+            objective, arguments, allocation=allocation, timeout=settings.timeout, **options
+        ) as pool,
+    ):
+        yield RoundRunner(pool)

@@ -48,7 +48,7 @@ def allocated(settings: PoolSettings, useful: int) -> Iterator[Allocation]:
 
 @contextmanager
 def workers_for(settings: PoolSettings, allocation: Allocation) -> Iterator[Allocation]:
-    """A Ray with room for an evaluator, and what the job gets there."""
+    """Start or join Ray, wait until it has room for an evaluator, and yield what the job gets."""
     release_gpu_memory()
     with ray_session(settings):
         yield once_there_is_room(settings, allocation)

@@ -30,7 +30,7 @@ class DriverCallback(Uncopied, tune.Callback):
     STAND_IN = tune.Callback
 
 
-class _Brake(Uncopied, NoopStopper):
+class _Stopper(Uncopied, NoopStopper):
     STAND_IN = NoopStopper
 
     def __init__(self) -> None:
@@ -42,12 +42,8 @@ class _Brake(Uncopied, NoopStopper):
 
 
 def error_text(trial: Trial) -> str:
-    """Tune has stored it by the end of the step in which the trial failed."""
+    """A failed trial's traceback. Tune has stored it by the end of the step in which it failed."""
     return Path(trial.error_file).read_text("utf-8") if trial.error_file else ""
-
-
-def failure_of(trial: Trial) -> str:
-    return _timed_out.get(trial) or cause_of(error_text(trial))
 
 
 class TrialCallback(DriverCallback):
@@ -67,11 +63,12 @@ class TrialCallback(DriverCallback):
 
     def on_step_end(self, **_: Any) -> None:  # type: ignore[override]
         while self._ended:
-            self.ended(trial := self._ended.pop(0), failure_of(trial))
+            trial = self._ended.pop(0)
+            self.ended(trial, _timed_out.get(trial) or cause_of(error_text(trial)))
 
 
-def check_hope(failures: Sequence[str], succeeded: bool, most: int) -> None:
-    """When that many trials fail before any succeeds, the rest would too."""
+def check_early_failures(failures: Sequence[str], succeeded: bool, most: int) -> None:
+    """Raise if `most` trials have failed before any succeeded, since the rest would too."""
     if not succeeded and len(failures) >= most:
         raise InputError(
             f"The first {len(failures)} trials all failed, the last with {failures[-1]}"
@@ -91,7 +88,7 @@ class Supervisor(DriverCallback):
         self, inner: tune.Callback, timeout: float | None, allocation: Allocation | None = None
     ) -> None:
         self._allocation, self._waiting, self._fell_back = allocation, Waiting(), False
-        self._inner, self._timeout, self.brake = inner, timeout, _Brake()
+        self._inner, self._timeout, self.stopper = inner, timeout, _Stopper()
         self._started: dict[Trial, float] = {}
         self._handlers: dict[int, Any] = {}
 
@@ -104,14 +101,14 @@ class Supervisor(DriverCallback):
 
     def __exit__(self, *_: object) -> None:
         self._restore()
-        if isinstance(self.brake.cause, int):
-            signal.raise_signal(self.brake.cause)
+        if isinstance(self.stopper.cause, int):
+            signal.raise_signal(self.stopper.cause)
             raise KeyboardInterrupt  # The search is unfinished, whatever the handler did.
-        if self.brake.cause:
-            raise self.brake.cause
+        if self.stopper.cause:
+            raise self.stopper.cause
 
     def _on_signal(self, number: int, _: object) -> None:
-        self.brake.cause = number
+        self.stopper.cause = number
         self._restore()
 
     def _restore(self) -> None:
@@ -119,12 +116,12 @@ class Supervisor(DriverCallback):
             signal.signal(*self._handlers.popitem())
 
     def _pass_on(self, event: str, details: dict[str, Any]) -> None:
-        if isinstance(self.brake.cause, BaseException):
+        if isinstance(self.stopper.cause, BaseException):
             return
         try:
             getattr(self._inner, event)(**details)
         except Exception as error:
-            self.brake.cause = self.brake.cause or error
+            self.stopper.cause = self.stopper.cause or error
 
     def on_trial_start(self, **details: Any) -> None:  # type: ignore[override]
         self._started[details["trial"]] = time.monotonic()
@@ -156,5 +153,5 @@ class Supervisor(DriverCallback):
             place, patience = allocation.place, allocation.patience
             waited = self._waiting.on(None if self._started else f"a trial to start on {place}")
             if patience and waited > patience:
-                self.brake.cause = self.brake.cause or InputError(no_place(place, patience))
+                self.stopper.cause = self.stopper.cause or InputError(no_place(place, patience))
         self._pass_on("on_step_end", details)

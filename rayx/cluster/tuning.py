@@ -28,7 +28,7 @@ _ENVIRONMENT = {
 
 def run_tuner(
     trainable: Any,
-    run_folder: Path | Location,
+    run_folder: Location,
     callback: tune.Callback,
     *,
     fail_fast: bool,
@@ -41,7 +41,7 @@ def run_tuner(
     """Run to the searcher's end, with Tune's own folder in `run_folder`. `allocation` is for
     trials that each need a place. `afterwards` gets that folder, however the Tuner ends.
     """
-    parent = Location.of(run_folder) / layout.TUNE
+    parent = run_folder / layout.TUNE
     if allocation:
         tune_config["max_concurrent_trials"] = allocation.at_once
     name = f"attempt-{len(parent.entries()[0]) + 1}"
@@ -60,7 +60,7 @@ def run_tuner(
                 name=name,
                 storage_path=storage,
                 callbacks=[supervisor],
-                stop=supervisor.brake,
+                stop=supervisor.stopper,
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 failure_config=tune.FailureConfig(

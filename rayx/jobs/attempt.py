@@ -25,7 +25,7 @@ Own = TypeVar("Own", bound=Settings)
 
 
 def where_from(**sources: Any) -> dict[str, Any]:
-    """What `rayx resume` needs to find the inputs again."""
+    """The manifest's `sources`: the path or name by which `rayx resume` finds each input again."""
 
     def note(source: Any) -> Any:
         if not isinstance(source, str | Path) or names_a_function(source):
@@ -95,6 +95,7 @@ class Attempt:
         now: Mapping[str, Any],
         spelling: Callable[[str], str] = str,
     ) -> None:
+        """Raise if a setting that must stay the same differs between `before` and `now`."""
         before, now = without_credentials([strict_json(before), strict_json(now)])
         for name, value in now.items():
             if name not in _MAY_CHANGE and before.get(name, value) != value:
@@ -104,17 +105,17 @@ class Attempt:
                 )
 
     def check_data(self, splits: Any) -> None:
-        for name, fingerprint in (
-            self.earlier.about.data.fingerprints.items() if self.earlier else ()
-        ):
+        """Raise if a split is not the one that the run was started with."""
+        recorded = self.earlier.about.data.fingerprints if self.earlier else {}
+        for name, fingerprint in recorded.items():
             if getattr(getattr(splits, name), "fingerprint", None) != fingerprint:
                 raise InputError(
                     f"The {name} data has changed since {self._out} was started, so the run cannot "
                     "go on. Give the data that it was started with, or choose a new --out."
                 )
 
-    def finished(self, changes: Mapping[str, Any]) -> Summary | None:
-        """The summary of a run that has nothing left to do."""
+    def finished(self, changes: Mapping[str, Any] | None = None) -> Summary | None:
+        """The stored summary, if the run has finished and no setting `changes`."""
         if self.earlier is None or self.earlier.summary is None or changes:
             return None
         return Summary(self.earlier.summary, out=str(self._out))
@@ -148,10 +149,8 @@ class Attempt:
 
 def _disk_is_full(error: BaseException | None) -> bool:
     while error is not None:
-        if getattr(error, "errno", None) in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        ) or "No space left on device" in str(error):
+        number = getattr(error, "errno", None)
+        if number in (errno.ENOSPC, errno.EDQUOT) or "No space left on device" in str(error):
             return True
         error = error.__cause__ or error.__context__
     return False

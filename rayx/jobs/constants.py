@@ -17,7 +17,7 @@ _WHOLE_CONFIGS = ("*.pkl", "*/params.*", "experiment_state-*.json", "*/events.ou
 
 
 def leaves(space: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Its ranges and constants, by flat names such as 'optimizer/lr'."""
+    """A space's ranges and constants, by flat names such as 'optimizer/lr'."""
     found: dict[str, Any] = {}
     for key, value in space.items():
         nested = isinstance(value, Mapping) and value
@@ -26,7 +26,7 @@ def leaves(space: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def varies(value: Any) -> bool:
-    """Whether it is a Tune domain, or a list or dict that holds one."""
+    """Whether `value` is a Tune domain, or a list or dict that holds one."""
     if isinstance(value, Mapping | list | tuple):
         return any(map(varies, value.values() if isinstance(value, Mapping) else value))
     return hasattr(value, "get_sampler")

@@ -1,6 +1,5 @@
 """How much of a large model a search moves, and the smaller model that it then works on."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,10 +16,13 @@ from rayx.data.splitting import cut
 from rayx.film.modulation import unprojected
 from rayx.film.shortcut import Shortcut, Shortcuts
 from rayx.film.sites import Site, last_layer_site
+from rayx.jobs.forecast import seconds_of
+from rayx.jobs.loading import load_projection
 from rayx.models.architecture import private_copy
 from rayx.models.inference import default_device
 from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, example_inputs
+from rayx.runs import Record
 from rayx.settings.bounds import DepthSettings
 
 _QUICK_PASS = 4e10
@@ -39,12 +41,14 @@ class Pace(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Depth:
+    """The sites that move, and a `shortcut` past the fixed layers before them, if that pays."""
+
     sites: list[Site]
     shortcut: Shortcut | None = None
     large: bool = False
 
     def train_of(self, splits: Splits, most: int | None, seed: int) -> Split:
-        """The part of train that steers the search."""
+        """The samples of train that the search uses: at `most` that many, drawn by `seed`."""
         most = most or (TRAIN_SAMPLES if self.shortcut else len(splits.train))
         if most >= len(splits.train):
             return splits.train
@@ -60,6 +64,7 @@ class Depth:
         return {"train": replace(train, inputs=seen.inputs[places])} if usable else {}
 
     def features(self, split: Split) -> Split:
+        """`split`, with what enters the tail in place of its inputs."""
         if not (self.shortcut and len(split)):
             return split
         return replace(split, inputs=self.shortcut.features(split.inputs))
@@ -82,7 +87,7 @@ class Depth:
         return replace(reference, predictor=tail, splits=replace(splits, **own, **known))
 
     def pace(self, predictor: Predictor, split: Split) -> Pace:
-        """From about a second of each."""
+        """The time of the whole model and of its tail for a sample, from about a second of each."""
         if not (shortcut := self.shortcut):
             seconds = _timed(predictor, split, 8)
             return Pace(seconds, seconds)
@@ -100,29 +105,23 @@ def _spread(split: Split, count: int) -> Split:
 def _timed(predictor: Predictor, split: Split, batch: int) -> float:
     count, seconds = 2, 0.0
     while seconds < 0.25 and count < 2**12:
-        inputs, began = _spread(split, count := 4 * count).inputs, time.perf_counter()
-        predictor.outputs(inputs, batch)
-        seconds = time.perf_counter() - began
+        count *= 4
+        seconds = seconds_of(predictor.outputs, _spread(split, count).inputs, batch)
     return seconds / count
-
-
-def with_head_of(working: Reference, reference: Reference) -> Reference:
-    """A tail keeps its modules' names, so its HCM head fits the whole model."""
-    return replace(reference, predictor=replace(reference.predictor, head=working.predictor.head))
 
 
 def choose_depth(
     reference: Reference,
     sites: Sequence[Site],
     settings: DepthSettings,
+    earlier: Record | None,
     *,
-    recorded: Sequence[Site] | None = None,
     free: bool = True,
 ) -> Depth:
-    """Of a trained model. Unless it is `free`, 'auto' moves all the sites. Those that the user
-    named or a run `recorded` stay, and get a shortcut if there is one.
+    """Which of a trained model's `sites` move. Unless it is `free`, --depth auto moves them all.
+    Sites that the user named, or that the run had `earlier`, stay, with a shortcut if there is one.
     """
-    splits, sites = reference.splits, list(recorded or sites)
+    splits, sites = reference.splits, list(load_projection(earlier).sites if earlier else sites)
     if sites[0].kind == "leaves":
         return Depth(sites)
     shortcuts = Shortcuts(reference.predictor, (few := _spread(splits.train, 8)).inputs)
@@ -133,7 +132,7 @@ def choose_depth(
         model = private_copy(reference.model).to(device)
         shortcuts = Shortcuts(replace(reference.predictor, model=model), few.inputs)
     samples = min(len(splits.train), TRAIN_SAMPLES) + sum(map(count_of, splits.held_out.values()))
-    if recorded or settings.sites or settings.skips or not (counted or free):
+    if earlier or settings.sites or settings.skips or not (counted or free):
         found = shortcuts.before(sites)
         worth = found and (found.work < shortcuts.work / 2 or counted)
         return Depth(sites, found if worth else None, large)

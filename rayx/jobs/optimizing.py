@@ -1,27 +1,26 @@
 """`rayx.optimize`: a user's own objective on the pool of warm evaluators."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ray.tune.search import Searcher
 from ray.tune.utils import flatten_dict
 
-from rayx.cluster.rounds import Candidate, run_rounds
-from rayx.cluster.session import allocated, workers_for
+from rayx.cluster.evaluations import Evaluation
+from rayx.cluster.rounds import round_runner
+from rayx.cluster.session import allocated
 from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import progress_bar
 from rayx.core.summary import Summary, strict_json
 from rayx.jobs.attempt import Attempt
 from rayx.runs import Record, RunWriter
 from rayx.runs.usage import search_seconds
+from rayx.runs.writer import TrialRecord
 from rayx.searchers import CMAESSearcher, Rounds
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.settings import OptimizeSettings, takes
-from rayx.trainables import Channel, EvaluatorPool
 
 
 @takes(OptimizeSettings)
@@ -59,18 +58,15 @@ def optimize(
             )
         with (
             allocated(settings, settings.budget) as allocation,
-            workers_for(settings, allocation) as allocation,
-            EvaluatorPool(
-                objective, arguments, allocation=allocation, timeout=settings.timeout
-            ) as pool,
+            round_runner(objective, arguments, settings, allocation) as runner,
             progress_bar("Searching", settings.budget, show=progress) as advance,
         ):
-            size, channel = _round_size(searcher, settings.budget, allocation.at_once), Channel()
-            pool.wait(1)
+            runner.pool.wait(1)
+            allocation = runner.pool.allocation
             description = {"settings": settings.model_dump(), "searcher": type(searcher).__name__}
             writer = attempt.begin(lambda _: description, asdict(allocation))
 
-            def record(candidates: list[Candidate]) -> None:
+            def record(candidates: list[Evaluation]) -> None:
                 _write(writer, candidates, settings.metric)
                 for trial, config, scores, _ in candidates:
                     value: Any = scores.get(settings.metric)
@@ -79,14 +75,9 @@ def optimize(
                         best.update(trial=trial, value=float(value), config=config)
                 advance(len(candidates), "")
 
-            run_rounds(
-                Rounds(searcher, budget=settings.budget, size=size),
-                pool,
-                channel,
-                writer.root,
-                record,
-            )
-            trials, usage = Record(writer.root).trials, pool.usage()
+            size = _round_size(searcher, settings.budget, allocation.at_once)
+            runner.run(Rounds(searcher, budget=settings.budget, size=size), writer.root, record)
+            trials, usage = Record(writer.root).trials, runner.pool.usage()
         if not best:
             errors = trials["failure"].dropna().tolist() if "failure" in trials else []
             raise InputError(
@@ -103,23 +94,23 @@ def optimize(
 
 
 def _round_size(searcher: Searcher, budget: int, evaluators: int) -> int:
-    """rayx's own searchers give one result for one seed, whatever the number of evaluators."""
+    """Candidates in a round. For rayx's own searchers it does not depend on the evaluators."""
     if isinstance(searcher, CMAESSearcher):
         return searcher.at_once
     # Any other searcher learns only between rounds, so its rounds are kept short.
     return budget if isinstance(searcher, GenerationalSearcher) else 4 * evaluators
 
 
-def _write(writer: RunWriter, candidates: list[Candidate], metric: str) -> None:
-    rows = []
-    arrays: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-    for trial, config, scores, outputs in candidates:
+def _write(writer: RunWriter, candidates: list[Evaluation], metric: str) -> None:
+    trials, shapes = [], dict[str, tuple[int, ...]]()
+    for trial, config, scores, arrays in candidates:
         if metric not in scores and "failure" not in scores:
             raise InputError(f"The objective returned no {metric!r}. {nearest(metric, scores)}")
-        rows.append({**flatten_dict({"config": strict_json(config)}), **scores, "trial": trial})
-        for name, values in outputs.items():
-            arrays[name][trial] = values
-    for name, by_trial in arrays.items():
-        if len({values.shape for values in by_trial.values()}) > 1:
-            raise InputError(f"The objective's array {name!r} changes its shape. Pad it to one.")
-    writer.add_shard(rows, arrays)
+        for name, values in arrays.items():
+            if shapes.setdefault(name, values.shape) != values.shape:
+                raise InputError(
+                    f"The objective's array {name!r} changes its shape. Pad it to one."
+                )
+        row = {**flatten_dict({"config": strict_json(config)}), **scores, "trial": trial}
+        trials.append(TrialRecord(row, arrays))
+    writer.add_trials(trials)

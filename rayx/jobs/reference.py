@@ -1,44 +1,32 @@
-"""The model that a search or a contest starts from: afresh, or as a run recorded it."""
+"""The model that a job starts from: afresh, or as the run that it continues recorded it."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
-from rayx.analysis.bounds import bounds_of, loss_bound
-from rayx.commands.alternatives.settings import AlternativesSettings
-from rayx.commands.contest.settings import ContestSettings
-from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.errors import InputError
-from rayx.core.feedback import notice
-from rayx.film import Site, find_sites
-from rayx.film.sites import foldable
 from rayx.jobs.attempt import Attempt
 from rayx.jobs.loading import architecture_of, check_outputs, load_checkpoint
-from rayx.models.architecture import Architecture
-from rayx.models.checkpoints import Checkpoint, has_weights
+from rayx.models.checkpoints import has_weights
 from rayx.models.kinds import model_of
-from rayx.models.model import Model
-from rayx.models.reference import (
-    Reference,
-    example_inputs,
-    load_reference,
-)
-from rayx.settings import BoundSettings
-
-Own = TypeVar("Own", bound=BoundSettings)
+from rayx.models.reference import Reference, fit, load_reference
+from rayx.runs import Record
+from rayx.settings import TrainSettings
 
 
-def load_with_sites(
+def load(
     model: Any,
     sources: Mapping[str, Any],
-    settings: RashomonSettings | ContestSettings | AlternativesSettings,
+    settings: TrainSettings,
     attempt: Attempt,
     *,
     in_sample: bool = False,
     withheld: Sequence[str] = (),
-) -> tuple[Reference, list[Site]]:
-    """Checked, also against the run if that is to go on, but not yet trained."""
+) -> Reference:
+    """The model and its data, not yet trained. If `attempt` continues a run, they are held to its
+    data, weights and outputs. The other arguments are as for `load_reference`.
+    """
     earlier, architecture = attempt.earlier, model_of(model, settings.seed, settings.text)
     if earlier and architecture.encoder:
         architecture_of(earlier, architecture)  # It is laid out as the run has it.
@@ -61,50 +49,28 @@ def load_with_sites(
     )
     attempt.check_data(reference.splits)
     if earlier and stored:
-        _same_weights(reference, stored)
+        if not has_weights(reference.model, stored.tensors):
+            raise InputError(
+                "The model's weights have changed since the run was started, so it cannot go on. "
+                "Give the ones that it was started with (the run folder itself serves as "
+                "--weights), or choose a new --out."
+            )
         predictor = replace(reference.predictor, task=earlier.task)
         check_outputs(predictor, reference.splits.val, earlier.reference("val"), earlier)
-    task = reference.predictor.task
-    bounds_of(task, settings.within, loss_bound(task, 1))
-    count = 8 if reference.preprocess.tokens else 64
-    example = example_inputs(reference.splits.train, reference.preprocess, count)
-    sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
-    if reference.preprocess.tokens:  # A text model is exported only as weights of its own class.
-        sites = foldable(reference.model, sites)
-    if isinstance(settings, RashomonSettings):
-        _check_method(settings, architecture, sites)
-    return reference, sites
+    return reference
 
 
-def _check_method(settings: RashomonSettings, model: Architecture, sites: list[Site]) -> None:
-    if settings.retrains and isinstance(model, Model) and not model.trains_as_network:
-        raise InputError(
-            f"--method retrain trains networks, and cannot fit a {model} as its own library "
-            "would. Leave it out, and rayx moves the fitted model's weights or leaves."
-        )
-    if settings.method.endswith("dropout") and not settings.modulates and sites[0].kind == "leaves":
-        raise InputError(f"A {model} has no layers of weights to mask. Leave out --dropout-on.")
-
-
-def with_measured_epsilon(settings: Own, reference: Reference) -> Own:
-    """With a number in place of --epsilon auto."""
-    if settings.epsilon != "auto":
-        return settings
-    predictor, val = reference.predictor, reference.splits.val
-    bound = loss_bound(predictor.task, 1, settings.bound)
-    noise = bound.noise(predictor.outputs(val.inputs), val)
-    if noise == math.inf:
-        raise InputError("The validation data is one group of --split-by. Give --epsilon a number.")
-    if not (epsilon := float(f"{noise:.2g}")) > 0:
-        raise InputError("Every validation sample has the same loss. Give --epsilon a number.")
-    notice(f"ε is {epsilon:g}: one standard error of the loss on {len(val):,} validation samples.")
-    return settings.with_epsilon(epsilon)
-
-
-def _same_weights(reference: Reference, stored: Checkpoint) -> None:
-    if not has_weights(reference.model, stored.tensors):
-        raise InputError(
-            "The model's weights have changed since the run was started, so it cannot go on. Give "
-            "the ones that it was started with (the run folder itself serves as "
-            "--weights), or choose a new --out."
-        )
+def trained(
+    reference: Reference,
+    settings: TrainSettings,
+    earlier: Record | None,
+    progress: bool,
+    seconds: float = math.inf,
+) -> Reference:
+    """`reference`, fitted within about `seconds` if it has no weights yet. If it continues the run
+    `earlier`, it has that run's task.
+    """
+    reference = fit(reference, settings, progress=progress, seconds=seconds)
+    if earlier is None:
+        return reference
+    return replace(reference, predictor=replace(reference.predictor, task=earlier.task))

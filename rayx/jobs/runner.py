@@ -1,105 +1,160 @@
-"""Where a list of work is done: in this process, or on the pool through Tune."""
+"""Evaluating a known list of configs: in this process, or on the pool through Tune."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict
-from typing import Any, ClassVar, NamedTuple, Protocol
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
+from torch import OutOfMemoryError
 
+from rayx.cluster.evaluations import Evaluation, Startup
+from rayx.core.device import is_device_fault
+from rayx.core.errors import describe
+from rayx.core.feedback import notice
 from rayx.core.location import Location
-from rayx.jobs.objective import Objective
+from rayx.jobs.forecast import allocation_here, device_of
 from rayx.models.inference import default_device
+from rayx.runs.writer import TrialRecord
 from rayx.settings.pool import PoolSettings
+from rayx.trainables.resources import Allocation
 
-Solved = tuple[int, dict[str, Any], dict[str, Any], dict[str, np.ndarray]]
-"""A batch's number, config, scores and arrays."""
-Configs = Sequence[dict[str, Any]]
-
-_MOST_BATCHES_HERE = 4
-_BATCHES_IN_A_ROUND = 4
+_CONFIGS_IN_A_ROUND = 4
+"""For each evaluator."""
 
 
-class Listed(Protocol):
-    """A problem whose configs are all known beforehand."""
+class Usage(TypedDict):
+    """The most evaluators that ran at once, and the share of their time that went into results."""
 
-    metric: ClassVar[str]
-    """The score to show in Tune's folder."""
-
-    @property
-    def objective(self) -> Callable[..., Objective[Any]]: ...
-
-    @property
-    def settings(self) -> PoolSettings: ...
+    evaluators: int
+    utilisation: float | None
 
 
 class Workers(NamedTuple):
-    start: dict[str, Any]
-    """What `Objective.reference` returns."""
-    pool: dict[str, Any]
-    solve: Callable[[Location, Callable[[list[Solved]], None]], dict[str, Any]]
-    """Passes on the solved batches in order, and returns how busy the evaluators were."""
+    outputs: dict[str, np.ndarray]
+    """The reference's arrays, as an evaluator computed them."""
+    about: dict[str, Any]
+    """The manifest's `pool`."""
+    run: Callable[[Location, Callable[[list[Evaluation]], None]], Usage]
+    """Takes the run's folder, and a function that is given the evaluations in order."""
 
 
-def needs_pool(problem: Listed, configs: Configs) -> bool:
-    """A few batches are solved in less time than Ray takes to start."""
-    settings = problem.settings
-    asked = settings.address or settings.evaluators or settings.gpus_per_evaluator
-    asked = asked or (settings.device not in (None, "cpu") and default_device().type == "cpu")
-    return bool(
-        configs and (asked or os.environ.get("RAY_ADDRESS") or len(configs) > _MOST_BATCHES_HERE)
-    )
+@dataclass(frozen=True)
+class Runner:
+    """Evaluates `configs`. A few take less time here than Ray takes to start.
+
+    >>> with Runner(Refits, problem, configs, settings, "val_loss").started() as workers:
+    ...     usage = workers.run(writer.root, record)
+    """
+
+    objective: Callable[..., Any]
+    """A class that is built as `objective(problem, device)` and then called with each config. A
+    result is a dict of numbers, text and arrays. Its method `reference()` returns a `Startup`.
+    """
+    problem: Any
+    configs: Sequence[Any]
+    settings: PoolSettings
+    metric: str
+    """The score to show in Tune's folder."""
+    most_here: int = 4
+    """More configs than this go to the pool."""
+    records_failures: bool = False
+    """Whether an error in this process becomes that config's `failure`, as it does on the pool."""
+
+    @property
+    def needs_pool(self) -> bool:
+        settings = self.settings
+        asked = settings.address or settings.evaluators or settings.gpus_per_evaluator
+        asked = asked or (settings.device not in (None, "cpu") and default_device().type == "cpu")
+        many = len(self.configs) > self.most_here
+        return bool(self.configs and (asked or os.environ.get("RAY_ADDRESS") or many))
+
+    def allocation(self) -> Allocation:
+        """What the work would get, for a forecast. Nothing is started."""
+        if not self.needs_pool:
+            return allocation_here(self.settings)
+        from rayx.cluster.session import allocated
+
+        with allocated(self.settings, len(self.configs)) as allocation:
+            return allocation
+
+    def started(self) -> AbstractContextManager[Workers]:
+        return self._on_the_pool() if self.needs_pool else self._in_this_process()
+
+    @contextmanager
+    def _in_this_process(self) -> Iterator[Workers]:
+        objective = self.objective(self.problem, device_of(allocation_here(self.settings)))
+
+        def run(_: Location, record: Callable[[list[Evaluation]], None]) -> Usage:
+            for number, config in enumerate(self.configs):
+                began, result = time.time(), self._result(objective, config)
+                arrays = {name: own for name, own in result.items() if np.ndim(own)}
+                scores = {k: np.asarray(own).item() for k, own in result.items() if k not in arrays}
+                scores |= {"eval_started": began, "eval_seconds": time.time() - began}
+                record([Evaluation(number, config, scores, arrays)])
+            return Usage(evaluators=0, utilisation=None)
+
+        startup = announced(objective.reference())
+        yield Workers(startup.outputs, {"evaluators": 0} | startup.evaluator, run)
+
+    def _result(self, objective: Any, config: Any) -> dict[str, Any]:
+        try:
+            return objective(config)
+        except Exception as error:
+            of_the_machine = isinstance(error, MemoryError | OutOfMemoryError)
+            if of_the_machine or is_device_fault(error) or not self.records_failures:
+                raise
+            return {"failure": describe(error)}
+
+    @contextmanager
+    def _on_the_pool(self) -> Iterator[Workers]:
+        # Importing Ray takes longer than one case of a contest does.
+        from rayx.cluster.rounds import round_runner
+        from rayx.cluster.session import allocated
+        from rayx.searchers import Rounds
+        from rayx.searchers.listed import ListSearcher
+
+        settings, arguments = self.settings, {"problem": self.problem}
+        with (
+            allocated(settings, len(self.configs)) as allocation,
+            round_runner(self.objective, arguments, settings, allocation) as runner,
+        ):
+            pool = runner.pool
+
+            def run(folder: Location, record: Callable[[list[Evaluation]], None]) -> Usage:
+                listed = ListSearcher(self.configs, metric=self.metric, mode="max")
+                size = _CONFIGS_IN_A_ROUND * pool.allocation.at_once
+                runner.run(Rounds(listed, size=size), folder, record)
+                return cast(Usage, pool.usage())
+
+            startup = announced(pool.call("reference")[0])
+            yield Workers(startup.outputs, asdict(pool.allocation) | startup.evaluator, run)
 
 
-def started(problem: Listed, configs: Configs) -> AbstractContextManager[Workers]:
-    return (_on_the_pool if needs_pool(problem, configs) else _in_this_process)(problem, configs)
+def announced(startup: Startup) -> Startup:
+    """`startup`, once its notices have been given to the user."""
+    for message in startup.notices:
+        notice(message)
+    return startup
 
 
-def objective_here(problem: Listed) -> Objective[Any]:
-    device = "cpu" if problem.settings.gpus_per_evaluator == 0 else str(default_device())
-    return problem.objective(problem, device)
+def unbatched(
+    batch: Evaluation,
+    trials: range,
+    columns: Mapping[str, Any],
+    stored: Callable[[str, int], bool],
+) -> Iterator[TrialRecord]:
+    """A record for each of the `trials` of a batch, whose arrays each have an entry for each trial.
 
-
-@contextmanager
-def _in_this_process(problem: Listed, configs: Configs) -> Iterator[Workers]:
-    objective = objective_here(problem)
-
-    def solve(_: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
-        for number, config in enumerate(configs):
-            began, result = time.time(), objective(config)
-            timing = {"eval_started": began, "eval_seconds": time.time() - began}
-            arrays = {name: own for name, own in result.items() if np.ndim(own)}
-            record([(number, config, timing, arrays)])
-        return {"evaluators": 0, "utilisation": None}
-
-    yield Workers(objective.reference(), {"evaluators": 0}, solve)
-
-
-@contextmanager
-def _on_the_pool(problem: Listed, configs: Configs) -> Iterator[Workers]:
-    # Importing Ray takes longer than one case does.
-    from rayx.cluster.rounds import run_rounds
-    from rayx.cluster.session import allocated, workers_for
-    from rayx.searchers import Rounds
-    from rayx.searchers.listed import ListSearcher
-    from rayx.trainables import Channel, EvaluatorPool
-
-    settings = problem.settings
-    with (
-        allocated(settings, len(configs)) as allocation,
-        workers_for(settings, allocation) as allocation,
-        EvaluatorPool(
-            problem.objective, {"problem": problem}, allocation=allocation, timeout=settings.timeout
-        ) as pool,
-    ):
-        channel = Channel()
-
-        def solve(root: Location, record: Callable[[list[Solved]], None]) -> dict[str, Any]:
-            listed = ListSearcher(configs, metric=problem.metric, mode="max")
-            rounds = Rounds(listed, size=_BATCHES_IN_A_ROUND * allocation.at_once)
-            run_rounds(rounds, pool, channel, root, record)
-            return pool.usage()
-
-        yield Workers(pool.call("reference")[0], asdict(allocation), solve)
+    An entry is kept if `stored(name, place)`. Single values go into the row, beside `columns` and
+    an equal share of the batch's time.
+    """
+    seconds = batch.scores["eval_seconds"] / len(trials)
+    for at, trial in enumerate(trials):
+        own = {name: values[at] for name, values in batch.arrays.items() if stored(name, at)}
+        row = {"trial": trial, **columns, "eval_seconds": seconds}
+        row["eval_started"] = batch.scores["eval_started"] + at * seconds
+        row |= {name: value.item() for name, value in own.items() if not value.ndim}
+        yield TrialRecord(row, {name: value for name, value in own.items() if value.ndim})

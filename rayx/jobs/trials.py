@@ -2,15 +2,16 @@
 
 import shutil
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.utils.util import unflatten_dict
 
-from rayx.cluster.supervision import TrialCallback, check_hope, error_text
+from rayx.cluster.supervision import TrialCallback, check_early_failures, error_text
 from rayx.cluster.tuning import run_tuner
 from rayx.core.device import is_device_fault
 from rayx.core.errors import InputError
@@ -18,6 +19,7 @@ from rayx.core.location import Location
 from rayx.core.summary import strict_json
 from rayx.jobs.constants import clear_tune_folder, without
 from rayx.runs import Record, RunWriter, layout
+from rayx.runs.writer import TrialRecord
 from rayx.searchers.listed import ListSearcher
 from rayx.tables.frames import flatten
 from rayx.tables.names import BOOKKEEPING, CONFIG, find_column
@@ -25,7 +27,7 @@ from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
 from rayx.trainables.resources import Allocation
 from rayx.trials.logged_predictions import SPLITS, read_logged
 
-_HOPELESS = 12
+_MOST_EARLY_FAILURES = 12
 _WORKER_DIED = (
     "The actor died",
     "ActorDiedError",
@@ -35,12 +37,12 @@ _WORKER_DIED = (
 )
 
 
-class Source(Protocol):
+class NumberedSearcher(Protocol):
     """A Tune searcher that numbers its trials."""
 
     kept: tuple[str, ...]
     """Which of Tune's own results go into the rows."""
-    steered: bool
+    reads_metric: bool
     """Whether it reads the metric from the reports, and so needs its exact name."""
 
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
@@ -52,7 +54,7 @@ class Source(Protocol):
 
 class _Listed(ListSearcher):
     kept: tuple[str, ...] = ()
-    steered = False
+    reads_metric = False
 
     def __init__(self, configs: dict[int, dict[str, Any]]) -> None:
         super().__init__([unflatten_dict(config) for config in configs.values()])
@@ -79,9 +81,9 @@ class TrialRunner:
         constants: Collection[str] = (),
     ) -> None:
         """`constants` are the flat names of values that only a trial's weights are to keep."""
-        self._trainable = trainable
-        self._writer = writer
-        self._allocation = allocation
+        resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
+        self._trainable = tune.with_resources(trainable, resources)
+        self._writer, self._allocation = writer, allocation
         self._timeout, self._keep_weights = timeout, keep_weights
         record = Record(writer.root)
         self._labels = {
@@ -92,7 +94,7 @@ class TrialRunner:
         columns = {name for row in self.rows.values() for name in row}  # All rows are to be alike.
         self.constants = {name for name in constants if CONFIG + name not in columns}
         self._numbered = 0
-        self._crashes: Counter[int] = Counter()
+        self.crashes: defaultdict[int, float] = defaultdict(float)
         self.succeeded = sum("failure" not in row for row in self.rows.values())
 
     def run(
@@ -108,30 +110,30 @@ class TrialRunner:
         advance(len(numbered.keys() & self.rows.keys()), "trials")
         # Trials whose worker died stay unwritten, and so come round again.
         while left := {n: config for n, config in numbered.items() if n not in self.rows}:
-            self.run_wave(_Listed(left), stage, metric, advance, len(left))
+            self.run_searcher(_Listed(left), stage, metric, advance, len(left))
         return [_value(self.rows[number], metric) for number in numbered]
 
-    def run_wave(
+    def run_searcher(
         self,
-        source: Source,
+        searcher: NumberedSearcher,
         stage: str,
         metric: str,
         advance: Callable[[int, str], None],
         count: int,
         **tune_config: Any,
     ) -> None:
-        """One Tuner's `count` trials."""
+        """Run the `count` trials that `searcher` suggests, in one Tuner."""
         run_tuner(
             self._trainable,
             self._writer.root,
-            _Wave(self, source, stage, metric, self._crashes, advance, count),
+            _Recorder(self, searcher, stage, metric, advance, count),
             fail_fast=False,
             timeout=self._timeout,
             afterwards=lambda folder: clear_tune_folder(folder, self.constants),
-            search_alg=source,
+            search_alg=searcher,
             allocation=self._allocation,
             trial_dirname_creator=lambda trial: layout.trial_folder(
-                source.given(trial.trial_id)[0]
+                searcher.given(trial.trial_id)[0]
             ),
             **tune_config,
         )
@@ -139,16 +141,14 @@ class TrialRunner:
     def write(self, row: dict[str, Any], trial: Trial) -> None:
         folder, number = Location.of(str(trial.path)), row["trial"]
         wanted = row["stage"] == "main" and "failure" not in row
-        arrays, weights = self._predictions(folder) if wanted else {}, None
+        arrays, weights, head = self._predictions(folder) if wanted else {}, None, None
         if self._keep_weights and wanted:
             from rayx.models.trial_models import saved_weights, with_config  # Imports torch.
 
             weights = with_config(file, trial.config) if (file := saved_weights(folder)) else None
-            if (head := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
-                self._writer.add_file(layout.head_file(number), head.read())
-        self._writer.add_shard(
-            [row], {name: {number: own} for name, own in arrays.items()}, weights
-        )
+            if (head_file := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
+                head = head_file.read()
+        self._writer.add_trials([TrialRecord(row, arrays)], weights, head)
         self.rows[number] = row
         self.succeeded += "failure" not in row
         if arrays or row["stage"] != "main":
@@ -171,22 +171,21 @@ class TrialRunner:
         return arrays if shaped and same else {}
 
 
-class _Wave(TrialCallback):
-    """One Tuner's trials."""
+class _Recorder(TrialCallback):
+    """Gathers each trial's reports, and has the runner write the trial when it ends."""
 
     def __init__(
         self,
         runner: TrialRunner,
-        source: Source,
+        searcher: NumberedSearcher,
         stage: str,
         metric: str,
-        crashes: Any,
         advance: Callable[[int, str], None],
         count: int,
     ) -> None:
         super().__init__()
-        self._runner, self._source, self._stage, self._metric = runner, source, stage, metric
-        self._crashes, self._advance, self._count = crashes, advance, count
+        self._runner, self._searcher, self._stage, self._metric = runner, searcher, stage, metric
+        self._advance, self._count = advance, count
         self._reported: dict[str, dict[str, Any]] = {}
         self._failures: list[str] = []
 
@@ -194,35 +193,25 @@ class _Wave(TrialCallback):
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
     ) -> None:
         own = {key: value for key, value in result.items() if key != "config"}
-        timing = {
-            "eval_started": time.time() - result["time_total_s"],
-            "eval_seconds": result["time_total_s"],
-        }
-        self._reported.setdefault(trial.trial_id, {}).update(
-            {
-                k: v
-                for k, v in _scalars(own).items()
-                if k not in BOOKKEEPING or k in self._source.kept
-            }
-            | timing
-        )
+        reported, seconds = self._reported.setdefault(trial.trial_id, {}), result["time_total_s"]
+        kept = self._searcher.kept
+        reported |= {k: v for k, v in _scalars(own).items() if k not in BOOKKEEPING or k in kept}
+        reported |= {"eval_started": time.time() - seconds, "eval_seconds": seconds}
 
     def ended(self, trial: Trial, failure: str | None) -> None:
-        number, config = self._source.given(trial.trial_id)
+        number, config = self._searcher.given(trial.trial_id)
         results, config = self._reported.pop(trial.trial_id, {}), dict(config)
-        if (
-            failure
-            and "timed out after" not in failure
-            and (
-                is_device_fault(failure) or any(sign in error_text(trial) for sign in _WORKER_DIED)
-            )
-        ):
-            self._crashes[number] += blame(error_text(trial))
-            if self._crashes[number] < CRASHES_TO_FAIL:
+        if failure and _crashed(trial, failure):
+            self._runner.crashes[number] += blame(error_text(trial))
+            if self._runner.crashes[number] < CRASHES_TO_FAIL:
                 return
             cause = f": {failure}" if is_device_fault(failure) else ""
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
-        row = {"trial": number, "stage": self._stage, **self._source.extra_columns(trial.trial_id)}
+        row = {
+            "trial": number,
+            "stage": self._stage,
+            **self._searcher.extra_columns(trial.trial_id),
+        }
         row |= {"contender": config.pop("contender")} if "contender" in config else {}
         row |= flatten(strict_json(without(config, self._runner.constants)), CONFIG) | {
             k: v for k, v in results.items() if k not in row
@@ -232,12 +221,20 @@ class _Wave(TrialCallback):
         self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
         if not failure and self._runner.succeeded == 1:
             meant = find_column(self._metric, list(results), "metric")
-            if self._source.steered and meant != self._metric:
+            if self._searcher.reads_metric and meant != self._metric:
                 raise InputError(
                     f"The trainable reports no {self._metric}. Give --metric {meant}, and a new "
                     "--out."
                 )
-        check_hope(self._failures, self._runner.succeeded > 0, min(_HOPELESS, self._count))
+        check_early_failures(
+            self._failures, self._runner.succeeded > 0, min(_MOST_EARLY_FAILURES, self._count)
+        )
+
+
+def _crashed(trial: Trial, failure: str) -> bool:
+    """Whether the worker or its GPU failed, which need not be the config's fault."""
+    died = any(sign in error_text(trial) for sign in _WORKER_DIED)
+    return "timed out after" not in failure and (died or is_device_fault(failure))
 
 
 def _value(row: dict[str, Any], metric: str) -> float:

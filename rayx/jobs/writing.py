@@ -15,15 +15,13 @@ from rayx.data.thumbnails import thumbnails
 from rayx.models.checkpoints import serialize_weights
 from rayx.models.frozen import with_post_hoc
 from rayx.models.heads import NO_LAYER, EndToEnd
-from rayx.models.reference import (
-    Reference,
-    describe_inputs,
-)
+from rayx.models.reference import Reference, describe_inputs
 from rayx.runs import RunWriter, layout
 from rayx.settings import TrainSettings
 
 
 def with_hcm_head(reference: Reference, train: Split, settings: TrainSettings) -> Reference:
+    """`reference` with a head fitted on `train`, if `settings` ask for one."""
     if not settings.post_hoc:
         return reference
     predictor = with_post_hoc(reference.predictor, train, settings.seed)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -60,7 +60,7 @@ def _check_unused(root: Location, out: object) -> None:
             f"{out} already holds a run, which is never overwritten. Choose a new --out, or "
             "continue a search with `rayx resume`."
         )
-    for name in () if _is_stillborn(root, names) else names & set(layout.OWN_NAMES):
+    for name in () if _never_began(root, names) else names & set(layout.OWN_NAMES):
         raise InputError(
             f"{out} already holds {name}, which a run would write. Choose a new --out."
         )
@@ -68,13 +68,20 @@ def _check_unused(root: Location, out: object) -> None:
         will_write(root / name)
 
 
-def _is_stillborn(root: Location, names: set[str]) -> bool:
+def _never_began(root: Location, names: set[str]) -> bool:
     """Whether a writer ended here before it had written a manifest, or any result."""
     return layout.LOCK in names and not names & {layout.SUMMARY, layout.SHARDS}
 
 
+class TrialRecord(NamedTuple):
+    """What a run stores of one trial. The row has its number as `trial`."""
+
+    row: dict[str, Any]
+    arrays: Mapping[str, np.ndarray]
+
+
 class RunWriter:
-    """The one writer of a run: `add_*` what it starts with, `begin`, `add_shard`…, `finish`."""
+    """The one writer of a run: `add_*` what it starts with, `begin`, `add_trials`…, `finish`."""
 
     def __init__(self, out: str | Path | Location, *, _new: bool = True) -> None:
         self.root = Location.of(out)
@@ -97,7 +104,7 @@ class RunWriter:
 
     @classmethod
     def reopen(cls, out: str | Path | Location) -> Self:
-        """To add to a run."""
+        """The writer of a run that exists, to add to it."""
         return cls(out, _new=False)
 
     def __enter__(self) -> Self:
@@ -146,7 +153,7 @@ class RunWriter:
         self.add_table(f"{layout.SAMPLES}/{split}.parquet", table)
 
     def add_cells(self, samples: str, cells: Any, schema: Mapping[str, Any] | None) -> None:
-        """From a DataFrame, if the samples came from one."""
+        """Store the needed columns of the DataFrame that the samples came from, if there is one."""
         if cells is not None:
             columns = {
                 str(name): _column(own.astype(object).where(own.notna(), None).tolist())
@@ -172,6 +179,18 @@ class RunWriter:
         self._attempt = len(earlier) + 2
         about = {**_stamp(), "inputs": inputs_so_far(), **description}
         self.add_file(f"{layout.ATTEMPTS}/{self._attempt:04d}.json", _json(about))
+
+    def add_trials(
+        self, trials: Sequence[TrialRecord], weights: bytes | None = None, head: bytes | None = None
+    ) -> None:
+        """Write one shard. A single trial may bring its `weights` and its HCM `head`."""
+        arrays: dict[str, dict[int, np.ndarray]] = {}
+        for row, own in trials:
+            for name, values in own.items():
+                arrays.setdefault(name, {})[row["trial"]] = values
+        if head:
+            self.add_file(layout.head_file(trials[0].row["trial"]), head)
+        self.add_shard([trial.row for trial in trials], arrays, weights)
 
     def add_shard(
         self,
@@ -228,7 +247,7 @@ def _parquet(table: pa.Table) -> bytes:
 
 
 def _json(content: Mapping[str, Any]) -> bytes:
-    """What a `model` takes is kept to the letter, since its categories may be URIs."""
+    """Strict JSON without credentials. The entry `model` stays whole: categories may be URIs."""
     plain = strict_json(content)
     plain |= {key: without_credentials(own) for key, own in plain.items() if key != "model"}
     return (json.dumps(plain, indent=2) + "\n").encode()

@@ -1,1 +1,1 @@
-"""`rayx alternatives`: steering a model towards a smaller gap, or away from a column."""
+"""`rayx alternatives`: moving a model towards a smaller gap, or away from a column."""

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +11,12 @@ import torch
 from rayx.analysis.bounds import share_used
 from rayx.analysis.bounds.accuracy import Accuracy
 from rayx.analysis.fairness import by_threshold, gap_of, measures_of, rate_of
-from rayx.commands.alternatives.movers import Descent, Evolution
+from rayx.commands.alternatives.objective import PathObjective, Row, stacked
+from rayx.commands.alternatives.optimizers import Descent, Evolution
 from rayx.commands.alternatives.prices import Prices
 from rayx.commands.alternatives.settings import AlternativesSettings
-from rayx.commands.alternatives.steerable import Row, Steerable, stacked
 from rayx.data.split import parts_of
-from rayx.jobs.objective import Problem
-from rayx.runs import RunWriter
+from rayx.jobs.problem import Problem
 from rayx.runs.groups import Groups
 
 PATHS: list[dict[str, Any]] = [
@@ -26,6 +25,7 @@ PATHS: list[dict[str, Any]] = [
     {"path": "least", "loyalty": 0.5},
     {"path": "greatest", "loyalty": 0.05},
 ]
+"""They go into a run's rows, where `loyalty` is the weight of the divergence from the reference."""
 _SHIFTS = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 
 
@@ -34,21 +34,9 @@ class GapProblem(Problem[AlternativesSettings]):
     groups: Groups
     rows: Any
     """Which samples of train `splits` has."""
-    metric: ClassVar[str] = "models"
-
-    @property
-    def objective(self) -> type["GapObjective"]:
-        return GapObjective
-
-    @property
-    def configs(self) -> list[dict[str, Any]]:
-        return [{"number": at, **path} for at, path in enumerate(PATHS)]
-
-    def write(self, writer: RunWriter) -> dict[str, Any]:
-        return self.groups.write(writer)
 
 
-class GapObjective(Steerable):
+class GapObjective(PathObjective):
     _problem: GapProblem
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,8 +66,8 @@ class GapObjective(Steerable):
             self._latest = last = row
 
     def _stages(self, config: Mapping[str, Any], first: Row) -> Iterator[np.ndarray]:
-        """Each is the mean latent of its steps. Train steers, and is corrected by how far val's
-        rates lay from it in the stages before, since a model's own train data flatters it.
+        """The mean latent of each stage's steps. The rates on train drive the prices, corrected by
+        how far val's lay from them in earlier stages, since a model's train data flatters it.
         """
         groups, settings, train = self._problem.groups, self._settings, self._problem.splits.train
         prices, self._latest = Prices(groups, settings.gap, self._problem.rows), first
@@ -87,7 +75,7 @@ class GapObjective(Steerable):
         size = 1024 if sum(part[0].size for part in parts_of(train.inputs)) <= 2048 else 96
         shares = None if train.weights is None else self._outcomes["train"].shares
         graded = self.gives_gradients(self.prepared(train.take(slice(8)).inputs))
-        mover = (Descent if graded else Evolution)(self, train, groups.rule, config["loyalty"])
+        optimizer = (Descent if graded else Evolution)(self, train, groups.rule, config["loyalty"])
         rates = start = self._val_rates(prices)
         widest, offset, seen = (
             prices.spans(start).max(),
@@ -103,7 +91,7 @@ class GapObjective(Steerable):
                 elif stage >= 0:
                     prices.close(rates + offset, widest * (1 - done))
                 rows = random.choice(len(train), size, p=shares)
-                z, selected = mover.step(rows, prices.of(rows))
+                z, selected = optimizer.step(rows, prices.of(rows))
                 tally = np.array([prices.tally(rows, selected), prices.tally(rows, 1)])
                 total, tallies, seen = total + z, tallies + tally, 0.6 * seen + tally
                 rates = (seen[0] + 1e-3 * rates) / (seen[1] + 1e-3)

@@ -1,16 +1,22 @@
 """`rayx alternatives`: is an equally good model fairer, and must it rely on this column?"""
 
-import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rayx.analysis.bounds.accuracy import WeightedAccuracy
-from rayx.commands.alternatives.gaps import GapProblem
+from rayx.cluster.evaluations import Evaluation
+from rayx.commands.alternatives.gaps import PATHS, GapObjective, GapProblem
 from rayx.commands.alternatives.protected import columns_of, read_groups, terms_of
-from rayx.commands.alternatives.reliance import RelianceProblem, cells_by_split, columns_named
+from rayx.commands.alternatives.reliance import (
+    RelianceObjective,
+    RelianceProblem,
+    cells_by_split,
+    columns_named,
+)
 from rayx.commands.alternatives.results import alternatives_in
 from rayx.commands.alternatives.settings import (
     USUAL_WEIGHTED_BOUNDS,
@@ -23,14 +29,14 @@ from rayx.core.summary import Summary
 from rayx.data.split import SPLIT_NAMES
 from rayx.film.modulation import Projection, unprojected
 from rayx.film.sites import Site, last_layer_site
-from rayx.jobs import runner
 from rayx.jobs.attempt import Attempt, where_from
-from rayx.jobs.depth import choose_depth, with_head_of
-from rayx.jobs.loading import load_head, load_projection
-from rayx.jobs.reference import load_with_sites, with_measured_epsilon
-from rayx.jobs.writing import with_hcm_head, write_reference
-from rayx.models.reference import Reference, example_inputs, fit
-from rayx.runs import Record, RunWriter, layout
+from rayx.jobs.depth import choose_depth
+from rayx.jobs.forecast import Forecast, allocation_here, held_out_metrics, probe
+from rayx.jobs.problem import set_up, sites_of
+from rayx.jobs.reference import load, trained
+from rayx.jobs.runner import Runner, unbatched
+from rayx.models.reference import Reference, example_inputs
+from rayx.runs import Record, RunWriter
 from rayx.runs.groups import Groups
 from rayx.runs.usage import search_seconds
 from rayx.settings import takes
@@ -83,37 +89,34 @@ def alternatives(
         settings = attempt.continued(settings)
         if not earlier and (protected is None) == (settings.reliance is None):
             raise InputError("Give either --protected COLUMN or --reliance. A run answers one.")
-        reference, sites = load_with_sites(
-            model, sources, settings, attempt, in_sample=True, withheld=columns_of(protected)
-        )
+        withheld = columns_of(protected)
+        reference = load(model, sources, settings, attempt, in_sample=True, withheld=withheld)
+        sites = sites_of(reference, settings)
         if not earlier and WeightedAccuracy.differs(reference.predictor.task):
             settings = _for_unequal_costs(settings, usual=usual)
-        problem, reference = _problem(reference, sites, protected, settings, earlier, progress)
+        reference, whole = _runner(reference, sites, protected, settings, earlier, progress)
         done = set(earlier.trials.get("number", ())) if earlier else set()
-        configs = [config for config in problem.configs if config["number"] not in done]
+        problem, left = whole.problem, [own for own in whole.configs if own["number"] not in done]
         if check:
-            return Summary(_forecast(problem, configs), notices=attempt.notices)
-        if not configs and (finished := attempt.finished({})):
+            return _forecast(whole, len(left)).summary(attempt.notices)
+        if not left and (finished := attempt.finished()):
             return finished
-        if configs:
+        if left:
             reference.architecture.check_form()
-        with runner.started(problem, configs) as (start, pool, solve):
-            for message in start["notices"]:
-                notice(message)
+        with replace(whole, configs=left).started() as workers:
 
             def describe(writer: RunWriter) -> dict[str, Any]:
-                writer.add_file(layout.FILM, problem.projection.to_bytes())
-                search: dict[str, Any] = {"sites": [site.name for site in problem.projection.sites]}
-                search |= {"protected": terms_of(protected), "paths": len(problem.configs)}
-                return {
-                    **write_reference(writer, reference, start["outputs"], problem.settings),
-                    "search": search | problem.write(writer),
-                    "sources": where_from(**sources),
-                }
+                search = {"protected": terms_of(protected), "paths": len(whole.configs)}
+                if isinstance(problem, GapProblem):
+                    search |= problem.groups.write(writer)
+                else:
+                    search["columns"] = [config["column"] for config in whole.configs]
+                about = problem.write(writer, reference, workers.outputs, **search)
+                return {**about, "sources": where_from(**sources)}
 
-            writer = attempt.begin(describe, pool | start["evaluator"])
-            with progress_bar("Searching", len(configs), show=progress) as advance:
-                usage = solve(writer.root, lambda paths: advance(_write(writer, paths), "paths"))
+            writer = attempt.begin(describe, workers.about)
+            with progress_bar("Searching", len(left), show=progress) as advance:
+                usage = workers.run(writer.root, lambda new: advance(_write(writer, new), "paths"))
         found = alternatives_in(Record(writer.root))
         writer.add_file(found.table_name, csv_bytes(found.written, header=True))
         return attempt.finish(
@@ -122,7 +125,9 @@ def alternatives(
 
 
 def _for_unequal_costs(settings: AlternativesSettings, *, usual: bool) -> AlternativesSettings:
-    """Under a threshold or class weights, deciding for the common class raises the accuracy."""
+    """`settings` with the weighted accuracy among the usual bounds. Under a threshold or class
+    weights, deciding for the common class raises the plain accuracy.
+    """
     if usual:
         return settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})
     if not settings.reliance and set(settings.within or ["loss"]) <= {"accuracy", "auc"}:
@@ -134,41 +139,37 @@ def _for_unequal_costs(settings: AlternativesSettings, *, usual: bool) -> Altern
     return settings
 
 
-def _problem(
+def _runner(
     reference: Reference,
     sites: list[Site],
     protected: Any,
     settings: AlternativesSettings,
     earlier: Record | None,
     progress: bool,
-) -> tuple[GapProblem | RelianceProblem, Reference]:
-    """The question is checked before a model is trained for it."""
+) -> tuple[Reference, Runner]:
+    """The trained reference, and all the paths to take. The question is checked before training."""
     splits, encoder = reference.splits, reference.architecture.encoder
     names = settings.reliance and columns_named(settings.reliance, splits)
     groups = None if names else _groups(protected, reference, settings, earlier)
-    reference, recorded = fit(reference, settings, progress=progress), None
-    if earlier:
-        predictor = replace(reference.predictor, task=earlier.task, head=load_head(earlier, None))
-        reference, recorded = (
-            replace(reference, predictor=predictor),
-            load_projection(earlier).sites,
-        )
-    depth = choose_depth(reference, sites, settings, recorded=recorded)
+    reference = trained(reference, settings, earlier, progress)
+    depth = choose_depth(reference, sites, settings, earlier)
     depth = replace(depth, shortcut=None) if names else depth  # A shuffled column changes it all.
     rows: Any = slice(None)
     if depth.shortcut:
         rows = np.random.default_rng(settings.seed).permutation(len(splits.train))[:_TRAIN_SAMPLES]
-    working = depth.working(reference, splits.train.take(rows), progress=progress)
-    if not earlier:
-        settings = with_measured_epsilon(settings, working)
-        working = with_hcm_head(working, working.splits.train, settings)
-    projection = unprojected(recorded) if recorded else _projection(reference, depth.sites)
-    shared = working.predictor, projection, working.splits, settings
+    train, project = splits.train.take(rows), partial(_with_last_layer, reference)
+    reference, shared = set_up(
+        reference, depth, train, settings, earlier, progress=progress, project=project
+    )
     if groups:
-        return GapProblem(*shared, groups, rows), with_head_of(working, reference)
+        gaps = GapProblem(**vars(shared), groups=groups, rows=rows)
+        paths = [{"number": at, **path} for at, path in enumerate(PATHS)]
+        return reference, Runner(GapObjective, gaps, paths, settings, "models")
     assert names
-    problem = RelianceProblem(*shared, *names, encoder, cells_by_split(splits, encoder))
-    return problem, with_head_of(working, reference)
+    (columns, wanted), cells = names, cells_by_split(splits, encoder)
+    problem = RelianceProblem(**vars(shared), names=columns, encoder=encoder, cells=cells)
+    paths = [{"number": at, "column": name} for at, name in enumerate(wanted)]
+    return reference, Runner(RelianceObjective, problem, paths, settings, "models")
 
 
 def _groups(
@@ -184,52 +185,36 @@ def _groups(
     return groups
 
 
-def _projection(reference: Reference, sites: list[Site]) -> Projection:
-    """The last layer moves too, so that a mere change of threshold is among the models."""
+def _with_last_layer(reference: Reference, sites: list[Site]) -> Projection:
+    """The sites and the last layer, so that a mere change of threshold is among the models."""
     example = example_inputs(reference.splits.train, reference.preprocess)
     last = None if sites[-1].linear else last_layer_site(reference.model, example)
     return unprojected([*sites, last] if last else sites)
 
 
-def _write(writer: RunWriter, paths: list[runner.Solved]) -> int:
-    """A shard for each path. Every model keeps its z, and a member its outputs too."""
+def _write(writer: RunWriter, paths: list[Evaluation]) -> int:
+    """Write a shard for each path. Every model keeps its z, and a member its outputs too."""
     first = len(Record(writer.root).trials)
-    for _, config, scores, result in paths:
-        if not result:
-            raise InputError(f"The search failed: {scores.get('failure')}")
-        rows, arrays, count = [], dict[str, dict[int, np.ndarray]](), len(result["z"])
-        for at, trial in enumerate(range(first, first + count)):
-            seconds = scores["eval_seconds"] / count
-            timing = {
-                "eval_seconds": seconds,
-                "eval_started": scores["eval_started"] + at * seconds,
-            }
-            rows.append({"trial": trial, **config, **timing})
-            for name, values in result.items():
-                if values.ndim == 1:
-                    rows[-1][name] = values[at].item()
-                elif name == "z" or result["member"][at]:
-                    arrays.setdefault(name, {})[trial] = values[at]
-        writer.add_shard(rows, arrays)
-        first += count
+    for path in paths:
+        if not path.arrays:
+            raise InputError(f"The search failed: {path.scores.get('failure')}")
+        trials = range(first, first + len(path.arrays["z"]))
+        writer.add_trials([*unbatched(path, trials, path.config, partial(_is_stored, path))])
+        first = trials.stop
     return len(paths)
 
 
-def _forecast(problem: GapProblem | RelianceProblem, configs: runner.Configs) -> dict[str, Any]:
-    """From a path with a tenth of the steps, taken here."""
-    steps = problem.settings.steps
+def _is_stored(path: Evaluation, name: str, at: int) -> bool:
+    return path.arrays[name].ndim == 1 or name == "z" or path.arrays["member"][at]
+
+
+def _forecast(whole: Runner, left: int) -> Forecast:
+    """The cost of the paths that are `left`, from one with a tenth of the steps, taken here."""
+    problem, middle = whole.problem, whole.configs[len(whole.configs) // 2]
+    steps, task = problem.settings.steps, problem.predictor.task
     short = problem.settings.model_copy(update={"steps": max(1, steps // 10)})
-    objective, began = runner.objective_here(replace(problem, settings=short)), time.perf_counter()
-    objective(problem.configs[len(problem.configs) // 2])
-    seconds = (time.perf_counter() - began) * steps / short.steps
-    task, outputs = problem.predictor.task, objective.reference()["outputs"]
-    reference: dict[str, float] = {}
-    for name in ("val", "test"):
-        reference |= task.judge(outputs[f"{name}_{task.array}"], problem.splits[name], name)
-    left = len(configs)
-    return {
-        "task": task.name,
-        "reference": reference,
-        "paths": left,
-        "estimated_seconds": seconds * left,
-    }
+    quick = replace(problem, settings=short)
+    objective, seconds = probe(whole.objective, quick, middle, allocation_here(short))
+    metrics = held_out_metrics(task, objective.reference().outputs, problem.splits)
+    total = seconds * steps / short.steps * left
+    return Forecast({"paths": left}, total, task=task, reference=metrics)

@@ -38,7 +38,7 @@ class Prices:
         return np.array([np.ptp(own[kept]) for own, kept in zip(rates, self.judged, strict=True)])
 
     def close(self, rates: np.ndarray, target: float) -> None:
-        """One step. Weighted by their groups' sizes the prices add up to 0, so no level is set."""
+        """One step towards a gap of `target`. Weighted by group size, the prices add up to 0."""
         for values, own, sizes, kept in zip(
             self.values, rates, self.sizes, self.judged, strict=True
         ):

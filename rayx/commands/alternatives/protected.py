@@ -29,7 +29,7 @@ _OPPOSITE = {">=": "<", "<=": ">", ">": "<=", "<": ">="}
 
 
 def terms_of(protected: Any) -> list[str]:
-    """The columns that it names, each perhaps with a cut such as age>=40. None, for arrays."""
+    """The columns that `protected` names, perhaps with cuts such as age>=40. Arrays name none."""
     if isinstance(protected, str | Path):
         return [term.strip() for term in str(protected).split(",") if term.strip()]
     few = isinstance(protected, list | tuple) and len(protected) < FEWEST
@@ -72,7 +72,7 @@ def read_groups(
 
 
 def _column(term: str, splits: Mapping[str, Split], schema: Schema) -> pd.Series:
-    """Over all the splits in turn."""
+    """The groups that one term gives, for the samples of all the splits in turn."""
     table = splits["test"].table
     cut = None if table is not None and term in table else _CUT.fullmatch(term)
     name = cut[1] if cut else term
@@ -92,7 +92,7 @@ def _column(term: str, splits: Mapping[str, Split], schema: Schema) -> pd.Series
 
 
 def _lined_up(given: Any, splits: Mapping[str, Split], schema: Schema) -> Sequence[pd.Series]:
-    """From groups for the rows of the data, or a dict of those for data that has splits."""
+    """Columns of groups in the samples' order, from groups for the data's rows, or by split."""
     sources, shared = {split.source for split in splits.values()}, not isinstance(given, Mapping)
     if shared:
         tables = dict.fromkeys(sources, GroupTable.read(given, "--protected", schema))

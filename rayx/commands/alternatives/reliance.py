@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from rayx.commands.alternatives.objective import PathObjective, Row, stacked
 from rayx.commands.alternatives.settings import ALL, AlternativesSettings
-from rayx.commands.alternatives.steerable import Row, Steerable, stacked
 from rayx.core.errors import InputError
 from rayx.core.outcomes import Outcomes
 from rayx.data import Split, Splits
@@ -18,9 +18,8 @@ from rayx.data.own_cells import own_cells
 from rayx.data.preprocess import to_tensors
 from rayx.data.schema import Encoder
 from rayx.data.split import SPLIT_NAMES
-from rayx.jobs.objective import Problem
+from rayx.jobs.problem import Problem
 from rayx.models.training import weights_of
-from rayx.runs import RunWriter
 from rayx.tables.names import find_column
 
 _ROWS, _MOST_SHUFFLES = 8192, 16
@@ -45,7 +44,7 @@ def columns_named(wanted: Sequence[str], splits: Splits) -> tuple[list[str], lis
 
 
 def cells_by_split(splits: Splits, encoder: Encoder | None) -> dict[str, Any]:
-    """For an estimator, whose columns are shuffled before it prepares them."""
+    """Each split's cells, for an estimator, whose columns are shuffled before it encodes them."""
     if not (encoder and splits.schema):
         return {}
     return {s: own_cells(splits[s].cells, splits.schema, encoder, s).cells for s in SPLIT_NAMES}
@@ -54,21 +53,8 @@ def cells_by_split(splits: Splits, encoder: Encoder | None) -> dict[str, Any]:
 @dataclass(frozen=True, eq=False)
 class RelianceProblem(Problem[AlternativesSettings]):
     names: list[str]
-    wanted: list[str]
     encoder: Encoder | None
     cells: dict[str, Any]
-    metric: ClassVar[str] = "models"
-
-    @property
-    def objective(self) -> type["RelianceObjective"]:
-        return RelianceObjective
-
-    @property
-    def configs(self) -> list[dict[str, Any]]:
-        return [{"number": at, "column": name} for at, name in enumerate(self.wanted)]
-
-    def write(self, writer: RunWriter) -> dict[str, Any]:
-        return {"columns": self.wanted}
 
     def shuffled(self, split: str, column: str) -> tuple[Split, Split]:
         """Samples as they are, and with that column from samples drawn by their weights."""
@@ -93,7 +79,7 @@ class RelianceProblem(Problem[AlternativesSettings]):
         return whole.take(order), mixed
 
 
-class RelianceObjective(Steerable):
+class RelianceObjective(PathObjective):
     _problem: RelianceProblem
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,7 +101,7 @@ class RelianceObjective(Steerable):
 
     @torch.no_grad()
     def _measured(self, z: np.ndarray, pairs: Mapping[str, tuple[Split, Split]]) -> Row:
-        """The standard error is that of a ratio of means over the same samples."""
+        """The row of `z` with its reliance, and the standard error of that ratio of means."""
         row = self.row(z)
         for split in ("val", "test"):
             plain, mixed = (self._losses(z, each) for each in pairs[split])
@@ -133,12 +119,13 @@ class RelianceObjective(Steerable):
         return self._task.losses(self._task.outputs(raw), samples.labels).astype(float)
 
     def _towards(self, sign: int, train: tuple[Split, Split]) -> list[np.ndarray]:
-        """The divergence from the reference on train has a budget, which each round corrects by
-        how much of the bound the last one used on val.
+        """Latents that lower the reliance, or for `sign` −1 raise it. The divergence on train has a
+        budget, which each round corrects by the share of the bound that the last used on val.
         """
         cost, budget = self._cost(sign, *train), self._room
         z, found = self.origin.cpu().numpy().astype(float), []
-        scale = self._scale(train[0])
+        scale, linear = self._scale(train[0]), self._problem.projection.sites[0].kind == "last"
+        options = {"maxiter": self._settings.steps * (10 if linear else 2), "ftol": 1e-7}
         for _ in range(_ROUNDS):
 
             def both(x: np.ndarray, budget: float = budget) -> tuple[float, np.ndarray]:
@@ -147,19 +134,7 @@ class RelianceObjective(Steerable):
                 slope = torch.autograd.grad(value, latent)[0].nan_to_num(0, 0, 0).cpu().numpy()
                 return value.nan_to_num(1e9).item(), slope.astype(float) * scale
 
-            steps = self._settings.steps * (
-                10 if self._problem.projection.sites[0].kind == "last" else 2
-            )
-            z = (
-                scale
-                * minimize(
-                    both,
-                    z / scale,
-                    jac=True,
-                    method="L-BFGS-B",
-                    options={"maxiter": steps, "ftol": 1e-7},
-                ).x
-            )
+            z = scale * minimize(both, z / scale, jac=True, method="L-BFGS-B", options=options).x
             share = self.share(z)
             found.append(self.edge(0 * z, z) if share > 1 else z)
             budget /= float(np.clip(share, 0.4, 4))
@@ -168,7 +143,7 @@ class RelianceObjective(Steerable):
         return found
 
     def _scale(self, samples: Split) -> float:
-        """L-BFGS first tries a step of length 1, which should about fill the bound."""
+        """The unit of z in which a step of length 1, which L-BFGS tries first, fills the bound."""
         z, batch = self.origin.requires_grad_(), self.prepared(samples.take(slice(512)).inputs)
         raw = self.raw(z, batch)
         step = torch.nn.functional.normalize(torch.autograd.grad(raw[:, -1].sum(), z)[0], dim=0)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -26,14 +26,14 @@ from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, input_shape
 from rayx.runs import Record, RunWriter
 
-_SHEET = 1024
-"""A witness is tried on this many cases, its own among them. Trying it on all would make the work
-grow with the square of their number.
+_BLOCK = 1024
+"""A witness is tried on a block of this many cases, its own among them. Trying it on all would make
+the work grow with the square of their number. A run's files call a block a `sheet`.
 """
 
 
 def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
-    """Those of `source`, or else the test split."""
+    """The first `limit` cases of `source`, or else of the test split."""
     splits, task = reference.splits, reference.predictor.task
     if source is None:
         return splits.test.take(slice(limit))
@@ -74,7 +74,7 @@ def read_cases(source: Any, reference: Reference, limit: int | None) -> Split:
 def with_cells(
     answers: list[dict[str, Any]], cases: Split, reference: Reference
 ) -> list[dict[str, Any]]:
-    """Each with its `case`, as the user's table has it in the model's columns."""
+    """The answers, each with its `case`: the cells of the user's table in the model's columns."""
     if not (answers and cases.table is not None and (schema := reference.splits.schema)):
         return answers
     cells = cases.cells[input_columns(cases.table, schema, "The cases")].astype(object)
@@ -100,11 +100,22 @@ def _as_table(source: Any) -> Any:
     return source
 
 
-class Docket:
+class BatchConfig(TypedDict):
+    """Cases that are solved together. Ranges are [start, stop] in `CaseQueue.cases`."""
+
+    first: int
+    """The trial of the first case."""
+    rows: list[int]
+    block: list[int]
+    whole: bool
+    """Whether to return the witnesses' whole outputs."""
+
+
+class CaseQueue:
     """The cases that were offered, beside those that a run has already.
 
     Each distinct input is one trial, however many cases share it. Trials are solved in order, in
-    sheets, so those that are left are always the last.
+    blocks, so those that are left are always the last.
     """
 
     def __init__(
@@ -116,7 +127,7 @@ class Docket:
         *,
         samples: bool,
     ) -> None:
-        """`origin` is what `where_from` notes of the cases, and None for the test split. Without
+        """`origin` is what `where_from` gives for the cases, and None for the test split. Without
         `samples`, a case is known only by its place among those offered.
         """
         source = origin if isinstance(origin, str) else IN_PYTHON if origin else TEST_SPLIT
@@ -127,13 +138,13 @@ class Docket:
         lists = case_lists(earlier) if earlier else []
         listed = [row for each in lists for row in each.table.itertuples()]
         trials = {row.key: row.trial for row in listed}
-        self._sheets = [sheet for _, sheet in sorted({(r.trial, r.sheet) for r in listed})]
+        self._blocks = [block for _, block in sorted({(r.trial, r.sheet) for r in listed})]
         first, self.done = len(trials), len(earlier.trials) if earlier else 0
         for key in keys:
             trials.setdefault(key, len(trials))
-        self._sheets += [first + n // _SHEET * _SHEET for n in range(len(trials) - first)]
+        self._blocks += [first + n // _BLOCK * _BLOCK for n in range(len(trials) - first)]
         self.left = len(trials) - self.done
-        self._start = self._sheets[self.done] if self.left else self.done
+        self._start = self._blocks[self.done] if self.left else self.done
         places = {key: at for at, key in enumerate(keys)}
         if not all(key in places for key in list(trials)[self._start :]):
             raise InputError(
@@ -143,7 +154,7 @@ class Docket:
         raw = _raw_outputs(predictor, offered)
         open_ = np.array([places[key] for key in list(trials)[self._start :]], int)
         self.cases, self.raw = offered.take(open_), raw[open_].numpy()
-        """The inputs of the sheets that have work left, and the model's raw outputs on those."""
+        """The inputs of the blocks that have work left, and the model's raw outputs on those."""
         ids = offered.ids
         if not samples:  # A case that the run has already keeps its name.
             names = {(row.row, row.key): row.id for row in listed}
@@ -152,7 +163,7 @@ class Docket:
         table = pd.DataFrame({"id": ids, "row": offered.rows, "key": keys})
         table["label"] = list(offered.labels.reshape(len(offered), -1).astype(float))
         table["trial"] = [trials[key] for key in keys]
-        table = table.assign(sheet=np.take(self._sheets, table["trial"]), source=source)
+        table = table.assign(sheet=np.take(self._blocks, table["trial"]), source=source)
         table = table if offered.clusters is None else table.assign(cluster=offered.clusters)
         self.offered = list(zip(table["id"], table["key"], strict=True))
         known = {(row.id, row.key) for row in listed}
@@ -166,15 +177,15 @@ class Docket:
             shown = (thumbnails(self._shown), self._shown.cells, schema) if self._shown else (None,)
             self.new.write(writer, *shown)
 
-    def batches(self, size: int, keep: int) -> Iterator[dict[str, Any]]:
-        """Configs for `ContestObjective`. `first` is the trial of a batch's first case."""
-        starts = sorted(set(self._sheets[self.done :]))
-        for start, stop in zip(starts, [*starts[1:], len(self._sheets)], strict=False):
+    def batches(self, size: int, keep: int) -> Iterator[BatchConfig]:
+        """The work that is left. The first `keep` trials of a run keep their whole outputs."""
+        starts = sorted(set(self._blocks[self.done :]))
+        for start, stop in zip(starts, [*starts[1:], len(self._blocks)], strict=False):
             for first in range(max(start, self.done), stop, size):
                 yield {
                     "first": first,
                     "rows": [first - self._start, min(first + size, stop) - self._start],
-                    "sheet": [start - self._start, stop - self._start],
+                    "block": [start - self._start, stop - self._start],
                     "whole": first < keep,
                 }
 

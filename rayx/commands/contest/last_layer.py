@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayx.commands.contest.landscape import Landscape
+from rayx.commands.contest.perturbed import PerturbedModel
 from rayx.data import Inputs, Split
 from rayx.film.sites import Site
 from rayx.models.predictor import Predictor
@@ -30,8 +30,8 @@ def ends_in(predictor: Predictor, site: Site, inputs: Inputs) -> bool:
     )
 
 
-class LastLayer(Landscape):
-    """In float64 and on all of train. It needs no gradients of the model.
+class LastLayer(PerturbedModel):
+    """A model's last linear layer, in float64 and on all of train. The rest needs no gradients.
 
     H is taken as a matrix over the outputs times one over the features. For two classes and for
     least squares, that is its true form.
@@ -79,7 +79,7 @@ class LastLayer(Landscape):
         )
 
     def _matrices(self, z: Tensor) -> Tensor:
-        """(latents, outputs, columns of the design). In z the weights come before the bias."""
+        """z as (latents, outputs, columns of the design). In z the weights come before the bias."""
         count, shape = self._layer.weight.numel(), (len(z), self._layer.out_features)
         parts = z[:, :count], z[:, count:]
         return torch.cat([part.reshape(*shape, part.shape[1] // shape[1]) for part in parts], 2)

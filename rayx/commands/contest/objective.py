@@ -1,23 +1,23 @@
 """What an evaluator does with a batch of cases: find their witnesses, and judge each one."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from rayx.commands.contest.landscape import Landscape, Network
+from rayx.commands.contest.cases import BatchConfig
 from rayx.commands.contest.last_layer import LastLayer
+from rayx.commands.contest.perturbed import PerturbedModel, PerturbedNetwork
 from rayx.commands.contest.plan import Plan
 from rayx.commands.contest.settings import ContestSettings
 from rayx.commands.contest.weights import LinearWeights
 from rayx.commands.contest.witnesses import Batch
 from rayx.data import Split
-from rayx.film.gradients import Curvature
 from rayx.film.modulation import Direct
 from rayx.film.outputs import MemberOutputs
-from rayx.jobs.objective import Arrays, Objective, Problem
+from rayx.jobs.objective import Arrays, Objective
+from rayx.jobs.problem import Problem
 from rayx.models.architecture import private_copy
 from rayx.models.inference import true_fp32
 from rayx.models.movables.additive import Weighted
@@ -29,50 +29,45 @@ _NUDGES = (1, 1.002, 1.02)
 @dataclass(frozen=True, eq=False)
 class ContestProblem(Problem[ContestSettings]):
     plan: Plan
-    curvature: Curvature | None
     cases: Split
-    """The distinct inputs of the sheets that have work left."""
+    """The distinct inputs of the blocks that have work left."""
     raw: np.ndarray
-    """The user's model's raw outputs on those."""
-
-    metric: ClassVar[str] = "flipped"
-
-    @property
-    def objective(self) -> type["ContestObjective"]:
-        return ContestObjective
+    """The user's model's raw outputs on `cases`."""
 
 
 class ContestObjective(Objective[ContestSettings]):
-    """Scores {'rows': [start, stop], 'sheet': [start, stop], 'whole': bool}, as places in `cases`.
+    """Solves a batch of cases.
 
     Each array of the result has an entry for each case. A witness is also run on the rest of its
-    sheet, since it may flip those more cheaply than their own witnesses do.
+    block, since it may flip those more cheaply than their own witnesses do.
     """
+
+    _problem: ContestProblem
 
     def __init__(self, problem: ContestProblem, device: str = "cpu") -> None:
         super().__init__(problem, device)
-        self._contest, predictor, train = problem, problem.predictor, problem.splits.train
-        self._landscape: Landscape
+        predictor, train = problem.predictor, problem.splits.train
+        self._model: PerturbedModel
         if problem.curvature:
             projection = cast(Direct, problem.projection)
-            self._landscape = Network(
+            self._model = PerturbedNetwork(
                 predictor, projection, train, problem.plan, problem.curvature, self.device
             )
         elif isinstance(model := predictor.model, Weighted):
             site = problem.projection.sites[0]
-            self._landscape = LinearWeights(model, predictor.task, site, train)
+            self._model = LinearWeights(model, predictor.task, site, train)
         else:
             here = replace(predictor, model=private_copy(predictor.model).to(self.device))
-            self._landscape = LastLayer(here, problem.projection.sites[0], train)
+            self._model = LastLayer(here, problem.projection.sites[0], train)
         self._val_raw = self._on_val(np.zeros(problem.projection.dim))[1]
-        self._sheets: dict[tuple[int, ...], MemberOutputs] = {}
+        self._blocks: dict[tuple[int, ...], MemberOutputs] = {}
 
     @true_fp32()
     @torch.enable_grad()
-    def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        contest, task, rows = self._contest, self._task, slice(*config["rows"])
-        reference = torch.tensor(contest.raw[rows])
-        batch = Batch(self._landscape, contest.plan, task, contest.cases.take(rows), reference)
+    def __call__(self, config: BatchConfig) -> dict[str, Any]:
+        problem, task, rows = self._problem, self._task, slice(*config["rows"])
+        reference = torch.tensor(problem.raw[rows])
+        batch = Batch(self._model, problem.plan, task, problem.cases.take(rows), reference)
         latents, rivals, converged = batch.witnesses(self._settings.steps)
         found = [
             self._judged(z, place, config)
@@ -82,40 +77,37 @@ class ContestObjective(Objective[ContestSettings]):
         result["exact"] &= converged.cpu().numpy()
         if self._settings.ranges:
             used = np.where(result["witness"], result["val_share"], np.nan)
-            ends = batch.ends(latents, used, rivals, self._share, self._room)
+            ends = batch.ends(latents, used, rivals, self._share_of, self._room)
             decisions = task.decide(task.outputs(reference))
             followed = [task.followed(task.outputs(batch.raw(z).float()), decisions) for z in ends]
             result["ends"] = np.stack(followed, 1)
         return result | {"flipped": int(result["witness"].sum())}
-
-    def _share(self, z: np.ndarray) -> float:
-        return self._share_of_bound(self._arrays(z, ["val"]))
 
     def _on_val(self, z: np.ndarray) -> tuple[Arrays, torch.Tensor]:
         joined = self._evaluator.logits(z, "val").T
         arrays = self._problem.predictor.unpack(joined)
         return {f"val_{name}": own for name, own in arrays.items()}, joined[:, : self._task.width]
 
-    def _on_sheet(self, z: np.ndarray, sheet: tuple[int, ...]) -> torch.Tensor:
-        if sheet not in self._sheets:
-            problem, inputs = self._contest, self._contest.cases.take(slice(*sheet)).inputs
+    def _on_block(self, z: np.ndarray, block: tuple[int, ...]) -> torch.Tensor:
+        if block not in self._blocks:
+            problem, inputs = self._problem, self._problem.cases.take(slice(*block)).inputs
             how = {"device": self.device, "fast": self._settings.fast}
-            self._sheets = {
-                sheet: MemberOutputs(problem.predictor, problem.projection, {"it": inputs}, **how)
+            self._blocks = {
+                block: MemberOutputs(problem.predictor, problem.projection, {"it": inputs}, **how)
             }
-        return self._sheets[sheet].evaluator.logits(z, "it").T[:, : self._task.width].cpu()
+        return self._blocks[block].evaluator.logits(z, "it").T[:, : self._task.width].cpu()
 
-    def _judged(self, latent: np.ndarray, place: int, config: Mapping[str, Any]) -> dict[str, Any]:
-        task, sheet = self._task, tuple(config["sheet"])
-        reference = torch.tensor(self._contest.raw[slice(*sheet)])
+    def _judged(self, latent: np.ndarray, place: int, config: BatchConfig) -> dict[str, Any]:
+        task, block = self._task, tuple(config["block"])
+        reference = torch.tensor(self._problem.raw[slice(*block)])
         own, option = task.decide(task.outputs(reference)), task.options(reference, reference)
         for nudge in _NUDGES:
-            raw = self._on_sheet(z := latent * nudge, sheet)
+            raw = self._on_block(z := latent * nudge, block)
             outputs, options = task.outputs(raw), task.options(raw, reference)
             lead = options.amax(1) - options.gather(1, option.argmax(1, keepdim=True))[:, 0]
-            decided, clear = task.decide(outputs).copy(), lead > self._landscape.margin / 4
+            decided, clear = task.decide(outputs).copy(), lead > self._model.margin / 4
             decided[~clear.numpy()] = own[~clear.numpy()]
-            if flips := task.changed(decided, own)[place - sheet[0]]:
+            if flips := task.changed(decided, own)[place - block[0]]:
                 break
         val, raw = self._on_val(z)
         test = self._arrays(z, ["test"])
@@ -124,7 +116,7 @@ class ContestObjective(Objective[ContestSettings]):
         divergence = task.weighted(self._problem.splits.val).mean(excess)
         return {
             "witness": bool(flips and np.isfinite(measures["val_loss"])),
-            "exact": self._contest.plan.exact and nudge < _NUDGES[-1],
+            "exact": self._problem.plan.exact and nudge < _NUDGES[-1],
             **measures,
             "val_share": self._share_of_bound(val),
             "val_excess_error": self._used(self._loss, val).error * self._room,

@@ -1,8 +1,8 @@
 """How a contest is carried out, chosen once from the size of the model and kept with the run."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -27,15 +27,23 @@ _CHECKED = 4096
 class Plan:
     batch: int
     """Cases that are solved together."""
-    outright: bool = False
+    to_convergence: bool = False
     """Whether only a last layer moves, whose problem is solved to convergence."""
     exact: bool = False
-    """Whether, moreover, a solution is the nearest of all linear models: see `can_be_exact`."""
+    """Whether such a solution is the nearest of all linear models: see `can_be_exact`."""
     step_samples: int = 0
     chunks: int = 1
     """In how many parts a step's samples pass through the model."""
     probes: int = 0
     """Gradients from which the curvature is estimated."""
+
+    def saved(self) -> dict[str, Any]:
+        """The manifest's `plan`, which has `to_convergence` by the name `outright`."""
+        return {"outright" if k == "to_convergence" else k: own for k, own in asdict(self).items()}
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> Self:
+        return cls(**{"to_convergence" if k == "outright" else k: own for k, own in saved.items()})
 
     @classmethod
     def for_network(cls, predictor: Predictor, train: Split, step_samples: int | None) -> Self:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rayx.commands.contest.landscape import Landscape
+from rayx.commands.contest.perturbed import PerturbedModel
 
 Score = Callable[[Tensor], Tensor]
 """From each case's raw outputs under its own latent, (cases, width), to (cases,)."""
@@ -28,7 +28,7 @@ class Point(NamedTuple):
     z: Tensor
     score: Tensor
     gradient: Tensor
-    """g."""
+    """g, the gradient of the score."""
     direction: Tensor
     """H⁻¹g."""
 
@@ -46,7 +46,7 @@ class Point(NamedTuple):
 
 
 def choose(mask: Tensor, yes: Tensor, no: Tensor) -> Tensor:
-    """Row by row."""
+    """The rows of `yes` where `mask` is set, and else those of `no`."""
     return torch.where(mask.reshape(-1, *[1] * (yes.ndim - 1)), yes, no)
 
 
@@ -55,19 +55,19 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 class Solver:
-    """No case's steps depend on the other cases of its batch."""
+    """Moves a latent for each of `cases`. No case's steps depend on the others of its batch."""
 
-    def __init__(self, landscape: Landscape, cases: Any, score: Score) -> None:
-        self._landscape, self._cases, self._score = landscape, cases, score
+    def __init__(self, model: PerturbedModel, cases: Any, score: Score) -> None:
+        self._model, self._cases, self._score = model, cases, score
 
     def at(self, z: Tensor) -> Point:
         z, each = z.detach().requires_grad_(), torch.arange(len(z))
-        score = self._score(self._landscape.raw(z, self._cases)[each, each])
+        score = self._score(self._model.raw(z, self._cases)[each, each])
         gradient = torch.autograd.grad(score.sum(), z)[0].nan_to_num(0, 0, 0)
-        return Point(z.detach(), score.detach(), gradient, self._landscape.solve(gradient))
+        return Point(z.detach(), score.detach(), gradient, self._model.solve(gradient))
 
     def meets(self, point: Point, target: Any) -> Tensor:
-        return point.score >= target - self._landscape.margin / 2
+        return point.score >= target - self._model.margin / 2
 
     def _newton(self, point: Point, target: Any) -> Tensor:
         step = ((target - point.score) / point.ease)[:, None] * point.direction
@@ -75,13 +75,13 @@ class Solver:
 
     def _within_reach(self, step: Tensor) -> Tensor:
         longest = step.abs().amax(1, keepdim=True)
-        return (step * (self._landscape.reach / longest).clamp(max=1)).nan_to_num(0, 0, 0)
+        return (step * (self._model.reach / longest).clamp(max=1)).nan_to_num(0, 0, 0)
 
     def project(self, point: Point, target: Any) -> Point:
-        """Onto the constraint. Where that fails, the last point beyond it, or else the last."""
+        """The point on the constraint. Failing that, the last step beyond it, or else the last."""
         best = point
         for _ in range(_MOST_NEWTON_STEPS):
-            off = (point.score - target).abs() > self._landscape.margin / 2
+            off = (point.score - target).abs() > self._model.margin / 2
             if not off.any():
                 break
             point = self.at(point.z + self._newton(point, target)).where(off, point)
@@ -89,13 +89,13 @@ class Solver:
         return best
 
     def descend(self, start: Point, target: Any, steps: int) -> Point:
-        """Each step sees other samples, so the steps shrink towards the end to average those out.
-        They are measured against the length of z itself, both by H.
+        """A cheaper point on the constraint. Each step sees other samples, so the steps shrink
+        towards the end. They are measured against the length of z itself, both by H.
         """
         point = start
         for step in range(steps):
-            slope = self._landscape.cost(point.z, step)[1]
-            downhill = point.tangent(self._landscape.solve(slope))
+            slope = self._model.cost(point.z, step)[1]
+            downhill = point.tangent(self._model.solve(slope))
             length = _dot(point.gradient, point.z).abs() / point.ease.sqrt()
             unit = (length / _dot(slope, downhill).clamp(min=1e-30).sqrt())[:, None] * downhill
             stride = _FIRST_STRIDE * (1 - step / steps) * unit
@@ -106,22 +106,22 @@ class Solver:
     def converge(
         self, point: Point, target: Any, ceiling: Any = torch.inf
     ) -> tuple[Point, Tensor, Tensor]:
-        """To the minimum, by Barzilai–Borwein steps that must each lower the cost. A case is given
+        """Minimise the cost, by Barzilai–Borwein steps that must each lower it. A case is given
         up once it is plain that it will stay above its `ceiling`.
 
         Returns the point, its cost, and an estimate of the least cost that further steps could
         reach. The two are equal where the steps have converged.
         """
-        value, slope = self._landscape.cost(point.z, 0)
+        value, slope = self._model.cost(point.z, 0)
         rate = torch.ones_like(value)
         for _ in range(_MOST_ITERATIONS):
-            downhill = point.tangent(self._landscape.solve(slope))
+            downhill = point.tangent(self._model.solve(slope))
             gain = _dot(slope, downhill) / 2
             live = (gain > _CONVERGED * value) & (rate > 1e-6) & self.meets(point, target)
             if not (live := live & (value - 20 * gain * rate.clamp(min=1) < ceiling)).any():
                 break
             tried = self.project(self.at(point.z - (rate * live)[:, None] * downhill), target)
-            new_value, new_slope = self._landscape.cost(tried.z, 0)
+            new_value, new_slope = self._model.cost(tried.z, 0)
             better = live & (new_value < value) & self.meets(tried, target)
             bend = _dot(new_slope - slope, tried.z - point.z)
             fitted = torch.where(bend > 0, 2 * gain * rate**2 / bend, 2 * rate)
@@ -129,7 +129,7 @@ class Solver:
             point = tried.where(better, point)
             value, slope = choose(better, new_value, value), choose(better, new_slope, slope)
         gain, met = (
-            _dot(slope, point.tangent(self._landscape.solve(slope))) / 2,
+            _dot(slope, point.tangent(self._model.solve(slope))) / 2,
             self.meets(point, target),
         )
         floor = value.where(gain <= _SETTLED * value + 1e-12, value - 20 * gain * rate.clamp(min=1))

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from rayx.commands.contest.landscape import Landscape
+from rayx.commands.contest.perturbed import PerturbedModel
 from rayx.core.task import Task
 from rayx.data import Inputs, Split
 from rayx.film.sites import Site
@@ -33,9 +33,9 @@ class _Product(torch.autograd.Function):
         return None, torch.from_numpy(context.matrix.T @ gradient.numpy())
 
 
-class LinearWeights(Landscape):
-    """In float64, on the CPU and on all of train. H is taken to be its diagonal, so time and memory
-    grow with the number of entries, and not with the square of the number of features.
+class LinearWeights(PerturbedModel):
+    """A linear model's weights, in float64, on the CPU and on all of train. H is taken to be its
+    diagonal, so time and memory grow with the entries, and not with the square of the features.
     """
 
     margin, reach = 1e-4, np.inf
@@ -56,7 +56,7 @@ class LinearWeights(Landscape):
         self._diagonal = diagonal / self._scale.square() + self._prior
 
     def prepared(self, inputs: Inputs) -> Any:
-        """With a column of ones for the intercept."""
+        """The inputs as a sparse matrix, with a column of ones for the intercept."""
         features = sparse.csr_array(inputs.matrix if self._model.sparse else np.asarray(inputs))
         return sparse.hstack([features, np.ones((len(inputs), 1))], "csr", float)
 

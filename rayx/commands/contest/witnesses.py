@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayx.commands.contest.landscape import Landscape
+from rayx.commands.contest.perturbed import PerturbedModel
 from rayx.commands.contest.plan import MOST_RIVALS, Plan
 from rayx.commands.contest.solver import Point, Solver, choose
 from rayx.core.task import Task
@@ -22,17 +22,17 @@ Share = Callable[[np.ndarray], float]
 
 
 class Batch:
-    """`reference` is the user's model's raw outputs on the cases."""
+    """Cases that are solved together. `reference` is the user's model's raw outputs on them."""
 
     def __init__(
-        self, landscape: Landscape, plan: Plan, task: Task, cases: Split, reference: Tensor
+        self, model: PerturbedModel, plan: Plan, task: Task, cases: Split, reference: Tensor
     ) -> None:
-        self._landscape, self._plan, self._task = landscape, plan, task
+        self._model, self._plan, self._task = model, plan, task
         # Never one sample alone: many models end in squeeze().
         rows = np.arange(max(2, len(cases))) % len(cases)
-        self._cases = landscape.prepared(cases.take(rows).inputs)
-        self._reference = reference.to(landscape.origin)
-        self._origin = landscape.origin.expand(len(cases), -1)
+        self._cases = model.prepared(cases.take(rows).inputs)
+        self._reference = reference.to(model.origin)
+        self._origin = model.origin.expand(len(cases), -1)
         options = task.options(self._reference, self._reference)
         ranked = options.sort(dim=1, descending=True, stable=True).indices
         self._own, self._rivals = ranked[:, 0], ranked[:, 1 : 1 + task.rivals]
@@ -42,22 +42,22 @@ class Batch:
             pairs = torch.stack([self._own, rival], 1)
             return self._task.options(raw, self._reference).gather(1, pairs).diff()[:, 0]
 
-        return Solver(self._landscape, self._cases, lead)
+        return Solver(self._model, self._cases, lead)
 
     def witnesses(self, steps: int) -> tuple[Tensor, Tensor, Tensor]:
         """A latent for each case, 0 where none was found; the option that it aims at; and whether
         the solver converged, so that no other latent is cheaper.
         """
-        rivals = self._rivals[:, : MOST_RIVALS if self._plan.outright else _RIVALS_WEIGHED]
+        rivals = self._rivals[:, : MOST_RIVALS if self._plan.to_convergence else _RIVALS_WEIGHED]
         starts = [self._against(rival).at(self._origin) for rival in rivals.T]
         estimates = torch.stack([start.score.square() / start.ease for start in starts], 1)
         rivals = rivals.gather(1, estimates.argsort(dim=1, stable=True))
-        if self._plan.outright:
+        if self._plan.to_convergence:
             return self._cheapest(rivals)
         return *self._cheap(rivals, steps), torch.zeros(len(rivals), dtype=torch.bool)
 
     def _cheapest(self, rivals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        z, aimed, margin = self._origin, rivals[:, 0], self._landscape.margin
+        z, aimed, margin = self._origin, rivals[:, 0], self._model.margin
         least = possible = torch.full_like(z[:, 0], torch.inf)
         for rival in rivals.T:
             solver = self._against(rival)
@@ -69,10 +69,10 @@ class Batch:
         return z, aimed, least <= possible
 
     def _cheap(self, rivals: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-        """Towards the likeliest rival that can be reached. Newton's steps may strand a case among
-        units that are switched off or saturated, and are then tried from random starts.
+        """Each case's latent for the likeliest rival that can be reached, and that rival. Where
+        Newton's steps stall among units that are off or saturated, random starts are tried.
         """
-        z, aimed, margin = self._origin, rivals[:, 0], self._landscape.margin
+        z, aimed, margin = self._origin, rivals[:, 0], self._model.margin
         found, random = torch.zeros_like(aimed, dtype=torch.bool), np.random.default_rng(0)
         for spread, rival in product(_SPREADS, rivals.T):
             start = z.new_tensor(spread * random.standard_normal(z.shape[1])).expand_as(z)
@@ -89,9 +89,9 @@ class Batch:
 
     @torch.no_grad()
     def raw(self, z: Tensor) -> Tensor:
-        """Of each case under its own latent."""
+        """The raw outputs of each case under its own latent."""
         each = torch.arange(len(z))
-        return self._landscape.raw(z, self._cases)[each, each]
+        return self._model.raw(z, self._cases)[each, each]
 
     def ends(
         self, witnesses: Tensor, used: np.ndarray, rivals: Tensor, share: Share, room: float
@@ -101,16 +101,16 @@ class Batch:
         """
         ends = []
         for side in (-1, 1):
-            solver = Solver(self._landscape, self._cases, partial(self._standing, side, rivals))
+            solver = Solver(self._model, self._cases, partial(self._standing, side, rivals))
             start = solver.at(self._origin)
             z, known = (2 * room / start.ease).sqrt()[:, None] * start.direction, used * np.nan
-            if side < 0 and not self._plan.outright:
+            if side < 0 and not self._plan.to_convergence:
                 # A witness is already a cheap way there, unless it has hardly had to move.
                 far = used > 0.05
                 z = choose(torch.tensor(far, device=z.device), witnesses, z)
                 known = np.where(far, used, np.nan)
             z = self._stretched(z, known, share)
-            if self._plan.outright:
+            if self._plan.to_convergence:
                 point: Point = solver.at(z)
                 z = self._stretched(solver.converge(point, point.score)[0].z, known, share)
             ends.append(z)
@@ -120,7 +120,7 @@ class Batch:
         return side * self._task.standing(raw, self._reference, rivals)
 
     def _stretched(self, z: Tensor, known: np.ndarray, share: Share) -> Tensor:
-        passes, enough = (12, 0.995) if self._plan.outright else (4, 0.85)
+        passes, enough = (12, 0.995) if self._plan.to_convergence else (4, 0.85)
         factors = [
             furthest(lambda factor: share(factor * latent), first, passes, enough)  # noqa: B023
             for latent, first in zip(z.cpu().numpy(), known, strict=True)

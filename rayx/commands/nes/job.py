@@ -13,8 +13,8 @@ from rayx.cluster import internals
 from rayx.cluster.session import allocated, workers_for
 from rayx.cluster.tuning import run_tuner
 from rayx.commands.nes.forecast import forecast
-from rayx.commands.nes.ledger import Ledger
-from rayx.commands.nes.pool import Pool
+from rayx.commands.nes.log import TrainingLog
+from rayx.commands.nes.pool import TrainingPool
 from rayx.commands.nes.results import FoundEnsemble
 from rayx.commands.nes.settings import NESSettings
 from rayx.core.errors import InputError, blaming
@@ -77,7 +77,7 @@ def nes(
         check: Load everything, estimate the time, and stop.
         progress: Show a progress bar.
     """
-    earlier = None if pool is None else Pool(pool)
+    earlier = None if pool is None else TrainingPool(pool)
     settings = NESSettings.parse(**{**(earlier.defaults() if earlier else {}), **options})
     with (
         Attempt(out, "nes", resume=resume_if_exists) as attempt,
@@ -120,9 +120,7 @@ def nes(
                 f"{out} was started with another --pool, or that has grown. Give the same."
             )
         if check:
-            return Summary(
-                forecast(trainer, settings, trainings, allocation), notices=attempt.notices
-            )
+            return forecast(trainer, settings, trainings, allocation).summary(attempt.notices)
         if finished := attempt.finished(raised):
             return finished
         rest = {
@@ -134,24 +132,24 @@ def nes(
             lambda new: _describe(new, trainer, name, settings) | rest, asdict(allocation), raised
         )
         with progress_bar("Searching", trainings, show=progress) as advance:
-            ledger = Ledger(writer, trainer, earlier, advance)
+            log = TrainingLog(writer, trainer, earlier, advance)
             searcher = EnsembleSearcher(
                 cells,
                 trainer.splits.val.labels,
-                ledger.outputs,
+                log.outputs,
                 pool=pooled,
                 earlier=budgets[:-1],
-                recall=ledger.recall,
+                recall=log.recall,
                 task=trainer.task,
                 untrained=trainer.zero_cost,
                 **settings.model_dump(include=set(MethodSettings.model_fields)),
             )
             if attempt.earlier:
                 searcher.set_state(
-                    searcher.get_state() | {"finished": ledger.take_over(attempt.earlier)}
+                    searcher.get_state() | {"finished": log.take_over(attempt.earlier)}
                 )
             if searcher.next_training() is not None:
-                _train_all(trainer, searcher, ledger, writer, settings, allocation)
+                _train_all(trainer, searcher, log, writer, settings, allocation)
         assert searcher.finding
         _write_ensemble(writer, trainer, searcher.finding, settings)
         found = FoundEnsemble(Record(writer.root))
@@ -160,7 +158,7 @@ def nes(
         return attempt.finish(found.measures(), **usage_of(found.record.trials))
 
 
-def _usual_space(data: Data, settings: NESSettings, pool: Pool | None) -> str:
+def _usual_space(data: Data, settings: NESSettings, pool: TrainingPool | None) -> str:
     if pool and not pool.search["space"].startswith("user:"):
         return str(pool.search["space"])
     if all(part.ndim < 3 for part in parts_of(next(iter(data.splits.values())).inputs)):
@@ -246,21 +244,21 @@ def _describe(
 def _train_all(
     trainer: Trainer,
     searcher: EnsembleSearcher,
-    ledger: Ledger,
+    log: TrainingLog,
     writer: RunWriter,
     settings: NESSettings,
     allocation: Allocation,
 ) -> None:
     with workers_for(settings, allocation) as allocation, ExitStack() as patches:
         internals.keep_idle_workers(patches)
-        ledger.channel = channel = Channel()
+        log.channel = channel = Channel()
         try:
             run_tuner(
                 ArchitectureTrainable.on(
                     trainer, channel, cpus=allocation.place.cpus, gpus=allocation.gpus
                 ),
                 writer.root,
-                ledger,
+                log,
                 fail_fast=False,
                 retries=3,
                 timeout=settings.timeout,

@@ -18,7 +18,7 @@ from rayx.settings import InputSettings, RecipeSettings, flag
 _INHERITED = {*RecipeSettings.model_fields, *InputSettings.model_fields, "final"} - {"samples"}
 
 
-class Pool:
+class TrainingPool:
     def __init__(self, where: str | Path) -> None:
         self._name, self._record = f"--pool {where}", Record(where)
         if self._record.kind != "nes":
@@ -31,13 +31,13 @@ class Pool:
             raise InputError(f"{self._name} holds no finished training.")
 
     def defaults(self) -> dict[str, Any]:
-        """Its settings, for those that the user does not give."""
+        """The earlier run's settings, which stand in for those that the user does not give."""
         settings = self._record.about.settings
         own = {key: value for key, value in settings.items() if key in _INHERITED}
         return own | {key: settings[key] for key in ("budget", "ensemble_size")}
 
     def open_for(self, trainer: Trainer, space: str) -> list[str]:
-        """Its cells, once they are seen to have been trained as `trainer` would train them."""
+        """The pool's cells, once they are seen to have been trained as `trainer` would do it."""
         manifest = self._record.about
         if self.search["space"] != space:
             raise InputError(f"{self._name} searched {self.search['space']}. Give that as --space.")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rayx.commands.rashomon.settings import RashomonSettings
+from rayx.commands.rashomon.objective import CandidateObjective
 from rayx.data.splitting import stratified_order
-from rayx.jobs.objective import Arrays, Objective
+from rayx.jobs.objective import Arrays
 from rayx.models.architecture import seeded
 from rayx.models.inference import for_gradients
 from rayx.models.predictor import Predictor
@@ -21,7 +21,7 @@ from rayx.models.variation import drop_weights, dropout_mask, flat_state, reinit
 _FIRST_STEP, _GROWTH, _MOST_STEPS, _RETREATS = 2e-4, 1.5, 30, 2
 
 
-class UnitDropout(Objective[RashomonSettings]):
+class UnitDropout(CandidateObjective):
     """Scores {'rate': r, 'draw': n}: one fixed mask on the channels of every site."""
 
     def __call__(self, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,7 +29,7 @@ class UnitDropout(Objective[RashomonSettings]):
         return {**self._verdict(partial(self._arrays, z)), "z": z}
 
     def reach(self, config: Mapping[str, Any]) -> float:
-        return self._share_of_bound(self._arrays(self._mask(config), ["val"]))
+        return self._share_of(self._mask(config))
 
     def _mask(self, config: Mapping[str, Any]) -> np.ndarray:
         random = np.random.default_rng([self._settings.seed, 4, config["draw"]])
@@ -37,8 +37,8 @@ class UnitDropout(Objective[RashomonSettings]):
         return dropout_mask(self._settings.method, config["rate"], size, random) - 1
 
 
-class _OfWeights(Objective[RashomonSettings]):
-    """For candidates that are whole models, which run the plain way."""
+class _OfWeights(CandidateObjective):
+    """The base for candidates that have weights of their own, and so cannot use the fast path."""
 
     def _logged(self, candidate: Predictor, splits: list[str]) -> Arrays:
         inputs = {name: self._problem.splits.held_out[name] for name in splits}

@@ -6,9 +6,11 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from rayx.commands.rashomon.objective import RashomonObjective
 from rayx.film.gradients import Curvature, Gain, Gradients
 from rayx.film.modulation import Direct
-from rayx.jobs.objective import Arrays, Problem, RashomonObjective
+from rayx.jobs.objective import Arrays
+from rayx.jobs.problem import Problem
 
 # In units of the mean curvature. Long, narrow steps leave the quadratic model, and need more.
 _AIMED_DAMPING, _BROAD_DAMPING = 0.7, 0.05
@@ -32,7 +34,7 @@ class CoverageObjective(RashomonObjective):
         assert isinstance(problem.projection, Direct)
         train, dim = problem.splits.train, problem.projection.dim
         self._gradients = Gradients(problem.predictor, problem.projection, train, self.device)
-        self._curvature = problem.shared or Curvature.estimate(
+        self._curvature = problem.curvature or Curvature.estimate(
             self._gradients, dim, self._settings.seed
         )
         if not self._gradients.available:
@@ -72,7 +74,7 @@ class CoverageObjective(RashomonObjective):
         }
 
     def towards(self, rows: np.ndarray, gain: Gain) -> torch.Tensor:
-        """The goal's `Ascent`."""
+        """The direction that raises `gain` on those rows of train most, for one unit of loss."""
         direction = self._curvature.solve(self._gradients(rows, gain, self._centre), self._damping)
         return self._curvature.scaled(direction, 1, self._damping)
 

@@ -1,9 +1,7 @@
 """`--check`: what a Rashomon search would cost, from a short trial in this process."""
 
 import math
-import time
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +13,10 @@ from rayx.data.split import count_of, parts_of
 from rayx.data.splitting import cut, stratified_order
 from rayx.film.evaluator import CACHE_BYTES
 from rayx.jobs.depth import Depth
-from rayx.jobs.objective import Problem
-from rayx.models.inference import default_device, torch_threads
+from rayx.jobs.forecast import Forecast, held_out_metrics, probe
+from rayx.jobs.problem import Problem
+from rayx.jobs.runner import announced
+from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference
 from rayx.trainables.resources import Allocation
 
@@ -30,51 +30,35 @@ _ROUND_SECONDS = 0.03
 
 def forecast(
     problem: Problem, method: Method, total: int, allocation: Allocation, disk_bytes: int
-) -> dict[str, Any]:
-    """The reference's metrics, and upper estimates that take every candidate for a member."""
+) -> Forecast:
+    """Upper estimates for `total` candidates, from timing one. Each is taken for a member."""
     splits, task = problem.splits, problem.predictor.task
     few, held_out = splits.train, sum(map(count_of, splits.held_out.values()))
     if len(few) > _TIMED_SAMPLES:
         few, _ = cut(replace(few, groups=None), _TIMED_SAMPLES, 0)
     scale = (len(splits.train) + held_out) / (len(few) + held_out)
-    with torch_threads(allocation.cpus):
-        device = str(default_device()) if allocation.gpus else "cpu"
-        objective = method.objective(replace(problem, splits=replace(splits, train=few)), device)
-        start = time.perf_counter()
-        objective(method.example)
-        seconds = (time.perf_counter() - start) * scale
-    found, reference = objective.reference(), dict[str, float]()
-    for message in found["notices"]:
-        notice(message)
-    for name in ("val", "test"):
-        reference |= task.judge(found["outputs"][f"{name}_{task.array}"], splits[name], name)
-    waves = math.ceil(method.round_size / allocation.evaluators)
-    rounds = math.ceil(total / method.round_size)
-    data = sum(
-        part.nbytes
-        for inputs in (splits.train.inputs, *splits.held_out.values())
-        for part in parts_of(inputs)
+    smaller = replace(problem, splits=replace(splits, train=few))
+    objective, seconds = probe(method.objective, smaller, method.example, allocation)
+    inputs = (splits.train.inputs, *splits.held_out.values())
+    data = sum(part.nbytes for own in inputs for part in parts_of(own))
+    weights = _bytes_of(problem.predictor)
+    each = _PROCESS_BYTES + 6 * weights + min(CACHE_BYTES, objective.cached_bytes * scale)
+    return Forecast(
+        {"sites": len(problem.projection.sites), "evaluations": total},
+        _search_seconds(method, total, allocation, seconds * scale),
+        {"evaluation": seconds * scale},
+        allocation.evaluators,
+        task,
+        held_out_metrics(task, announced(objective.reference()).outputs, splits),
+        memory_bytes=int(_RAY_BYTES + 3 * data + allocation.evaluators * each),
+        disk_bytes=disk_bytes + weights,
     )
-    weights = sum(parameter.nbytes for parameter in problem.predictor.model.parameters())
-    cache = min(CACHE_BYTES, objective.cached_bytes * scale)
-    each = _PROCESS_BYTES + 6 * weights + cache
-    return {
-        "task": task.name,
-        "reference": reference,
-        "sites": len(problem.projection.sites),
-        "evaluations": total,
-        "evaluators": allocation.evaluators,
-        "seconds_per_evaluation": seconds,
-        "estimated_seconds": rounds * (waves * seconds + _ROUND_SECONDS),
-        "estimated_memory_bytes": int(_RAY_BYTES + 3 * data + allocation.evaluators * each),
-        "estimated_disk_bytes": disk_bytes + weights,
-    }
 
 
-def from_a_probe(
+def forecast_of_large(
     reference: Reference, depth: Depth, train: Split, method: Method, allocation: Allocation
-) -> dict[str, Any]:
-    """The same for a large model, from a few batches. So are the reference's metrics."""
+) -> Forecast:
+    """Estimates for a model too large to set up, and its metrics, all from a few batches."""
     splits, predictor, task = reference.splits, reference.predictor, reference.predictor.task
     pace, metrics = depth.pace(predictor, splits.val), dict[str, float]()
     count = max(16, int(_PROBE_SECONDS / pace.whole))
@@ -85,30 +69,33 @@ def from_a_probe(
         notice(f"To be quick, --check judges the model on {count:,} samples of each split.")
     held_out, total = sum(map(count_of, splits.held_out.values())), method.evaluations(task)
     samples, slower = len(train) + held_out, max(1, torch.get_num_threads() / allocation.cpus)
-    seconds = pace.tail * slower * (samples + _MORE_VAL_PASSES * len(splits.val))
+    each = pace.tail * slower * (samples + _MORE_VAL_PASSES * len(splits.val))
+    seconds = samples * pace.whole + _search_seconds(method, total, allocation, each)
     if minutes := method.settings.minutes:
-        left = max(0, 60 * minutes - samples * pace.whole)
-        total = min(
-            total, method.round_size + int(left * allocation.evaluators / max(seconds, 0.05))
-        )
-    rounds = math.ceil(total / method.round_size)
-    search = rounds * math.ceil(method.round_size / allocation.evaluators) * seconds
-    weights = sum(parameter.nbytes for parameter in predictor.model.parameters())
+        seconds, left = 60 * minutes, max(0, 60 * minutes - samples * pace.whole)
+        total = min(total, method.round_size + int(left * allocation.evaluators / max(each, 0.05)))
+    weights = moving = _bytes_of(predictor)
     if shortcut := depth.shortcut:
-        data, own = samples * shortcut.size, sum(p.nbytes for p in shortcut.tail.model.parameters())
+        data, moving = samples * shortcut.size, _bytes_of(shortcut.tail)
     else:
-        data, own = samples * sum(np.asarray(p[:1]).nbytes for p in parts_of(train.inputs)), weights
-    each = _PROCESS_BYTES + 6 * own
-    return {
-        "task": task.name,
-        "reference": metrics,
-        "sites": len(depth.sites),
-        "evaluations": total,
-        "evaluators": allocation.evaluators,
-        "seconds_per_evaluation": seconds,
-        "estimated_seconds": 60 * minutes if minutes else samples * pace.whole + search,
-        "estimated_memory_bytes": int(
-            _RAY_BYTES + 3 * (data + weights) + allocation.evaluators * each
-        ),
-        "estimated_disk_bytes": weights + min(2**30, 4 * (task.width + 3) * held_out * total),
-    }
+        data = samples * sum(np.asarray(part[:1]).nbytes for part in parts_of(train.inputs))
+    evaluators = allocation.evaluators * (_PROCESS_BYTES + 6 * moving)
+    return Forecast(
+        {"sites": len(depth.sites), "evaluations": total},
+        seconds,
+        {"evaluation": each},
+        allocation.evaluators,
+        task,
+        metrics,
+        memory_bytes=int(_RAY_BYTES + 3 * (data + weights) + evaluators),
+        disk_bytes=weights + min(2**30, 4 * (task.width + 3) * held_out * total),
+    )
+
+
+def _search_seconds(method: Method, total: int, allocation: Allocation, each: float) -> float:
+    in_turn = math.ceil(method.round_size / allocation.evaluators)
+    return math.ceil(total / method.round_size) * (in_turn * each + _ROUND_SECONDS)
+
+
+def _bytes_of(predictor: Predictor) -> int:
+    return sum(parameter.nbytes for parameter in predictor.model.parameters())

@@ -7,13 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rayx.cluster.rounds import run_rounds
-from rayx.cluster.session import allocated, this_machine, workers_for
+from rayx.cluster.rounds import round_runner
+from rayx.cluster.session import allocated, this_machine
 from rayx.commands.equally_good import small_validation_warning
-from rayx.commands.rashomon.forecast import forecast, from_a_probe
-from rayx.commands.rashomon.log import Log
+from rayx.commands.rashomon.forecast import forecast, forecast_of_large
+from rayx.commands.rashomon.log import RoundLog
 from rayx.commands.rashomon.methods import Method, method_of
-from rayx.commands.rashomon.problem import planned, set_up
+from rayx.commands.rashomon.problem import planned, problem_of
 from rayx.commands.rashomon.results import RashomonSet, advice
 from rayx.commands.rashomon.sensitivity import sensitivity
 from rayx.commands.rashomon.settings import RashomonSettings
@@ -22,15 +22,14 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Task
-from rayx.data.split import count_of
 from rayx.jobs.attempt import Attempt, where_from
-from rayx.jobs.writing import write_reference
+from rayx.jobs.runner import announced
 from rayx.models.inference import torch_threads
-from rayx.runs import Record, RunWriter, layout
+from rayx.runs import Record
 from rayx.runs.usage import search_seconds
 from rayx.searchers.strategy import import_cma
 from rayx.settings import takes
-from rayx.trainables import Channel, EvaluatorPool
+from rayx.trainables import EvaluatorPool
 from rayx.trainables.resources import Allocation
 
 _KEPT_BYTES = 2**30
@@ -83,57 +82,54 @@ def rashomon(
                 model, sources, method, attempt, progress, check=check
             )
             if check and depth.large:
-                cost = from_a_probe(reference, depth, train, method, allocation)
-                return Summary(cost, notices=attempt.notices)
-            reference, problem = set_up(reference, depth, train, method, attempt, progress)
+                cost = forecast_of_large(reference, depth, train, method, allocation)
+                return cost.summary(attempt.notices)
+            reference, problem = problem_of(
+                reference, depth, train, method, attempt.earlier, progress
+            )
         task, earlier, settings = problem.predictor.task, attempt.earlier, problem.settings
         method, raised = _with_budget(method_of(settings), earlier, task)
         total = method.evaluations(task)
-        member_bytes = 4 * (task.width + 3) * sum(map(count_of, problem.splits.held_out.values()))
-        keep = _KEPT_BYTES // member_bytes if settings.keep is None else settings.keep
+        keep = _KEPT_BYTES // problem.output_bytes if settings.keep is None else settings.keep
         if check:
-            cost = forecast(problem, method, total, allocation, member_bytes * min(keep, total))
-            return Summary(cost, notices=attempt.notices)
+            cost = forecast(
+                problem, method, total, allocation, problem.output_bytes * min(keep, total)
+            )
+            return cost.summary(attempt.notices)
         if finished := attempt.finished(raised):
             return finished
         reference.architecture.check_form()
-        how: Any = {"alike": not settings.retrains, "timeout": settings.timeout}
-        how["together"] = settings.together
+        how: Any = {"alike": not settings.retrains, "together": settings.together}
         with (
             ThreadPoolExecutor(1) as meanwhile,
-            workers_for(settings, allocation) as allocation,
-            EvaluatorPool(
-                method.objective, {"problem": problem}, allocation=allocation, **how
-            ) as pool,
+            round_runner(
+                method.objective, {"problem": problem}, settings, allocation, **how
+            ) as runner,
         ):
-            channel = Channel()
+            pool = runner.pool
             import_cma()  # It takes a second, in which the evaluators are starting anyway.
-            (start,) = pool.call("reference")
-            for message in start["notices"]:
-                notice(message)
-            sites = [site.name for site in problem.projection.sites]
-            steering: dict[str, Any] = {"keep": keep, "sites": sites, "train_samples": len(train)}
-            search = (
-                earlier.about.search
-                if earlier
-                else method.calibrate(pool, progress=progress) | steering
+            outputs, _, evaluator = announced(pool.call("reference")[0])
+            search = earlier.about.search if earlier else method.calibrate(pool, progress=progress)
+            search = search if earlier else search | {"keep": keep, "train_samples": len(train)}
+            origin, workers = (
+                {"sources": where_from(**sources)},
+                asdict(pool.allocation) | evaluator,
             )
-
-            def describe(writer: RunWriter) -> dict[str, Any]:
-                writer.add_file(layout.FILM, problem.projection.to_bytes())
-                description = write_reference(writer, reference, start["outputs"], settings)
-                return {**description, "search": search, "sources": where_from(**sources)}
-
-            writer = attempt.begin(describe, {**asdict(allocation), **start["evaluator"]}, raised)
+            writer = attempt.begin(
+                lambda new: problem.write(new, reference, outputs, **search) | origin,
+                workers,
+                raised,
+            )
             limit = TimeLimit.of(settings, earlier, began)
             with progress_bar("Searching", limit.seconds or total, show=progress) as advance:
-                log = Log(writer, problem, search["keep"], limit.counting(advance))
+                log = RoundLog(writer, problem, search["keep"], limit.counting(advance))
                 rounds = method.rounds(search, problem, log.feedback)
                 if not earlier or log.replay(earlier, rounds) < total:
                     rounds.stop = limit.is_up
-                    run_rounds(rounds, pool, channel, writer.root, log.add, log.arrived)
-            limit.record(writer, asdict(allocation) | start["evaluator"])
+                    runner.run(rounds, writer.root, log.add, log.arrived)
+            limit.record(writer, workers)
             found, usage = RashomonSet(Record(writer.root)), pool.usage()
+            sites = [site.name for site in problem.projection.sites]
             by_site = _sensitivity(pool, found, sites)
             measures = meanwhile.submit(found.measures)  # While Ray shuts down.
         if warning := small_validation_warning(found):
@@ -178,7 +174,7 @@ def _advise_islands(method: Method, allocation: Allocation) -> None:
 
 
 def _sensitivity(pool: EvaluatorPool, found: RashomonSet, names: list[str]) -> list[Any] | None:
-    """Over a few members spread through the set, at a small share of the search's cost."""
+    """What each site adds to a few members spread through the set, at little further cost."""
     members, wanted = found.members, found.record.about.settings.get("sensitivity", True)
     if members.empty or not (wanted and found.settings.modulates):
         return None

@@ -1,21 +1,21 @@
 """Writing a Rashomon search's rounds, and reading them back to go on."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
-from rayx.cluster.rounds import Candidate
+from rayx.cluster.evaluations import Evaluation
 from rayx.core.feedback import notice
-from rayx.jobs.objective import Problem
+from rayx.jobs.problem import Problem
 from rayx.runs import Record, RunWriter
+from rayx.runs.writer import TrialRecord
 from rayx.searchers import Rounds
 
 _COLUMNS = ("island", "generation", "variant", "aim", "rival", "draw", "rate")
 _OF_EVERY_CANDIDATE = ("z", "weights", "train_flips")
 
 
-class Log:
+class RoundLog:
     """A shard for each round. Every member's decisions and followed values are stored, which
     keeps the measures exact; whole outputs only for the first `keep`.
     """
@@ -29,11 +29,11 @@ class Log:
         self._feedback: dict[int, tuple[np.ndarray, float]] = {}
 
     def feedback(self, trial: int) -> tuple[np.ndarray, float] | None:
-        """For the coverage searcher, once."""
+        """A trial's flips on train and its step, which the coverage searcher takes once."""
         return self._feedback.pop(trial, None)
 
-    def arrived(self, candidates: list[Candidate]) -> None:
-        """Before the searcher is told of them; `add` may come later."""
+    def arrived(self, candidates: list[Evaluation]) -> None:
+        """Keep the feedback of a round, before the searcher is told of it. `add` may come later."""
         for trial, _, scores, outputs in candidates:
             if "train_flips" in outputs:
                 self._feedback[trial] = (outputs["train_flips"].copy(), scores["step"])
@@ -55,20 +55,23 @@ class Log:
         self._advance(len(rows), f"{self._members} members")
         return len(rows)
 
-    def add(self, candidates: list[Candidate]) -> None:
-        rows = []
-        arrays: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-        for trial, config, scores, outputs in candidates:
-            place = {key: config[key] for key in _COLUMNS if key in config}
-            rows.append({"trial": trial, **place, "member": False, **scores})
-            outputs = outputs | ({"z": np.array(config["z"])} if "z" in config else {})
-            whole = scores.get("member") and self._members < self._keep
-            for name in outputs.keys() if whole else outputs.keys() & _OF_EVERY_CANDIDATE:
-                arrays[name][trial] = outputs[name]
-            if scores.get("member"):
-                task, test = self._task, outputs[f"test_{self._task.array}"]
-                arrays["test_predicted"][trial] = task.decide(test)
-                arrays[f"test_{task.followed_array}"][trial] = task.followed(test, self._labels)
-                self._members += 1
-        self._writer.add_shard(rows, arrays)
-        self._advance(len(rows), f"{self._members} members")
+    def add(self, candidates: list[Evaluation]) -> None:
+        self._writer.add_trials([self._stored(candidate) for candidate in candidates])
+        self._advance(len(candidates), f"{self._members} members")
+
+    def _stored(self, candidate: Evaluation) -> TrialRecord:
+        trial, config, scores, outputs = candidate
+        place = {key: config[key] for key in _COLUMNS if key in config}
+        row = {"trial": trial, **place, "member": False, **scores}
+        whole = row["member"] and self._members < self._keep
+        arrays = {
+            name: own for name, own in outputs.items() if whole or name in _OF_EVERY_CANDIDATE
+        }
+        if "z" in config:
+            arrays["z"] = np.array(config["z"])
+        if row["member"]:
+            task, test = self._task, outputs[f"test_{self._task.array}"]
+            arrays["test_predicted"] = task.decide(test)
+            arrays[f"test_{task.followed_array}"] = task.followed(test, self._labels)
+            self._members += 1
+        return TrialRecord(row, arrays)

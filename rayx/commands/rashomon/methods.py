@@ -11,12 +11,13 @@ from rayx.commands.rashomon.baselines import Retraining, UnitDropout, WeightAtta
 from rayx.commands.rashomon.calibration import calibrate_rate, calibrate_sigma
 from rayx.commands.rashomon.coverage import CoverageObjective
 from rayx.commands.rashomon.goals import goal_named
+from rayx.commands.rashomon.objective import CandidateObjective, RashomonObjective
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.feedback import progress_bar
 from rayx.core.task import Task
 from rayx.film.modulation import Masks, Projection, unprojected
 from rayx.film.sites import Site
-from rayx.jobs.objective import Objective, Problem, RashomonObjective
+from rayx.jobs.problem import Problem
 from rayx.searchers import LatentSearcher, Rounds
 from rayx.searchers.coverage import CoverageSearcher
 from rayx.searchers.grid import GridSearcher
@@ -44,7 +45,7 @@ def _probing(pool: EvaluatorPool, progress: bool) -> Iterator[Callable[[list[Any
 
 
 class Method:
-    objective: type[Objective]
+    objective: type[CandidateObjective]
     example: dict[str, Any]
     """A typical candidate, to time."""
     chooses_depth = False
@@ -73,7 +74,7 @@ class Method:
         raise NotImplementedError
 
 
-class Coverage(Method):
+class CoverageSearch(Method):
     objective, chooses_depth = CoverageObjective, True
     example = {"aim": 0, "rival": 0, "step": 1.0, "island": 0, "generation": 0, "place": 0}  # noqa: RUF012
 
@@ -155,7 +156,7 @@ class Diverse(Method):
 
 
 class _Listed(Method):
-    """Its candidates are numbered draws, which learn nothing from each other."""
+    """A method whose candidates are numbered draws, which learn nothing from each other."""
 
     example = {"draw": 0, "rate": 0.01}  # noqa: RUF012
     in_a_round: int
@@ -201,7 +202,7 @@ class Dropout(_Listed):
         return {"rates": [rate * 0.5 ** (1 / power), min(0.95, rate * 1.5 ** (1 / power))]}
 
     def _config(self, draw: int, measured: dict[str, Any]) -> dict[str, Any]:
-        """Any number of the first draws covers the range evenly."""
+        """The rate of a draw is such that any number of the first draws covers the range evenly."""
         low, high = measured["rates"]
         return {"draw": draw, "rate": low + (high - low) * ((draw + 1) * _GOLDEN % 1)}
 
@@ -226,5 +227,5 @@ class Retrain(_Listed):
 
 def method_of(settings: RashomonSettings) -> Method:
     goal_named(settings.goal or CoverageObjective.goal)
-    kinds = {"coverage": Coverage, "diverse": Diverse, "awp": Attack, "retrain": Retrain}
+    kinds = {"coverage": CoverageSearch, "diverse": Diverse, "awp": Attack, "retrain": Retrain}
     return kinds.get(settings.method, Dropout)(settings)

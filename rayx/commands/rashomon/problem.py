@@ -10,22 +10,23 @@ import numpy as np
 
 from rayx.commands.rashomon.methods import Method
 from rayx.commands.rashomon.sensitivity import most_sensitive
+from rayx.commands.rashomon.settings import RashomonSettings
+from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.data import Split
 from rayx.data.split import count_of
 from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import Direct
+from rayx.film.sites import Site
 from rayx.jobs.attempt import Attempt
-from rayx.jobs.depth import TRAIN_SAMPLES, Depth, choose_depth, with_head_of
-from rayx.jobs.loading import load_head, load_projection
-from rayx.jobs.objective import Problem
-from rayx.jobs.reference import load_with_sites, with_measured_epsilon
-from rayx.jobs.writing import with_hcm_head
+from rayx.jobs.depth import TRAIN_SAMPLES, Depth, choose_depth
+from rayx.jobs.problem import Problem, set_up, sites_of
+from rayx.jobs.reference import load, trained
+from rayx.models.architecture import Architecture
 from rayx.models.inference import default_device
-from rayx.models.reference import (
-    Reference,
-    fit,
-)
+from rayx.models.model import Model
+from rayx.models.reference import Reference
+from rayx.runs import Record
 
 _TRAIN_SHARE, _CHECK_SECONDS, _PROBE_WORK = 0.25, 3, 2e10
 
@@ -39,32 +40,39 @@ def planned(
     *,
     check: bool,
 ) -> tuple[Reference, Depth, Split]:
-    """The trained model, how much of it moves, and the samples of train that steer."""
+    """The trained model, how much of it moves, and the samples of train that the search uses."""
     settings, earlier = method.settings, attempt.earlier
-    reference, sites = load_with_sites(model, sources, settings, attempt)
+    reference = load(model, sources, settings, attempt)
+    sites = sites_of(reference, settings)
+    _check_method(settings, reference.architecture, sites)
     seconds = 60 * (settings.minutes or math.inf) * _TRAIN_SHARE
-    reference = fit(
-        reference, settings, progress=progress, seconds=_CHECK_SECONDS if check else seconds
+    reference = trained(
+        reference, settings, earlier, progress, _CHECK_SECONDS if check else seconds
     )
-    if earlier:
-        reference = replace(reference, predictor=replace(reference.predictor, task=earlier.task))
-    elif settings.top_sites:
+    if settings.top_sites and not earlier:
         sites = most_sensitive(
             reference.predictor, sites, reference.splits.val, settings.top_sites, settings.seed
         )
-    if not settings.modulates:
-        depth = Depth(sites)
-    elif earlier:
-        depth = choose_depth(reference, sites, settings, recorded=load_projection(earlier).sites)
-    else:
+    depth = Depth(sites)
+    if settings.modulates:
         free = method.chooses_depth and not settings.top_sites
-        depth = choose_depth(reference, sites, settings, free=free)
+        depth = choose_depth(reference, sites, settings, earlier, free=free)
     most = method.train_samples or len(reference.splits.train)
     if earlier:
         most = earlier.about.search.get("train_samples", most)
     elif depth.shortcut and method.chooses_depth:
         most = settings.fitness_samples or _affordable(reference, depth, settings.minutes, most)
     return reference, depth, depth.train_of(reference.splits, most, settings.seed)
+
+
+def _check_method(settings: RashomonSettings, model: Architecture, sites: list[Site]) -> None:
+    if settings.retrains and isinstance(model, Model) and not model.trains_as_network:
+        raise InputError(
+            f"--method retrain trains networks, and cannot fit a {model} as its own library "
+            "would. Leave it out, and rayx moves the fitted model's weights or leaves."
+        )
+    if settings.method.endswith("dropout") and not settings.modulates and sites[0].kind == "leaves":
+        raise InputError(f"A {model} has no layers of weights to mask. Leave out --dropout-on.")
 
 
 def _affordable(reference: Reference, depth: Depth, minutes: float | None, most: int) -> int:
@@ -83,31 +91,26 @@ def _affordable(reference: Reference, depth: Depth, minutes: float | None, most:
     return count
 
 
-def set_up(
+def problem_of(
     reference: Reference,
     depth: Depth,
     train: Split,
     method: Method,
-    attempt: Attempt,
+    earlier: Record | None,
     progress: bool,
 ) -> tuple[Reference, Problem]:
-    working, earlier = depth.working(reference, train, progress=progress), attempt.earlier
-    settings = with_measured_epsilon(method.settings, working)
-    if earlier:
-        projection, head = load_projection(earlier), load_head(earlier, None)
-        working = replace(working, predictor=replace(working.predictor, head=head))
-    else:
-        projection = method.projection(depth.sites)
-        if not settings.retrains:
-            working = with_hcm_head(working, working.splits.train, settings)
-    problem = Problem(working.predictor, projection, working.splits, settings)
+    """The reference with its HCM head, and what the evaluators of `method` need."""
+    how: Any = {"project": method.projection, "with_head": not method.settings.retrains}
+    reference, problem = set_up(
+        reference, depth, train, method.settings, earlier, progress=progress, **how
+    )
     if depth.shortcut and method.chooses_depth:
-        problem = replace(problem, shared=_curvature(problem, depth.shortcut.work, progress))
-    return with_head_of(working, reference), problem
+        problem = replace(problem, curvature=_curvature(problem, depth.shortcut.work, progress))
+    return reference, problem
 
 
 def _curvature(problem: Problem, work: float, progress: bool) -> Curvature | None:
-    """A tail is small enough for the driver, and a dearer one gets fewer probes."""
+    """The curvature of a large model's tail. The more `work` a sample is, the fewer the probes."""
     projection, train = cast(Direct, problem.projection), problem.splits.train
     gradients = Gradients(problem.predictor, projection, train, default_device())
     count, seed = int(np.clip(_PROBE_WORK / work, 128, 512)), problem.settings.seed

@@ -34,7 +34,7 @@ def sensitivity(
 def most_sensitive(
     predictor: Predictor, sites: Sequence[Site], split: Split, count: int, seed: int
 ) -> list[Site]:
-    """Before any search: by the drop in TVD under a few small random modulations."""
+    """The `count` sites without which a few small random modulations lose most of their TVD."""
     projection, task = unprojected(sites), predictor.task
     few = split.take(np.unique(np.linspace(0, len(split) - 1, _PROBE_SAMPLES).astype(int)))
     arrays = MemberOutputs(predictor, projection, {"few": few.inputs}, device=default_device())

@@ -22,7 +22,7 @@ class TimeLimit:
 
     @classmethod
     def of(cls, settings: RashomonSettings, earlier: Record | None, began: float) -> Self:
-        """None for a run whose budget has been recorded, or raised since."""
+        """What is left of --minutes. A run whose budget was recorded or raised has no limit."""
         if not settings.minutes or (earlier and len(set(earlier.history("budget"))) > 1):
             return cls(None)
         spent = search_seconds(earlier.trials) if earlier and len(earlier.trials) else 0
@@ -37,7 +37,7 @@ class TimeLimit:
         return self._up
 
     def counting(self, advance: Advance) -> Advance:
-        """The bar counts seconds in place of candidates."""
+        """`advance`, made to count seconds in place of candidates if there is a limit."""
         began, shown = time.monotonic(), 0
 
         def by_the_clock(_: int, remark: str) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
 from rayx.cluster.session import allocated, workers_for
@@ -98,9 +97,8 @@ def search(
             return _searched({**finished, "ensemble": ensemble}, Record(out), space)
         with workers_for(settings, allocation) as allocation, user_code_by_value():
             writer = attempt.begin(lambda _: {"settings": about}, asdict(allocation), raised)
-            resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
             runner = TrialRunner(
-                tune.with_resources(trainable, resources),
+                trainable,
                 writer,
                 allocation,
                 settings.timeout,
@@ -110,9 +108,14 @@ def search(
             with progress_bar("Searching", total, show=progress) as advance:
                 advance(len(runner.rows), "trials")
                 while left := [number for number in range(total) if number not in runner.rows]:
-                    source = SeededSearcher(space, settings, left, runner.rows)
-                    runner.run_wave(
-                        source, "main", settings.metric, advance, len(left), **_scheduling(settings)
+                    searcher = SeededSearcher(space, settings, left, runner.rows)
+                    runner.run_searcher(
+                        searcher,
+                        "main",
+                        settings.metric,
+                        advance,
+                        len(left),
+                        **_scheduling(settings),
                     )
         found = attempt.finish(_found(read_run(writer.root), space, settings))
         return _searched(found, Record(writer.root), space)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ray import tune
 
 from rayx.cluster.session import allocated, workers_for
 from rayx.commands.sweep.built_in import built_in_task, check_same_task, describe_task
@@ -95,10 +94,9 @@ def sweep(
             writer = attempt.begin(
                 lambda new: head | describe_task(new, task), asdict(allocation), raised
             )
-            resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
             trainable = task.trainable(keep_weights=plan.keep_weights) if task else own
             runner = TrialRunner(
-                tune.with_resources(trainable, resources),
+                trainable,
                 writer,
                 allocation,
                 settings.timeout,

@@ -7,12 +7,13 @@ import rayx
 from rayx.analysis.bounds import BOUNDS
 from rayx.commands.rashomon.goals import GOALS
 from rayx.commands.rashomon.goals.goal import Goal
+from rayx.commands.rashomon.objective import RashomonObjective
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.bound import Bound
 from rayx.data import read_data
 from rayx.film.modulation import Direct
 from rayx.film.sites import find_sites
-from rayx.jobs.objective import Problem, RashomonObjective
+from rayx.jobs.problem import Problem
 from rayx.models.reference import example_inputs, fit, prepare
 from support import blob_splits
 

@@ -11,9 +11,9 @@ from rayx.analysis import cross_entropy, decide
 from rayx.analysis.tasks import Classification
 from rayx.commands.rashomon.calibration import calibrate_sigma
 from rayx.commands.rashomon.goals import Disagreement
+from rayx.commands.rashomon.objective import log_fitness
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.task import CandidateMetrics
-from rayx.jobs.objective import log_fitness
 
 
 @given(st.integers(0, 10**6), st.sampled_from([(2, None), (2, 0.2), (7, None)]), st.booleans())

@@ -55,7 +55,7 @@ class Flips(Goal):
         return torch.tensor(config["mix"]) @ self._basis
 
     def _raising(self, rows: np.ndarray, pairs: Tensor, ascent: Ascent) -> Tensor:
-        """Each sample's first option of the pair against its second."""
+        """The direction that raises each row's first option of its pair against its second."""
 
         def lead(raw: Tensor, places: np.ndarray) -> Tensor:
             scores = self.task.options(raw, self.reference[rows[places]])

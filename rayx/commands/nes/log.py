@@ -8,25 +8,26 @@ from typing import Any
 import numpy as np
 from ray.tune.experiment import Trial
 
-from rayx.cluster.supervision import TrialCallback, check_hope, error_text
-from rayx.commands.nes.pool import Pool
+from rayx.cluster.supervision import TrialCallback, check_early_failures, error_text
+from rayx.commands.nes.pool import TrainingPool
 from rayx.core.device import is_device_fault
 from rayx.core.errors import InputError
 from rayx.nas.product import Product
 from rayx.nas.training import Trainer, Training
-from rayx.runs import Record, RunWriter, layout
+from rayx.runs import Record, RunWriter
 from rayx.runs.arrays import Stack
+from rayx.runs.writer import TrialRecord
 from rayx.trainables import Channel
 
-_HOPELESS = 8
+_MOST_EARLY_FAILURES = 8
 
 
-class Ledger(TrialCallback):
+class TrainingLog(TrialCallback):
     def __init__(
         self,
         writer: RunWriter,
         trainer: Trainer,
-        pool: Pool | None,
+        pool: TrainingPool | None,
         advance: Callable[[int, str], None],
     ) -> None:
         super().__init__()
@@ -57,10 +58,11 @@ class Ledger(TrialCallback):
         ]
 
     def outputs(self, number: int) -> np.ndarray:
-        """A training's validation outputs, once."""
+        """A training's validation outputs. They stay in memory only until they are first read."""
         return self._unread.pop(number) if number in self._unread else self._stored.of([number])[0]
 
     def recall(self, number: int, training: Training) -> dict[str, Any] | None:
+        """The scores of a training that --pool has, which is then copied into this run."""
         product = self._pool.find(training) if self._pool else None
         if product is None:
             return None
@@ -77,7 +79,7 @@ class Ledger(TrialCallback):
             )
         product = Product({"failure": failure}, {}) if failure else self.channel.receive(number)
         self._write(number, Training.of(trial.config), product)
-        check_hope(self._failures, self._best is not None, _HOPELESS)
+        check_early_failures(self._failures, self._best is not None, _MOST_EARLY_FAILURES)
 
     def _write(
         self, number: int, training: Training, product: Product, reused: bool = False
@@ -90,10 +92,8 @@ class Ledger(TrialCallback):
             "repeat": training.repeat,
             "reused": reused,
         }
-        arrays = {name: {number: values} for name, values in product.arrays.items()}
-        if product.head:
-            self._writer.add_file(layout.head_file(number), product.head)
-        self._writer.add_shard([row | product.scores], arrays, product.weights)
+        record = TrialRecord(row | product.scores, product.arrays)
+        self._writer.add_trials([record], product.weights, product.head)
         if "failure" in product.scores:
             self._failures.append(product.scores["failure"])
         else:

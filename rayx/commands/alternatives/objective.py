@@ -21,11 +21,11 @@ Row = dict[str, Any]
 _HALVINGS = 7
 
 
-class Steerable(Objective[AlternativesSettings]):
+class PathObjective(Objective[AlternativesSettings]):
     """A config is a whole path of models, and its result holds a row for each."""
 
     @cached_property
-    def _steered(self) -> Any:
+    def _modulated(self) -> Any:
         predictor, sites = self._problem.predictor, self._problem.projection.sites
         model = Modulated(predictor.model, sites).requires_grad_(False).to(self.device)
         for_gradients(model)
@@ -36,12 +36,12 @@ class Steerable(Objective[AlternativesSettings]):
         return torch.zeros(self._problem.projection.dim, device=self.device)
 
     def prepared(self, inputs: Inputs) -> Inputs:
-        return self._steered.prepared(inputs)
+        return self._modulated.prepared(inputs)
 
     def raw(self, z: Tensor, batch: Inputs) -> Tensor:
-        """With gradients, if the model gives any."""
-        self._steered.model.follow(cast(Direct, self._problem.projection).film_of(z))
-        return self._steered.raw(map_inputs(torch.clone, batch))
+        """The raw outputs under `z` on a prepared batch, with gradients if the model gives any."""
+        self._modulated.model.follow(cast(Direct, self._problem.projection).film_of(z))
+        return self._modulated.raw(map_inputs(torch.clone, batch))
 
     def gives_gradients(self, batch: Inputs) -> bool:
         z = self.origin.requires_grad_()
@@ -53,8 +53,8 @@ class Steerable(Objective[AlternativesSettings]):
             return False
 
     def share(self, z: np.ndarray) -> float:
-        """Of the bound on val. A member uses at most 1."""
-        return float(np.nan_to_num(self._share_of_bound(self._arrays(z, ["val"])), nan=np.inf))
+        """The share of the bounds that `z` uses on val, or infinity where that is NaN."""
+        return float(np.nan_to_num(self._share_of(z), nan=np.inf))
 
     def edge(self, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
         """A member on the line between two latents, near where the line leaves the bounds."""
@@ -65,7 +65,7 @@ class Steerable(Objective[AlternativesSettings]):
         return inside
 
     def row(self, z: np.ndarray, arrays: dict[str, np.ndarray] | None = None) -> Row:
-        """Models outside the bounds are judged on test data too: they make the frontier."""
+        """The scores and arrays of `z`, on test data too: non-members make the frontier."""
         arrays = arrays or self._arrays(z, self._problem.splits.held_out)
         row = self._judge(arrays, "val") | self._judge(arrays, "test")
         outputs, reference = self._on(arrays, "val")[0], self._on(self._reference, "val")
@@ -77,6 +77,6 @@ class Steerable(Objective[AlternativesSettings]):
 
 
 def stacked(rows: Iterable[Row]) -> dict[str, Any]:
-    """As one result, whose arrays each have an entry for each row."""
+    """The rows as one result, whose arrays each have an entry for each row."""
     rows = list(rows)
     return {name: np.array([row[name] for row in rows]) for name in rows[0]} | {"models": len(rows)}

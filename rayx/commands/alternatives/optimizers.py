@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayx.commands.alternatives.steerable import Steerable
+from rayx.commands.alternatives.objective import PathObjective
 from rayx.core.rule import DecisionRule
 from rayx.data import Split
 
@@ -18,10 +18,12 @@ _STEP = 0.12
 _DIRECTIONS, _POPULATION = 48, 12
 
 
-class Mover(ABC):
-    def __init__(self, model: Steerable, train: Split, rule: DecisionRule, loyalty: float) -> None:
-        """`loyalty` weighs the divergence from the reference against the decisions."""
-        self._model, self._train, self._loyalty = model, train, loyalty
+class Optimizer(ABC):
+    def __init__(
+        self, model: PathObjective, train: Split, rule: DecisionRule, divergence_weight: float
+    ) -> None:
+        """The divergence from the reference counts with that weight against the decisions."""
+        self._model, self._train, self._divergence_weight = model, train, divergence_weight
         self._rule, self._known = rule, torch.full((len(train),), torch.nan).to(model.device)
 
     def _scores(self, z: Tensor, batch: Any) -> Tensor:
@@ -31,7 +33,7 @@ class Mover(ABC):
         return self._rule.lead(self._model.raw(z, batch))
 
     def _batch(self, rows: np.ndarray) -> tuple[Any, Tensor]:
-        """Prepared, and the reference's probabilities of being selected."""
+        """Those rows of train, prepared, and the reference's probabilities of selecting them."""
         batch = self._model.prepared(self._train.take(rows).inputs)
         if self._known[rows].isnan().any():
             with torch.no_grad():
@@ -42,25 +44,27 @@ class Mover(ABC):
         """The errors to be expected if the reference is right, and the prices of those selected."""
         worth = 2 * (chance - 0.5 - scores.new_tensor(prices))
         divergence = torch.nn.functional.binary_cross_entropy_with_logits(scores, chance)
-        return self._loyalty * divergence - (worth * (scores / _SOFTNESS).sigmoid()).mean()
+        return (
+            self._divergence_weight * divergence - (worth * (scores / _SOFTNESS).sigmoid()).mean()
+        )
 
     @abstractmethod
     def step(self, rows: np.ndarray, prices: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        """On those rows of train. Returns the latent, and whom it selects among them."""
+        """One step on those rows of train. Returns the latent, and whom it selects among them."""
 
 
-class Descent(Mover):
+class Descent(Optimizer):
     """Adam, with a step size that is measured on the logits, so that it suits any model."""
 
-    _optimiser: Any = None
+    _adam: Any = None
 
     def step(self, rows: np.ndarray, prices: np.ndarray) -> tuple[Tensor, np.ndarray]:
         batch, chance = self._batch(rows)
-        if self._optimiser is None:
+        if self._adam is None:
             self._z = self._model.origin.requires_grad_()
-            self._optimiser = Adam(self._z, self._rate(batch))
+            self._adam = Adam(self._z, self._rate(batch))
         scores = self._scores(self._z, batch)
-        self._optimiser.step(torch.autograd.grad(self._cost(scores, chance, prices), self._z)[0])
+        self._adam.step(torch.autograd.grad(self._cost(scores, chance, prices), self._z)[0])
         return self._z.detach().clone(), (scores > 0).cpu().numpy()
 
     def _rate(self, batch: Any) -> float:
@@ -72,7 +76,7 @@ class Descent(Mover):
 
 
 class Adam:
-    """torch.optim's takes two seconds to import, which is longer than the search of a table."""
+    """Adam on one tensor. torch.optim takes longer to import than the search of a table does."""
 
     def __init__(self, z: Tensor, rate: float) -> None:
         self._z, self._rate, self._steps = z, rate, 0
@@ -88,7 +92,7 @@ class Adam:
         self._z -= self._rate * self._mean / (size + 0.3 * size.mean() + 1e-12)
 
 
-class Evolution(Mover):
+class Evolution(Optimizer):
     """For a model without gradients: a generation of CMA-ES in each step, in a random subspace."""
 
     _strategy: Any = None

@@ -22,8 +22,8 @@ _DAMPING = 0.1
 """In units of the mean curvature."""
 
 
-class Landscape(ABC):
-    """Latents are rows: z is (latents, dim)."""
+class PerturbedModel(ABC):
+    """What the solver asks of a model. Latents are rows: z is (latents, dim)."""
 
     margin: float
     """By how much a witness's decision leads the reference's, so that no rounding undoes it."""
@@ -34,11 +34,11 @@ class Landscape(ABC):
 
     @abstractmethod
     def prepared(self, inputs: Inputs) -> Any:
-        """Two stored samples or more, as `raw` takes them."""
+        """Stored inputs, of two samples or more, in the form that `raw` takes."""
 
     @abstractmethod
     def raw(self, z: Tensor, batch: Any) -> Tensor:
-        """(latents, samples, width), with gradients."""
+        """The raw outputs under each latent, (latents, samples, width), with gradients."""
 
     @abstractmethod
     def cost(self, z: Tensor, step: int) -> tuple[Tensor, Tensor]:
@@ -46,10 +46,10 @@ class Landscape(ABC):
 
     @abstractmethod
     def solve(self, gradient: Tensor) -> Tensor:
-        """H⁻¹ g for each row, with H about the curvature of the cost."""
+        """H⁻¹ g for each row, with H an estimate of the curvature of the cost."""
 
 
-class Network(Landscape):
+class PerturbedNetwork(PerturbedModel):
     """Any model that gives gradients. Each step has its own sample of train, for all cases."""
 
     margin, reach = 2e-3, 0.5

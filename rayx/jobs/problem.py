@@ -1,0 +1,109 @@
+"""From a trained model to what the evaluators of a search among equally good models need."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.core.errors import InputError
+from rayx.core.feedback import notice
+from rayx.data import Split, Splits
+from rayx.data.split import count_of
+from rayx.film.gradients import Curvature
+from rayx.film.modulation import Projection, unprojected
+from rayx.film.sites import Site, find_sites, foldable
+from rayx.jobs.depth import Depth
+from rayx.jobs.loading import load_head, load_projection
+from rayx.jobs.writing import with_hcm_head, write_reference
+from rayx.models.predictor import Predictor
+from rayx.models.reference import Reference, example_inputs
+from rayx.runs import Record, RunWriter, layout
+from rayx.settings.equally_good import EquallyGoodSettings
+
+Own = TypeVar("Own", bound=EquallyGoodSettings)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem(Generic[Own]):
+    """All that an evaluator needs. Of a large model, `predictor` is only the tail, and `splits`
+    hold the features that enter it. Of train they have only what the search uses.
+    """
+
+    predictor: Predictor
+    projection: Projection
+    splits: Splits
+    settings: Own
+    curvature: Curvature | None = field(default=None, kw_only=True)
+    """Of the loss, if it was estimated once for all evaluators."""
+
+    @property
+    def output_bytes(self) -> int:
+        """About the size of one model's stored outputs."""
+        samples = sum(map(count_of, self.splits.held_out.values()))
+        return 4 * (self.predictor.task.width + 3) * samples
+
+    def write(
+        self, writer: RunWriter, reference: Reference, outputs: dict[str, np.ndarray], **search: Any
+    ) -> dict[str, Any]:
+        """Store the projection, and the whole `reference` with its `outputs`. Returns the entries
+        of the manifest, whose `search` also has the names of the sites.
+        """
+        writer.add_file(layout.FILM, self.projection.to_bytes())
+        search["sites"] = [site.name for site in self.projection.sites]
+        return {**write_reference(writer, reference, outputs, self.settings), "search": search}
+
+
+def sites_of(reference: Reference, settings: EquallyGoodSettings) -> list[Site]:
+    """The sites that may move, once the bounds are seen to suit the model's task."""
+    task, preprocess = reference.predictor.task, reference.preprocess
+    bounds_of(task, settings.within, loss_bound(task, 1))
+    example = example_inputs(reference.splits.train, preprocess, 8 if preprocess.tokens else 64)
+    sites = find_sites(reference.model, example, patterns=settings.sites, skips=settings.skips)
+    # A text model is exported only as weights of its own class.
+    return foldable(reference.model, sites) if preprocess.tokens else sites
+
+
+def set_up(
+    reference: Reference,
+    depth: Depth,
+    train: Split,
+    settings: Own,
+    earlier: Record | None,
+    *,
+    progress: bool,
+    project: Callable[[list[Site]], Projection] = unprojected,
+    with_head: bool = True,
+) -> tuple[Reference, Problem[Own]]:
+    """The trained `reference` with its HCM head, and the problem of moving it to that `depth` on
+    those samples of `train`. A run that goes on keeps its `earlier` projection and head.
+    """
+    working = depth.working(reference, train, progress=progress)
+    if earlier:
+        projection = load_projection(earlier)
+        predictor = replace(working.predictor, head=load_head(earlier, None))
+    else:
+        settings, projection = _with_measured_epsilon(settings, working), project(depth.sites)
+        if with_head:
+            working = with_hcm_head(working, working.splits.train, settings)
+        predictor = working.predictor
+    # A tail keeps its modules' names, so its head fits the whole model.
+    reference = replace(reference, predictor=replace(reference.predictor, head=predictor.head))
+    return reference, Problem(predictor, projection, working.splits, settings)
+
+
+def _with_measured_epsilon(settings: Own, reference: Reference) -> Own:
+    """`settings`, with one standard error of the validation loss in place of --epsilon auto."""
+    if settings.epsilon != "auto":
+        return settings
+    predictor, val = reference.predictor, reference.splits.val
+    bound = loss_bound(predictor.task, 1, settings.bound)
+    noise = bound.noise(predictor.outputs(val.inputs), val)
+    if noise == math.inf:
+        raise InputError("The validation data is one group of --split-by. Give --epsilon a number.")
+    if not (epsilon := float(f"{noise:.2g}")) > 0:
+        raise InputError("Every validation sample has the same loss. Give --epsilon a number.")
+    notice(f"ε is {epsilon:g}: one standard error of the loss on {len(val):,} validation samples.")
+    return settings.with_epsilon(epsilon)
