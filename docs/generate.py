@@ -21,7 +21,7 @@ def row(*cells):
 def commands():
     """A group of flags that several commands share is listed once."""
     lines, shared = (
-        ["# Commands and flags", "", f"{NOTE} `rayx COMMAND --help` prints the same."],
+        ["# Commands and flags", "", f"{NOTE} `rayx COMMAND --help-all` prints the same."],
         {},
     )
     for name, command in typer.main.get_command(app).commands.items():
@@ -81,8 +81,21 @@ def glossary():
     ]
 
 
-PAGES = {"commands.md": commands, "functions.md": functions, "glossary.md": glossary}
+def stub():
+    """What type checkers and editors see of the package, whose own imports are lazy."""
+    lines = [f"from . import {name} as {name}" for name in rayx._PACKAGES]
+    for module, names in sorted(rayx._EXPORTS.items()):
+        lines += [f"from .{module} import {name} as {name}" for name in names]
+    return [f"# {NOTE.replace('page', 'file')}", *lines, "", "__version__: str"]
+
+
+PAGES = {
+    "commands.md": commands,
+    "functions.md": functions,
+    "glossary.md": glossary,
+    "../rayx/__init__.pyi": stub,
+}
 
 if __name__ == "__main__":
     for page, lines in PAGES.items():
-        Path(__file__).with_name(page).write_text("\n".join([*lines(), ""]), "utf-8")
+        (Path(__file__).parent / page).write_text("\n".join([*lines(), ""]), "utf-8")

@@ -1,4 +1,4 @@
-"""`rayx analyze`: what a search found, and whether to believe it."""
+"""`rayx analyze`, `defend` and `read_trials`: what searches found, and whether to believe it."""
 
 import html
 from collections.abc import Sequence
@@ -9,21 +9,25 @@ from typing import Any
 
 import pandas as pd
 
-from rayx.commands.rashomon.sections import sample_table
+from rayx.commands.reports import measures_by_command, reports_of
+from rayx.commands.run import open_run
 from rayx.core.credentials import without_credentials
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary
+from rayx.deployment.run import Run
 from rayx.report.contents import answers_of, cases_of, sections_of
 from rayx.report.ensemble import ensemble_samples
 from rayx.report.provenance import audited
 from rayx.report.rule import unusual_terms
-from rayx.report.section import Report, Section
+from rayx.report.section import Report, Section, Table
 from rayx.report.study import Study
 from rayx.runs.targets import check_target
-from rayx.settings import AnalyzeSettings, takes
+from rayx.settings import AnalyzeSettings, DefendSettings, ReadSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, export_table, save
-from rayx.trials.reading import Source, each_source, read_logs
+from rayx.trials.defense.defending import defend_logs
+from rayx.trials.log import TrialLog
+from rayx.trials.reading import Source, each_source, merge, objective, read_logs
 from rayx.trials.scores import HCM
 
 
@@ -68,15 +72,16 @@ def analyze(
     if export_trials and export_samples and _is_one_file(export_trials, export_samples):
         raise InputError("--export-trials and --export-samples name one file. Give each its own.")
     with collect_notices() as notices:
-        study = Study(read_logs(sources, settings), settings, compare)
-        found = Analysis(study.measures)
+        logs, runs = _read(sources, settings)
+        study = Study(logs, reports_of(logs, runs, settings), settings, compare)
+        found = Analysis(study.measures, **measures_by_command(study.reports))
         found.sections = sections_of(study)
     where = [without_credentials(str(s)) for s in each_source(sources) if isinstance(s, str | Path)]
     of_runs = [n for log in study.logs if log.record for n in log.record.about.notices]
     found.page = Report(
         study.log.name,
-        answers_of(study, where if len(where) == len(study.logs) else None),
-        [audited(log, study.within.get(log.name)) for log in study.logs],
+        answers_of(study, where[0] if len(where) == len(logs) == 1 else None),
+        [_audited(log, study) for log in logs],
         found.sections,
         [*of_runs, *notices],
         partial(cases_of, study),
@@ -100,6 +105,22 @@ def analyze(
     return found
 
 
+def _read(sources: Sequence[Any], settings: ReadSettings) -> tuple[list[TrialLog], dict[str, Run]]:
+    """A log for each source, and by their names those that are rayx's own runs."""
+    runs: dict[str, Run] = {}
+    logs = read_logs(
+        sources, settings, lambda at, name: runs.setdefault(name, open_run(at)).log(name)
+    )
+    return logs, runs
+
+
+def _audited(log: TrialLog, study: Study) -> Table:
+    for report in study.reports:
+        if report.log is log:
+            return audited(log, (report.measures or {}).get("within"), report.repeat_command())
+    return audited(log)
+
+
 def _is_one_file(first: str | Path, second: str | Path) -> bool:
     return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
@@ -112,17 +133,17 @@ def write_report(path: str | Path, report: Report) -> None:
 
 def _samples(study: Study) -> pd.DataFrame:
     """A row for each test sample, or each case."""
-    if len(study.rashomon) == 1:
-        samples = sample_table(study.rashomon[0])
-    elif len(study.contests) == 1:
-        samples = study.contests[0].written
+    own = [table for report in study.reports if (table := report.samples()) is not None]
+    if len(own) == 1:
+        samples = own[0]
     elif logged := study.logged:
         samples = ensemble_samples(logged.get("test") or logged["val"], study.r, study.weights)
         if (record := study.logs[0].record) and record.about.data.splits:
             samples["sample"] = record.samples("test")["id"]
     else:
         raise InputError(
-            "--export-samples needs a Rashomon run, or trials that call rayx.log_predictions."
+            "--export-samples needs one run that has samples, or trials that call "
+            "rayx.log_predictions."
         )
     if (scored := study.scored) is None or HCM not in scored.names:
         return samples
@@ -130,3 +151,44 @@ def _samples(study: Study) -> pd.DataFrame:
     return samples.assign(
         u=judged.scores[HCM], variance=judged.variance, flag=scored.flags(HCM, study.settings)[0]
     )
+
+
+@takes(ReadSettings)
+def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataFrame:
+    """A row for each trial of rayx runs, Tune folders, or CSV, Parquet and JSON Lines tables.
+
+    >>> trials = rayx.read_trials("~/ray_results/exp", where="lr<0.1")
+    >>> trials.attrs["skipped"]
+
+    The columns are `trial`, `status`, the hyperparameters as `config/…`, and the metrics; with
+    several sources, `source` too. Ray is not needed and nothing is unpickled.
+    """
+    settings = ReadSettings.parse(**options)
+    log = merge(_read(sources, settings)[0])
+    if settings.metric:
+        log.column(settings.metric, "metric")
+    table = log.table.reset_index(drop=True)
+    table.attrs["skipped"] = dict(log.skipped)
+    return table
+
+
+@takes(DefendSettings)
+def defend(
+    *sources: Source | Sequence[Source], compare: Sequence[Any] | None = None, **options: Any
+) -> Summary:
+    """Does "A beats B" survive another search? One `conclusion` with a known error rate, and the
+    verdicts of the vote and of the (K, R) split.
+
+    >>> rayx.defend("trials.csv", group="optimizer", compare=("SGD", "Adam"), metric="accuracy")
+    >>> rayx.defend("runs/new", "runs/old", metric="loss", mode="min").conclusion["winner"]
+
+    With `group`, each source holds both contenders, and all sources must agree. Without it, the
+    two sources are A and B. `rule` may be a function `rule(a, b)` of two arrays of the metric.
+    """
+    settings = DefendSettings.parse(**options)
+    with collect_notices() as notices:
+        logs, _ = _read(sources, settings)
+        goal = objective(logs, settings)
+        if goal is None:
+            raise InputError(f"Name the --metric to compare. {nearest('', logs[0].metrics)}")
+        return Summary(defend_logs(logs, compare, goal, settings), notices=notices)

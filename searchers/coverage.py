@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rayx.commands.rashomon.settings import SearchSettings
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.searchers.latent import evaluations, round_size
 from rayx.searchers.strategy import Strategy, population_size
+from rayx.settings.latent import SearchSettings
 
 _BROAD_EVERY = 8
 _WINDOW = 0.15

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rayx.commands.rashomon.settings import SearchSettings
 from rayx.searchers.generational import GenerationalSearcher
 from rayx.searchers.strategy import Strategy, population_size
+from rayx.settings.latent import SearchSettings
 
 _EVALUATIONS_PER_DIMENSION = 80
 _LARGEST_FULL_COVARIANCE = 100

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from ray.tune.search import Searcher
 
-from rayx.commands.search.settings import TuningSettings
 from rayx.searchers.cmaes import CMAESSearcher
 from rayx.searchers.encoding import Encoding
 from rayx.searchers.space import SearchSpace
 from rayx.searchers.state import Uncopied, as_number
+from rayx.settings.pool import TuningSettings
 from rayx.tables.frames import flatten
 from rayx.tables.names import POINT
 

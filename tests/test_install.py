@@ -114,7 +114,7 @@ def test_the_lowest_and_the_newest_ray(ray, version, tmp_path, monkeypatch):
         "tests/trainables",
         "tests/cluster/test_internals.py",
         "tests/cluster/test_resume.py",
-        "tests/cluster/test_submit.py::test_a_job_with_a_users_files_comes_home",
+        "tests/test_submitting.py::test_a_job_with_a_users_files_comes_home",
     ]
     command = ["tests/isolated.sh", python, "-m", "pytest", "-m", "", *chosen]
     run(*command, cwd=tmp_path / "source", path=python.parent)

@@ -5,7 +5,7 @@ import gc
 import typer
 
 import rayx
-from rayx.cli.command import Flags
+from rayx.cli.command import Flags, function_for
 from rayx.cli.commands import PANELS
 
 app = typer.Typer(
@@ -18,8 +18,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _panel, _commands in PANELS.items():
-    for _command in _commands:
-        app.command(_command.name, cls=Flags, rich_help_panel=_panel)(_command.function())
+    for _name, _command in _commands.items():
+        _flags = type("Flags", (Flags,), {"declared": _command})
+        app.command(_name, cls=_flags, rich_help_panel=_panel)(function_for(_name, _command))
 
 
 def _print_version(asked: bool) -> None:

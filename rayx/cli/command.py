@@ -6,10 +6,10 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple, NoReturn, get_args, get_origin
+from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
@@ -17,7 +17,8 @@ from typer.core import TyperCommand
 
 import rayx
 from rayx.cli import shows
-from rayx.commands.alternatives.settings import ALL
+from rayx.commands import COMMANDS
+from rayx.commands.command import Argument, Command
 from rayx.core import feedback
 from rayx.core.errors import InputError
 from rayx.core.summary import Summary, strict_json
@@ -25,80 +26,89 @@ from rayx.report.terminal import plain
 from rayx.settings import Settings, flag
 
 
-class Argument(NamedTuple):
-    """What a command takes besides its settings."""
-
-    name: str
-    help: str
-    metavar: str | None = None
-    kind: Any = str
-    required: bool = False
-    positional: bool = False
-
-    def parameter(self) -> inspect.Parameter:
-        usual = None if self.positional else "" if self.kind is bool else "TEXT"
-        about: Any = {"help": self.help, "metavar": self.metavar or usual}
-        spelling = "--json" if self.name == "as_json" else flag(self.name)
-        marker = typer.Argument(**about) if self.positional else typer.Option(spelling, **about)
-        return _keyword(self.name, Annotated[self.kind | None, marker], required=self.required)
-
-
 class Flags(TyperCommand):
-    """--reliance may stand without a value, which typer has no way to say."""
+    """What typer has no way to say: a short and a full help, and a flag whose value is optional."""
+
+    declared: Command
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = args[: args.index("--")] if "--" in args else args
+        if "--help-all" in own:
+            args = ["--help"]
+        elif {"-h", "--help"} & set(own) and self.declared.main:
+            self._shorten_help()
+        bare = {flag(name): value for name, value in self.declared.bare.items()}
         spelt = [
-            f"{word}={ALL}" if word == "--reliance" and following.startswith("--") else word
+            f"{word}={bare[word]}" if word in bare and following.startswith("--") else word
             for word, following in pairwise([*args, "--"])
         ]
         return super().parse_args(ctx, spelt)
 
-
-class Command(NamedTuple):
-    name: str
-    help: str
-    example: str
-    arguments: Sequence[Argument]
-    settings: type[Settings] = Settings
-
-    def function(self) -> Callable[..., None]:
-        """For typer, which reads the flags from its signature."""
-
-        def run(as_json: bool, **arguments: Any) -> None:
-            summary = self._call({k: v for k, v in arguments.items() if v is not None})
-            if as_json or "--json" in arguments.get("command", ()):
-                print(json.dumps(strict_json(summary)))
-            else:
-                getattr(shows, self.name)(summary)
-
-        parameters = [
-            *(argument.parameter() for argument in self.arguments),
-            *(
-                _keyword(name, _flag(self.settings, name, field))
-                for name, field in self.settings.model_fields.items()
-            ),
-            Argument("as_json", "Print one JSON object on stdout.", kind=bool).parameter(),
-        ]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        run.__doc__ = f"{self.help}\n\nExample: rayx {self.name} {self.example}"
-        return run
-
-    def _call(self, given: dict[str, Any]) -> Summary:
-        try:
-            with _stdout_reserved(), _notices_shown(), _termination_interrupts():
-                function = getattr(rayx, self.name)
-                if "progress" in inspect.signature(function).parameters:
-                    given["progress"] = True
-                return function(*given.pop("sources", ()), **given)
-        except InputError as error:
-            _fail(plain(error), 2)
-        except KeyboardInterrupt as interrupt:
-            _fail(
-                "Interrupted. What a search has written can be analyzed, and `rayx resume` "
-                "continues it.",
-                128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT),
+    def _shorten_help(self) -> None:
+        main = (self.declared.main or "").split()
+        parameters: list[Any] = self.params
+        self.params = [own for own in parameters if own.required or own.name in (*main, "as_json")]
+        self.epilog = f"`rayx {self.name} --help-all` lists all {len(parameters)} flags."
+        for own in self.params:
+            own.rich_help_panel = None  # type: ignore[attr-defined]
+            own.metavar = (
+                "NAME" if len(own.metavar or "") > 12 and not own.required else own.metavar
             )
+
+    def get_help_option(self, ctx: Any) -> Any:
+        if option := super().get_help_option(ctx):
+            option.metavar = ""
+        return option
+
+
+def function_for(name: str, command: Command) -> Callable[..., None]:
+    """For typer, which reads the flags from its signature."""
+
+    def run(as_json: bool, **arguments: Any) -> None:
+        summary = _call(name, {k: v for k, v in arguments.items() if v is not None})
+        if as_json or "--json" in arguments.get("command", ()):
+            print(json.dumps(strict_json(summary)))
+        elif name in COMMANDS:
+            shows.of_a_run(name, summary)
+        else:
+            getattr(shows, name)(summary)
+
+    settings = command.settings
+    parameters = [
+        *map(_parameter, command.arguments),
+        *(_keyword(key, _flag(settings, key, own)) for key, own in settings.model_fields.items()),
+        _parameter(Argument("as_json", "Print one JSON object on stdout.", kind=bool)),
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = f"{command.help}\n\nExample: rayx {name} {command.example}"
+    return run
+
+
+def _call(name: str, given: dict[str, Any]) -> Summary:
+    try:
+        with _stdout_reserved(), _notices_shown(), _termination_interrupts():
+            function = getattr(rayx, name)
+            if "progress" in inspect.signature(function).parameters:
+                given["progress"] = True
+            return function(*given.pop("sources", ()), **given)
+    except InputError as error:
+        _fail(plain(error), 2)
+    except KeyboardInterrupt as interrupt:
+        _fail(
+            "Interrupted. What a search has written can be analyzed, and `rayx resume` "
+            "continues it.",
+            128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT),
+        )
+
+
+def _parameter(argument: Argument) -> inspect.Parameter:
+    name, text, metavar, kind, required, positional = argument[:6]
+    usual = None if positional else "" if kind is bool else "TEXT"
+    about: Any = {"help": text, "metavar": metavar or usual}
+    spelling = "--json" if name == "as_json" else flag(name)
+    marker = typer.Argument(**about) if positional else typer.Option(spelling, **about)
+    return _keyword(name, Annotated[kind | None, marker], required=required)
 
 
 def _keyword(name: str, annotation: Any, *, required: bool = False) -> inspect.Parameter:

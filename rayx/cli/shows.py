@@ -1,60 +1,39 @@
-"""How each command's summary reads in the terminal. The report's code is imported when needed."""
+"""How the commands' summaries read in the terminal. A report's code is imported when needed."""
 
 import shlex
 from typing import Any
 
+from rayx.commands import part
 from rayx.core.summary import Summary, amount
 from rayx.report.terminal import (
-    duration,
     say,
     say_answer,
     say_next,
-    say_usage,
     show_sections,
     table,
 )
 
-_WITHOUT_CHECK = "Run the same command without --check."
 _MOST_CLASSES = 20
 _QUANTITIES = {"max-softmax": "1 − confidence", "sigma": "σ"}
 
 
-def train(summary: Summary) -> None:
-    val, test = (_verdict(summary, summary, split) for split in ("val_", "test_"))
-    say(
-        f"Trained {summary.parameters:,} parameters: {val} on validation data, and {test} on test "
-        "data.",
-        "bold",
-    )
-    _terms(summary)
-    say(f"Weights: {summary.weights}")
-    say_next("See which predictions to distrust:", _report_command(summary))
+def of_a_run(name: str, summary: Summary) -> None:
+    """For a command that writes a run, or with --check would."""
+    from rayx.commands.reports import report_of
+    from rayx.commands.run import open_run
+    from rayx.report.run_report import reference_in_words
 
-
-def _record(summary: Summary) -> Any:
-    from rayx.runs import Record
-
-    return Record(summary.out)
-
-
-def _terms(summary: Summary) -> None:
-    from rayx.report.rule import unusual_terms
-
-    for sentence in unusual_terms(_record(summary)):
-        say(sentence)
+    if "out" in summary:
+        report_of(open_run(summary.out)).show(summary)
+        return
+    if "reference" in summary:
+        say(reference_in_words(summary))
+    say(part(name, "report").forecast(summary))
+    say_next("Run the same command without --check.")
 
 
 def _report_command(summary: Summary) -> str:
     return shlex.join(["rayx", "analyze", summary.out, "--report", "report.html"])
-
-
-def _end(summary: Summary, answer: Any, *files: str) -> None:
-    """Where the results are, and the next command."""
-    _terms(summary)
-    say_usage(summary)
-    for line in (*files, f"Run folder: {summary.out}", f"For a report: {_report_command(summary)}"):
-        say(line, "dim" if line.startswith("For") else None)
-    say_next(answer.advice, answer.command)
 
 
 def _verdict(summary: Summary, metrics: Any, prefix: str = "") -> str:
@@ -67,158 +46,8 @@ def sites(summary: Summary) -> None:
     table((site.values() for site in summary.sites), ["site", "kind", "channels"])
 
 
-def _reference(summary: Summary) -> None:
-    reference = summary.reference
-    say(
-        f"Reference: {_verdict(summary, reference, 'test_')} on test data, "
-        f"validation loss {amount(reference['val_loss'])}."
-    )
-
-
-def rashomon(summary: Summary) -> None:
-    if "estimated_seconds" in summary:
-        _reference(summary)
-        say(
-            f"{summary.evaluations:,} evaluations of {duration(summary.seconds_per_evaluation)} at "
-            f"{summary.sites} sites, on {summary.evaluators} evaluator(s), would take about "
-            f"{duration(summary.estimated_seconds)}, {summary.estimated_memory_bytes / 1e9:.1f} GB "
-            f"of memory and up to {summary.estimated_disk_bytes / 1e9:.2f} GB of disk."
-        )
-        say_next(_WITHOUT_CHECK)
-        return
-    from rayx.commands.rashomon.sections import measure_rows
-    from rayx.report.answers import of_rashomon
-    from rayx.report.equally_good import range_findings
-
-    say_answer(answer := of_rashomon(summary, record := _record(summary)))
-    _reference(summary)
-    within = summary.get("within") or f"loss at most {summary.val_loss_limit:.4f}"
-    say(
-        f"{summary.members:,} of {summary.evaluations:,} candidates are equally good (validation "
-        f"{within}), found in {duration(summary.search_seconds)}."
-    )
-    if summary.members:
-        table(measure_rows(record.task, summary))
-        for line in filter(None, [record.task.wording.change, *range_findings(summary)]):
-            say(line)
-    if summary.failed:
-        say(f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow")
-    if summary.advice:
-        say(summary.advice, "yellow")
-    _end(summary, answer)
-
-
-def contest(summary: Summary) -> None:
-    if "estimated_seconds" in summary:
-        _reference(summary)
-        say(
-            f"{summary.cases:,} distinct cases of {duration(summary.seconds_per_case)} each, on "
-            f"{summary.evaluators} evaluator(s), would take about "
-            f"{duration(summary.estimated_seconds)}."
-        )
-        say_next(_WITHOUT_CHECK)
-        return
-    from rayx.commands.contest.sections import terminal_section
-    from rayx.report.answers import of_contest
-
-    answer = of_contest(summary, record := _record(summary), summary.out)
-    if not summary.answers:
-        say_answer(answer)
-        say(f"Equally good means validation {summary.within}.")
-    section = terminal_section(record.task, summary)
-    show_sections([section], brief=True, findings=bool(summary.answers))
-    _reference(summary)
-    _end(summary, answer, f"Every case: {summary.out}/cases.csv")
-
-
-def alternatives(summary: Summary) -> None:
-    if "estimated_seconds" in summary:
-        _reference(summary)
-        say(f"One evaluator would take at most about {duration(summary.estimated_seconds)}.")
-        say_next(_WITHOUT_CHECK)
-        return
-    from rayx.commands.alternatives.sections import overview
-    from rayx.report.answers import of_alternatives
-
-    say_answer(answer := of_alternatives(summary, _record(summary), summary.out))
-    section = overview(summary)
-    for finding in section.findings[-1:] if "reliance" in summary else section.findings[2:]:
-        say(finding)
-    show_sections([section], brief=True, findings=False)
-    if "reliance" in summary:
-        _end(
-            summary,
-            answer,
-            f"Every column, with the member at each end: {summary.out}/reliance.csv",
-        )
-    else:
-        _end(summary, answer, f"The frontier of gap against accuracy: {summary.out}/frontier.csv")
-
-
-def nes(summary: Summary) -> None:
-    if "estimated_seconds" in summary:
-        say(
-            f"{summary.trainings:,} trainings on {summary.evaluators} evaluator(s) would take "
-            f"about {duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} "
-            f"for a proxy and {duration(summary.seconds_per_member)} for a member."
-        )
-        say_next(_WITHOUT_CHECK)
-        return
-    from rayx.commands.nes.sections import member_rows
-    from rayx.report.answers import of_nes
-
-    say_answer(answer := of_nes(summary, _record(summary), summary.out))
-    table(*member_rows(summary)[::-1])
-    if summary.failed:
-        say(f"{summary.failed} trainings failed; the run's trials have their errors.", "yellow")
-    _end(summary, answer)
-
-
-def sweep(summary: Summary) -> None:
-    if "defenses" not in summary:
-        say(
-            f"The sweep is valid: {summary.trials:,} trials after at most "
-            f"{summary.most_coarse_trials:,} coarse ones, {summary.evaluators} at a time."
-        )
-        say_next(_WITHOUT_CHECK)
-        return
-    from rayx.report.defense import defense_section
-
-    show_sections([defense_section(found) for found in summary.defenses], brief=True)
-    say_usage(summary)
-    say(f"Run folder: {summary.out}")
-    say_next("See the ranges, the budgets and the ensemble:", _report_command(summary))
-
-
-def search(summary: Summary) -> None:
-    if "best" not in summary:
-        say(f"The search is valid: {summary.trials:,} trials, {summary.evaluators} at a time.")
-        return
-    from rayx.report.ensemble import ensemble_finding
-    from rayx.report.section import cell
-
-    if best := summary["best"]:
-        config = ", ".join(f"{name} = {cell(value)}" for name, value in best["config"].items())
-        say(
-            f"The best of {summary.trials:,} trials has {summary.metric} "
-            f"{amount(best['value'])}: {config}.",
-            "bold",
-        )
-    if summary.ensemble:
-        say(ensemble_finding(summary.ensemble))
-    say_usage(summary)
-    say(f"Run folder: {summary.out}")
-    if "selection" in summary:
-        flags = ["--model", "FILE.py:FUNCTION", "--out", "ensemble.pt2"]
-        say_next("Keep the ensemble:", shlex.join(["rayx", "export", summary.out, *flags]))
-    else:
-        say_next("See the trials:", _report_command(summary))
-
-
 def resume(summary: Summary) -> None:
-    shows = {"cases": contest, "ambiguity": rashomon, "defenses": sweep}
-    shows |= dict.fromkeys(("alternative", "reliance"), alternatives)
-    next((show for key, show in shows.items() if key in summary), nes)(summary)
+    of_a_run("resume", summary)
 
 
 def demo(summary: Summary) -> None:

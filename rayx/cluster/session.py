@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -11,15 +12,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from contextvars import ContextVar
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import ray
 
+import rayx
 from rayx.cluster import internals
 from rayx.cluster.private import start_private, this_machine
-from rayx.cluster.submitting.staging import copy_rayx
 from rayx.core.device import release_gpu_memory
 from rayx.core.errors import InputError, describe
 from rayx.settings import PoolSettings
@@ -138,3 +140,14 @@ def _join(session: ExitStack, address: str, options: dict[str, Any]) -> None:
             f"The Ray cluster at {address} cannot be joined ({describe(error)}). Check --address, "
             "that this machine is one of its nodes, and the token in RAY_AUTH_TOKEN_PATH."
         ) from error
+
+
+def copy_rayx(parent: Path) -> Path:
+    """As one folder: an editable install has the searchers and trainables elsewhere."""
+    target, ignore = parent / "rayx", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(rayx.__file__).parent, target, ignore=ignore)
+    for name in ("searchers", "trainables"):
+        spec = find_spec(f"rayx.{name}")
+        if spec and spec.origin and not (target / name).exists():
+            shutil.copytree(Path(spec.origin).parent, target / name, ignore=ignore)
+    return target

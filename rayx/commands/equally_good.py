@@ -1,7 +1,8 @@
-"""What a Rashomon search and a contest share: a reference, bounds, and members."""
+"""What the searches among equally good models share: a reference, bounds, and members."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,24 +10,22 @@ import pandas as pd
 
 from rayx.analysis.bounds import bounds_of, loss_bound, shown_with
 from rayx.analysis.cut_off import cut_off_ambiguity
+from rayx.commands.run import ReferenceRun
 from rayx.core.bound import Bound
+from rayx.core.summary import Summary
+from rayx.deployment.run import Member
 from rayx.runs.record import Record
-
-
-def reference_metrics(record: Record) -> dict[str, float]:
-    val, test = (
-        record.task.judge(record.reference(s), record.outcomes(s), s) for s in ("val", "test")
-    )
-    return val | test
+from rayx.settings import BoundSettings
+from rayx.trials.log import TrialLog
 
 
 class EquallyGood(ABC):
     """A run's bounds, and how the models that meet them compare with the reference."""
 
     def __init__(self, record: Record) -> None:
-        assert record.search
-        self.record, self.task, self.settings = record, record.task, record.search
-        self.trials, self.reference = record.trials, reference_metrics(record)
+        self.record, self.task = record, record.task
+        self.settings = BoundSettings.model_construct(**record.about.settings)
+        self.trials, self.reference = record.trials, record.reference_metrics
         self.loss = loss_bound(self.task, self.settings.epsilon, self.settings.bound)
         self.bounds = bounds_of(self.task, self.settings.within, self.loss)
 
@@ -40,11 +39,6 @@ class EquallyGood(ABC):
         """The trials that `--member` counts."""
         return self.members
 
-    @property
-    def chosen(self) -> int | None:
-        """The member that the run recommends, if it recommends one."""
-        return None
-
     @abstractmethod
     def measures(self) -> dict[str, Any]: ...
 
@@ -56,6 +50,12 @@ class EquallyGood(ABC):
     @property
     def bounds_loss(self) -> bool:
         return self.loss in self.bounds
+
+    @property
+    def slider(self) -> dict[str, Any]:
+        """Where the ε of a report's explorer starts, and how it is measured."""
+        epsilon = self.loss.allowance if self.bounds_loss else None
+        return {"epsilon": epsilon, "relative": self.settings.bound != "absolute"}
 
     def of_reference(self, bound: Bound, split: str) -> float:
         return bound.measure(self.record.reference(split), self.record.outcomes(split))
@@ -105,3 +105,44 @@ def small_validation_warning(found: EquallyGood) -> str | None:
         f"{samples * (2 * error / allowance) ** 2:,.0f} samples instead of {samples:,}, or a "
         "larger --epsilon, would make membership reliable."
     )
+
+
+class EquallyGoodRun(ReferenceRun):
+    makes_ensemble = False
+    """Models that were built to make a point about one case or one gap do not."""
+
+    @property
+    def modulated(self) -> bool:
+        return True
+
+    @property
+    def shares_head(self) -> bool:
+        return True
+
+    @cached_property
+    def found(self) -> EquallyGood:
+        raise NotImplementedError
+
+    @cached_property
+    def summary(self) -> Summary:
+        """For an unfinished search, the measures of what it has found."""
+        return Summary(self.record.summary or self.found.measures())
+
+    @cached_property
+    def members(self) -> list[Member]:
+        return self.members_of(self.found.models)
+
+    @cached_property
+    def within_bounds(self) -> set[int]:
+        return set(self.found.members["trial"])
+
+    def estimator(self, member: Member, build: Any) -> Any:
+        from rayx.deployment.own_kind import as_estimator
+
+        return as_estimator(member, build)
+
+    def log(self, name: str = "the run") -> TrialLog:
+        log = replace(super().log(name), reference_arrays=self.record.reference_stack)
+        if self.shares_head and self.record.about.model.head != "hcm":
+            log.hcm = "fitted on the reference, and is shared by all members"
+        return log if self.makes_ensemble else replace(log, predictions=dict)

@@ -1,18 +1,16 @@
-"""`rayx uncertainty`: HCM heads and out-of-distribution outputs for a finished run."""
+"""Adding HCM heads and out-of-distribution outputs to a finished run."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rayx.core.errors import InputError
-from rayx.core.feedback import collect_notices, progress_bar
-from rayx.core.summary import Summary
+from rayx.core.feedback import progress_bar
 from rayx.data import Data, Split, read_data
 from rayx.data.ood import read_ood
 from rayx.data.schema import ReadContext
-from rayx.deployment.gathering import hand_back, note_inputs, opened
+from rayx.deployment.inputs import note_inputs
 from rayx.deployment.run import Run
 from rayx.deployment.scoring import Models
 from rayx.jobs.loading import check_outputs
@@ -20,60 +18,20 @@ from rayx.models.frozen import with_post_hoc
 from rayx.models.heads import NO_LAYER, EndToEnd, PostHocHead
 from rayx.models.predictor import Predictor
 from rayx.runs import Record, RunWriter, layout
-from rayx.runs.record import OF_TRIALS
-from rayx.settings import AddingSettings, takes
 
 _MEMBERS_IN_A_SHARD = 32
 
 
-@takes(AddingSettings)
-def uncertainty(
-    run: str | Path,
-    data: Any,
-    *,
-    model: Any = None,
-    ood: Any = None,
-    val: Any = None,
-    test: Any = None,
-    progress: bool = False,
-    **options: Any,
-) -> Summary:
-    """Fit the HCM heads that a run lacks, and log every score, also on out-of-distribution data.
-
-    >>> rayx.uncertainty("runs/a", "fashion-mnist", ood="mnist")
-    >>> rayx.analyze("runs/a").uncertainty
-
-    Args:
-        run: A run folder with weights, or a Tune folder whose trials saved theirs. Files are only
-            added to it.
-        data, val, test: What the run was given.
-        model: Your own model, or search space, if the run used one.
-        ood: Samples of another kind, labelled or not. They take the place of any earlier ones.
-        progress: Show a progress bar.
-    """
-    settings = AddingSettings.parse(**options)
-    with collect_notices() as notices:
-        # Trials that logged no predictions are chosen by the data's own validation split.
-        given = None if Record.is_at(run) else read_data(data, val=val, test=test)
-        held = {
-            name: given.splits[name] for name in ("val", "test") if given and name in given.splits
-        }
-        with opened(run, model, settings, held) as own:
-            counts = _add(own, model, {"data": data, "val": val, "test": test}, ood, progress)
-            if given:
-                hand_back(own, run)
-    return Summary(counts, out=str(run), notices=notices)
-
-
-def _add(run: Run, build: Any, sources: dict[str, Any], ood: Any, progress: bool) -> dict[str, int]:
+def add_scores(
+    run: Run, build: Any, sources: dict[str, Any], ood: Any, progress: bool
+) -> dict[str, int]:
+    """Fit the heads that the run lacks, and store its scores. Returns how many of each."""
     record, schema = run.record, run.record.about.model.schema_
-    if not (record.kind in ("train", "nes", *OF_TRIALS) or record.search):
-        raise InputError(f"A run of `{record.kind}` keeps no weights to fit a head on.")
     if record.summary is None:
         raise InputError(f"{record.root} has not finished.")
     kept = {None, *record.outputs("test").ids, *record.weighted}
     members = [member for member in run.members if member.trial in kept]
-    members = [run.reference, *members] if record.search else members
+    members = [run.reference, *members] if run.varies_reference else members
     models, heads = Models(run, build, members), dict[int | None, Any]()
     context = ReadContext(schema=schema, task=record.task, encoder=models.encoder)
     splits = _splits_of(record, read_data(**sources, context=context))

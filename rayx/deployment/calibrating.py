@@ -1,7 +1,6 @@
 """Sets, intervals and reviews that keep a promise, from samples that chose nothing else."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +18,6 @@ from rayx.deployment.deployment import Deployment
 from rayx.deployment.flags import Flag
 from rayx.deployment.unused import UsedSamples
 from rayx.runs import upgrade
-from rayx.runs.clusters import split_by
 from rayx.runs.grouping import RowGroups, check_means_classes, groups_of_test, means_classes
 from rayx.settings import RuleSettings
 from rayx.trials.scores import Scored
@@ -68,19 +66,16 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
     if data is not None:
         return _of_data(deployment, data, by)
     record, scored = deployment.record, deployment.stored("test", exact=True)
-    prints, steered = record.about.data.fingerprints, record.kind == "search"
-    chosen_by = [record.about.settings.get("metric") if steered else None, deployment.run.ranked_by]
-    metric = next((m for m in chosen_by if re.search("(?<![a-z])test", m or "", re.I)), None)
+    prints, spent = record.about.data.fingerprints, deployment.run.test_is_spent
     clusters = record.outcomes("test").clusters if scored else None
     reasons = {
         "the run holds no test outputs of these models": scored is None,
-        "a contest's models were aimed at its cases": record.kind == "contest",
+        spent: spent,
         "its test data is its validation data": prints.get("test", 0) == prints.get("val")
         or bool(scored and np.array_equal(scored.mean, deployment.val.mean)),
         "its test samples are also in train": prints.get("test", 0) == prints.get("train")
         or upgrade.has_seen_test(record.about),
-        "the run does not hold their groups of --split-by": split_by(record) and clusters is None,
-        f"the models were chosen by {metric}": metric is not None,
+        "the run does not hold their groups of --split-by": record.split_by and clusters is None,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
         raise InputError(
@@ -96,7 +91,7 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
 def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
     parts, labels, groups, digests, names = [], [], [], [], []
     given = None if by is None else RowGroups(cells_of(data), by, "--by", deployment.record)
-    used, column = UsedSamples(deployment), split_by(deployment.record)
+    used, column = UsedSamples(deployment), deployment.record.split_by
     for batch in deployment.batches(data, None):
         if not batch.labelled or np.isnan(batch.labels).any():
             raise InputError("Every sample of --calibration needs its label.")

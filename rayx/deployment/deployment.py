@@ -37,10 +37,10 @@ class Deployment:
     def __init__(self, run: Run, build: Any, settings: RuleSettings, *, stored_only: bool) -> None:
         self.run, self.record, self.task = run, run.record, run.task
         wanted = settings.member or run.chosen
-        self.is_whole_set = run.equally_good is not None and wanted is None
+        self.is_whole_set = run.within_bounds is not None and wanted is None
         self.members = self._of_set(stored_only) if self.is_whole_set else run.some(wanted)
         self.models = Models(run, build, self.members)
-        alone = run.equally_good and not self.is_whole_set
+        alone = run.varies_reference and not self.is_whole_set
         self._reference = Models(run, build, [run.reference]) if alone else None
         self.r = run.r if settings.order is None else settings.order
         self.temperature = 1.0 if settings.temperature == "auto" else settings.temperature
@@ -58,8 +58,7 @@ class Deployment:
             self.task = self.task.calibrated(lambda: val.mean, self.record.outcomes("val"))
 
     def _of_set(self, stored_only: bool) -> list[Member]:
-        assert self.run.equally_good
-        within = set(self.run.equally_good.members["trial"])
+        within = self.run.within_bounds or set()
         kept = within & set(self.record.outputs("test").ids) if stored_only else within
         if len(kept) < len(within):
             notice(
@@ -76,7 +75,7 @@ class Deployment:
 
         def arrays(name: str) -> Stack:
             reference = record.reference_stack(f"{split}_{name}")
-            if name in FROM_FEATURES and record.search:
+            if name in FROM_FEATURES and self.run.varies_reference:
                 return reference
             stack = record.stack(f"{split}_{name}").of(trials)
             if None in trials:
@@ -88,7 +87,7 @@ class Deployment:
             return None
 
         def of_all(name: str) -> Any:
-            shared = name in FROM_FEATURES and record.search
+            shared = name in FROM_FEATURES and self.run.varies_reference
             return stack if len(stack := arrays(name)) == count or shared else ()
 
         return score(self.task, of_all, self.r, member_weights(None, count), self.temperature)
@@ -118,7 +117,7 @@ class Deployment:
         """For parts of a batch: the scores, every member's outputs, and the reference's."""
         each, name = self._outputs(self.models, batch), self.task.array
         reference = self._outputs(self._reference, batch)[0] if self._reference else each[0]
-        if self.record.search:
+        if self.run.varies_reference:
             shared = {key: reference[key][None] for key in FROM_FEATURES if key in reference}
         else:
             shared = {}

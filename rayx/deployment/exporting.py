@@ -1,4 +1,4 @@
-"""`rayx export`: a run's models as files that need no rayx."""
+"""A run's models as files that need no rayx."""
 
 import json
 from dataclasses import asdict, replace
@@ -9,12 +9,12 @@ import safetensors.torch
 from torch import nn
 
 from rayx.core.errors import InputError
-from rayx.core.feedback import collect_notices, notice
+from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.core.summary import Summary
 from rayx.data import Preprocess
 from rayx.deployment.deployment import Deployment
-from rayx.deployment.gathering import opened, shape_by
+from rayx.deployment.inputs import shape_by
 from rayx.deployment.own_kind import export_own_kind, plain_network
 from rayx.deployment.programs import Deployed, Flagging, program_of
 from rayx.deployment.rules import Rules, promises
@@ -26,78 +26,47 @@ from rayx.models.checkpoints import plain_state
 from rayx.models.ensemble import Ensemble
 from rayx.models.heads import EndToEnd
 from rayx.runs.targets import check_target
-from rayx.settings import ExportSettings, FlagSettings, GuaranteeSettings, takes
+from rayx.settings import ExportSettings
 from rayx.tables.exports import save
 
 _MOST_UNASKED = 32
 
 
-@takes(ExportSettings)
-def export(
-    run: str | Path,
+def write_models(
+    run: Run,
     out: str | Path,
-    *,
-    model: Any = None,
-    data: Any = None,
-    calibration: Any = None,
-    val: Any = None,
-    **options: Any,
+    settings: ExportSettings,
+    model: Any,
+    data: Any,
+    calibration: Any,
+    val: Any,
 ) -> Summary:
-    """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 program.
-
-    A member of a scikit-learn, XGBoost, LightGBM or CatBoost model is written as a model of that
-    library. Every export is loaded back, and refused unless it gives the member's outputs.
-
-    >>> rayx.export("runs/a", "member.pt2", member=3)
-    >>> torch.export.load("member.pt2").module()(images)
-    >>> rayx.export("runs/a", "guarded.pt2", coverage=0.9)  # It returns flags and sets too.
-
-    Args:
-        run: A run folder with weights, or a Tune folder whose trials saved theirs.
-        out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
-            .json or .ubj for XGBoost, .txt for LightGBM, and .cbm for CatBoost. For a text model, a
-            new folder. An existing file is replaced only with `overwrite`, and an input never.
-        model: Your own model or search space, if the run used one. For your own trials, a function
-            from a config to a model.
-        data: For your own trials: some samples, to show the shape of the inputs.
-        calibration, val: As for `predict`.
-    """
-    settings = ExportSettings.parse(**options)
-    asked = settings.model_fields_set & {
-        *FlagSettings.model_fields,
-        *GuaranteeSettings.model_fields,
-    }
-    if (settings.flags or asked or settings.temperature != 1) and not _is_program(out):
-        raise InputError("Only a .pt2 program can carry flags, sets or a temperature.")
-    check_target(out)
-    with collect_notices() as notices, opened(run, model, settings, val=val) as own:
-        other = calibration if data is None else data
-        validation = verified(own, model, settings.member, val, other, exporting=True)
-        model = opened_once(own.record, model)
-        encoder = model.encoder if own.record.about.model.is_estimator else None
-        suffixes = encoder.suffixes if encoder else ()
-        allowed = ("",) if suffixes == ("/",) else suffixes or (".safetensors", ".pt2")
-        check_target(out, allowed, overwrite=settings.overwrite)
-        if encoder and suffixes:
-            if (target := Location.of(out)).filesystem:
-                raise InputError(f"{out} is a URI. Write to a local file, and copy it afterwards.")
-            export_own_kind(own.some(settings.member or own.chosen), encoder, Path(target.path))
-            return Summary(members=1, r=None, validation=validation, out=str(out), notices=notices)
-        if encoder:
-            notice("The file holds the network alone. It takes what your preprocessor returns.")
-        if _is_program(out):
-            _find_shape(
-                own, model, next((s for s in (data, val, calibration) if s is not None), None)
-            )
-        if settings.flags or asked:
-            content, about = _flagging(own, model, settings, calibration)
-        else:
-            content, about = _models(own, model, settings, out)
-        save(out, content)
-    return Summary(about, validation=validation, out=str(out), notices=notices)
+    """The work of `rayx.export`, on a run that is open."""
+    other = calibration if data is None else data
+    validation = verified(run, model, settings.member, val, other, exporting=True)
+    model = opened_once(run.record, model)
+    encoder = model.encoder if run.record.about.model.is_estimator else None
+    suffixes = encoder.suffixes if encoder else ()
+    allowed = ("",) if suffixes == ("/",) else suffixes or (".safetensors", ".pt2")
+    check_target(out, allowed, overwrite=settings.overwrite)
+    if encoder and suffixes:
+        if (target := Location.of(out)).filesystem:
+            raise InputError(f"{out} is a URI. Write to a local file, and copy it afterwards.")
+        export_own_kind(run.some(settings.member or run.chosen), encoder, Path(target.path))
+        return Summary(members=1, r=None, validation=validation)
+    if encoder:
+        notice("The file holds the network alone. It takes what your preprocessor returns.")
+    if is_program(out):
+        _find_shape(run, model, next((s for s in (data, val, calibration) if s is not None), None))
+    if settings.flags:
+        content, about = _flagging(run, model, settings, calibration)
+    else:
+        content, about = _models(run, model, settings, out)
+    save(out, content)
+    return Summary(about, validation=validation)
 
 
-def _is_program(out: str | Path) -> bool:
+def is_program(out: str | Path) -> bool:
     return str(out).lower().endswith(".pt2")
 
 
@@ -128,7 +97,7 @@ def _models(
     r, temperature = run.r if settings.order is None else settings.order, settings.temperature
     if temperature == "auto":
         temperature = Deployment(run, build, settings, stored_only=False).temperature
-    if _is_program(out):
+    if is_program(out):
         content = _program(run, members, build, r, temperature)
     else:
         content = _weights(run, members, build, r)
@@ -149,7 +118,7 @@ def _flagging(
 
 def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
     models = [_plain(run, member, build) for member in members]
-    if run.record.kind == "nes":
+    if run.has_own_networks:
         notice("These weights belong to rayx's own networks. A .pt2 program runs without them.")
     if replace(run.preprocess, reorder=False) != Preprocess():
         notice(

@@ -1,4 +1,4 @@
-"""`rayx predict`: a run's models on new data."""
+"""A run's models on new data."""
 
 import json
 from collections import Counter
@@ -13,7 +13,7 @@ from rayx.analysis.drift import Drift
 from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.core.errors import InputError
-from rayx.core.feedback import collect_notices, notice, progress_bar
+from rayx.core.feedback import notice, progress_bar
 from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
 from rayx.core.task import Tally
@@ -22,17 +22,17 @@ from rayx.data.libraries import cells_of
 from rayx.deployment.calibrating import wants_groups
 from rayx.deployment.deployment import Deployment
 from rayx.deployment.flags import spoken
-from rayx.deployment.gathering import opened, shape_by
+from rayx.deployment.inputs import shape_by
 from rayx.deployment.observed import Observed
 from rayx.deployment.rules import Rules, promises
+from rayx.deployment.run import Run
 from rayx.deployment.unused import UsedSamples
 from rayx.deployment.verifying import verified
 from rayx.jobs.loading import opened_once
 from rayx.runs import Record
 from rayx.runs.grouping import RowGroups, check_means_classes
-from rayx.runs.targets import check_target
-from rayx.settings import PredictSettings, takes
-from rayx.tables.exports import TABLE_SUFFIXES, TableWriter
+from rayx.settings import PredictSettings
+from rayx.tables.exports import TableWriter
 from rayx.tables.groups import is_a_name
 from rayx.trials.scores import HCM, Scored
 
@@ -43,54 +43,31 @@ _NOT_AIMED = (
 )
 
 
-@takes(PredictSettings)
-def predict(
-    run: str | Path,
+def write_predictions(
+    run: Run,
     data: Any,
     out: str | Path,
-    *,
-    model: Any = None,
-    calibration: Any = None,
-    val: Any = None,
-    progress: bool = False,
-    **options: Any,
+    settings: PredictSettings,
+    model: Any,
+    calibration: Any,
+    val: Any,
+    progress: bool,
 ) -> Summary:
-    """Write a row for each sample: the prediction, how far the members differ, and whether it is
-    likely to be wrong or unfamiliar. With `coverage`, a set or an interval too.
-
-    >>> rayx.predict("runs/a", "new.npz", "predictions.csv", coverage=0.9).flagged
-
-    Args:
-        run: A run folder with weights, or a Tune folder whose trials saved theirs.
-        data: Anything that `--data` takes, with or without labels, or an .npy file. Of several
-            splits, the test split is used. It is read in batches.
-        out: A .csv or .parquet file.
-        model: Your own model or search space, if the run used one. For your own trials, a function
-            from a config to a model.
-        calibration: Labelled samples for a guarantee. Default: the run's test split.
-        val: Validation data, for your own trials. Their models must score on it about as they
-            logged. If they logged no predictions, it also chooses among them.
-        progress: Show a count of the samples.
-    """
-    settings = PredictSettings.parse(**options)
-    check_target(out, TABLE_SUFFIXES)
-    with collect_notices() as notices, opened(run, model, settings, val=val) as own:
-        groups = _groups(data, settings, own.record)
-        shape_by(own, data)
-        validation = verified(own, model, settings.member, val, data)
-        stored_only = promises(settings) and calibration is None
-        deployment = Deployment(
-            own, opened_once(own.record, model), settings, stored_only=stored_only
-        )
-        rules = Rules.of(deployment, settings, calibration)
-        rows = _Rows(deployment, rules, groups)
-        with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
-            for batch in deployment.batches(data, settings.columns):
-                blocks = [rows.of(*block) for block in deployment.blocks(batch)]
-                writer.add(pd.concat(blocks, ignore_index=True))
-                advance(len(batch), "samples")
-            rows.check_groups()
-        found = rows.measures(rules.described(settings))
+    """The work of `rayx.predict`, on a run that is open."""
+    groups = _groups(data, settings, run.record)
+    shape_by(run, data)
+    validation = verified(run, model, settings.member, val, data)
+    stored_only = promises(settings) and calibration is None
+    deployment = Deployment(run, opened_once(run.record, model), settings, stored_only=stored_only)
+    rules = Rules.of(deployment, settings, calibration)
+    rows = _Rows(deployment, rules, groups)
+    with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
+        for batch in deployment.batches(data, settings.columns):
+            blocks = [rows.of(*block) for block in deployment.blocks(batch)]
+            writer.add(pd.concat(blocks, ignore_index=True))
+            advance(len(batch), "samples")
+        rows.check_groups()
+    found = rows.measures(rules.described(settings))
     agreed = found["samples"] - found["contested"]
     return Summary(
         found,
@@ -101,8 +78,6 @@ def predict(
         temperature=deployment.temperature,
         advice=_NOT_AIMED.format(agreed) if deployment.is_whole_set and agreed else None,
         validation=validation,
-        notices=notices,
-        out=str(out),
     )
 
 
@@ -132,6 +107,7 @@ class _Rows:
             deployment.record.written_task,
         )
         self._rules, self._groups = rules, groups
+        self._varies_reference = deployment.run.varies_reference
         self._temperature = deployment.temperature
         self._counts: Any = Counter()
         self._tally: Tally | None = None
@@ -159,7 +135,7 @@ class _Rows:
             columns["class_name"] = task.text(prediction)
         own = task.columns(scored.mean)
         columns |= {name: own.pop(name) for name in list(own)[:1]}
-        if self._record.search:
+        if self._varies_reference:
             columns["reference"] = shown.text(task.decide(reference))
         decisions = task.decide(task.tempered(outputs, self._temperature))
         columns["disagreeing"] = task.changed(decisions, prediction).sum(0)

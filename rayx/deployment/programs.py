@@ -55,7 +55,7 @@ class Flagging(Deployed):
         run, self._rules, self._task = deployment.run, rules, deployment.task
         self._r, self._temperature = deployment.r, deployment.temperature
         self._count, members = len(deployment.members), deployment.members
-        if run.record.search and all(member.trial is not None for member in members):
+        if run.varies_reference and all(member.trial is not None for member in members):
             members = [*members, run.reference]  # It alone says what is unfamiliar.
         scorers = [_scorer(member, build) for member in members]
         super().__init__(scorers[0], run.preprocess, run)
@@ -97,9 +97,9 @@ def _extra_columns(scorer: Any, has_hcm: bool) -> int:
 
 
 def _scorer(member: Member, build: Any) -> Scorer:
-    record = member.run.record
-    head = load_head(record, None if record.shares_head else member.trial)
-    own = head.familiarity if head and (member.trial is None or not record.search) else None
+    run = member.run
+    head = load_head(run.record, None if run.shares_head else member.trial)
+    own = head.familiarity if head and (member.trial is None or not run.varies_reference) else None
     model = member.load(build)
     if head and member.z is not None:  # FiLM wraps the model.
         head.layer = f"model.{head.layer}"

@@ -1,29 +1,22 @@
-"""`rayx.open_run`."""
+"""A run folder as models. torch is imported only when one is loaded."""
 
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rayx.commands.alternatives.results import alternatives_in
-from rayx.commands.contest.results import Contest
-from rayx.commands.equally_good import EquallyGood, reference_metrics
-from rayx.commands.nes.results import FoundEnsemble
-from rayx.commands.rashomon.results import RashomonSet
 from rayx.core.errors import InputError
-from rayx.core.feedback import notice
+from rayx.core.location import Location
 from rayx.core.summary import Summary
 from rayx.core.task import Task
-from rayx.runs import Record, upgrade
-from rayx.runs.record import OF_TRIALS
-from rayx.settings import ReadSettings, TrialSettings
-from rayx.trials.choosing import selected_ensemble, shortlist
-from rayx.trials.joined import joined_predictions
-from rayx.trials.reading import objective, read_run
+from rayx.runs import Record
+from rayx.settings import TrialSettings
+from rayx.trials.log import TrialLog
+from rayx.trials.reading import log_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -69,27 +62,14 @@ class Member:
         function that returns the module, the module itself, or 'file.py:function'. So must a
         search space of the user's own. For the user's own trials, the function takes a config.
         """
-        from rayx.jobs.loading import load_cell_network, load_model, load_trial, with_own_weights
-
-        if self.trial is not None and self.run.record.kind in OF_TRIALS:
-            return load_trial(self.run.record, build, self.trial)
-        if self.trial is not None and "cell" in self.metrics:
-            return load_cell_network(self.run.record, build, self.trial, self.metrics["cell"])
-        model = load_model(self.run.record, build, self.z)
-        return (
-            model
-            if self.trial is None or self.run.modulated
-            else with_own_weights(model, self.run.record, self.metrics)
-        )
+        return self.run.load(self, build)
 
     def estimator(self, build: Any = None) -> Any:
         """For a run on a fitted estimator or Pipeline: the member as one of the same kind.
 
         `build` is the run's own estimator, or the function that returns it.
         """
-        from rayx.deployment.own_kind import as_estimator
-
-        return as_estimator(self, build)
+        return self.run.estimator(self, build)
 
     def _stored(self, name: str) -> np.ndarray:
         stack = self.run.record.stack(name)
@@ -102,11 +82,20 @@ class Member:
 
 
 class Run:
-    """A run folder, as `open_run` returns it."""
+    """A run folder, as `open_run` returns it. Each command has a subclass."""
 
-    def __init__(self, record: Record, choosing: TrialSettings | None = None) -> None:
-        self._choosing = choosing or TrialSettings()
-        self.record = record
+    tables: tuple[str, ...] = ()
+    """The files of results that it writes for people to read, such as cases.csv."""
+    selects_trials = False
+    """Whether its members are a selection of its trials, which --top and --metric can change."""
+    varies_reference = False
+    """Whether its members are variants of its reference, which then says what is unfamiliar."""
+    has_own_networks = False
+    """Whether its members are networks that only rayx can build."""
+
+    def __init__(self, where: str | Path | Location) -> None:
+        self.where, self.choosing = where, TrialSettings()
+        self.record = Record(where)
         """Its files as arrays: `record.stack('test_log_probs')`, `record.labels('test')`."""
 
     def __repr__(self) -> str:
@@ -131,91 +120,85 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
-        """What the command returned. For an unfinished search, the measures of what it found."""
-        if self.record.summary is None and self.equally_good:
-            return Summary(self.equally_good.measures())
-        if isinstance(self.equally_good, Contest):  # An older summary may claim too much.
-            return Summary(self.record.summary or {}, exact=self.equally_good.exact)
+        """What the command returned."""
         return Summary(self.record.summary or {})
 
-    @cached_property
-    def equally_good(self) -> EquallyGood | None:
-        """What a search among equally good models found."""
-        kinds: dict[str, Any] = {"rashomon": RashomonSet, "contest": Contest}
-        kinds["alternatives"] = alternatives_in
-        return kinds[self.record.kind](self.record) if self.record.search else None
+    def _lacks(self, what: str) -> InputError:
+        return InputError(f"{self.where} is a run of `{self.record.kind}`, which has no {what}.")
 
     @property
     def cases(self) -> Any:
-        """A contest's cases.csv, as a pandas table."""
-        if not isinstance(self.equally_good, Contest):
-            raise InputError(f"A run of `{self.record.kind}` has no cases. `rayx contest` has.")
-        return self.equally_good.written
+        """Its cases.csv, as a pandas table."""
+        raise self._lacks("cases")
 
     @cached_property
     def reference(self) -> Member:
         """The model that was trained, or that the search started from."""
-        if not (self.record.kind == "train" or self.record.search):
-            raise InputError(f"A run of `{self.record.kind}` holds no model of that kind.")
-        return Member(self, None, reference_metrics(self.record))
+        if not self.record.has_reference:
+            raise self._lacks("reference model")
+        return Member(self, None, self.record.reference_metrics)
 
     @cached_property
     def members(self) -> list[Member]:
-        """The Rashomon set or a contest's witnesses in the order in which they were found, the
-        members of an ensemble search, the selected trials of a sweep or a search, or the one
-        trained model.
-        """
-        if self.record.kind == "nes":
-            rows = FoundEnsemble(self.record).members.to_dict("records")
-            return [Member(self, row["trial"], row) for row in rows]
-        if self.record.kind in OF_TRIALS:
-            by_trial = {row["trial"]: row for row in self.record.rows}
-            return [Member(self, trial, by_trial[trial]) for trial in self._selected["selection"]]
-        if not self.equally_good:
-            return [self.reference]
-        rows = self.equally_good.models.to_dict("records")
-        return [Member(self, row["trial"], row) for row in rows]
+        """The models that it found, in the order in which --member counts them."""
+        return [self.reference]
 
-    @cached_property
-    def _selected(self) -> Mapping[str, Any]:
-        record, choosing = self.record, self._choosing
-        if "selection" in self.summary and not choosing.top:
-            return self.summary
-        if not record.weighted:
-            raise InputError(
-                f"{record.root} keeps no weights. Run the sweep with --keep-weights; a trainable "
-                "of your own must also call rayx.log_weights(model) or save a checkpoint."
-            )
-        logs = [read_run(record.root)]
-        logged = {
-            split: replace(
-                own, stack=own.stack.of(t for t in own.stack.ids if t in record.weighted)
-            )
-            for split, own in joined_predictions(logs).items()
-        }
-        if not logged:
-            raise InputError(f"The trials in {record.root} did not call rayx.log_predictions.")
-        goal = objective(logs, ReadSettings.parse(metric=choosing.metric, mode=choosing.mode))
-        return selected_ensemble(
-            shortlist(logs, logged, choosing.top, (choosing.metric and goal) or None)
-        )
+    def members_of(self, trials: Any) -> list[Member]:
+        """A member for each row of a table of trials."""
+        return [Member(self, row["trial"], row) for row in trials.to_dict("records")]
+
+    def load(self, member: Member, build: Any) -> "nn.Module":
+        """What `Member.load` returns."""
+        from rayx.jobs.loading import load_model
+
+        return load_model(self.record, build, member.z)
+
+    def estimator(self, member: Member, build: Any) -> Any:
+        """What `Member.estimator` returns."""
+        raise InputError("This run's model is a torch module. load() gives its members.")
 
     @property
-    def ranked_by(self) -> str | None:
-        """The metric by which `--top` picked the trials."""
-        return self._choosing.metric if self._choosing.top else None
+    def r(self) -> float:
+        """The order of the mean that combines its members. 1 is their mixture."""
+        return 1.0
 
-    @cached_property
+    @property
+    def chosen(self) -> tuple[int] | None:
+        """The member that it recommends, which `predict` and `export` take without --member."""
+        return None
+
+    @property
+    def test_is_spent(self) -> str | None:
+        """Why its test data cannot calibrate a guarantee, if it cannot."""
+        return None
+
+    @property
     def modulated(self) -> bool:
         """Whether its members are FiLM latents on the reference."""
-        return self.record.search is not None and self.record.search.modulates
+        return False
 
-    @cached_property
-    def r(self) -> float:
-        """The order of the mean that a search chose; for other runs 1, the mixture."""
-        return float(
-            (self._selected if self.record.kind in OF_TRIALS else self.summary).get("r", 1)
-        )
+    @property
+    def shares_head(self) -> bool:
+        """Whether its members use the reference's HCM head."""
+        return False
+
+    @property
+    def within_bounds(self) -> set[int] | None:
+        """The trials that are as good as the reference, if it is a search for such."""
+        return None
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether its model is the user's own code, which commands on it must be given again."""
+        return self.record.about.model.family == "user" and not self.record.has_model_file
+
+    def log(self, name: str = "the run") -> TrialLog:
+        """Its trials, for `analyze` and `defend`."""
+        return log_of(self.record, name)
+
+    def resume(self, **given: Any) -> Summary:
+        """Continue it, with what the user gave to `rayx.resume`."""
+        raise InputError(f"{self.where} is a run of `{self.record.kind}`, which does not resume.")
 
     def ensemble(
         self, build: Any = None, *, r: float | None = None, members: Sequence[int] | None = None
@@ -228,14 +211,6 @@ class Run:
 
         loaded = (member.load(build) for member in self.some(members))
         return Ensemble(loaded, self.r if r is None else r, self.task).eval()
-
-    @property
-    def chosen(self) -> tuple[int] | None:
-        """What `predict` and `export` take for --member: the alternative, if the run chose one."""
-        found = self.equally_good
-        if upgrade.ignored_threshold(self.record.about):
-            notice(upgrade.RUN_AGAIN)
-        return None if found is None or found.chosen is None else (found.chosen,)
 
     def some(self, positions: Sequence[int] | None) -> list[Member]:
         """The members at those positions, or all."""
@@ -254,12 +229,3 @@ class Run:
         from rayx.data import Preprocess
 
         return Preprocess(**self.record.about.model.preprocess)
-
-
-def open_run(path: str | Path) -> Run:
-    """Open a run folder, finished or not. No code in it is run.
-
-    >>> run = rayx.open_run("runs/a")
-    >>> model = run.members[0].load()
-    """
-    return Run(Record(path))

@@ -26,7 +26,7 @@ class Models:
         self.encoder = build.encoder if run.record.about.model.is_estimator else None
         self._shortcuts: Shortcuts | None = None
         owners = [run.reference] if run.modulated else members
-        self.head_trials = [None if run.record.shares_head else owner.trial for owner in owners]
+        self.head_trials = [None if run.shares_head else owner.trial for owner in owners]
         """For each of the `predictors`, whose HCM head it uses. None is the reference."""
         self.predictors = [
             Predictor(
@@ -44,7 +44,7 @@ class Models:
             self._check(split)
         if not self.run.modulated or all(member.trial is None for member in self.members):
             for member, predictor in zip(self.members, self.predictors, strict=True):
-                judges = member.trial is None or not self.run.record.search
+                judges = member.trial is None or not self.run.varies_reference
                 yield predictor.logged(inputs, familiarity=judges)
             return
         projection, latents = self._film

@@ -14,10 +14,9 @@ from rayx.core.summary import amount
 from rayx.data import Split
 from rayx.data.schema import ReadContext
 from rayx.data.sources import new_samples
-from rayx.deployment.gathering import validation_split
+from rayx.deployment.inputs import validation_split
 from rayx.deployment.run import Member, Run
 from rayx.models.predictor import Predictor
-from rayx.runs.record import OF_TRIALS
 from rayx.trials.comparison import Comparison, with_metrics, with_predictions
 from rayx.trials.logged_scores import logged_scores
 
@@ -45,7 +44,7 @@ def verified(
     Without `val`, the `other` data serves if it has labels. New samples may have drifted, so that
     gives only a notice, unless an export was given the very samples that the trials logged.
     """
-    if run.record.kind not in OF_TRIALS or run.record.about.model.family:
+    if not run.selects_trials or run.record.about.model.family:
         return None
     samples = _labelled(run, other) if val is None else validation_split(val, run.task)
     if samples is None or len(samples) < _FEWEST:

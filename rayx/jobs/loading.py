@@ -1,6 +1,5 @@
 """Rebuilding a run's models."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,10 +21,6 @@ from rayx.models.predictor import Predictor
 from rayx.models.probe import CURE, agree
 from rayx.models.reference import rebuild
 from rayx.models.trial_models import load_trial_model
-from rayx.models.variation import drop_weights, load_flat_state
-from rayx.models.weights import build_with_weights
-from rayx.nas.space import Size
-from rayx.nas.spaces import BUILT_IN, find_space
 from rayx.runs import Record, layout
 from rayx.runs.arrays import undamaged
 
@@ -55,7 +50,7 @@ def architecture_of(record: Record, build: Any) -> Architecture:
     """From what the user gives again, or else from the run. An estimator must be the run's own."""
     saved = record.about.model
     named_again = saved.family == "hf" and isinstance(build, str | Path)
-    if (build is None or named_again) and layout.ESTIMATOR in record.about.files:
+    if (build is None or named_again) and record.has_model_file:
         architecture: Architecture = files.from_bytes(
             record.unchanged(layout.ESTIMATOR), saved.name
         )
@@ -90,16 +85,6 @@ def load_model(record: Record, build: Any, z: np.ndarray | None) -> nn.Module:
     return Modulated(model, projection.sites).set(projection.film(z))
 
 
-def with_own_weights(reference: nn.Module, record: Record, row: Mapping[str, Any]) -> nn.Module:
-    """A member of a baseline that changes the weights themselves."""
-    settings = record.about.settings
-    if "rate" in row:
-        return drop_weights(
-            reference, settings["method"], row["rate"], settings["seed"], row["draw"]
-        )
-    return load_flat_state(reference, record.stack("weights").of([row["trial"]])[0])
-
-
 def load_projection(record: Record) -> Projection:
     with undamaged(record.root / layout.FILM):
         return Projection.from_bytes(record.unchanged(layout.FILM))
@@ -111,29 +96,6 @@ def load_head(record: Record, trial: int | None) -> PostHocHead | None:
         return None
     with undamaged(record.root / name):
         return PostHocHead.from_bytes(record.unchanged(name), record.task)
-
-
-def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.Module:
-    """A member of an ensemble search."""
-    search, saved = record.about.search, record.about.model
-    if space is None and search["space"] not in BUILT_IN:
-        raise InputError(
-            f"This run searched your own space ({search['space'].removeprefix('user:')}), and a "
-            "run holds no code. Pass it again: load(space), or --model file.py:function."
-        )
-    cells = find_space(search["space"] if space is None else space)[1]
-    size = Size(*(search["final"][key] for key in ("width", "depth", "stride")))
-    shape = saved.input_shape
-    with seeded(0):
-        return build_with_weights(
-            lambda outputs: cells.build(
-                cell, tuple(shape) if isinstance(shape, list) else shape, outputs, size
-            ),
-            saved.outputs,
-            load_checkpoint(
-                record, record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
-            ),
-        ).eval()
 
 
 def load_trial(record: Record, build: Any, trial: int) -> nn.Module:

@@ -6,9 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.commands.contest.results import Contest
-from rayx.commands.rashomon.results import RashomonSet
-from rayx.commands.rashomon.sections import sample_table
 from rayx.report.paths import without_paths
 from rayx.report.pictures import picture_url
 from rayx.report.section import cell
@@ -17,79 +14,25 @@ from rayx.trials.uncertainty import Uncertainty
 
 _MOST_VALUES = 2_500_000
 _MOST_PICTURE_BYTES = 6 * 2**20
-
-
-def of_contest(found: Contest, groups: Any) -> dict[str, Any]:
-    table = found.table.rename(
-        columns={"label": "truth", "prediction": "your model", "rival": "other decision"}
-    )
-    shown = table[
-        [c for c in ("sample", "truth", "your model", "other decision", "member") if c in table]
-    ]
-    return _cases(shown, found.cells(), groups, found.thumbnails(), table["flip_cost"]) | _bound(
-        found
-    )
-
-
-def of_rashomon(found: RashomonSet, groups: Any) -> dict[str, Any]:
-    """A sample's cost is that of the member with the least loss among those that change it."""
-    table = sample_table(found).rename(
-        columns={"label": "truth", "reference": "your model", "rival": "other decision"}
-    )
-    costs = np.full(len(table), np.nan)
-    if len(found.members):
-        losses, own = found.members["val_loss"].to_numpy(), found.reference["val_loss"]
-        order = np.argsort(losses)
-        epsilons = np.array([found.loss.epsilon_for(loss, own) for loss in losses[order]])
-        costs = np.where(found.changed.any(0), epsilons[found.changed[order].argmax(0)], np.nan)
-    shown, record = (
-        table[["sample", "truth", "your model", "other decision", "disagreeing"]],
-        found.record,
-    )
-    cells, pictures = record.cells("test"), record.thumbnails()
-    return _cases(shown, cells, groups, pictures, costs, weights=found.weights) | _bound(found)
+_HEADINGS = {"label": "truth", "reference": "your model", "rival": "other decision"}
 
 
 def of_predictions(found: Uncertainty, score: str, record: Record, groups: Any) -> dict[str, Any]:
     test, text = found.splits["test"], found.task.text
     columns = {
         "sample": record.samples("test")["id"],
-        "truth": text(found.labels["test"]),
+        "label": text(found.labels["test"]),
         "prediction": text(test.predicted),
     }
     table = pd.DataFrame(
         columns | {"wrong": np.where(found.wrong("test"), "yes", "no"), score: test.scores[score]}
     )
-    return _cases(
+    return explored(
         table, record.cells("test"), groups, record.thumbnails(), None, -test.scores[score]
     )
 
 
-def of_alternative(record: Record, trial: int, groups: Any) -> dict[str, Any]:
-    task = record.task
-    own, other = (
-        task.decide(each)
-        for each in (record.reference("test"), record.outputs("test").of([trial])[0])
-    )
-    columns = {"sample": record.samples("test")["id"], "truth": task.text(record.labels("test"))}
-    columns |= {
-        "your model": task.text(own),
-        "alternative": task.text(other),
-        "differs": np.where(own != other, "yes", "no"),
-    }
-    return _cases(
-        pd.DataFrame(columns), record.cells("test"), groups, record.thumbnails(), None, own == other
-    )
-
-
-def _bound(found: Contest | RashomonSet) -> dict[str, Any]:
-    return {
-        "epsilon": found.loss.allowance if found.bounds_loss else None,
-        "relative": found.settings.bound != "absolute",
-    }
-
-
-def _cases(
+def explored(
     table: pd.DataFrame,
     features: pd.DataFrame | None,
     groups: Any,
@@ -100,6 +43,7 @@ def _cases(
 ) -> dict[str, Any]:
     """The cases come in the order of their `costs`, or else of `rank`. The first get pictures."""
     order = np.argsort(np.asarray(rank if costs is None else costs, float), kind="stable")
+    table = table.rename(columns=_HEADINGS)
     table = table if groups is None else table.assign(group=groups)
     room = _MOST_VALUES // max(1, len(table))
     features = pd.DataFrame() if features is None else features

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rayx.report.provenance import bounds_in_words
 from rayx.report.section import Table, measure_name, measure_text, sentence_list
+from rayx.runs import Record
 
 
 def _rows(measures: Mapping[str, Any]) -> list[tuple[str, ...]]:
@@ -37,3 +39,7 @@ def range_findings(measures: Mapping[str, Any]) -> list[str]:
             f"the decisions on {'these cases' if 'cases' in measures else 'test data'}."
         )
     return findings
+
+
+def meaning_of_bounds(record: Record) -> str:
+    return f"Equally good means {bounds_in_words(record)}."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.fairness import FEWEST, GAPS, RATES
+from rayx.analysis.proportions import wilson_interval
 from rayx.report.section import Chart, Section, Table, sentence_list
 from rayx.tables.groups import MISSING
 
@@ -118,3 +119,9 @@ def accuracy_section(model: Measures) -> Section:
         too_small(groups),
         [table],
     )
+
+
+def between(count: float, total: float) -> str:
+    """The 95% interval of a share, in words."""
+    low, high = wilson_interval(count, total)
+    return f"{low:.1%} to {high:.1%}"

@@ -6,27 +6,14 @@ from typing import Any
 
 from rayx import settings
 from rayx.analysis.bounds import bounds_of, loss_bound
-from rayx.commands.alternatives.settings import USUAL_BOUND, AlternativesSettings
-from rayx.commands.contest.settings import ContestSettings
-from rayx.commands.nes.settings import NESSettings
-from rayx.commands.rashomon.settings import RashomonSettings
-from rayx.commands.search.settings import TuningSettings
 from rayx.report.paths import short_path
 from rayx.report.rule import decision_in_words, weighting_in_words
 from rayx.report.section import Table, sentence_list
 from rayx.runs import Record
 from rayx.runs.manifest import GIVEN_AGAIN
-from rayx.runs.upgrade import ignored_threshold, saved_settings
+from rayx.runs.upgrade import saved_settings
 from rayx.trials.log import TrialLog
 
-_SETTINGS: dict[str, type[settings.Settings]] = {
-    "train": settings.TrainSettings,
-    "rashomon": RashomonSettings,
-    "contest": ContestSettings,
-    "alternatives": AlternativesSettings,
-    "nes": NESSettings,
-    "search": TuningSettings,
-}
 _SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
 _DIGITS = 12
 YOUR_CODE = "FILE.py:FUNCTION"
@@ -36,21 +23,12 @@ def command(*words: Any) -> str:
     return shlex.join(["rayx", *map(str, words)])
 
 
-def own_model(record: Record) -> list[str]:
-    """The flag that commands on this run need, if its model is the user's own code."""
-    model = record.about.model
-    own = model.family == "user" and "estimator.model" not in record.about.files
-    return ["--model", YOUR_CODE] * (
-        own or (record.kind in ("search", "sweep") and not model.family)
-    )
-
-
 def inputs_of(record: Record) -> list[str]:
     """The flags that name the run's model and its data."""
     model, sources = record.about.model, dict(record.about.sources)
     names = {
         "builtin": model.name,
-        "user": model.name if "estimator.model" in record.about.files else YOUR_CODE,
+        "user": model.name if record.has_model_file else YOUR_CODE,
     }
     words = ["--model", names.get(model.family, f"{model.family}:{model.name}")] * bool(
         model.family
@@ -69,8 +47,6 @@ def flags_of(
         usual = list(field.default) if isinstance(field.default, tuple) else field.default
         if value is None or value == usual or name in (*settings.PoolSettings.model_fields, *but):
             continue
-        if name == "within" and value == USUAL_BOUND and ignored_threshold(record.about):
-            continue  # It was the default, and is too loose a bound for such a threshold.
         if isinstance(value, bool):
             yield settings.flag(name if value else f"no_{name}")
         else:
@@ -83,33 +59,14 @@ def _typed(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def repeat_command(record: Record) -> str | None:
-    if record.kind == "sweep":
-        return command(
-            "sweep", "SPEC.yaml", "--seed", record.about.settings.get("seed", 0), "--out", "NEW"
-        )
-    if record.kind not in _SETTINGS:
-        return None
-    words = inputs_of(record)
-    if record.kind == "nes":
-        space = record.about.search["space"]
-        words += ["--space", YOUR_CODE if space.startswith("user:") else space]
-    elif protected := record.about.search.get("protected"):
-        words += ["--protected", ",".join(protected)]
-    elif record.kind == "search":
-        words += ["--trainable", YOUR_CODE, "--space", YOUR_CODE]
-    return command(record.kind, *words, *flags_of(record, _SETTINGS[record.kind]), "--out", "NEW")
-
-
 def bounds_in_words(record: Record) -> str:
-    search = record.search
-    assert search
+    search = settings.BoundSettings.model_construct(**record.about.settings)
     loss = loss_bound(record.task, search.epsilon, search.bound)
     return sentence_list(bound.in_words for bound in bounds_of(record.task, search.within, loss))
 
 
-def audited(log: TrialLog, within: str | None = None) -> Table:
-    """`within` says what counted as equally good."""
+def audited(log: TrialLog, within: str | None = None, again: str | None = None) -> Table:
+    """`within` says what counted as equally good, and `again` is the command that repeats it."""
     if (record := log.record) is None:
         rows = [("Log", log.name), ("Trials", f"{len(log.table):,}")]
         return Table(f"The log {log.name}", ["what", "value"], rows)
@@ -137,7 +94,7 @@ def audited(log: TrialLog, within: str | None = None) -> Table:
         ("Date", manifest["created"]),
         ("Versions", versions),
     ]
-    rows += [("To repeat it", again)] if (again := repeat_command(record)) else []
+    rows += [("To repeat it", again)] if again else []
     return Table(f"The run “{log.name}”", ["what", "value"], rows)
 
 

@@ -4,6 +4,7 @@ from rayx.core.summary import amount
 from rayx.core.task import Task
 from rayx.report.section import sentence_list
 from rayx.runs import Record
+from rayx.runs.cases import list_name
 
 _MOST_CLASSES = 6
 
@@ -31,7 +32,7 @@ def weighting_in_words(record: Record) -> list[str]:
     elif task.class_weights:
         sentences.append("The loss has class weights.")
     if column := record.sample_weight:
-        cases = " Each case counts once." * (record.kind == "contest")
+        cases = " Each case counts once." * record.has_samples(list_name(1))
         sentences.append(f"In the loss and in every rate, a row counts by its {column}.{cases}")
     return sentences
 

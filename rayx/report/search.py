@@ -61,10 +61,6 @@ def search_section(
     read = f"The log {log.name} has {len(log.table):,} {unit}{'s' * (len(log.table) != 1)}"
     section = Section("The search", [f"{read} ({', '.join(states)})." if states else f"{read}."])
     if goal is None:
-        if log.record and (
-            log.record.search or log.record.kind == "nes"
-        ):  # It has its own sections.
-            return Section(section.title)
         if log.record is None:
             section.findings.append(f"To rank them, name a --metric: {listing(log.metrics, 12)}.")
         section.needs = "Name a --metric to see the best trials and the progress of the search."

@@ -76,14 +76,12 @@ class Report:
 
 
 def side_by_side(
-    names: Iterable[str], measures: Iterable[Mapping[str, Any]], columns: Sequence[str], alone: str
-) -> Table:
-    """A row for each run. `alone` is what only the report of a single run shows."""
-    rows = [
-        (name, *(own.get(c) for c in columns)) for name, own in zip(names, measures, strict=True)
-    ]
+    title: str, runs: Sequence[tuple[str, Mapping[str, Any]]], columns: Sequence[str], alone: str
+) -> Section:
+    """A row for each run's name and measures. `alone` is what only a single run's report shows."""
+    rows = [(name, *map(measures.get, columns)) for name, measures in runs]
     caption = f"The runs side by side. Analyze one alone to see {alone}."
-    return Table(caption, ["run", *columns], rows, in_terminal=True)
+    return Section(title, parts=[Table(caption, ["run", *columns], rows, in_terminal=True)])
 
 
 def cell(value: Any) -> str:

@@ -5,19 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from rayx.analysis.ensemble import analyze_ensemble
-from rayx.commands.alternatives.results import alternatives_in
-from rayx.commands.contest.results import Contest
-from rayx.commands.nes.results import FoundEnsemble
-from rayx.commands.rashomon.details import witnesses_of
-from rayx.commands.rashomon.results import RashomonSet
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import Summary
+from rayx.report.run_report import RunReport
 from rayx.report.search import best_trial, by_group
-from rayx.runs import Record
-from rayx.runs.grouping import by_covers_test, by_sample_group, groups_of_cases, rates_by_group
+from rayx.runs.grouping import by_covers_test, rates_by_group
 from rayx.settings import AnalyzeSettings, DefendSettings
-from rayx.trials.choosing import are_trials, shortlist
+from rayx.trials.choosing import shortlist
 from rayx.trials.defense.defending import TooFewTrials, defend_logs
 from rayx.trials.joined import joined_predictions, member_name
 from rayx.trials.log import Predictions, TrialLog
@@ -29,29 +24,24 @@ Measures = dict[str, Any]
 
 class Study:
     def __init__(
-        self, logs: list[TrialLog], settings: AnalyzeSettings, compare: Sequence[Any] | None
+        self,
+        logs: list[TrialLog],
+        reports: list[RunReport],
+        settings: AnalyzeSettings,
+        compare: Sequence[Any] | None,
     ) -> None:
-        self.logs, self.log, self._compare = logs, merge(logs), compare
+        """`reports` are of those logs that are rayx's own runs."""
+        self.logs, self.log, self.reports, self._compare = logs, merge(logs), reports, compare
+        self.alone = reports[0] if len(logs) == len(reports) == 1 else None
+        """The report of the one run, if nothing else is analyzed."""
+        self.measured = [report for report in reports if report.measures]
         self.goal = objective(logs, settings)
         self.column = (self.log.column(self.goal[0], "metric"), self.goal[1]) if self.goal else None
-        self.rashomon = [
-            RashomonSet(log.record, log.table["trial"])
-            for log in logs
-            if log.record and log.record.kind == "rashomon"
-        ]
-        self.contests = list(map(Contest, self.records("contest")))
-        self.searched = [
-            FoundEnsemble(own) for own in self.records("nes") if FoundEnsemble.is_in(own)
-        ]
-        if len(self.contests) + len(self.records("alternatives")) == len(logs):
-            # Models that were built to make a point are no ensemble.
+        if sum(not report.combines for report in reports) == len(logs):
             settings = settings.model_copy(update={"ensemble": False, "uncertainty": False})
-        if len(logs) == len(self.searched) == 1 and settings.order is None:
-            settings = settings.model_copy(update={"order": self.searched[0].combined.r})
+        if self.alone and settings.order is None:
+            settings = settings.model_copy(update={"order": self.alone.order})
         self.settings = settings
-
-    def records(self, kind: str) -> list[Record]:
-        return [log.record for log in self.logs if log.record and log.record.kind == kind]
 
     @cached_property
     def measures(self) -> Measures:
@@ -68,11 +58,7 @@ class Study:
             found.update(metric=column[0], mode=column[1], best=best_trial(log, *column))
             found.update({"groups": by_group(log, group, *column)} if group else {})
         return found | {
-            "rashomon": _one_or_all(self.of_rashomon),
-            "contest": _one_or_all(self.of_contests),
-            "alternatives": _one_or_all(self.of_alternatives),
             "by": self.rates,
-            "nes": _one_or_all(self.of_searched),
             "ensemble": self.ensemble,
             "uncertainty": self.scored.measures(self.settings) if self.scored else None,
             "defenses": self.defenses,
@@ -87,52 +73,9 @@ class Study:
         return next((column for column in own if column in self.log.table), None)
 
     @cached_property
-    def of_rashomon(self) -> list[Measures]:
-        each, by = [found.measures() for found in self.rashomon], self.settings.by
-        if len(each) == 1:
-            groups = None if by is None else by_sample_group(self.rashomon[0], by)
-            each[0] |= {"witnesses": witnesses_of(self.rashomon[0]), "groups": groups}
-        return each
-
-    @cached_property
-    def groups_of_cases(self) -> list[Any]:
-        by = self.settings.by
-        return [None if by is None else groups_of_cases(own, by) for own in self.contests]
-
-    @cached_property
-    def of_contests(self) -> list[Measures]:
-        return [
-            own.measures() | {"groups": None if groups is None else own.by(groups)}
-            for own, groups in zip(self.contests, self.groups_of_cases, strict=True)
-        ]
-
-    @cached_property
-    def of_alternatives(self) -> list[Measures]:
-        return [alternatives_in(record).measures() for record in self.records("alternatives")]
-
-    @cached_property
-    def of_searched(self) -> list[Measures]:
-        return [own.measures() for own in self.searched]
-
-    @property
-    def within(self) -> dict[str, str]:
-        """What counted as equally good, by the name of the log."""
-        kinds = {
-            "rashomon": self.of_rashomon,
-            "contest": self.of_contests,
-            "alternatives": self.of_alternatives,
-        }
-        left = {kind: iter(each) for kind, each in kinds.items()}
-        return {
-            log.name: next(left[log.record.kind])["within"]
-            for log in self.logs
-            if log.record and log.record.kind in left
-        }
-
-    @cached_property
     def defenses(self) -> list[Summary]:
         """The comparison that was asked for, or those that a sweep was run for."""
-        logs, goal, record = self.logs, self.goal, self.logs[0].record
+        logs, goal = self.logs, self.goal
         given = DefendSettings.parse(
             **self.settings.model_dump(include=set(DefendSettings.model_fields), exclude_unset=True)
         )
@@ -140,10 +83,10 @@ class Study:
             if goal is None:
                 raise InputError("--compare needs a --metric.")
             return [defend_logs(logs, self._compare, goal, given)]
-        if len(logs) > 1 or not goal or not record or record.kind != "sweep" or given.average_over:
+        if not (self.alone and goal) or given.average_over:
             return []
         present = set(logs[0].table.get("contender", ()))
-        pairs = [pair for pair in record.about.settings["compare"] if present >= set(pair)]
+        pairs = [pair for pair in self.alone.comparisons() if present >= set(pair)]
         try:
             return [defend_logs(logs, pair, goal, given) for pair in pairs]
         except TooFewTrials as error:
@@ -153,33 +96,21 @@ class Study:
     @cached_property
     def rates(self) -> Measures | None:
         """Of the run's own classifier: the one that it trained or started from, or its ensemble."""
-        record, by, searched = self.logs[0].record, self.settings.by, self.searched
-        if by is None:
+        if (by := self.settings.by) is None:
             return None
-        if (
-            len(self.logs) > 1
-            or not record
-            or not (record.search or record.kind == "train" or searched)
-        ):
-            raise InputError(
-                "--by needs the folder of one `rayx train`, `rashomon`, `contest`, `alternatives` "
-                "or `nes`."
-            )
-        if not record.task.has_classes:
-            if record.kind in ("rashomon", "contest"):
-                return None
-            raise InputError(
-                f"--by gives the rates of a classifier, and this is {record.task.name}."
-            )
-        if record.kind == "contest" and not by_covers_test(record, by):
+        if not self.alone or (outputs := self.alone.rated_outputs()) is None:
+            raise InputError("--by needs the folder of one run that has a model or an ensemble.")
+        record, task = self.alone.record, self.alone.record.task
+        if not (self.alone.needs_rates or (task.has_classes and by_covers_test(record, by))):
             return None
-        outputs = searched[0].test_outputs() if searched else record.reference("test")
+        if not task.has_classes:
+            raise InputError(f"--by gives the rates of a classifier, and this is {task.name}.")
         return rates_by_group(record, outputs, by, self.settings.positive)
 
     @property
     def selects(self) -> bool:
         """Whether the ensemble is a selection of trials, and not all the models."""
-        return are_trials(self.logs) and self.settings.weights is None
+        return all(log.selects for log in self.logs) and self.settings.weights is None
 
     @cached_property
     def logged(self) -> dict[str, Predictions]:
@@ -215,16 +146,12 @@ class Study:
 
     def _member_numbers(self) -> dict[Any, Any]:
         """From the ids of trials to the numbers that `--member` takes, for runs that have those."""
-        numbers = {}
-        for log in self.logs:
-            trials: list[int] = []
-            if log.record and FoundEnsemble.is_in(log.record):
-                trials = FoundEnsemble(log.record).trials
-            elif log.record and log.record.kind == "rashomon":
-                trials = RashomonSet(log.record).models["trial"].tolist()
-            for at, trial in enumerate(trials):
-                numbers[member_name(log, self.logs, trial)] = member_name(log, self.logs, at)
-        return numbers
+        return {
+            member_name(log, self.logs, trial): member_name(log, self.logs, at)
+            for report in self.reports
+            if (log := report.log)
+            for at, trial in enumerate(report.member_trials)
+        }
 
     @property
     def r(self) -> float:
@@ -244,10 +171,7 @@ class Study:
     def scored(self) -> Uncertainty | None:
         if not (self.logged and self.settings.uncertainty):
             return None
-        # A Rashomon set is deployed as a mixture, so its scores are judged as one.
-        r = 1 if self.rashomon and self.settings.order is None else self.r
+        # Variants of one model are deployed as a mixture, so their scores are judged as one.
+        mixed = any(report.run.varies_reference and report.combines for report in self.reports)
+        r = 1 if mixed and self.settings.order is None else self.r
         return Uncertainty(self.logs, self.logged, r, self.weights)
-
-
-def _one_or_all(each: list[Measures]) -> Any:
-    return each[0] if len(each) == 1 else each or None

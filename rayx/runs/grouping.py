@@ -10,13 +10,11 @@ import numpy as np
 import pandas as pd
 
 from rayx.analysis.fairness import described
-from rayx.analysis.multiplicity import multiplicity
-from rayx.analysis.proportions import share_and_size, wilson_interval
-from rayx.commands.contest.results import TEST_SPLIT, Contest
-from rayx.commands.rashomon.results import RashomonSet
+from rayx.analysis.proportions import share_and_size
 from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
+from rayx.runs.cases import TEST_SPLIT, Cases
 from rayx.runs.groups import Groups
 from rayx.runs.record import Record
 from rayx.tables.frames import frames_in
@@ -35,20 +33,6 @@ from rayx.tables.header import Hints
 from rayx.tables.names import find_column, plain_name
 
 _AS_COLUMN = "column:"
-
-
-def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
-    """The intervals are for the sampling of the test data, with the members as they are."""
-    groups, rows = groups_of_test(found.record, source), []
-    for name in sorted(set(groups[found.outcomes.amounts > 0])):
-        own = groups == name
-        outcomes, changed = found.outcomes.take(own), found.changed[:, own]
-        share, size = share_and_size(changed.sum(0) > 0, outcomes)
-        row = {"group": name, "samples": outcomes.rows, "effective_samples": size}
-        row |= multiplicity(changed, outcomes.weights)
-        spread = float(outcomes.mean(found.viable_range[own]).mean())
-        rows.append(row | {"interval": wilson_interval(share * size, size), "vpr": spread})
-    return sorted(rows, key=lambda row: -row["ambiguity"])
 
 
 def rates_by_group(
@@ -168,16 +152,16 @@ def by_covers_test(record: Record, source: Any) -> bool:
     return True
 
 
-def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
+def groups_of_cases(cases: Cases, source: Any) -> np.ndarray:
     """Each list of cases is looked up in the file that it came from, unless `source` has a value
     for every case.
     """
-    record, groups = found.record, []
+    record, groups = cases.record, []
     schema = record.about.model.schema_ or {}
-    for_each_case = not isinstance(source, str | Path) and len(source) == len(found.cases)
+    for_each_case = not isinstance(source, str | Path) and len(source) == len(cases.table)
     if for_each_case and not isinstance(source, pd.Series | pd.DataFrame):
         return GroupTable.read(source, "--by", schema).groups
-    for each in found.lists:
+    for each in cases.lists:
         origin, places = each.table["source"].iloc[0], each.table["row"].to_numpy()
         if origin == TEST_SPLIT and (not for_each_case or by_covers_test(record, source)):
             rows = record.samples("test")["row"].searchsorted(places)
@@ -195,7 +179,7 @@ def groups_of_cases(found: Contest, source: Any) -> np.ndarray:
                 f"--by has {len(given.table):,} values, and there are more cases ({origin})."
             )
         groups.append(given.groups[places if rows is None else rows])
-    return as_groups(pd.Series(np.concatenate(groups)[found.cases.index]), "--by")
+    return as_groups(pd.Series(np.concatenate(groups)[cases.table.index]), "--by")
 
 
 def _plain(source: Any) -> Any:

@@ -42,9 +42,8 @@ OWN_NAMES = (
     ATTEMPTS,
 )
 
-TABLES = {"contest": (CASES,), "alternatives": ("frontier.csv", "reliance.csv")}
-"""The results that these kinds of run write besides."""
-RESERVED = {*OWN_NAMES, *(name for names in TABLES.values() for name in names)}
+RESERVED = {*OWN_NAMES, CASES, "frontier.csv", "reliance.csv"}
+"""No other command may write a file of such a name into a run."""
 
 REFERENCE_TRIAL = -1
 """Stands for the reference in a shard that was added to a finished run."""

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rayx.analysis.tasks import Classification, load_task, logged_task
-from rayx.commands.rashomon.settings import SearchSettings
 from rayx.core.errors import InputError, blaming
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
@@ -22,13 +21,7 @@ from rayx.core.task import Task
 from rayx.runs import layout, upgrade
 from rayx.runs.arrays import ArrayFile, Stack, read_array, undamaged
 from rayx.runs.cells import needed_columns
-from rayx.runs.clusters import stored_clusters
 from rayx.runs.manifest import Manifest
-
-SEARCHES = ("rashomon", "contest", "alternatives")
-"""The kinds of run that search among equally good models."""
-OF_TRIALS = ("sweep", "search")
-"""The kinds of run in which each trial is a training, written as it ends."""
 
 
 class Record:
@@ -101,7 +94,7 @@ class Record:
         """For a summary: the `rule` by which its models decide, and the `weighting` of its loss."""
         task = self.task
         positive = task.names[task.positive] if task.has_classes and task.has_cut_off else None
-        classes = None if self.class_weights is None else self.class_weights.tolist()
+        classes = task.class_weights and np.array(task.class_weights).tolist()
         return {
             "rule": {"threshold": task.threshold, "positive": positive},
             "weighting": {"class_weights": classes, "sample_weight": self.sample_weight},
@@ -156,14 +149,13 @@ class Record:
         return table.sort_values("trial", ignore_index=True)
 
     def _check_whole(self, trials: list[int]) -> None:
-        """A summary says how many trials there are, and rounds are written in order. Only nes and
-        sweep, which write each trial as it ends, may have gaps while they run.
+        """A summary says how many trials there are. Variants of a reference are written in order,
+        while trainings are written as they end, and may have gaps until the run has finished.
         """
         counts = [
             (self.summary or {}).get(key, 0) for key in ("evaluations", "trainings", "trials")
         ]
-        in_order = self.kind not in OF_TRIALS and (self.kind != "nes" or self.summary is not None)
-        expected = max(*counts, in_order * (max(trials, default=-1) + 1))
+        expected = max(*counts, self.has_reference * (max(trials, default=-1) + 1))
         if len(trials) < expected:
             raise InputError(
                 f"{self.root} has lost a shard: it holds {len(trials):,} of its {expected:,} "
@@ -193,8 +185,8 @@ class Record:
         ]
 
     def stack(self, name: str) -> Stack:
-        """The array `name` of every trial that has one. The one model of `train` is trial 0."""
-        if self.kind == "train":
+        """The array `name` of every trial that has one. A model that stands alone is trial 0."""
+        if not (self.about.search or len(self.trials)):
             return self.reference_stack(name)
         rows = self._rows(name) if len(self.trials) else {}
         trials = sorted(rows.keys() - {layout.REFERENCE_TRIAL})
@@ -230,29 +222,6 @@ class Record:
         added = [marker["ood"] for _, marker in self._shards if "ood" in marker]
         return added[-1] if added else self._first_ood
 
-    @property
-    def hcm(self) -> str | None:
-        """Where the run's u comes from, as far as that is known."""
-        if self.kind in OF_TRIALS:
-            return "each trial's own"
-        if self.about.model.head == "hcm":
-            return "trained with the model"
-        if self.shares_head:
-            return "fitted on the reference, and is shared by all members"
-        return "fitted afterwards, on frozen features"
-
-    @property
-    def shares_head(self) -> bool:
-        """Members that started from the reference use its HCM head."""
-        return self.search is not None and not self.search.retrains
-
-    @cached_property
-    def search(self) -> SearchSettings | None:
-        """The settings of a search among equally good models. A contest is such a search."""
-        return (
-            SearchSettings.model_construct(**self.about.settings) if self.kind in SEARCHES else None
-        )
-
     def weights_file(self, trial: int) -> Location:
         """Of a trial that has weights of its own, which lie beside its outputs."""
         return self.weighted[trial] / layout.WEIGHTS
@@ -263,7 +232,7 @@ class Record:
         return {
             trial: shard
             for shard, marker in self._shards
-            if "weights" in marker or (self.kind == "nes" and (shard / layout.WEIGHTS).is_file())
+            if "weights" in marker or upgrade.has_unlisted_weights(self.about, shard)
             for trial in marker.get("trials") or next(iter(marker["arrays"].values()), ())
         }
 
@@ -287,7 +256,38 @@ class Record:
         """The targets, together with the samples' weights and clusters."""
         samples = self.samples(split)
         weights = samples["weight"].to_numpy(float) if "weight" in samples else None
-        return Outcomes(self.labels(split), weights, stored_clusters(self, split))
+        return Outcomes(self.labels(split), weights, self._clusters(split))
+
+    @property
+    def split_by(self) -> str | None:
+        """The column, or the pattern in a file's path, that names groups such as patients."""
+        return (self.about.model.schema_ or {}).get("split_by")
+
+    def _clusters(self, split: str) -> np.ndarray | None:
+        """The number of each sample's group of --split-by, if the run knows those."""
+        if not self.split_by:
+            return None
+        if (file := self.root / layout.clusters_file(split)).is_file():
+            return read_array(file)
+        ids = self.samples(split)["id"]
+        return upgrade.clusters_in(self.about, self.split_by, ids, self.cells(split))
+
+    @property
+    def has_reference(self) -> bool:
+        return self.about.model.fingerprint is not None
+
+    @property
+    def has_model_file(self) -> bool:
+        """Whether it holds the user's model in its library's own format."""
+        return layout.ESTIMATOR in self.about.files
+
+    @cached_property
+    def reference_metrics(self) -> dict[str, float]:
+        """Its `val_loss`, `test_accuracy` and the like."""
+        val, test = (
+            self.task.judge(self.reference(s), self.outcomes(s), s) for s in ("val", "test")
+        )
+        return val | test
 
     def reference(self, split: str) -> np.ndarray:
         """The reference's outputs: for classes, log-probabilities of shape (samples, classes)."""
@@ -307,14 +307,6 @@ class Record:
     def thumbnails(self) -> np.ndarray | None:
         file = self.root / layout.THUMBNAILS
         return read_array(file) if file.is_file() else None
-
-    @property
-    def class_weights(self) -> np.ndarray | None:
-        return self.task.class_weights and np.array(self.task.class_weights)
-
-    @property
-    def threshold(self) -> float | None:
-        return self.task.threshold
 
     @cached_property
     def _shards(self) -> list[tuple[Location, dict[str, Any]]]:

@@ -27,9 +27,18 @@ def saved_task(about: Manifest) -> dict[str, Any]:
 
 
 def saved_settings(about: Manifest) -> dict[str, Any]:
-    """With --unseen, where the run took data without splits as unseen and gave a notice of it."""
+    """The settings with which to run it again.
+
+    They gain --unseen, where it took data without splits as unseen and gave a notice of that. They
+    lose the former default of --within, which is too loose for a threshold that was ignored.
+    """
     assumed = any(line.startswith("The data has no splits, so all") for line in about.notices)
-    return about.settings | ({"unseen": True} if assumed else {})
+    too_loose = ignored_threshold(about) and about.settings.get("within") == {"accuracy": 0.01}
+    return (
+        about.settings
+        | ({"unseen": True} if assumed else {})
+        | ({"within": None} if too_loose else {})
+    )
 
 
 def has_seen_test(about: Manifest) -> bool:
@@ -51,6 +60,11 @@ def clusters_in(
     else:
         return None
     return None if names.isna().any() else pd.factorize(names)[0]
+
+
+def has_unlisted_weights(about: Manifest, shard: Location) -> bool:
+    """Whether a shard holds a member's weights, though its marker does not say so."""
+    return about.kind == "nes" and (shard / layout.WEIGHTS).is_file()
 
 
 def _has_early_gaps(about: Manifest) -> bool:

@@ -201,6 +201,12 @@ class ExportSettings(RuleSettings):
         False, "Replace --out if that file exists. Inputs and a run's files are never replaced."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _implies_flags(cls, given: dict[str, Any]) -> dict[str, Any]:
+        asked = given.keys() & {*FlagSettings.model_fields, *GuaranteeSettings.model_fields}
+        return given | {"flags": True} if asked else given
+
 
 class PredictSettings(DeviceSettings, RuleSettings):
     """The new samples."""

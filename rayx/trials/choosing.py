@@ -12,17 +12,11 @@ from rayx.analysis.labelled import Labelled
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import Summary
-from rayx.runs.record import OF_TRIALS
 from rayx.trials.joined import member_name
 from rayx.trials.log import Predictions, TrialLog
 
 MetricAndMode = tuple[str, str] | None
 """A metric and its mode."""
-
-
-def are_trials(logs: Sequence[TrialLog]) -> bool:
-    """As opposed to models that are all meant as members, such as a Rashomon set."""
-    return all(log.record is None or log.record.kind in OF_TRIALS for log in logs)
 
 
 def cut_short(log: TrialLog) -> np.ndarray:

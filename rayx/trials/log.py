@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,9 @@ from rayx.core.task import Task
 from rayx.runs.arrays import Stack
 from rayx.runs.record import Record
 from rayx.tables.cells import MISSING, culprit, parse_number, unit_of
-from rayx.tables.names import BOOKKEEPING, find_column, looks_like_parameter, short_name
-
-if TYPE_CHECKING:
-    from rayx.trials.tune_trial import TuneTrial
+from rayx.tables.names import BOOKKEEPING, find_column, short_name
+from rayx.trials.steps import guessed_parameters
+from rayx.trials.tune_trial import TuneTrial
 
 SURVIVORS = "they are only those that a scheduler let go on, by comparing them with each other"
 
@@ -52,6 +51,16 @@ class Predictions:
         )
 
 
+class Design(NamedTuple):
+    """How a comparison was planned, before its trials ran."""
+
+    settings: dict[str, Any]
+    extensions: int
+    """How often its number of groups was raised afterwards."""
+    whole: bool
+    """Whether all the planned trials ran."""
+
+
 @dataclass
 class TrialLog:
     """`table` has a row a trial: `trial`, `status`, `failure`, `config/…` and the metrics."""
@@ -68,12 +77,18 @@ class TrialLog:
     """Set for a rayx run."""
     arrays: Callable[[str], Stack] = field(default=lambda _: Stack([], []))
     """Reads any other logged array by its name, such as val_hcm."""
-
+    reference_arrays: Callable[[str], Stack] | None = None
+    """Reads those of the model of which all trials are variants, if there is one."""
+    selects: bool = True
+    """Whether an ensemble is a selection of its trials, and not all of them."""
+    hcm: str = "logged by the trials"
+    """Where its u comes from."""
+    design: Design | None = None
     named: list[str] | None = None
     """The columns that are hyperparameters, if that is known."""
     reports: Callable[[Any], list[dict[str, Any]]] | None = None
     """All that one trial reported, in order, if the log has more than its last values."""
-    tune_trials: dict[Any, "TuneTrial"] = field(default_factory=dict)
+    tune_trials: dict[Any, TuneTrial] = field(default_factory=dict)
     """Of a Tune folder, by their ids."""
     not_adaptive: bool = False
     """Whether it is known that no config was chosen by the results of others."""
@@ -154,15 +169,6 @@ class TrialLog:
             return bool((gaps.nunique() > 1).any())
 
         return [column for column in wanted if varies(table[column])]
-
-
-def guessed_parameters(table: pd.DataFrame) -> list[str]:
-    return [
-        column
-        for column, cells in table.items()
-        if column not in BOOKKEEPING
-        and looks_like_parameter(column, fractions=cells.dtype.kind == "f" and (cells % 1).any())
-    ]
 
 
 def _number(cell: object) -> float | None:

@@ -1,7 +1,7 @@
 """One reader for every kind of log: rayx runs, Tune folders and tables."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,15 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from rayx.commands.equally_good import reference_metrics
-from rayx.commands.nes.results import FoundEnsemble
 from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.runs import layout
-from rayx.runs.record import OF_TRIALS, SEARCHES, Record
-from rayx.settings import ReadSettings, takes
+from rayx.runs.record import Record
+from rayx.settings import ReadSettings
 from rayx.tables.frames import notice_skipped
 from rayx.tables.header import Hints
 from rayx.tables.names import implied_mode, plain_name
@@ -29,28 +27,9 @@ from rayx.trials.subsets import averaged, filtered
 from rayx.trials.tables import from_frame, read_table
 from rayx.trials.tune_folder import read_tune_folder
 from rayx.trials.tune_state import is_state
-from rayx.trials.tune_trial import read_trial
 
 Source: TypeAlias = str | Path | pd.DataFrame
-
-
-@takes(ReadSettings)
-def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataFrame:
-    """A row for each trial of rayx runs, Tune folders, or CSV, Parquet and JSON Lines tables.
-
-    >>> trials = rayx.read_trials("~/ray_results/exp", where="lr<0.1")
-    >>> trials.attrs["skipped"]
-
-    The columns are `trial`, `status`, the hyperparameters as `config/…`, and the metrics; with
-    several sources, `source` too. Ray is not needed and nothing is unpickled.
-    """
-    settings = ReadSettings.parse(**options)
-    log = merge(read_logs(sources, settings))
-    if settings.metric:
-        log.column(settings.metric, "metric")
-    table = log.table.reset_index(drop=True)
-    table.attrs["skipped"] = dict(log.skipped)
-    return table
+RunReader = Callable[[Any, str], TrialLog]
 
 
 def each_source(sources: Iterable[Any]) -> list[Source]:
@@ -58,8 +37,14 @@ def each_source(sources: Iterable[Any]) -> list[Source]:
     return [s for item in sources for s in (item if isinstance(item, list | tuple) else [item])]
 
 
-def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
-    """Read each source, and filter and average it as `settings` say."""
+def read_logs(
+    sources: Iterable[Any],
+    settings: ReadSettings,
+    read_run: RunReader = lambda where, name: log_of(Record(where), name),
+) -> list[TrialLog]:
+    """Read each source, and filter and average it as `settings` say. `read_run` makes the log of a
+    rayx run, from its folder and its name.
+    """
     flat = each_source(sources)
     if not flat:
         raise InputError("Name a run folder, a Tune folder or a table of trials.")
@@ -74,7 +59,9 @@ def read_logs(sources: Iterable[Any], settings: ReadSettings) -> list[TrialLog]:
         wanted=[settings.metric or ""],
         text=list(filter(None, codes)),
     )
-    logs = [_read(s, name, best_of, hints) for s, name in zip(flat, _names(flat), strict=True)]
+    logs = [
+        _read(s, name, best_of, hints, read_run) for s, name in zip(flat, _names(flat), strict=True)
+    ]
     for log in logs:
         if settings.params:
             log.named = [log.column(name) for name in settings.params]
@@ -154,7 +141,9 @@ def _names(sources: Sequence[Any]) -> list[str]:
     return short if len(set(short)) == len(short) and not {"", ".."} & set(short) else given
 
 
-def _read(source: Source, name: str, best_of: tuple[str, str] | None, hints: Hints) -> TrialLog:
+def _read(
+    source: Source, name: str, best_of: tuple[str, str] | None, hints: Hints, read_run: RunReader
+) -> TrialLog:
     if isinstance(source, pd.DataFrame):
         if "logdir" in source and "training_iteration" in source:
             notice("Tune's own table does not say which trials failed. Its folder does.")
@@ -175,7 +164,7 @@ def _read(source: Source, name: str, best_of: tuple[str, str] | None, hints: Hin
         if (location / layout.MANIFEST).is_file():
             if best_of:
                 notice(f"{name} has one value for each trial, so --scope best changes nothing.")
-            return read_run(location, name)
+            return read_run(source, name)
         if location.is_dir():
             return read_tune_folder(location, name, best_of)
     except OSError as error:
@@ -183,41 +172,29 @@ def _read(source: Source, name: str, best_of: tuple[str, str] | None, hints: Hin
     raise InputError(f"There is no file or folder {source}.")
 
 
-def read_run(folder: Path | Location, name: str = "the run") -> TrialLog:
-    record = Record(folder)
+def log_of(record: Record, name: str) -> TrialLog:
+    """The trials of a rayx run, as far as its files alone tell."""
     table, skipped = record.trials, Counter[str]()
-    if record.kind == "train":
-        table = pd.DataFrame([{"trial": 0, **reference_metrics(record)}])
+    if table.empty and record.has_reference and not record.about.search:
+        table = pd.DataFrame([{"trial": 0, **record.reference_metrics}])
     if "stage" in table:
         skipped["trials of the coarse stage"] = int((table["stage"] == "coarse").sum())
         table = table[table["stage"] != "coarse"]
     failed = table["failure"].notna() if "failure" in table else np.zeros(len(table), bool)
     table = table.assign(status=np.where(failed, "failed", "finished"))
-    adaptive = record.kind in (*SEARCHES, "optimize", "nes", "search")
-
-    def predictions() -> dict[str, Predictions]:
-        if record.kind in ("contest", "alternatives"):  # Models built for a point make no ensemble.
-            return {}
-        stacks = {split: record.outputs(split) for split in SPLITS}
-        if FoundEnsemble.is_in(record):
-            members = FoundEnsemble(record).trials
-            stacks = {split: stack.of(members) for split, stack in stacks.items()}
-        return {
-            s: Predictions.of(stack, record.outcomes(s), record.task)
-            for s, stack in stacks.items()
-            if len(stack) and record.has_samples(s)
-        }
-
-    dependence = ["they come from an adaptive search"] if adaptive else []
+    dependence, predictions = ["they come from an adaptive search"], partial(predictions_of, record)
     log = TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)
-    log.not_adaptive = record.kind == "sweep"
-    return replace(log, reports=partial(_reports_of, record)) if record.kind in OF_TRIALS else log
+    trained = record.about.model.head == "hcm"
+    hcm = "trained with the model" if trained else "fitted afterwards, on frozen features"
+    return replace(log, selects=False, hcm=hcm)
 
 
-def _reports_of(record: Record, trial: int) -> list[dict[str, Any]]:
-    """From Tune's folder of the sweep's last attempt at that trial."""
-    tune = record.root / layout.TUNE
-    for attempt in sorted(tune.entries()[0], key=lambda name: (len(name), name), reverse=True):
-        if (folder := tune / attempt / layout.trial_folder(trial)).is_dir():
-            return read_trial(folder, folder.entries()[1]).reports
-    return []
+def predictions_of(record: Record, trials: Sequence[int] | None = None) -> dict[str, Predictions]:
+    """By split, of those trials or of all."""
+    stacks = {split: record.outputs(split) for split in SPLITS if record.has_samples(split)}
+    stacks = {split: own if trials is None else own.of(trials) for split, own in stacks.items()}
+    return {
+        split: Predictions.of(stack, record.outcomes(split), record.task)
+        for split, stack in stacks.items()
+        if len(stack)
+    }

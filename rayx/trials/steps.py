@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.tables.names import plain_name, short_name
-from rayx.trials.log import guessed_parameters
+from rayx.tables.names import BOOKKEEPING, looks_like_parameter, plain_name, short_name
 
 _EPOCHS = ("epoch",)
 _STEPS = ("step", "globalstep", "trainerglobalstep", "trainingiteration")
@@ -95,4 +94,13 @@ def reports_in(table: pd.DataFrame, nans: Container[tuple[int, str]]) -> list[di
     return [
         {key: value for key, value in row.items() if not pd.isna(value) or (at, key) in nans}
         for at, row in enumerate(table.to_dict("records"))
+    ]
+
+
+def guessed_parameters(table: pd.DataFrame) -> list[str]:
+    return [
+        column
+        for column, cells in table.items()
+        if column not in BOOKKEEPING
+        and looks_like_parameter(column, fractions=cells.dtype.kind == "f" and (cells % 1).any())
     ]

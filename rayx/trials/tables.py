@@ -14,8 +14,8 @@ from rayx.tables.cells import typed_column
 from rayx.tables.frames import read_frame, without_repeats
 from rayx.tables.header import Hints
 from rayx.tables.names import find_column, plain_name, short_name
-from rayx.trials.log import TrialLog, guessed_parameters
-from rayx.trials.steps import reports_in, trainings_in
+from rayx.trials.log import TrialLog
+from rayx.trials.steps import guessed_parameters, reports_in, trainings_in
 from rayx.trials.tune_trial import TuneTrial
 
 _IDS = ("trial", "trialid", "trialname", "runid", "id", "number", "name")

@@ -68,9 +68,9 @@ class Uncertainty:
     def _of_members(self, split: str, name: str) -> Stack:
         if name == self.task.array:
             return self._stacks[split].of(self.members)
-        record = self._logs[0].record
-        if name in formulas.FROM_FEATURES and len(self._logs) == 1 and record and record.search:
-            return record.reference_stack(f"{split}_{name}")
+        shared = self._logs[0].reference_arrays if len(self._logs) == 1 else None
+        if shared and name in formulas.FROM_FEATURES:
+            return shared(f"{split}_{name}")
         return self._array(split, name).of(self.members)
 
     def measures(self, settings: UncertaintySettings) -> dict[str, Any]:
@@ -91,7 +91,7 @@ class Uncertainty:
         return {
             "task": self.task.name,
             "members": len(self.members),
-            "hcm": self._origin() if has_hcm else None,
+            "hcm": " or ".join(sorted({log.hcm for log in self._logs})) if has_hcm else None,
             "recommended": best,
             "recommended_for_unfamiliar": unfamiliar,
             "scores": scores,
@@ -123,10 +123,6 @@ class Uncertainty:
             "errors_caught": float(flagged[wrong].mean()) if wrong.any() else np.nan,
             "error_of_the_rest": float(wrong[~flagged].mean()) if not flagged.all() else np.nan,
         }
-
-    def _origin(self) -> str:
-        origins = {log.record.hcm if log.record else "logged by the trials" for log in self._logs}
-        return " or ".join(sorted(filter(None, origins))) or "logged by the trials"
 
     def _quality(self, name: str) -> dict[str, float]:
         chosen, judged = (

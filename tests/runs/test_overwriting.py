@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 import rayx
 from rayx import InputError
-from rayx.cluster.submitting.commands import _place
+from rayx.submitting.commands import _place
 
 RELEASED = Path(__file__).with_name("format-1")
 CODE = """

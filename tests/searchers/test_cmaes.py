@@ -13,11 +13,11 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 from rayx import InputError
-from rayx.commands.search.settings import TuningSettings
 from rayx.searchers import CMAESSearcher, PlainCMAESSearcher
 from rayx.searchers.curves import Curve, defeats
 from rayx.searchers.gaussian_process import GaussianProcess
 from rayx.searchers.seeded import SeededSearcher
+from rayx.settings.pool import TuningSettings
 
 CUBE = {name: tune.uniform(-5, 5) for name in "abcd"}
 

@@ -5,6 +5,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
 
+from rayx.commands.command import (
+    DATA,
+    HELD_OUT,
+    MODEL,
+    OUT,
+    SEARCHING,
+    WEIGHTS,
+    Command,
+    code,
+)
 from rayx.settings.base import Count, Names, option
 from rayx.settings.equally_good import EquallyGoodSettings
 
@@ -47,3 +57,26 @@ class AlternativesSettings(EquallyGoodSettings):
         if has_usual_bound(given):
             given["within"] = dict(USUAL_BOUND)
         return given
+
+
+COMMAND = Command(
+    "Find a fairer model that is equally good, or which columns every good model needs.",
+    "--model model.py:load --data loans.csv --label repaid --protected sex --out runs/f",
+    [
+        MODEL,
+        DATA,
+        OUT,
+        code(
+            "protected",
+            "The column that holds the groups, or FILE:COLUMN. Several are crossed: sex,race. "
+            "'age>=40' cuts one in two.",
+            "COLUMN",
+        ),
+        WEIGHTS,
+        *HELD_OUT,
+        *SEARCHING,
+    ],
+    AlternativesSettings,
+    "protected weights label split_column gap reliance within check",
+    bare={"reliance": ALL},
+)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from rayx.commands.contest.results import IN_PYTHON, TEST_SPLIT, CaseList, case_lists
 from rayx.core.errors import InputError, blaming, listing
 from rayx.core.feedback import notice
 from rayx.data import Split
@@ -25,6 +24,7 @@ from rayx.models.own_outputs import own_raw
 from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, input_shape
 from rayx.runs import Record, RunWriter
+from rayx.runs.cases import IN_PYTHON, TEST_SPLIT, CaseList, case_lists
 
 _BLOCK = 1024
 """A witness is tried on a block of this many cases, its own among them. Trying it on all would make

@@ -2,71 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import safetensors
 
 from rayx.analysis.proportions import share_and_size, wilson_interval
 from rayx.commands.equally_good import EquallyGood
 from rayx.core.outcomes import Outcomes
 from rayx.runs import layout
-from rayx.runs.arrays import read_array
-from rayx.runs.record import Record, read_table
-from rayx.runs.writer import RunWriter
-
-TEST_SPLIT, IN_PYTHON = "the test split", "given in Python"
-"""The `source` of cases that come from no file."""
+from rayx.runs.cases import Cases
+from rayx.runs.record import Record
 
 _EPSILONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 _CHEAPEST, _MOST_ANSWERS = 10, 5
 _OF_A_WITNESS = ("flip_cost", "flip_cost_error", "divergence", "member", "test_cost")
-
-
-@dataclass(frozen=True, eq=False)
-class CaseList:
-    """Cases that were added to a run together."""
-
-    number: int
-    table: pd.DataFrame
-    """Each one's `id`, `row`, `label` and `source`; the `key` of its inputs, the `trial` that
-    solves those, and the first trial of that one's `sheet`.
-    """
-    outputs: np.ndarray
-    """The reference's."""
-
-    def write(
-        self,
-        writer: RunWriter,
-        thumbnails: np.ndarray | None,
-        cells: Any = None,
-        schema: Any = None,
-    ) -> None:
-        """The table comes last, and makes the list count."""
-        name = _name(self.number)
-        writer.add_array(f"{layout.REFERENCE}/{name}.npy", self.outputs)
-        writer.add_cells(name, cells, schema)
-        if thumbnails is not None:
-            writer.add_array(f"{layout.SAMPLES}/{name}_thumbnails.npy", thumbnails)
-        table = pa.Table.from_pandas(self.table, preserve_index=False)
-        writer.add_table(f"{layout.SAMPLES}/{name}.parquet", table)
-
-
-def _name(number: int) -> str:
-    return f"cases-{number:04d}"
-
-
-def case_lists(record: Record) -> list[CaseList]:
-    lists: list[CaseList] = []
-    while record.has_samples(name := _name(len(lists) + 1)):
-        table = read_table(record.root / layout.SAMPLES / f"{name}.parquet").to_pandas()
-        outputs = read_array(record.root / layout.REFERENCE / f"{name}.npy")
-        lists.append(CaseList(len(lists) + 1, table, outputs))
-    return lists
 
 
 class Contest(EquallyGood):
@@ -74,15 +26,7 @@ class Contest(EquallyGood):
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        self.lists = case_lists(record)
-        none = pd.DataFrame(columns=["id", "row", "key", "label", "trial", "sheet", "source"])
-        self._listed = pd.concat([each.table for each in self.lists] or [none], ignore_index=True)
-        self._outputs = np.concatenate(
-            [each.outputs for each in self.lists] or [record.reference("val")[:0]]
-        )
-        self.cases = self._listed[self._listed["trial"] < len(self.trials)]
-        """Indexed by their place among all the lists."""
-        self.outputs = self._outputs[self.cases.index]
+        self.cases = Cases(record, len(self.trials))
 
     @cached_property
     def models(self) -> pd.DataFrame:
@@ -124,8 +68,8 @@ class Contest(EquallyGood):
         """For each distinct input: the best witness of its sheet or −1, what that one decides, and
         the lowest and highest followed value within the bounds.
         """
-        task, models, firsts = self.task, self.models, self._listed.drop_duplicates("trial")
-        outputs = self._outputs[firsts.index]
+        task, models, firsts = self.task, self.models, self.cases.listed.drop_duplicates("trial")
+        outputs = self.cases.listed_outputs[firsts.index]
         rivals = task.decide(outputs).copy()
         best, ends = np.full(len(firsts), -1), np.stack([task.followed(outputs, rivals)] * 2)
         predicted, followed, own_ends = map(
@@ -154,7 +98,7 @@ class Contest(EquallyGood):
         return best, rivals, ends
 
     def _table(self, text: Any) -> pd.DataFrame:
-        task, trial = self.task, self.cases["trial"].to_numpy(int)
+        task, trial = self.task, self.cases.table["trial"].to_numpy(int)
         best, rivals, ends = self._of_trials
         models = self.models.assign(holds_on_test=self.hold_on_test(self.models))
         witness = models.reindex(best[trial]).reset_index(drop=True)
@@ -165,13 +109,13 @@ class Contest(EquallyGood):
                 range(len(trial))
             )
 
-        labels = [np.asarray(label) for label in self.cases["label"]]
+        labels = [np.asarray(label) for label in self.cases.table["label"]]
         labelled = np.array([not np.isnan(label).any() for label in labels], bool)
-        columns: dict[str, Any] = {"sample": self.cases["id"].to_numpy()}
+        columns: dict[str, Any] = {"sample": self.cases.table["id"].to_numpy()}
         if labelled.any():
             targets = np.stack([label for label, has in zip(labels, labelled, strict=True) if has])
             columns["label"] = cells(task.targets(targets, "cases"), labelled)
-        columns["prediction"] = text(task.decide(self.outputs))
+        columns["prediction"] = text(task.decide(self.cases.outputs))
         columns["rival"] = cells(rivals[trial][best[trial] >= 0], best[trial] >= 0)
         columns |= {name: witness[name] for name in _OF_A_WITNESS}
         columns["member"] = witness["member"].astype("Int64")
@@ -184,8 +128,8 @@ class Contest(EquallyGood):
             columns["viable_range"] = (high - low)[widest]
             if low.shape[1] > 1:
                 columns["viable_of"] = np.array(task.names, object)[widest[1]]
-        if self.cases["source"].nunique() > 1:
-            columns["source"] = self.cases["source"].to_numpy()
+        if self.cases.table["source"].nunique() > 1:
+            columns["source"] = self.cases.table["source"].to_numpy()
         return pd.DataFrame(columns)
 
     @cached_property
@@ -203,47 +147,18 @@ class Contest(EquallyGood):
         """Ranked by divergence, which is far less noisy than the cost."""
         return self.table.dropna(subset="member").sort_values("divergence", kind="stable")
 
-    def thumbnails(self) -> list[np.ndarray] | None:
-        """One for each case, if the run has them."""
-        files = [
-            self.record.root / layout.SAMPLES / f"{_name(each.number)}_thumbnails.npy"
-            for each in self.lists
-        ]
-        if not all(file.is_file() for file in files):
-            return None
-        every = [picture for file in files for picture in read_array(file)]
-        return [every[at] for at in self.cases.index]
-
-    def cells(self) -> pd.DataFrame | None:
-        """Each case's row of the user's table, if the run has them."""
-        tables = [self.record.cells(_name(each.number)) for each in self.lists]
-        if not tables or any(table is None for table in tables):
-            return None
-        return pd.concat(tables, ignore_index=True).iloc[self.cases.index]
-
     def curve(self, cases: pd.DataFrame) -> dict[str, list[float]]:
         """The share of those cases that have a witness within each bound on the loss alone."""
         epsilons = sorted({*_EPSILONS, *[self.loss.allowance] * self.bounds_loss})
         shares = [float((cases["flip_cost"] <= epsilon).mean()) for epsilon in epsilons]
         return {"epsilon": epsilons, "ambiguity": shares}
 
-    @cached_property
-    def _clusters(self) -> np.ndarray | None:
-        """Of the cases. Each list numbers its own, and a case without one stands alone."""
-        own, test = self.cases, self.record.outcomes("test").clusters
-        numbers = own.get("cluster", pd.Series(np.nan, own.index))
-        if test is not None:
-            known = pd.Series(test, self.record.samples("test")["row"])
-            numbers = numbers.mask(own["source"] == TEST_SPLIT, own["row"].map(known))
-        if numbers.isna().all():
-            return None
-        alone = pd.Series(-1 - np.arange(len(own)), own.index)
-        return own.groupby(["source", numbers.fillna(alone)]).ngroup().to_numpy()
-
     def share_contested(self, rows: Any = slice(None)) -> tuple[float, float]:
         """Among those rows of `table`, and the effective number of cases behind that share."""
         contested = self.table["contested"].to_numpy(bool)
-        return share_and_size(contested[rows], Outcomes(contested, None, self._clusters).take(rows))
+        return share_and_size(
+            contested[rows], Outcomes(contested, None, self.cases.clusters).take(rows)
+        )
 
     def by(self, groups: np.ndarray) -> list[dict[str, Any]]:
         """The intervals are for the sampling of the cases."""
@@ -258,7 +173,7 @@ class Contest(EquallyGood):
 
     def answers(self, asked: Sequence[tuple[str, str]] | None = None) -> list[dict[str, Any]]:
         """The rows of the cases with those ids and keys, or of all, if they are few enough."""
-        every = list(zip(self.cases["id"], self.cases["key"], strict=True))
+        every = list(zip(self.cases.table["id"], self.cases.table["key"], strict=True))
         asked = asked or every
         if len(asked) > _MOST_ANSWERS:
             return []
@@ -286,7 +201,7 @@ class Contest(EquallyGood):
             "curve": self.curve(table),
             "by_class": self.by(table["prediction"].to_numpy()) if self.task.has_classes else None,
             "cheapest": _records(self.cheapest.head(_CHEAPEST * self.record.shows_samples)),
-            **self.meaning(self.outputs),
+            **self.meaning(self.cases.outputs),
         }
 
 

@@ -256,7 +256,7 @@ def _on_test(found: Contest, measures: Measures, ax: Any) -> None:
 
 
 def _pictures(found: Contest, measures: Measures) -> list[Section]:
-    pictures = found.thumbnails()
+    pictures = found.cases.thumbnails()
     if pictures is None or found.cheapest.empty:
         return []
 

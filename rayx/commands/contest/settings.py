@@ -1,5 +1,15 @@
 """Settings of `rayx contest`."""
 
+from rayx.commands.command import (
+    CASES,
+    DATA,
+    HELD_OUT,
+    MODEL,
+    OUT,
+    SEARCHING,
+    WEIGHTS,
+    Command,
+)
 from rayx.settings.base import Count, option
 from rayx.settings.equally_good import EquallyGoodSettings
 
@@ -20,3 +30,12 @@ class ContestSettings(EquallyGoodSettings):
     )
     fast: bool = option(True, "Judge witnesses with the tuned evaluator, not plain hooks.")
     post_hoc: bool = option(False, "Also fit an HCM head, so that `rayx predict` gives u.")
+
+
+COMMAND = Command(
+    "For each case, find the cheapest model that decides it otherwise.",
+    "--model mlp --data digits --limit 20 --out runs/c",
+    [MODEL, DATA, OUT, WEIGHTS, CASES, *HELD_OUT, *SEARCHING],
+    ContestSettings,
+    "weights cases label split_column test limit epsilon threshold check",
+)

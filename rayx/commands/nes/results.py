@@ -29,7 +29,7 @@ class FoundEnsemble:
 
     @staticmethod
     def is_in(record: Record) -> bool:
-        return record.kind == "nes" and (record.root / layout.ENSEMBLE).is_file()
+        return (record.root / layout.ENSEMBLE).is_file()
 
     def _outputs(self, split: str) -> tuple[Any, np.ndarray]:
         return self.record.outputs(split).of(self.trials), self.record.labels(split)

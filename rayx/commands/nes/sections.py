@@ -10,9 +10,9 @@ import numpy as np
 from rayx.analysis.tasks import task_named
 from rayx.commands.nes.results import FoundEnsemble
 from rayx.core.task import Task
-from rayx.report.section import Chart, Section, Table, measure_name, measure_text, side_by_side
+from rayx.report.section import Chart, Section, Table, measure_name, measure_text
 
-_TITLE = "The ensemble search"
+TITLE = "The ensemble search"
 _MOST_DRAWN = 8
 _COLOURS = {"conv": "#cfe3f5", "pool": "#fbe0c8", "skip": "#d5efe3"}
 
@@ -54,23 +54,7 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def architectures_section(
-    runs: list[FoundEnsemble], measures: list[dict[str, Any]]
-) -> Section | None:
-    if len(runs) < 2:
-        return _of_one(runs[0], measures[0]) if runs else None
-    columns = [
-        "method",
-        "trainings",
-        *(key for key in measures[0] if key.startswith("test_")),
-        "oracle_nll",
-    ]
-    names = (run.record.root.name for run in runs)
-    table = side_by_side(names, measures, (*columns, "disagreement"), "its cells")
-    return Section(_TITLE, parts=[table])
-
-
-def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
+def architectures_section(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
     members = measures["members"]
     parts: list[Any] = [
         Chart("The ensemble against its members, on test data.", partial(_against, measures)),
@@ -100,7 +84,7 @@ def _of_one(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
             *member_rows(measures),
         )
     )
-    return Section(_TITLE, findings(measures), found.caveats(), parts)
+    return Section(TITLE, findings(measures), found.caveats(), parts)
 
 
 def _against(measures: Mapping[str, Any], ax: Any) -> None:

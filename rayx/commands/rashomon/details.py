@@ -22,7 +22,7 @@ def witnesses_of(found: RashomonSet) -> dict[str, Any]:
     return {"members": numbers, "share_of_ambiguity": reached}
 
 
-def audit_sections(
+def detail_sections(
     found: RashomonSet, few: Mapping[str, Any], groups: Sequence[Mapping[str, Any]] | None
 ) -> list[Section]:
     sites = (found.record.summary or {}).get("sensitivity")

@@ -10,10 +10,12 @@ import pandas as pd
 
 from rayx.analysis.blocks import map_blocks
 from rayx.analysis.multiplicity import growth, multiplicity
-from rayx.analysis.proportions import share_and_size
+from rayx.analysis.proportions import share_and_size, wilson_interval
 from rayx.commands.equally_good import EquallyGood
 from rayx.runs.arrays import Stack
+from rayx.runs.grouping import groups_of_test
 from rayx.runs.record import Record
+from rayx.settings.latent import SearchSettings
 
 
 class RashomonSet(EquallyGood):
@@ -26,6 +28,7 @@ class RashomonSet(EquallyGood):
     def __init__(self, record: Record, only: Iterable[int] | None = None) -> None:
         """`only` confines it to some trials."""
         super().__init__(record)
+        self.settings: SearchSettings = SearchSettings.model_construct(**record.about.settings)
         if only is not None:
             self.trials = self.trials[self.trials["trial"].isin(only)]
         self.outcomes = record.outcomes("test")
@@ -133,3 +136,17 @@ def advice(found: RashomonSet) -> str | None:
         f"{trials['val_loss'].min():.4g}. Try "
         f"{', '.join(cures)}{', or fewer --sites' * settings.modulates}."
     )
+
+
+def by_sample_group(found: RashomonSet, source: Any) -> list[dict[str, Any]]:
+    """The intervals are for the sampling of the test data, with the members as they are."""
+    groups, rows = groups_of_test(found.record, source), []
+    for name in sorted(set(groups[found.outcomes.amounts > 0])):
+        own = groups == name
+        outcomes, changed = found.outcomes.take(own), found.changed[:, own]
+        share, size = share_and_size(changed.sum(0) > 0, outcomes)
+        row = {"group": name, "samples": outcomes.rows, "effective_samples": size}
+        row |= multiplicity(changed, outcomes.weights)
+        spread = float(outcomes.mean(found.viable_range[own]).mean())
+        rows.append(row | {"interval": wilson_interval(share * size, size), "vpr": spread})
+    return sorted(rows, key=lambda row: -row["ambiguity"])

@@ -23,10 +23,9 @@ from rayx.report.section import (
     Table,
     cell,
     measure_name,
-    side_by_side,
 )
 
-_TITLE = "Equally good models that disagree"
+TITLE = "Equally good models that disagree"
 AIM_AT_THEM = (
     "This search does not aim at the test samples. `rayx contest` does, and usually flips far more."
 )
@@ -79,19 +78,8 @@ def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str
     return rows
 
 
-def multiplicity_sections(sets: list[RashomonSet], measures: list[dict[str, Any]]) -> list[Section]:
-    if not sets:
-        return [Section(_TITLE, needs="This needs the folder of `rayx rashomon`.")]
-    if len(sets) == 1:
-        return _of_one(sets[0], measures[0])
-    columns = ("evaluations", "members", "holds_on_test", "ambiguity", "discrepancy", "vpr")
-    names = (found.record.root.name for found in sets)
-    table = side_by_side(names, measures, (*columns, "capacity"), "its samples and classes")
-    return [Section(_TITLE, parts=[table])]
-
-
-def _of_one(found: RashomonSet, measures: dict[str, Any]) -> list[Section]:
-    overview = Section(_TITLE)
+def main_sections(found: RashomonSet, measures: Mapping[str, Any]) -> list[Section]:
+    overview = Section(TITLE)
     if "val_loss" in found.trials:
         overview.parts.append(
             Chart(

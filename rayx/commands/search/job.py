@@ -9,12 +9,11 @@ import pandas as pd
 from ray.tune.schedulers import ASHAScheduler
 
 from rayx.cluster.session import allocated, workers_for
-from rayx.commands.search.settings import TuningSettings
+from rayx.commands.run import open_run
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import call, load_function, names_a_function
-from rayx.deployment.run import open_run
 from rayx.jobs.attempt import Attempt
 from rayx.jobs.constants import digested, leaves, text_constants, varies, without
 from rayx.jobs.trials import TrialRunner
@@ -25,11 +24,12 @@ from rayx.searchers import CMAESSearcher
 from rayx.searchers.seeded import SeededSearcher, config_of
 from rayx.searchers.space import outline
 from rayx.settings import takes
+from rayx.settings.pool import TuningSettings
 from rayx.trainables.shipping import user_code_by_value
 from rayx.trials.choosing import selected_ensemble, shortlist
 from rayx.trials.joined import joined_predictions
 from rayx.trials.log import TrialLog
-from rayx.trials.reading import mode_from_name, read_run
+from rayx.trials.reading import mode_from_name
 
 
 class Searched(Summary):
@@ -117,7 +117,7 @@ def search(
                         len(left),
                         **_scheduling(settings),
                     )
-        found = attempt.finish(_found(read_run(writer.root), space, settings))
+        found = attempt.finish(_found(open_run(out).log(), space, settings))
         return _searched(found, Record(writer.root), space)
 
 

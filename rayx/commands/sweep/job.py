@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rayx.cluster.session import allocated, workers_for
+from rayx.commands.run import open_run
 from rayx.commands.sweep.built_in import built_in_task, check_same_task, describe_task
 from rayx.commands.sweep.coarse import widen
 from rayx.commands.sweep.ranges import Ranges, described, paired_configs
@@ -30,7 +31,6 @@ from rayx.settings import DefendSettings, takes
 from rayx.trainables.shipping import user_code_by_value
 from rayx.trials.defense.defending import defend_logs, load_rule
 from rayx.trials.log import TrialLog
-from rayx.trials.reading import read_run
 
 _SWITCHES = ("until_settled", "keep_weights")
 
@@ -161,7 +161,7 @@ def _main_stage(
     with progress_bar("Sweeping", len(configs), show=progress) as advance:
         for first, last in pairwise(len(plan.contenders) * size for size in [0, *looks]):
             runner.run(configs[first:last], "main", plan.metric, advance)
-            log, early = read_run(writer.root), last < len(configs)
+            log, early = open_run(writer.root).log(), last < len(configs)
             defenses = _defenses(log, plan, last, None if early else looks[-1] // plan.k)
             if all(found.conclusion["winner"] for found in defenses):
                 break

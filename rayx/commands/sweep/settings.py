@@ -1,5 +1,6 @@
 """Settings of `rayx sweep`."""
 
+from rayx.commands.command import OUT, SEARCHING, Argument, Command
 from rayx.settings import PoolSettings
 from rayx.settings.base import Count, Seed, option
 
@@ -17,3 +18,23 @@ class SweepSettings(PoolSettings):
     keep_weights: bool = option(
         False, "Store each trial's weights, so that `predict` and `export` work on the sweep."
     )
+
+
+COMMAND = Command(
+    "Run seed-paired random searches for several contenders, and defend the comparison.",
+    "examples/optimizers.yaml --out runs/optimizers",
+    [
+        Argument(
+            "spec",
+            "The contenders and their ranges.",
+            "SPEC.yaml",
+            required=True,
+            positional=True,
+            files="spec",
+        ),
+        OUT,
+        *SEARCHING,
+    ],
+    SweepSettings,
+    "budget until_settled keep_weights seed address gpus_per_evaluator check",
+)

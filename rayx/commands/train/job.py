@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from rayx.commands.equally_good import reference_metrics
 from rayx.core.summary import Summary
 from rayx.jobs.attempt import Attempt, where_from
 from rayx.jobs.writing import with_hcm_head, write_reference
@@ -46,7 +45,7 @@ def train(
         ).root
         record = Record(root)
         summary = attempt.finish(
-            reference_metrics(record),
+            record.reference_metrics,
             **record.terms,
             task=reference.predictor.task.name,
             parameters=sum(parameter.numel() for parameter in reference.model.parameters()),

@@ -1,4 +1,4 @@
-"""`rayx defend`: from logs of trials to a verdict on "A beats B"."""
+"""From logs of trials to a verdict on "A beats B"."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,10 +12,10 @@ from rayx.analysis.conclusion import level
 from rayx.analysis.defense import RULES, Matchup, Rule
 from rayx.analysis.ranges import reversing_ranges
 from rayx.core.errors import InputError, nearest
-from rayx.core.feedback import collect_notices, notice
+from rayx.core.feedback import notice
 from rayx.core.summary import Summary
 from rayx.core.user_code import call, load_function, names_a_function
-from rayx.settings import DefendSettings, takes
+from rayx.settings import DefendSettings
 from rayx.trials.defense.budget import Progress, at_progress, budget_curves, common_progress
 from rayx.trials.defense.concluding import Levels, conclude, over_searches
 from rayx.trials.defense.contenders import (
@@ -29,7 +29,6 @@ from rayx.trials.defense.contenders import (
     worst_value,
 )
 from rayx.trials.log import TrialLog
-from rayx.trials.reading import Source, objective, read_logs
 
 _KAPPAS = (1, 3, 5, 11, 21, 51)
 _DELTAS = (0.05, 0.1, 0.2, 0.25)
@@ -40,28 +39,6 @@ _AMPLE = 10
 
 class TooFewTrials(InputError):
     """The log cannot be defended until it has grown."""
-
-
-@takes(DefendSettings)
-def defend(
-    *sources: Source | Sequence[Source], compare: Sequence[Any] | None = None, **options: Any
-) -> Summary:
-    """Does "A beats B" survive another search? One `conclusion` with a known error rate, and the
-    verdicts of the vote and of the (K, R) split.
-
-    >>> rayx.defend("trials.csv", group="optimizer", compare=("SGD", "Adam"), metric="accuracy")
-    >>> rayx.defend("runs/new", "runs/old", metric="loss", mode="min").conclusion["winner"]
-
-    With `group`, each source holds both contenders, and all sources must agree. Without it, the
-    two sources are A and B. `rule` may be a function `rule(a, b)` of two arrays of the metric.
-    """
-    settings = DefendSettings.parse(**options)
-    with collect_notices() as notices:
-        logs = read_logs(sources, settings)
-        goal = objective(logs, settings)
-        if goal is None:
-            raise InputError(f"Name the --metric to compare. {nearest('', logs[0].metrics)}")
-        return Summary(defend_logs(logs, compare, goal, settings), notices=notices)
 
 
 def defend_logs(
@@ -105,23 +82,22 @@ def _of_all(
 
 
 def _levels(logs: Sequence[TrialLog], settings: DefendSettings) -> Levels:
-    sweeps = [log.record for log in logs if log.record and log.record.kind == "sweep"]
-    planned = max((record.about.settings.get("looks", 1) for record in sweeps), default=1)
-    extensions = max([settings.look - 1, *(len(record.history("r")) - 1 for record in sweeps)])
+    designs = [log.design for log in logs if log.design]
+    planned = max((design.settings.get("looks", 1) for design in designs), default=1)
+    extensions = max([settings.look - 1, *(design.extensions for design in designs)])
     now, following = (level(settings.error_rate, planned, extensions + more) for more in (0, 1))
     return now, following
 
 
 def _with_design(logs: Sequence[TrialLog], settings: DefendSettings) -> DefendSettings:
     """Sweeps know their own columns, rule, κ and δ. What the user gave goes first."""
-    records = [log.record for log in logs if log.record and log.record.kind == "sweep"]
-    if len(records) < len(logs):
+    designs = [log.design for log in logs if log.design]
+    if len(designs) < len(logs):
         return settings
-    design, given = records[0].about.settings, settings.model_fields_set
+    design, given = designs[0].settings, settings.model_fields_set
     keys = ["kappa", "delta", "seed", *(["rule"] if design["rule"] in RULES else [])]
     keys += ["error_rate"] * ("error_rate" in design)
-    whole = all(record.summary and not record.summary.get("stopped_early") for record in records)
-    if whole and not given & {"k", "r", "where", "at"}:
+    if all(each.whole for each in designs) and not given & {"k", "r", "where", "at"}:
         keys += ["k", "r"]
     own = {"group": "contender", "pair_by": "seed", **{key: design[key] for key in keys}}
     if "rule" not in {*keys, *given}:

@@ -5,45 +5,31 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-import rayx
+from rayx.cluster.session import copy_rayx
+from rayx.commands import COMMANDS, part
+from rayx.commands.command import RESUME, Argument
 from rayx.core.data_names import canonical_name
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.model_files import names_a_model_file
 from rayx.core.user_code import names_a_function
+from rayx.settings import flag
 from rayx.tables.yaml_file import read_yaml
 
-COMMANDS = ("rashomon", "contest", "alternatives", "nes", "sweep", "search", "train", "resume")
 INPUTS = "rayx_inputs"
 """The folder of files that only the driver reads. `remote` replaces this word by its path."""
 RUN = "rayx_run"
 """Likewise for the run folder on the cluster."""
 
-_NAME_FILES = (
-    *("--model", "--weights", "--space", "--pool", "--trainable"),
-    *("--data", "--val", "--test", "--ood", "--cases"),
-)
-_SWITCHES = ("--json", "--check", "--resume-if-exists", "--until-settled", "--keep-weights")
 _MOST_BYTES = 500 * 2**20  # The head keeps them in memory.
 _PART_BYTES = 90 * 2**20  # Ray's job server takes 100 MiB at a time.
 _MOST_CODE_FILES = 2000
 _SMALL_FILE, _SMALL_FILES = 2**20, (".json", ".yaml", ".yml", ".toml", ".txt", ".cfg", ".ini")
-
-
-def copy_rayx(parent: Path) -> Path:
-    """As one folder: an editable install has the searchers and trainables elsewhere."""
-    target, ignore = parent / "rayx", shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(rayx.__file__).parent, target, ignore=ignore)
-    for name in ("searchers", "trainables"):
-        spec = find_spec(f"rayx.{name}")
-        if spec and spec.origin and not (target / name).exists():
-            shutil.copytree(Path(spec.origin).parent, target / name, ignore=ignore)
-    return target
 
 
 class Bundle:
@@ -66,7 +52,7 @@ class Bundle:
         self._bytes = 0
         self.out: str | None = None
         """Where the user wants the run."""
-        self.command = self._rewritten(list(command)) if command else []
+        self.command = self._rewritten(*command) if command else []
 
     def packages(self) -> list[Path]:
         """What to upload: the code, and then an archive of the inputs, cut into parts."""
@@ -83,38 +69,39 @@ class Bundle:
                 (parts[-1] / "part").write_bytes(block)
         return [*self.modules, *parts]
 
-    def _rewritten(self, command: list[str]) -> list[str]:
-        if command[0] not in COMMANDS:
-            raise InputError(f"rayx submit runs {', '.join(COMMANDS)}, not {command[0]!r}.")
-        words = [
-            part
-            for word in command[1:]
-            for part in (word.split("=", 1) if word.startswith("--") else [word])
-        ]
-        rewritten, flag = command[:1], None
-        for word in words:
-            if flag == "--address":
-                raise InputError("Give --address to `rayx submit` itself, before the --.")
-            if flag is None and word.startswith("--"):
-                takes_value = word not in _SWITCHES and command[0] in ("sweep", "resume")
-                flag = word if takes_value or word in (*_NAME_FILES, "--out", "--address") else None
-                rewritten.append(word)
-                continue
-            if flag == "--out" or (flag is None and command[0] == "resume"):
-                self.out, word = word, word if "://" in word else RUN
-            elif flag in _NAME_FILES and (
-                flag not in ("--model", "--space")
-                or names_a_function(word)
-                or names_a_model_file(word)
-            ):
-                word = self._source(word, Path())
-            elif flag is None and command[0] == "sweep":
-                word = self._spec(Path(word).expanduser())
-            rewritten.append(word)
-            flag = None
+    def _rewritten(self, name: str, *given: str) -> list[str]:
+        if name not in (*COMMANDS, "resume"):
+            raise InputError(f"rayx submit runs {', '.join(COMMANDS)} and resume, not {name!r}.")
+        command = RESUME if name == "resume" else part(name, "settings")
+        arguments = {flag(own.name): own for own in command.arguments if own.kind is not bool}
+        fields = command.settings.model_fields
+        valued = {*arguments, *(flag(key) for key in fields if fields[key].annotation is not bool)}
+        positional = next((own for own in command.arguments if own.positional), None)
+        words = [each for w in given for each in (w.split("=", 1) if w.startswith("--") else [w])]
+        if "--address" in words:
+            raise InputError("Give --address to `rayx submit` itself, before the --.")
+        rewritten = [name]
+        for before, word in pairwise(["", *words]):
+            argument = arguments.get(before) if before in valued else positional
+            rewritten.append(word if word.startswith("--") else self._value(argument, word))
         if self.out is None:
             raise InputError("The command names no run folder. Give it --out.")
         return rewritten
+
+    def _value(self, argument: Argument | None, word: str) -> str:
+        """The argument's value on the cluster. The files that it names are added to the bundle."""
+        files, (file, colon, column) = argument and argument.files, word.partition(":")
+        if files == "run":
+            self.out = word
+            return word if "://" in word else RUN
+        if files == "spec":
+            return self._spec(Path(word).expanduser())
+        is_model = names_a_function(word) or names_a_model_file(word)
+        if files == "data" or (files == "code" and is_model):
+            return self._source(word, Path())
+        if files == "code" and Path(file).suffix and Path(file).is_file():
+            return f"{self._source(file, Path())}{colon}{column}"
+        return word
 
     def add_run(self, folder: Path) -> str:
         """A run that was brought home, and is to go on."""

@@ -12,9 +12,9 @@ from typing import Any
 
 from rayx.cluster import internals
 from rayx.cluster.session import quiet_ray
-from rayx.cluster.submitting.staging import Bundle
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import Waiting
+from rayx.submitting.staging import Bundle
 
 _POLL_SECONDS = 0.5
 _RAY_OWN_LINES = ("Running entrypoint for job", "\tINFO job_manager.py")

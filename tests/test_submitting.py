@@ -10,7 +10,7 @@ import pytest
 
 import rayx
 from nodes import family, local_cluster, until
-from rayx.cluster.submitting import remote, staging
+from rayx.submitting import remote, staging
 from support import blob_splits, cli_json, run_cli
 
 

@@ -11,14 +11,12 @@ import numpy as np
 
 from rayx.analysis.tasks import Classification
 from rayx.analysis.uncertainty import FROM_FEATURES
+from rayx.commands.run import open_run
 from rayx.core.errors import InputError, blaming
 from rayx.core.feedback import notice
 from rayx.core.location import Location
-from rayx.core.task import Task
-from rayx.data import Inputs, Preprocess, Split, read_data
-from rayx.data.schema import ReadContext
-from rayx.data.sources import new_samples
-from rayx.data.split import map_inputs
+from rayx.data import Preprocess, Split
+from rayx.deployment.inputs import validation_split
 from rayx.deployment.run import Run
 from rayx.jobs.loading import load_head
 from rayx.models.checkpoints import from_safetensors
@@ -26,7 +24,6 @@ from rayx.models.predictor import Predictor
 from rayx.models.trial_models import builder_of, load_trial_model, saved_weights, with_config
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.arrays import HeldArray, Stack
-from rayx.runs.record import OF_TRIALS
 from rayx.settings import ReadSettings, TrialSettings
 from rayx.trials.choosing import best_first, finished_trials, selected_ensemble, shortlist
 from rayx.trials.joined import joined_predictions
@@ -53,12 +50,14 @@ def opened(
     """
     place = Location.of(where)
     if Record.is_at(where) or not place.is_dir() or (place / layout.LOCK).is_file():
-        record = Record(where)
-        if record.kind not in OF_TRIALS and (settings.top or settings.metric):
+        run = open_run(where)
+        if not run.selects_trials and (settings.top or settings.metric):
             raise InputError(
-                f"--top and --metric choose among trials, and {where} is a run of `{record.kind}`."
+                f"--top and --metric choose among trials, and {where} is a run of "
+                f"`{run.record.kind}`."
             )
-        yield Run(record, settings)
+        run.choosing = settings
+        yield run
         return
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
         reading = ReadSettings.parse(metric=settings.metric, mode=settings.mode)
@@ -67,31 +66,7 @@ def opened(
         if val is not None and not gathering.logged:
             held_out = {"val": validation_split(val, Classification())}
         gathering.write(folder, settings.top, objective([log], reading), held_out or {})
-        yield Run(Record(folder))
-
-
-def validation_split(val: Any, task: Task) -> Split:
-    """From --val. Trials number their classes, and the data may name them."""
-    splits = read_data(
-        val, context=ReadContext(task=Classification() if task.has_classes else task)
-    ).splits
-    if "val" not in splits and len(splits) > 1:
-        raise InputError("--val has several splits, and none is called val.")
-    return splits.get("val") or next(iter(splits.values()))
-
-
-def shape_by(run: Run, data: Any) -> None:
-    """A user's own trials do not record what their models take, so some samples must show it."""
-    if run.record.about.model.input_shape is None:
-        note_inputs(run, next(new_samples(data, ReadContext(task=run.task, arity=1), 2)).inputs)
-
-
-def note_inputs(run: Run, inputs: Inputs) -> None:
-    example = Preprocess()(map_inputs(lambda part: part[:1], inputs))
-    run.record.with_model(
-        input_shape=map_inputs(lambda part: tuple(part.shape[1:]), example),
-        input_type=map_inputs(lambda part: str(part.dtype).removeprefix("torch."), example),
-    )
+        yield open_run(folder)
 
 
 def hand_back(run: Run, where: str | Path) -> None:

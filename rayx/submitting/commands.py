@@ -13,14 +13,15 @@ from typing import Any
 
 import ray
 
-from rayx.cluster.submitting.connection import Connection
-from rayx.cluster.submitting.remote import ANSWER
-from rayx.cluster.submitting.staging import Bundle
+from rayx.commands.run import open_run
 from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import Summary
 from rayx.runs import Record, check_out, layout
+from rayx.submitting.connection import Connection
+from rayx.submitting.remote import ANSWER
+from rayx.submitting.staging import Bundle
 
 
 def submit(
@@ -174,7 +175,7 @@ def _place(arrived: Path, target: Path) -> None:
     """Over an earlier copy of the same run, or where there is none."""
     if not Record.is_at(target):
         check_out(target)
-        for name in layout.TABLES.get(Record(arrived).kind, ()):
+        for name in open_run(arrived).tables:
             if (target / name).exists():
                 raise InputError(f"{target} already holds {name}. Fetch to another --out.")
     else:
