@@ -7,11 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
-def loss_limit(reference_loss: float, epsilon: float, bound: str = "relative") -> float:
-    """The largest loss that a member may have: L_ref·(1 + ε), or L_ref + ε."""
-    return reference_loss * (1 + epsilon) if bound == "relative" else reference_loss + epsilon
-
-
 def growth(changed: np.ndarray, weights: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """The ambiguity and discrepancy of the first 0, 1, 2, … members. Samples count by `weights`.
 
@@ -32,23 +27,6 @@ def growth(changed: np.ndarray, weights: np.ndarray | None = None) -> dict[str, 
 def multiplicity(changed: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:
     """Those of all the members."""
     return {name: float(values[-1]) for name, values in growth(changed, weights).items()}
-
-
-def ambiguity(reference: ArrayLike, members: ArrayLike) -> float:
-    """The share of samples on which some member's label differs from the reference's.
-
-    (samples,), (members, samples) -> scalar
-    """
-    return multiplicity(np.reshape(members, (-1, np.size(reference))) != np.asarray(reference))[
-        "ambiguity"
-    ]
-
-
-def discrepancy(reference: ArrayLike, members: ArrayLike) -> float:
-    """The largest share of labels that one member changes. Shapes as for `ambiguity`."""
-    return multiplicity(np.reshape(members, (-1, np.size(reference))) != np.asarray(reference))[
-        "discrepancy"
-    ]
 
 
 def viable_range(true_class_probs: ArrayLike) -> np.ndarray:

@@ -41,12 +41,12 @@ def entropy(log_probs: np.ndarray) -> np.ndarray:
     return -np.einsum("...c,...c->...", np.exp(log_probs), np.maximum(log_probs, -1e4))
 
 
-def least_confidence(log_probs: np.ndarray, predicted: np.ndarray | None = None) -> np.ndarray:
-    """1 − p of the `predicted` class, by default the likeliest. It is summed from the other
-    classes, so that confident samples do not all round to 0.
+def least_confidence(log_probs: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """1 − p of the `predicted` class. It is summed from the other classes, so that confident
+    samples do not all round to 0.
     """
-    own = (log_probs.argmax(-1) if predicted is None else predicted)[..., None]
-    return np.exp(log_probs, dtype=np.float64).sum(-1, where=np.arange(log_probs.shape[-1]) != own)
+    others = np.arange(log_probs.shape[-1]) != predicted[..., None]
+    return np.exp(log_probs, dtype=np.float64).sum(-1, where=others)
 
 
 def risk_by_coverage(scores: np.ndarray, wrong: np.ndarray) -> np.ndarray:

@@ -1,13 +1,14 @@
 """The categories of a column. A code is text: 1.1 and 1.10 are two, and 31101E1 is no number."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from rayx.tables.cells import commonest_spellings, tidied
 
 _WHOLE = re.compile(r"[-+]?\d+(?:[.,]0+)?")
 _DECIMAL = re.compile(r"[-+]?\d+(?:[.,]\d+)?")
@@ -19,7 +20,7 @@ def _spelling(cell: Any) -> str:
         return ""
     if isinstance(cell, float | np.floating):
         return f"{cell:.15g}"
-    return " ".join(unicodedata.normalize("NFKC", str(cell)).split())
+    return tidied(cell)
 
 
 def _key(spelling: str) -> str:
@@ -33,10 +34,7 @@ def categories_in(cells: pd.Series) -> list[str]:
     counts: Counter[str] = Counter()
     for cell, count in cells.value_counts(dropna=False).items():
         counts[_spelling(cell)] += count
-    first: dict[str, str] = {}
-    for spelling, _ in sorted((+counts).items(), key=lambda item: (-item[1], item[0])):
-        first.setdefault(_key(spelling), spelling)
-    return list(first.values())
+    return commonest_spellings(counts, _key)
 
 
 def positions(cells: pd.Series, names: Sequence[str]) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from rayx.core.feedback import notice
+from rayx.runs import upgrade
 
 Facts = tuple[int, int, bool, int]
 """Height, width, whether it has colour, and if it has more than 8 bits its largest value."""
@@ -69,13 +70,9 @@ def _framed(image: Image.Image, schema: Mapping[str, Any]) -> Image.Image:
     height, width = schema["size"]
     if "frame" in schema:
         return _scaled_and_cut(image, schema["frame"], height, width)
-    if "shorter" not in schema:
-        return image.resize((width, height), Image.Resampling.BILINEAR)
-    # Weights from rayx 0.1 record this framing, and were fitted to it.
-    wide, high = (int(schema["shorter"] * side / min(image.size)) for side in image.size)
-    smooth = Image.Resampling.BICUBIC if schema["bicubic"] else Image.Resampling.BILINEAR
-    left, top = round((wide - width) / 2), round((high - height) / 2)
-    return image.resize((wide, high), smooth).crop((left, top, left + width, top + height))
+    if "shorter" in schema:
+        return upgrade.centre_cropped(image, schema)
+    return image.resize((width, height), Image.Resampling.BILINEAR)
 
 
 def _scaled_and_cut(

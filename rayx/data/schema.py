@@ -1,6 +1,5 @@
 """How a table or a folder of images becomes arrays. It is saved with the weights."""
 
-import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +15,7 @@ from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data.split import NEW
 from rayx.settings import InputSettings
-from rayx.tables.cells import parse_number, unit_of
+from rayx.tables.cells import commonest_spellings, parse_number, tidied, unit_of
 from rayx.tables.names import plain_name
 
 Schema = dict[str, Any]
@@ -210,7 +209,7 @@ def for_new_samples(schema: Schema | None, shape: Any, classes: Sequence[str]) -
 
 def text_of(value: Any) -> str:
     """One spelling for 3, 3.0 and '03', and single spaces in text."""
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
+    text = tidied(value)
     number = parse_number(text) if len(text) < 16 and not unit_of(text) else None
     return text if number is None else f"{number + 0.0:.15g}"
 
@@ -225,10 +224,7 @@ def distinct(values: Iterable[Any]) -> list[str]:
     counts: Counter[str] = Counter()
     for value, count in Counter(values).items():
         counts[text_of(value)] += count
-    first: dict[str, str] = {}
-    for text, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
-        first.setdefault(_key(text), text)
-    return list(first.values())
+    return commonest_spellings(counts, _key)
 
 
 def codes(values: Sequence[Any], names: Sequence[str]) -> np.ndarray:

@@ -126,17 +126,6 @@ class Direct(Projection):
         return self._by_site(torch.stack([1 + change, beta]))
 
 
-class Masks(Direct):
-    """Dropout as FiLM: γ = 1 + z and β = 0."""
-
-    @property
-    def dim(self) -> int:
-        return super().dim // 2
-
-    def film_of(self, z: torch.Tensor) -> Film:
-        return self._by_site(torch.stack([1 + z, torch.zeros_like(z)]))
-
-
 class Shifts(Direct):
     """For a last layer or the leaves of trees: z is added to the weights, without a limit."""
 
@@ -146,6 +135,13 @@ class Shifts(Direct):
 
     def film_of(self, z: torch.Tensor) -> Film:
         return self._by_site(torch.stack([torch.ones_like(z), z]))
+
+
+class Masks(Shifts):
+    """Dropout as FiLM: γ = 1 + z and β = 0."""
+
+    def film_of(self, z: torch.Tensor) -> Film:
+        return self._by_site(torch.stack([1 + z, torch.zeros_like(z)]))
 
 
 class Mixed(Direct):

@@ -35,16 +35,13 @@ class MemberOutputs:
         )
 
     def of_many(self, latents: Sequence[ArrayLike], split: str) -> list[dict[str, np.ndarray]]:
-        return [
-            {f"{split}_{name}": values for name, values in self._unpack(own.T).items()}
-            for own in self.evaluator.logits_of_many(latents, split)
-        ]
+        return [self._named(own, split) for own in self.evaluator.logits_of_many(latents, split)]
+
+    def _named(self, logits: Any, split: str) -> dict[str, np.ndarray]:
+        return {f"{split}_{name}": values for name, values in self._unpack(logits.T).items()}
 
     def __call__(
         self, z: ArrayLike, splits: Iterable[str], off: str | None = None
     ) -> dict[str, np.ndarray]:
-        return {
-            f"{split}_{name}": values
-            for split in splits
-            for name, values in self._unpack(self.evaluator.logits(z, split, off).T).items()
-        }
+        each = (self._named(self.evaluator.logits(z, split, off), split) for split in splits)
+        return {name: values for own in each for name, values in own.items()}

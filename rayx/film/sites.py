@@ -16,7 +16,7 @@ from torch import nn
 
 from rayx.core.errors import InputError, nearest
 from rayx.data.split import Inputs, map_inputs
-from rayx.film.trace import Node, Trace, is_addition, record, users_of
+from rayx.film.trace import Node, Trace, is_addition, reachable, record, users_of
 from rayx.models.heads import feature_layer, with_features
 from rayx.models.inference import call_like
 from rayx.models.movables.additive import Additive
@@ -163,18 +163,9 @@ def _is_weighted(node: Node) -> bool:
     return node.varies and node.name in _WEIGHTED
 
 
-def _spread(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:
-    seen, todo = set(start), list(start)
-    while todo:
-        new = set(neighbours(todo.pop())) - seen
-        seen |= new
-        todo += new
-    return seen
-
-
 def _up_to_layers(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:
     """What is reached without passing through a weighted layer."""
-    return _spread(start, lambda node: [] if _is_weighted(node) else neighbours(node))
+    return reachable(start, lambda node: [] if _is_weighted(node) else neighbours(node))
 
 
 def _layers_next_to(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:
@@ -190,7 +181,7 @@ class _Flow:
         self.trace = trace
         self.users = users_of(trace.nodes)
         self.order = {node: index for index, node in enumerate(trace.nodes)}
-        self.used = _spread([trace.output] if trace.output else [], lambda node: node.sources)
+        self.used = reachable([trace.output] if trace.output else [], lambda node: node.sources)
         layers = [node for node in trace.nodes if node.name in _LAYERS and node.shape]
         self.logits = _layers_next_to([trace.output] if trace.output else [], lambda n: n.sources)
         if trace.output is None:  # The flow was lost on the way, so only the order is known.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from rayx.film.trace import Call, Node, Trace, leaves, substitute
+from rayx.film.trace import Call, Node, Trace, leaves, reachable, substitute
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,7 @@ class _PerSample:
 
 def after(trace: Trace, start: Node) -> list[Node]:
     """What the output needs if `start` is known, in order. It includes inputs that are needed."""
-    seen, todo = {start}, [trace.output] if trace.output else []
-    while todo:
-        if (node := todo.pop()) not in seen:
-            seen.add(node)
-            todo += node.sources
+    seen = reachable(filter(None, [trace.output]), lambda n: [] if n is start else n.sources)
     return [node for node in (*trace.inputs, *trace.nodes) if node in seen and node is not start]
 
 

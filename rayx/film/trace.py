@@ -7,7 +7,7 @@ batches of the same size, unless the model branched on its data; the trace then 
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -244,3 +244,12 @@ def record(model: nn.Module, inputs: Inputs, *, whole_modules: bool = False) -> 
     return Trace(
         placeholders, recorder.nodes, output, dict(recorder.returns), recorder.unreplayable
     )
+
+
+def reachable(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:
+    seen = set(todo := list(start))
+    while todo:
+        new = set(neighbours(todo.pop())) - seen
+        seen |= new
+        todo += new
+    return seen

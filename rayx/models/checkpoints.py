@@ -110,22 +110,12 @@ class _Inert:
         pass
 
 
-class _InertMapping:
-    """The same for a foreign dict, which the loader will want to fill."""
-
-    def __new__(cls, *_: Any) -> Any:
-        return OrderedDict()
-
-
-class _InertList:
-    def __new__(cls, *_: Any) -> Any:
-        return []
-
-
 def _stand_in(name: str) -> type:
-    kinds = {"dict": _InertMapping, "list": _InertList, "deque": _InertList}
-    base = next((kind for end, kind in kinds.items() if name.lower().endswith(end)), _Inert)
-    return type("StandIn", (base,), {})
+    """An inert class for that name. The loader fills dicts and lists, so those become real ones."""
+    for end, kind in (("dict", OrderedDict), ("list", list), ("deque", list)):
+        if name.lower().endswith(end):
+            return type("StandIn", (), {"__new__": lambda *_, kind=kind: kind()})
+    return type("StandIn", (_Inert,), {})
 
 
 def _load_weights_only(content: bytes) -> Any:

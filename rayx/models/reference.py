@@ -39,6 +39,7 @@ from rayx.models.probabilities import return_logits, way_taken, way_to_logits
 from rayx.models.probe import take_probe
 from rayx.models.training import epochs_for, train_epochs
 from rayx.models.weights import build_with_weights
+from rayx.runs import upgrade
 from rayx.settings import InputSettings, TrainSettings
 
 _HURRIED = 10
@@ -270,7 +271,7 @@ def read_context(model: Any, weights: Checkpoint | None, settings: InputSettings
     architecture = model_of(model)
     trains = weights is None and not architecture.comes_trained
     origin = weights.origin if weights else {}
-    task = origin.get("task", {"name": "classification"} if "cut" in origin else None)
+    task = upgrade.task_of_weights(origin)
     task = task and load_task(task).as_trained()
     return ReadContext(settings, origin.get("schema"), trains, task, encoder=architecture.encoder)
 

@@ -1,8 +1,6 @@
 """The DARTS space (Liu et al. 2019): normal and reduction cells, four nodes, seven operations."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -48,22 +46,6 @@ class Darts:
         else:
             links[at] = (str(random.choice([o for o in OPERATIONS if o != name])), source)
         return self.text(*cells)
-
-    @staticmethod
-    def from_choices(choices: Mapping[str, Any]) -> str:
-        """From NNI's form: {'normal/op_2_0': 'sep_conv_3x3', 'normal/input_2_0': [0], …}."""
-        places = [f"{node}_{side}" for node in range(2, _NODES + 2) for side in (0, 1)]
-        try:
-            cells = [
-                [
-                    (choices[f"{kind}/op_{at}"], int(np.ravel(choices[f"{kind}/input_{at}"])[0]))
-                    for at in places
-                ]
-                for kind in _KINDS
-            ]
-        except KeyError as error:
-            raise InputError(f"The architecture has no choice {error}.") from None
-        return Darts.text(*Darts.parse(Darts.text(*cells)))
 
     def graph(self, cell: str) -> Graph:
         """The two cells side by side. Each node feeds the output, so the nodes are kept as sums."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from rayx.core.location import Location
 from rayx.core.overwriting import Files, files_named
@@ -122,3 +123,32 @@ def settings_to_compare(recorded: Mapping[str, Any], settings: Settings) -> dict
     recorded = predated(recorded, settings) | dict(recorded)
     harmless = {"post_hoc", "sensitivity", "unseen"} - recorded.keys()
     return type(settings).parse(**recorded).model_dump(exclude=harmless)
+
+
+def task_of_weights(origin: Mapping[str, Any]) -> Any:
+    """The saved task in the metadata of weights. The first ones that rayx trained name none."""
+    return origin.get("task", {"name": "classification"} if "cut" in origin else None)
+
+
+def estimator_form(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """How a schema's `estimator` is laid out. Before runs said, members kept no constraints."""
+    return saved.get("form", {"constrained": False})
+
+
+def text_model(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved text model, with how its tokens were made and padded before runs said so."""
+    return {"types": 2, "settings": {}, "blank": [], "padding": "right", **saved}
+
+
+def nes_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a searcher's checkpoint. What they do not name did not exist yet."""
+    return {"zero_cost": False, "stop_early": False, **saved}
+
+
+def centre_cropped(image: Image.Image, schema: Mapping[str, Any]) -> Image.Image:
+    """An image, framed as for weights whose schema has a `shorter` side and no `frame`."""
+    height, width = schema["size"]
+    wide, high = (int(schema["shorter"] * side / min(image.size)) for side in image.size)
+    smooth = Image.Resampling.BICUBIC if schema["bicubic"] else Image.Resampling.BILINEAR
+    left, top = round((wide - width) / 2), round((high - height) / 2)
+    return image.resize((wide, high), smooth).crop((left, top, left + width, top + height))

@@ -137,17 +137,11 @@ def pack(order: dict) -> None:
                 or (file.name != "summary.json" and "tune" not in file.relative_to(folder).parts)
             ):
                 content.write(file, file.relative_to(folder).as_posix())
-    digest = hashlib.sha256()
     with archive.open("rb") as stream:
-        for block in iter(lambda: stream.read(2**20), b""):
-            digest.update(block)
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
     node = ray.get_runtime_context().get_node_id()
-    print(
-        ANSWER
-        + json.dumps(
-            {"node": node, "path": str(archive), "sha256": digest.hexdigest(), "finished": finished}
-        )
-    )
+    answer = {"node": node, "path": str(archive), "sha256": digest, "finished": finished}
+    print(ANSWER + json.dumps(answer))
 
 
 def clear(order: dict) -> None:

@@ -1,7 +1,9 @@
 """What the text of a cell means: a number as people write it, no value, or just text."""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -137,3 +139,16 @@ def culprit(cells: Sequence[str]) -> int:
 def unescaped(cell: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
     return cell[1:] if re.match(r"'[-+=@]", cell) else cell
+
+
+def tidied(text: object) -> str:
+    """As text, in Unicode's compatibility form and with single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split())
+
+
+def commonest_spellings(counts: Counter[str], key: Callable[[str], str]) -> list[str]:
+    """One spelling for each `key`, the commonest first. Ties go by the alphabet."""
+    first: dict[str, str] = {}
+    for spelling in sorted(+counts, key=lambda own: (-counts[own], own)):
+        first.setdefault(key(spelling), spelling)
+    return list(first.values())

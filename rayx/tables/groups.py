@@ -2,7 +2,6 @@
 
 import io
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -59,7 +58,7 @@ def texts_of(cells: Any) -> list[str]:
 
 def _text(value: Any) -> str:
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return _ZEROS.sub(r"\1\2", " ".join(unicodedata.normalize("NFKC", text).split()))
+    return _ZEROS.sub(r"\1\2", cell_words.tidied(text))
 
 
 def hashed(index: pd.Index) -> np.ndarray:

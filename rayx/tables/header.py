@@ -88,19 +88,12 @@ def _start(records: Sequence[Record], named: int) -> int | None:
         return None
     widths = Counter(record.filled for record in records)
     width = max(widths, key=lambda filled: (filled > 1, widths[filled]))
-    return next(
-        (
-            at
-            for at, record in enumerate(records)
-            if not record.cells[0].startswith("# ")
-            # pandas leaves its index without a name.
-            and (
-                record.filled + (not record.cells[0] and width > 2) >= width
-                or (len(record.cells) == named and record.filled > 1)
-            )
-        ),
-        None,
-    )
+    for at, record in enumerate(records):
+        unnamed_index = not record.cells[0] and width > 2  # As pandas writes it.
+        as_named = len(record.cells) == named and record.filled > 1
+        if (record.filled + unnamed_index >= width or as_named) and record.cells[0][:2] != "# ":
+            return at
+    return None
 
 
 def _columns(record: Record, below: Sequence[Record]) -> list[tuple[str, list[str]]]:
@@ -112,23 +105,14 @@ def _columns(record: Record, below: Sequence[Record]) -> list[tuple[str, list[st
     ]
 
 
-def _above_numbers(record: Record, below: Sequence[Record]) -> list[str]:
-    return [
-        cell
-        for cell, values in _columns(record, below)
-        if sum(map(is_number, values)) > 0.8 * len(values)
-    ]
+def _numeric_columns(record: Record, below: Sequence[Record]) -> list[tuple[str, list[str]]]:
+    columns = _columns(record, below)
+    return [(cell, own) for cell, own in columns if sum(map(is_number, own)) > 0.8 * len(own)]
 
 
 def _words_above_numbers(record: Record, below: Sequence[Record]) -> list[str]:
-    return [
-        cell
-        for cell, values in _columns(record, below)
-        if cell.lower() not in MISSING
-        and not is_number(cell)
-        and cell not in values
-        and sum(map(is_number, values)) > 0.8 * len(values)
-    ]
+    words = [cell for cell, values in _numeric_columns(record, below) if cell not in values]
+    return [cell for cell in words if cell.lower() not in MISSING and not is_number(cell)]
 
 
 def _is_a_row(record: Record, below: Sequence[Record]) -> bool:
@@ -148,5 +132,6 @@ def _is_a_row(record: Record, below: Sequence[Record]) -> bool:
 
 def _second_header(record: Record, below: Sequence[Record]) -> list[str]:
     """Its words, if it has words and no number where the other rows have numbers."""
-    is_row = any(is_number(cell) or cell.lower() in WORDS for cell in _above_numbers(record, below))
+    cells = (cell for cell, _ in _numeric_columns(record, below))
+    is_row = any(is_number(cell) or cell.lower() in WORDS for cell in cells)
     return [] if is_row else _words_above_numbers(record, below)

@@ -1,5 +1,4 @@
 import itertools
-import json
 
 import numpy as np
 import pandas as pd
@@ -111,12 +110,6 @@ def test_equivalent_cells_did_alike_in_the_published_table(outside_data):
     table = pd.read_csv(outside_data / "nas" / "nb201_cifar10.csv")
     by_key = table.groupby([NB201().graph(cell).key for cell in table["arch"]])["cifar10_val"]
     assert by_key.std().median() < table["cifar10_val"].std() / 25
-
-
-def test_outside_darts_models_are_read(outside_data):
-    lines = (outside_data / "nas" / "darts_cifar100_models.jsonl").read_text().splitlines()
-    cells = [Darts.from_choices(json.loads(line)["architecture"]) for line in lines]
-    assert len({Darts().graph(cell).key for cell in cells}) == 101
 
 
 @pytest.mark.parametrize(

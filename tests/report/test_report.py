@@ -16,7 +16,6 @@ from typer.testing import CliRunner
 
 import rayx
 from rayx import InputError
-from rayx.analysis import ambiguity, discrepancy
 from rayx.analyzing import write_report
 from rayx.cli import app
 from rayx.commands.rashomon.results import RashomonSet
@@ -115,9 +114,9 @@ def test_growth_and_filters_measure_subsets_of_the_members(searched):
     first = int((found.members["generation"] < 3).sum())
     growth = found.growth(np.arange(len(found.members)))
     early = rayx.analyze(searched.out, where="generation<3", ensemble=False).rashomon
-    predicted = (found.reference_predicted, found.predicted[:first])
-    assert early["ambiguity"] == growth["ambiguity"][first] == ambiguity(*predicted)
-    assert early["discrepancy"] == growth["discrepancy"][first] == discrepancy(*predicted)
+    changed = found.predicted[:first] != found.reference_predicted
+    assert early["ambiguity"] == growth["ambiguity"][first] == changed.any(0).mean()
+    assert early["discrepancy"] == growth["discrepancy"][first] == changed.mean(1).max()
     assert early["vpr"] == pytest.approx(growth["viable range"][first])
 
 

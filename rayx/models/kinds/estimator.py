@@ -24,6 +24,7 @@ from rayx.models.checkpoints import has_weights
 from rayx.models.model import TableModel
 from rayx.models.movables.agreement import disagreement, network_outputs, normalised
 from rayx.models.movables.movable import Form
+from rayx.runs import upgrade
 from rayx.tables.exports import save
 
 _SURE, _TIE = np.log(1e-4), 1e-5
@@ -119,7 +120,7 @@ class Estimator(TableModel):
         return {"form": asdict(self._form or Form())}
 
     def take_form(self, saved: Mapping[str, Any]) -> None:
-        form = Form(**saved.get("form", {"constrained": False}))
+        form = Form(**upgrade.estimator_form(saved))
         if form != self._form:
             self._form = form
             vars(self).pop("_network", None)

@@ -18,14 +18,13 @@ from rayx.models.text import loading
 from rayx.models.text.loading import quietly
 from rayx.models.text.network import PADDINGS, TextClassifier, gap, own_logits, vocabulary_of
 from rayx.models.text.tokens import Texts, Tokens, describe_tokenizer, texts_in
+from rayx.runs import upgrade
 
 _TASKS = {
     "single_label_classification": "classification",
     "multi_label_classification": "multilabel",
     "regression": "regression",
 }
-_UNLESS_SAVED = {"types": 2, "settings": {}, "blank": [], "padding": "right"}
-"""How the tokens were made and padded in runs that do not say."""
 _CHECKED_ROWS, _MADE_UP_SIZES = 6, (3, 5, 9, 24)
 _TOLERANCE, _ROUNDING = 1e-3, 1e-4
 
@@ -204,4 +203,4 @@ def _padding_for(model: Any, saved: Mapping[str, Any], rows: np.ndarray, alone: 
 
 def from_saved(saved: Mapping[str, Any]) -> Text:
     """From what `Text.to_bytes` wrote, so without its weights."""
-    return Text(loading.from_config(saved["config"]), {**_UNLESS_SAVED, **saved})
+    return Text(loading.from_config(saved["config"]), upgrade.text_model(saved))

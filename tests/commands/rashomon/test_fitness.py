@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from rayx.analysis import cross_entropy, decide
 from rayx.analysis.tasks import Classification
 from rayx.commands.rashomon.calibration import calibrate_sigma
 from rayx.commands.rashomon.goals import Disagreement
@@ -25,12 +24,12 @@ def test_the_torch_measures_equal_their_numpy_twins(seed, task, weighted):
     own = Classification((), threshold, tuple(weights) if weighted else None)
     comparison = own.comparison(torch.tensor(reference.T + 3), labels)
     found = comparison(torch.tensor(candidate.T - 5))
-    assert found.loss == pytest.approx(cross_entropy(candidate, labels, weights))
+    assert found.loss == pytest.approx(own.loss(candidate, labels))
     assert found.tvd == pytest.approx(
         np.abs(np.exp(candidate) - np.exp(reference)).sum(1).mean() / 2
     )
     assert found.disagreement == pytest.approx(
-        np.mean(decide(candidate, threshold) != decide(reference, threshold))
+        np.mean(own.decide(candidate) != own.decide(reference))
     )
 
 

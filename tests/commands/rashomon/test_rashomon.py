@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 import networks
 import rayx
 from rayx import InputError
-from rayx.analysis import rashomon_capacity
+from rayx.analysis.capacity import rashomon_capacity
 from rayx.data import read_data
 from support import blob_splits
 
