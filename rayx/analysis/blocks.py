@@ -36,9 +36,7 @@ def map_blocks(
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
         for start in range(0, samples, read):
             loaded = np.asarray(outputs[:, start : start + read])
-            blocks = [loaded[:, at : at + step] for at in range(0, loaded.shape[1], step)]
-            firsts = range(start, start + loaded.shape[1], step)
-            places = [
-                slice(at, at + block.shape[1]) for at, block in zip(firsts, blocks, strict=True)
-            ]
+            firsts = range(0, loaded.shape[1], step)
+            blocks = [loaded[:, at : at + step] for at in firsts]
+            places = [slice(start + at, start + min(at + step, loaded.shape[1])) for at in firsts]
             yield from threads.map(function, places, blocks)

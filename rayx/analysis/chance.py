@@ -35,12 +35,11 @@ def ranking(log_probs: np.ndarray, outcomes: Outcomes) -> Ranking:
     for own, truth in zip(log_probs.swapaxes(0, 1), labels.T, strict=True):
         two = own.shape[1] == 2
         for label in [1] if two else np.unique(truth):
-            sizes = [
-                outcomes.take(side).effective_size for side in (truth == label, truth != label)
-            ]
+            is_it = truth == label
+            sizes = [outcomes.take(side).effective_size for side in (is_it, ~is_it)]
             if min(sizes):
                 scores = own[:, 1] - own[:, 0] if two else own[:, label]
-                areas.append(auroc(scores, truth == label, outcomes.weights))
+                areas.append(auroc(scores, is_it, outcomes.weights))
                 errors.append(math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes))))
     if not areas:
         return Ranking(math.nan, False)

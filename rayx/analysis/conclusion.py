@@ -79,11 +79,10 @@ def weigh(matchup: Matchup, rule: Rule, kappa: int, seed: int = 0) -> Evidence:
     draws = exceeding = 0
     while draws < _MOST_DRAWS and exceeding < _ENOUGH_EXCEEDING:  # Besag and Clifford 1991.
         rows = np.tile(values, (min(_CHUNK, 1 + _NUMBERS_AT_ONCE // len(values)), 1))
-        rows = (
-            rows * random.choice([-1, 1], rows.shape)
-            if matchup.paired
-            else random.permuted(rows, axis=1)
-        )
+        if matchup.paired:
+            rows = rows * random.choice([-1, 1], rows.shape)
+        else:
+            rows = random.permuted(rows, axis=1)
         exceeding += int(np.sum(np.abs(statistic(rows)) >= abs(t) * (1 - 1e-9)))
         draws += len(rows)
     return Evidence(t, (exceeding + 1) / (draws + 1), matchup.size)

@@ -23,10 +23,8 @@ def cut_off_ambiguity(
     are those of the samples of `outputs`.
     """
     task = bounds[0].task
-    if (
-        not (task.has_cut_off and len(outputs))
-        or (columns := task.selected(val).shape[1]) > _MOST_COLUMNS
-    ):
+    columns = task.selected(val).shape[1] if task.has_cut_off and len(outputs) else 0
+    if not 0 < columns <= _MOST_COLUMNS:
         return None
     changed = np.zeros(len(outputs), bool)
     for direction in (*np.eye(columns), *-np.eye(columns)):

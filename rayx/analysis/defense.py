@@ -68,9 +68,8 @@ def share(matchup: Matchup, rule: Rule, kappa: int, seed: int = 0, draws: int = 
     if rule == "best":
         return _best_share(a, b, kappa, matchup.paired)
     random = np.random.default_rng(seed)
-    return float(
-        beats(matchup.sample(lambda n: random.integers(n, size=(draws, kappa))), rule).mean()
-    )
+    subsamples = matchup.sample(lambda n: random.integers(n, size=(draws, kappa)))
+    return float(beats(subsamples, rule).mean())
 
 
 def _majority(win_rate: float, kappa: int) -> float:

@@ -190,9 +190,8 @@ def _best_r(
 def _least(losses: dict[float, float]) -> float:
     """Of values that only rounding separates, the one nearest the plain mixture is taken."""
     limit = min(losses.values()) + 1e-6 * abs(min(losses.values()))
-    return min(
-        (r for r, loss in losses.items() if loss <= limit), key=lambda r: abs(r - 1), default=1
-    )
+    tied = (r for r, loss in losses.items() if loss <= limit)
+    return min(tied, key=lambda r: abs(r - 1), default=1)
 
 
 def _gain_interval(data: Labelled, r: float, weights: np.ndarray, rival: int) -> list[float]:

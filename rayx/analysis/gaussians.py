@@ -34,16 +34,14 @@ def gaussian_mean(
     if members.ndim < 2 or not len(members):
         raise InputError("The means must have a first axis of members.")
     check_gaussians(members)
-    ((mean,), _) = gaussian_means(
-        members, [r], member_weights(weights, len(members)), members[0, ..., 0]
-    )
+    shares = member_weights(weights, len(members))
+    (mean,), _ = gaussian_means(members, [r], shares, members[0, ..., 0])
     return mean[..., 0], mean[..., 1]
 
 
 def check_gaussians(gaussians: np.ndarray) -> None:
-    if gaussians.shape[-1] != 2 or not (
-        np.isfinite(gaussians).all() and (gaussians[..., 1] > 0).all()
-    ):
+    sigmas = gaussians[..., -1:]
+    if not (gaussians.shape[-1] == 2 and np.isfinite(gaussians).all() and (sigmas > 0).all()):
         raise InputError(
             "Each prediction needs a finite mean and a σ above 0. Leave out the members that "
             "diverged."
@@ -99,11 +97,8 @@ def _of_some(
         mass = np.exp(heights - heights.max(0)) * widths
         log_total = heights.max(0) + np.log(mass.sum(0))
         shift, spread = moments_of(nodes, mass)
-        found[r] = (
-            centre + unit * shift,
-            unit * spread,
-            log_power_mean(at_y, r, weights) - log_total,
-        )
+        log_at_y = log_power_mean(at_y, r, weights) - log_total
+        found[r] = centre + unit * shift, unit * spread, log_at_y
     return np.array([found[r] for r in orders]).swapaxes(1, 2)
 
 
@@ -137,10 +132,8 @@ def quadrature(
     own += [narrowest + sort(sigma)[0] * t for t in (-2, -1, -0.4, 0, 0.4, 1, 2)]
     cuts = sort(stack([*own, *ends, *(mean[0] * 0 + t for t in (-5, -2.5, -1, 0, 1, 2.5, 5))]))
     middle, half = (cuts[1:] + cuts[:-1]) / 2, (cuts[1:] - cuts[:-1]) / 2
-    nodes, weights = (
-        stack([middle + half * x for x in _POINTS]),
-        stack([half * w for w in _WEIGHTS]),
-    )
+    nodes = stack([middle + half * x for x in _POINTS])
+    weights = stack([half * w for w in _WEIGHTS])
     return nodes.reshape(-1, *mean.shape[1:]), weights.reshape(-1, *mean.shape[1:])
 
 

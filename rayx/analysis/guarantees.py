@@ -72,13 +72,11 @@ def coverage_by_class(
     """For each of `count` classes. The arrays have an entry for each true class or label of each
     sample: which one it is, whether the sample's set holds it, and the sample's cluster.
     """
-    each = (classes == at for at in range(count))
-    return [
-        ClassCoverage(
-            int(own.sum()), share_of(held[own], None if clusters is None else clusters[own])
-        )
-        for own in each
-    ]
+    found = []
+    for own in (classes == at for at in range(count)):
+        share = share_of(held[own], None if clusters is None else clusters[own])
+        found.append(ClassCoverage(int(own.sum()), share))
+    return found
 
 
 def coverage_of_scores(

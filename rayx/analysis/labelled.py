@@ -33,16 +33,10 @@ class Labelled:
             labels, weights, clusters = labels.labels, labels.weights, labels.clusters
         on_disk = hasattr(log_probs, "ids") or isinstance(log_probs, np.ndarray)
         outputs, task = log_probs if on_disk else as_array(log_probs), task or Classification()
-        labels = (
-            as_array(labels).reshape(-1)
-            if task.has_classes
-            else task.targets(as_array(labels), "given")
-        )
-        if (
-            0 in outputs.shape
-            or len(outputs.shape) != 2 + task.axes
-            or outputs.shape[1:-1] != labels.shape
-        ):
+        labels = as_array(labels)
+        labels = labels.reshape(-1) if task.has_classes else task.targets(labels, "given")
+        shape = outputs.shape
+        if 0 in shape or len(shape) != 2 + task.axes or shape[1:-1] != labels.shape:
             raise InputError(
                 f"The outputs must be (members, {', '.join(map(str, labels.shape))}, …) to go with "
                 f"the labels, not {outputs.shape}."

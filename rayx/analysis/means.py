@@ -53,11 +53,8 @@ def check_log_probs(values: np.ndarray) -> None:
 def member_weights(weights: ArrayLike | None, members: int) -> np.ndarray:
     """(members,), summing to 1."""
     given = np.ones(members) if weights is None else np.asarray(weights, dtype=np.float64)
-    if (
-        given.shape != (members,)
-        or not (np.isfinite(given) & (given >= 0)).all()
-        or not given.any()
-    ):
+    sound = (np.isfinite(given) & (given >= 0)).all() and given.any()
+    if given.shape != (members,) or not sound:
         raise InputError(
             f"The weights must be {members} numbers, one for each member, none negative and "
             "not all 0."
@@ -112,6 +109,6 @@ def combine_tensors(values: "Tensor", r: float) -> "Tensor":
     if abs(r) < 1e-30:
         return values.mean(0)
     extreme = values.amax(0) if r > 0 else values.amin(0)
-    return (
-        extreme + (r * (values - extreme)).expm1().mean(0).log1p() / r if abs(r) < 1e30 else extreme
-    )
+    if abs(r) >= 1e30:
+        return extreme
+    return extreme + (r * (values - extreme)).expm1().mean(0).log1p() / r

@@ -78,9 +78,8 @@ def _regressed(prediction: np.ndarray, sigma: Any) -> dict[str, np.ndarray]:
     mean = prediction.reshape(len(prediction), -1)
     sigma = as_array(sigma).astype(float)
     with blaming(f"sigma does not go with predictions of shape {prediction.shape}"):
-        sigma = np.broadcast_to(
-            sigma.reshape(len(mean), -1) if sigma.shape[:1] == mean.shape[:1] else sigma, mean.shape
-        )
+        by_sample = sigma.shape[:1] == mean.shape[:1]
+        sigma = np.broadcast_to(sigma.reshape(len(mean), -1) if by_sample else sigma, mean.shape)
     if (sigma < 0).any():
         raise InputError("sigma is a standard deviation, and cannot be negative.")
     gaussians = np.stack([mean, np.maximum(sigma, 1e-12)], -1)

@@ -9,9 +9,8 @@ def as_array(values: Any) -> np.ndarray:
     """Also of a torch tensor, wherever it is and whether or not it needs a gradient."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
-        values = (
-            values.float() if values.is_floating_point() and values.element_size() < 4 else values
-        )
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()
     return np.asarray(values)
 
 

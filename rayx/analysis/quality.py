@@ -93,14 +93,10 @@ class ErrorTally(Sums):
         return cls(*(np.stack([*map(outcomes.total, own)], 1) for own in (terms, covered)))
 
     def measures(self) -> dict[str, np.ndarray]:
-        count, nll, squares, absolute = self.sums.T
+        count = self.sums[:, 0]
+        nll, squares, absolute = self.sums.T[1:] / count
         within = self.covered[:, _WIDTHS.index(2)] / count
-        return {
-            "nll": nll / count,
-            "rmse": np.sqrt(squares / count),
-            "mae": absolute / count,
-            "within_2_sigma": within,
-        }
+        return {"nll": nll, "rmse": np.sqrt(squares), "mae": absolute, "within_2_sigma": within}
 
     def reliability(self, predictor: int) -> dict[str, list[float]]:
         """For intervals around the prediction: how often they should hold the target, and do."""
@@ -119,10 +115,9 @@ def share_below(scores: np.ndarray, others: np.ndarray, weights: np.ndarray | No
     else:
         order = others.argsort()
         ordered, passed = others[order], np.append(0, weights[order].cumsum(dtype=float))
-    below = (
-        passed[ordered.searchsorted(scores, "left")] + passed[ordered.searchsorted(scores, "right")]
-    )
-    return below / 2 / passed[-1]
+    below = passed[ordered.searchsorted(scores, "left")]
+    up_to = passed[ordered.searchsorted(scores, "right")]
+    return (below + up_to) / 2 / passed[-1]
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> float:

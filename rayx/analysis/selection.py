@@ -43,10 +43,8 @@ def select_mixture(
     @np.errstate(divide="ignore")
     def losses(chosen: list[int]) -> np.ndarray:
         mixtures = ((true[chosen].sum(0) + true) / (len(chosen) + 1) for true in blocks)
-        return -np.sum(
-            [own.total(np.log(mixture)) for own, mixture in zip(parts, mixtures, strict=True)],
-            axis=0,
-        )
+        pairs = zip(parts, mixtures, strict=True)
+        return -np.sum([own.total(np.log(mixture)) for own, mixture in pairs], axis=0)
 
     return _greedily(losses, len(blocks[0]), size, **options)
 

@@ -39,9 +39,8 @@ class Location:
             filesystem, path = fs.FileSystem.from_uri(uri)
         except (ValueError, OSError) as error:
             raise InputError(f"{where} cannot be opened ({describe(error)}).") from None
-        return cls(
-            path.rstrip("/"), None if isinstance(filesystem, fs.LocalFileSystem) else filesystem
-        )
+        local = isinstance(filesystem, fs.LocalFileSystem)
+        return cls(path.rstrip("/"), None if local else filesystem)
 
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.path}/{name}", self.filesystem)
@@ -114,9 +113,7 @@ class Location:
                     stream.write(content)
                 return
             except OSError as error:
-                if pause is None or any(
-                    word in str(error) for word in ("ACCESS_DENIED", "NO_SUCH_BUCKET")
-                ):
+                if pause is None or "ACCESS_DENIED" in str(error) or "NO_SUCH_BUCKET" in str(error):
                     raise
                 time.sleep(pause)
 

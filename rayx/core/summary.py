@@ -33,18 +33,13 @@ class Summary(dict[str, Any]):
 def _as_html(value: Any) -> str:
     if not isinstance(value, dict | list):
         return html.escape(amount(value) if isinstance(value, float) else str(value))
-    rows = []
-    for name, own in islice(
-        value.items() if isinstance(value, dict) else enumerate(value), _MOST_ROWS
-    ):
-        shown = _as_html(own)
+    rows, items = [], value.items() if isinstance(value, dict) else enumerate(value)
+    for name, own in islice(items, _MOST_ROWS):
+        head, shown = html.escape(str(name)), _as_html(own)
         if isinstance(own, dict | list):
-            shown = (
-                f"<details><summary>{len(own):,} entries</summary>{shown}</details>" if own else ""
-            )
-        rows.append(
-            f'<tr><th>{html.escape(str(name))}</th><td style="text-align:left">{shown}</td></tr>'
-        )
+            folded = f"<details><summary>{len(own):,} entries</summary>{shown}</details>"
+            shown = folded if own else ""
+        rows.append(f'<tr><th>{head}</th><td style="text-align:left">{shown}</td></tr>')
     more = f"<p>and {len(value) - _MOST_ROWS:,} more</p>" * (len(value) > _MOST_ROWS)
     return f"<table>{''.join(rows)}</table>{more}"
 

@@ -253,9 +253,8 @@ class Task(ABC):
 
         def measure(raw: Tensor) -> CandidateMetrics:
             outputs = self.outputs(raw.T)
-            return CandidateMetrics(
-                self.loss(outputs, truth), *self.difference(outputs, own, truth)
-            )
+            tvd, disagreement = self.difference(outputs, own, truth)
+            return CandidateMetrics(self.loss(outputs, truth), tvd, disagreement)
 
         return measure
 
@@ -359,10 +358,8 @@ class Task(ABC):
         self, outputs: np.ndarray, reference: np.ndarray, truth: Truth
     ) -> tuple[float, float]:
         """The mean divergence, and the share of changed decisions. The targets play no part."""
-        changed, mean = (
-            self.changed(*map(self.decide, (outputs, reference))),
-            Outcomes.of(truth).mean,
-        )
+        changed = self.changed(self.decide(outputs), self.decide(reference))
+        mean = Outcomes.of(truth).mean
         return float(mean(self.divergence(outputs, reference)).mean()), float(mean(changed))
 
     @abstractmethod

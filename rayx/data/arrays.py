@@ -83,6 +83,5 @@ class ArrayStream:
         content = self.file.read(wanted)
         if len(content) < wanted:
             raise EOFError(f"it does not hold the {list(self.shape)} values that it announces")
-        return (
-            np.frombuffer(content, self.dtype).reshape(shape).astype(self.dtype.newbyteorder("="))
-        )
+        values = np.frombuffer(content, self.dtype).reshape(shape)
+        return values.astype(self.dtype.newbyteorder("="))

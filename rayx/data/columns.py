@@ -38,18 +38,16 @@ def place_of(cells: pd.Series, at: int) -> str:
 def words_of(cells: pd.Series) -> pd.Series:
     """As text, with '' for what is missing."""
     words = cells.astype(object).where(cells.notna(), "")
-    return pd.Series(
-        [str(cell).strip() for cell in words.to_numpy()], cells.index, object, cells.name
-    )
+    stripped = [str(cell).strip() for cell in words.to_numpy()]
+    return pd.Series(stripped, cells.index, object, cells.name)
 
 
 def number_of(word: str, decimal: str | None = None) -> float | None:
     """An ISO date counts in days."""
     if _DATE.match(word):
         with suppress(ValueError):
-            return (
-                datetime.fromisoformat(word).replace(tzinfo=None) - datetime(2000, 1, 1)
-            ) / timedelta(1)
+            date = datetime.fromisoformat(word).replace(tzinfo=None)
+            return (date - datetime(2000, 1, 1)) / timedelta(1)
     lower = word.lower()
     return np.nan if lower in MISSING else _TRUTH.get(lower, parse_number(word, decimal))
 
@@ -82,11 +80,7 @@ def choose_columns(
     if not columns:
         raise InputError("The table has no column to learn from.")
     # float32 could not tell one second from the next in a timestamp, so such columns are shifted.
-    numeric = (
-        table[[c for c in columns if c not in categories]].select_dtypes("number")
-        if trains
-        else pd.DataFrame()
-    )
+    numeric = table[[c for c in columns if trains and c not in categories]].select_dtypes("number")
     offsets = {name: float(c.min()) for name, c in numeric.items() if 1e6 < abs(c.min()) < 1e30}
     dates = [c for c in columns if trains and c not in categories and holds_dates(table[c])]
     found = {"columns": columns, "categories": categories, "offsets": offsets, "dates": dates}
@@ -111,9 +105,8 @@ def _categories(cells: pd.Series) -> list[str] | None:
     odd = present[[number_of(word) is None for word in present.index]]
     looks_numeric = present[[bool(_NUMBER_LIKE.fullmatch(word)) for word in present.index]]
     # Such as the number of children: 0, 1, 2, 3+.
-    graded = (
-        len(present) <= _FEW and (odd >= 3).all() and not odd.index.isin(looks_numeric.index).any()
-    )
+    graded = len(present) <= _FEW and (odd >= 3).all()
+    graded = graded and not odd.index.isin(looks_numeric.index).any()
     if odd.empty or (looks_numeric.sum() > 0.8 * present.sum() and not graded):
         return None
     return categories_in(cells)
@@ -121,18 +114,15 @@ def _categories(cells: pd.Series) -> list[str] | None:
 
 def _useless(name: str, cells: pd.Series, categories: Sequence[str] | None) -> str | None:
     """Why a column is no input, if it is none."""
-    words = (
-        set() if pd.api.types.is_numeric_dtype(cells) else set(words_of(cells.drop_duplicates()))
-    )
+    numeric = pd.api.types.is_numeric_dtype(cells)
+    words = set() if numeric else set(words_of(cells.drop_duplicates()))
     present = {word for word in words if word.lower() not in MISSING}
     if len(present) > _FEW and all(map(_OTHER_DATE.fullmatch, present)):
         return "dates that are not written as 2020-01-28"
     if categories is not None:
         identifies = len(categories) > max(_FEW, len(cells) / 2)
     else:
-        many = cells.is_unique or (
-            name.lower().endswith("id") and cells.nunique() > _MOST_CATEGORIES
-        )
+        many = cells.is_unique or (name[-2:].lower() == "id" and cells.nunique() > _MOST_CATEGORIES)
         fractions = cells.dtype.kind == "f" and (cells % 1).any()
         identifies = bool(_ID_NAME.fullmatch(name)) and many and not fractions
     empty = cells.isna().all() or (words and not present and categories is None)
@@ -143,11 +133,8 @@ def match_columns(table: pd.DataFrame, schema: Mapping[str, Any]) -> dict[str, A
     """The table's column for each of the schema's: of that very name, or else the only one that is
     spelt alike.
     """
-    wanted = [
-        *schema["columns"],
-        *schema.get("labels", ()),
-        *(schema[key] for key in OPTIONS if schema.get(key)),
-    ]
+    named = (schema[key] for key in OPTIONS if schema.get(key))
+    wanted = [*schema["columns"], *schema.get("labels", ()), *named]
     found = {name: name for name in wanted if name in table}
     for key in _SPELLINGS:
         spare = [name for name in table if name not in found.values()]
@@ -181,12 +168,12 @@ def matrix(
     values, unseen = np.empty((len(table), len(found)), np.float32), set()
     for at, (name, own) in enumerate(zip(schema["columns"], found, strict=True)):
         if name in schema["categories"]:
-            values[:, at] = (
-                positions(table[own], schema["categories"][name])
-                if schema.get("exact_codes")
-                else codes(list(words_of(table[own])), schema["categories"][name])
-            )
-            if (values[:, at] < 0).any() and len(schema["categories"][name]) < _MOST_CATEGORIES:
+            known, cells = schema["categories"][name], table[own]
+            if schema.get("exact_codes"):
+                values[:, at] = positions(cells, known)
+            else:
+                values[:, at] = codes(list(words_of(cells)), known)
+            if (values[:, at] < 0).any() and len(known) < _MOST_CATEGORIES:
                 unseen.add(name)
         else:
             if "dates" in schema and schema["encoded"]:
@@ -202,18 +189,13 @@ def _refuse_mixed_dates(cells: pd.Series, dates: bool, file: object) -> None:
         return
     words = words_of(cells)
     present = (word for word in words.unique() if word.lower() not in MISSING)
-    odd = next(
-        (w for w in present if bool(_DATE.match(w)) != dates and number_of(w) is not None), ""
-    )
-    if odd:
+    others = (w for w in present if bool(_DATE.match(w)) != dates and number_of(w) is not None)
+    if odd := next(others, ""):
+        of_dates = "dates. Write them as 2020-01-28: in a spreadsheet, format the cells as dates."
+        holds = of_dates if dates else "numbers. Write all its cells alike."
         raise InputError(
             f"In {file}, {place_of(cells, int((words == odd).argmax()))} of {cells.name} is "
-            f"{text_of(odd)}, but the column holds "
-            + (
-                "dates. Write them as 2020-01-28: in a spreadsheet, format the cells as dates."
-                if dates
-                else "numbers. Write all its cells alike."
-            )
+            f"{text_of(odd)}, but the column holds {holds}"
         )
 
 

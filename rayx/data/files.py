@@ -39,9 +39,8 @@ def read_arrays(path: Path, context: ReadContext) -> Data[Streamed]:
             f"{listing(SUFFIXES, 20)}."
         )
     if context.arity and not zipfile.is_zipfile(path):
-        return _data(
-            path, {context.unnamed: {"inputs": partial(_open_npy, path, None)}}, context, ""
-        )
+        inputs: dict[str, Opener] = {"inputs": partial(_open_npy, path, None)}
+        return _data(path, {context.unnamed: inputs}, context, "")
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not an .npz file, or it is cut short. Save it with np.savez.")
     with blaming(f"{path} cannot be read"), np.load(path, allow_pickle=False) as archive:

@@ -50,9 +50,8 @@ def write_hashes_and_clusters(writer: RunWriter, splits: Splits) -> None:
     by_cells = has_own_cells((splits[name] for name in SPLIT_NAMES), splits.schema)
     for name in SPLIT_NAMES:
         split = splits[name]
-        digests = {
-            CELLS if by_cells else INPUTS: digests_of(split, splits.schema, by_cells=by_cells)
-        }
+        kind = CELLS if by_cells else INPUTS
+        digests = {kind: digests_of(split, splits.schema, by_cells=by_cells)}
         if split.groups is not None and name != "test":
             digests[GROUPS] = text_digests(set(split.groups))
         if split.clusters is not None and name != "train":

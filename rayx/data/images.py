@@ -29,11 +29,8 @@ _LARGEST_SIDE = 224
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        yield from (
-            Path(parent, n)
-            for n in sorted(files)
-            if not n.startswith(".") and n.lower() not in _SYSTEM_FILES
-        )
+        shown = (n for n in sorted(files) if not n.startswith("."))
+        yield from (Path(parent, n) for n in shown if n.lower() not in _SYSTEM_FILES)
 
 
 def _is_image(file: Path) -> bool:
@@ -90,11 +87,8 @@ def read_images(root: Path, context: ReadContext) -> Data[Streamed]:
         if _is_image(file) and (context.arity or folders[name] in file.parent.parents)
     }
     with ThreadPoolExecutor() as threads:
-        about = {
-            f: facts
-            for f, facts in zip(labels, threads.map(facts_of, labels), strict=True)
-            if facts
-        }
+        read = zip(labels, threads.map(facts_of, labels), strict=True)
+        about = {file: facts for file, facts in read if facts}
     if not about:
         raise InputError(
             f"{root} has no images in folders by class, such as {root.name}/healthy/1.png."
@@ -105,10 +99,8 @@ def read_images(root: Path, context: ReadContext) -> Data[Streamed]:
         "split_by": context.option("split_by"),
         "size": context.settings.resize or known["size"],
     }
-    _notice_strays(
-        [f.relative_to(top) for files in found.values() for f in files if f not in about],
-        named=not context.private,
-    )
+    strays = [f.relative_to(top) for files in found.values() for f in files if f not in about]
+    _notice_strays(strays, named=not context.private)
     splits = {}
     for name, every in found.items():
         if files := [file for file in every if file in about]:
@@ -116,9 +108,8 @@ def read_images(root: Path, context: ReadContext) -> Data[Streamed]:
             numbers = _classes([labels[file] for file in files], schema, folders[name], context)
             lacking = context.arity and not all(re.search(schema["split_by"] or "", n) for n in ids)
             groups = None if lacking else _groups(ids, schema["split_by"])
-            paths = Split(
-                np.array(files), numbers, name, np.arange(len(files)), np.array(ids, object), groups
-            )
+            rows, names = np.arange(len(files)), np.array(ids, object)
+            paths = Split(np.array(files), numbers, name, rows, names, groups)
             paths = replace(paths, labelled=not np.isnan(numbers).all())
             splits[name] = Streamed(partial(_decoded, paths, schema), spools=True)
     return Data(splits, tuple(schema["classes"]), schema, unsplit=root in folders.values())
@@ -139,12 +130,10 @@ def read_stored_images(
     if not any(about):
         raise InputError("None of the Dataset's images can be read. They must be on this machine.")
     facts = [each for each in about if each]
-    known = context.known("images") or _schema(facts, [], context) | {
-        "classes": list(classes or ())
-    }
-    schema: dict[str, Any] = with_white(known, facts) | {
-        "size": context.settings.resize or known["size"]
-    }
+    known = context.known("images")
+    known = known or _schema(facts, [], context) | {"classes": list(classes or ())}
+    size = context.settings.resize or known["size"]
+    schema: dict[str, Any] = with_white(known, facts) | {"size": size}
 
     def batches(size: int) -> Iterator[Split]:
         first, labelled = 0, not np.isnan(labels).all()
@@ -215,9 +204,8 @@ def _schema(about: list[Facts], labels: list[str], context: ReadContext) -> dict
         if (sizes != size).any():
             notice(f"The images are resized to {height} × {width}; --resize sets another size.")
     # torchvision's ImageFolder sorts its classes as text, also those that are numbers.
-    classes = context.option("classes") or sorted(
-        {label.casefold(): label for label in labels[::-1]}.values()
-    )
+    spellings = {label.casefold(): label for label in labels[::-1]}
+    classes = context.option("classes") or sorted(spellings.values())
     return {
         "kind": "images",
         "classes": list(classes),

@@ -75,10 +75,8 @@ def label_values(labels: pd.DataFrame, schema: Mapping[str, Any], file: str) -> 
                 f"In {file}, {place_of(cells, row)} of {name} is {str(cells.iloc[row])!r}, not a "
                 "plain number. Write it as 1234.5, or leave it empty."
             )
-        if (
-            cells.dtype.kind not in "fiub"
-            and len(units := set(map(unit_of, words_of(cells).unique()))) > 1
-        ):
+        units = set() if cells.dtype.kind in "fiub" else set(map(unit_of, words_of(cells).unique()))
+        if len(units) > 1:
             raise InputError(
                 f"In {file}, {name} mixes units ({listing(sorted(filter(None, units)))}). Write "
                 "all cells alike."

@@ -41,10 +41,8 @@ def _tells(cells: np.ndarray, names: list[str] | None, classes: np.ndarray) -> s
     if blind < _FEWEST_ERRORS:
         return None
     gaps = [at for at, name in enumerate(names or ()) if name.lower() in MISSING]
-    empty, (distinct, keys) = (
-        np.isnan(cells) | np.isin(cells, gaps),
-        np.unique(cells, return_inverse=True),
-    )
+    empty = np.isnan(cells) | np.isin(cells, gaps)
+    distinct, keys = np.unique(cells, return_inverse=True)
     if empty.any() and (errors := _lookup_errors(empty * 1, classes)) <= _OF_CODES * blind:
         return f"by being empty or filled, in {1 - errors / len(classes):.0%} of rows"
     if names or len(distinct) <= _FEW_VALUES:
@@ -58,10 +56,8 @@ def _tells(cells: np.ndarray, names: list[str] | None, classes: np.ndarray) -> s
 def _lookup_errors(keys: np.ndarray, classes: np.ndarray) -> int:
     """Of giving each half of the rows the commonest class that its key has in the other half."""
     errors = 0
-    for seen, unseen in (
-        (slice(0, None, 2), slice(1, None, 2)),
-        (slice(1, None, 2), slice(0, None, 2)),
-    ):
+    even, odd = slice(0, None, 2), slice(1, None, 2)
+    for seen, unseen in ((even, odd), (odd, even)):
         counts = np.zeros((keys.max() + 1, classes.max() + 1))
         np.add.at(counts, (keys[seen], classes[seen]), 1)
         guesses = (counts + counts.sum(0) / (2 * len(keys))).argmax(1)

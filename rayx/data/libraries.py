@@ -194,9 +194,8 @@ def _from_dataset(dataset: Any, context: ReadContext, name: str) -> tuple[Any, R
         pair = (arrays, labels) if known.all() else arrays
         return pair, _with_options(context, classes=classes)
     whole = Split.of(arrays, labels if known.all() else None, name)
-    whole = replace(
-        whole, labels=whole.labels if known.all() else labels, labelled=bool(known.any())
-    )
+    if not known.all():
+        whole = replace(whole, labels=labels, labelled=bool(known.any()))
     return Data({name: whole}, classes, unsplit=not context.arity), context
 
 
@@ -283,9 +282,8 @@ def _label_column(dataset: Any, context: ReadContext) -> str | None:
     """That of --label or the weights, one with a usual name, or else the one ClassLabel."""
     spelt = {plain_name(column): column for column in dataset.column_names}
     wanted = context.option("label")
-    if wanted and (
-        plain_name(wanted) in spelt or all(_is_scalar(dataset, c) for c in spelt.values())
-    ):
+    is_table = all(_is_scalar(dataset, column) for column in spelt.values())
+    if wanted and (plain_name(wanted) in spelt or is_table):
         return spelt.get(plain_name(wanted))
     usual = [spelt[key] for key in (*LABEL_KEYS, "class") if key in spelt]
     found = usual or [column for column in dataset.column_names if _class_names(dataset, column)]
@@ -310,9 +308,8 @@ def _known_labels(dataset: Any, column: str) -> np.ndarray:
         return np.ones(len(dataset), bool)
     cells = _frame(dataset, [column])[column]
     hidden = (cells == -1).to_numpy(bool)
-    return cells.notna().to_numpy() & ~(
-        hidden & bool(_class_names(dataset, column) or hidden.all())
-    )
+    hidden = hidden & bool(_class_names(dataset, column) or hidden.all())
+    return cells.notna().to_numpy() & ~hidden
 
 
 def _labels(

@@ -26,9 +26,8 @@ def without_words(
         elif cells.dtype.kind == "O":
             which, distinct = pd.factorize(words_of(cells))
             values = [number_of(word, table.attrs.get("decimal")) for word in distinct]
-            gaps = np.array(
-                [w.casefold() in lower or v in own for w, v in zip(distinct, values, strict=True)]
-            )
+            pairs = zip(distinct, values, strict=True)
+            gaps = np.array([word.casefold() in lower or value in own for word, value in pairs])
             amounts = all(gap or value is not None for gap, value in zip(gaps, values, strict=True))
             amounts = amounts and plain_name(name) not in coded | kept
             if gaps.any() and amounts and not holds_dates(cells):

@@ -54,9 +54,8 @@ def read_object(source: Any, context: ReadContext) -> Data[Samples]:
             raise InputError(
                 f"The data has a key {unknown[0]!r}. {nearest(unknown[0], SPLIT_WORDS)} {_FORMS}"
             )
-        parts = {
-            SPLIT_WORDS[key]: part for key, part in named.items() if key in SPLIT_WORDS
-        } or parts
+        by_split = {SPLIT_WORDS[key]: part for key, part in named.items() if key in SPLIT_WORDS}
+        parts = by_split or parts
     elif isinstance(source, tuple | list) and len(source) in (2, 3) and _is_split(source[-1]):
         names = ("train", "test") if len(source) == 2 else SPLIT_NAMES
         parts = {name: part for name, part in zip(names, source, strict=True) if part is not None}
@@ -91,9 +90,8 @@ def _slices(inputs: Inputs, labels: Any, name: str, size: int) -> Iterator[Split
     check_counts(count_of(inputs), count_of(inputs) if labels is None else len(labels), name)
     for first in range(0, count_of(inputs), size):
         take = itemgetter(slice(first, first + size))
-        yield Split.of(
-            map_inputs(take, inputs), None if labels is None else take(labels), name, first
-        )
+        own = None if labels is None else take(labels)
+        yield Split.of(map_inputs(take, inputs), own, name, first)
 
 
 def _collated(source: Any, name: str, arity: int | None, size: int) -> Iterator[Split]:
@@ -151,17 +149,15 @@ def _in_order(loader: DataLoader, size: int) -> DataLoader:
     """A loader may shuffle, drop or repeat samples, so only its data and collation are used."""
     if loader.batch_sampler is None:
         return loader
-    return DataLoader(
-        loader.dataset, size, sampler=_sampled_rows(loader), collate_fn=loader.collate_fn
-    )
+    rows = _sampled_rows(loader)
+    return DataLoader(loader.dataset, size, sampler=rows, collate_fn=loader.collate_fn)
 
 
 def _sampled_rows(loader: DataLoader) -> list[int] | None:
     """The rows that a loader's sampler confines it to, if it does."""
     sampler = getattr(loader.batch_sampler, "sampler", None)
-    if isinstance(loader.dataset, IterableDataset) or isinstance(
-        sampler, RandomSampler | WeightedRandomSampler
-    ):
+    over_all = isinstance(sampler, RandomSampler | WeightedRandomSampler)
+    if over_all or isinstance(loader.dataset, IterableDataset):
         return None
     batches = loader.batch_sampler if sampler is None else [sampler]
     return sorted({int(row) for batch in batches or () for row in batch})

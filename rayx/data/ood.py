@@ -18,11 +18,9 @@ _MOST = 10_000
 
 
 def with_ood(splits: Splits, source: Any, encoder: Encoder | None = None) -> Splits:
-    return (
-        splits
-        if source is None
-        else replace(splits, ood=read_ood(source, splits.test, splits.schema, encoder))
-    )
+    if source is None:
+        return splits
+    return replace(splits, ood=read_ood(source, splits.test, splits.schema, encoder))
 
 
 def read_ood(
@@ -30,9 +28,8 @@ def read_ood(
 ) -> Split:
     """Its first 10,000 samples. Their labels play no part, and are all 0."""
     schema = for_new_samples(schema, like.sample_shape, ())
-    context = ReadContext(
-        schema=schema, arity=len(parts_of(like.inputs)), labels=False, encoder=encoder
-    )
+    arity = len(parts_of(like.inputs))
+    context = ReadContext(schema=schema, arity=arity, labels=False, encoder=encoder)
     batches, count, text = [], 0, bool(encoder and encoder.tokens)
     for batch in new_samples(source, context, 1000):
         shape = (like if text else batch).sample_shape
@@ -46,10 +43,8 @@ def read_ood(
 
 
 def _fitted(inputs: Any, like: Split) -> np.ndarray:
-    if not all(
-        isinstance(x, np.ndarray) and x.ndim == 4 and x.shape[1] in (1, 3)
-        for x in (inputs, like.inputs)
-    ):
+    both = inputs, like.inputs
+    if not all(isinstance(x, np.ndarray) and x.ndim == 4 and x.shape[1] in (1, 3) for x in both):
         raise InputError(
             f"An --ood sample has shape {map_inputs(lambda part: part.shape[1:], inputs)}, but the "
             f"model's data {like.sample_shape}. Only grey and colour images are converted."

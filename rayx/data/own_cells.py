@@ -140,9 +140,8 @@ def _likely_types(cells: pd.DataFrame, known: Mapping[str, Any]) -> Iterator[Typ
     numbers = {n: NUMBERS for n, own in text.items() if n not in dates and _holds_amounts(own)}
     words = (name for name in text if name not in numbers | dates)
     categories = {name: type_of(text[name].astype("category")) for name in words}
-    for first, second, third in product(
-        *([{}, own][: 1 + bool(own)] for own in (categories, dates, numbers))
-    ):
+    ways: list[Any] = [[{}, own] if own else [{}] for own in (categories, dates, numbers)]
+    for first, second, third in product(*ways):
         if types := first | second | third:
             yield types
 

@@ -55,9 +55,8 @@ def read_pixels(schema: Mapping[str, Any], file: Path | IO[bytes]) -> np.ndarray
                 scaled = np.asarray(image) * (255 / white)
                 image = Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
             if image.has_transparency_data:
-                image = Image.alpha_composite(
-                    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-                )
+                paper = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(paper, image.convert("RGBA"))
             image = image.convert("RGB" if schema["channels"] == 3 else "L")
             pixels = np.asarray(_framed(image, schema))
     except _UNREADABLE:
@@ -92,10 +91,8 @@ def _scaled_and_cut(
         ratio = max(ratios) if frame["crop_mode"] == "border" else min(ratios)
         size = [max(1, round(side / ratio)) for side in image.size]
     smooth = getattr(Image.Resampling, frame["interpolation"].upper(), Image.Resampling.BILINEAR)
-    left, top = (
-        spare // 2 if spare > 0 else round(spare / 2)
-        for spare in (width - size[0], height - size[1])
-    )
+    spares = width - size[0], height - size[1]
+    left, top = (spare // 2 if spare > 0 else round(spare / 2) for spare in spares)
     framed = Image.new(image.mode, (width, height), tuple(frame["fill"] or ()) or 0)
     framed.paste(image.resize((size[0], size[1]), smooth), (left, top))
     return framed

@@ -60,11 +60,8 @@ class Preprocess:
     def images_in(self, split: Split) -> list[np.ndarray]:
         """The first sample of each input that holds images."""
         parts = [_read(part[:1]) for part in parts_of(split.inputs)]
-        return [
-            part
-            for part in (map(channels_first, parts) if self.reorder else parts)
-            if part.ndim == 4
-        ]
+        parts = list(map(channels_first, parts)) if self.reorder else parts
+        return [part for part in parts if part.ndim == 4]
 
     def __call__(self, inputs: Inputs) -> Inputs:
         return map_inputs(self._one, inputs)
@@ -82,9 +79,7 @@ class Preprocess:
         if tensor.ndim != 4 or not tensor.is_floating_point():
             return tensor
         # An exported program must hold for every size, so it cannot ask which this is.
-        if self.resize and (
-            torch.compiler.is_exporting() or tensor.shape[2:] != tuple(self.resize)
-        ):
+        if self.resize and (torch.compiler.is_exporting() or tensor.shape[2:] != (*self.resize,)):
             tensor = F.interpolate(tensor, self.resize, mode="bilinear", antialias=True)
         if self.grey and tensor.shape[1] == 3:
             tensor = (tensor * tensor.new_tensor(_LUMINANCE)[:, None, None]).sum(1, keepdim=True)
@@ -116,13 +111,11 @@ class Preprocess:
 
 def _encoded(rows: torch.Tensor, table: dict[str, list[Any]]) -> torch.Tensor:
     """Standardised numbers with 0 in their gaps, a mark for each gap, and one-hot categories."""
-    standard = (
-        (rows - rows.new_tensor(table["centre"])) / rows.new_tensor(table["scale"])
-    ).nan_to_num(0)
+    centre, scale = rows.new_tensor(table["centre"]), rows.new_tensor(table["scale"])
+    standard = ((rows - centre) / scale).nan_to_num(0)
     numbers = [at for at, levels in enumerate(table["levels"]) if not levels]
     gaps = [at for at in numbers if table["gaps"][at]]
     column = [at for at, levels in enumerate(table["levels"]) for _ in range(levels)]
     level = [level for levels in table["levels"] for level in range(levels)]
-    return torch.cat(
-        [standard[:, numbers], rows[:, gaps].isnan(), rows[:, column] == rows.new_tensor(level)], 1
-    )
+    one_hot = rows[:, column] == rows.new_tensor(level)
+    return torch.cat([standard[:, numbers], rows[:, gaps].isnan(), one_hot], 1)

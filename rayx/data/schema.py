@@ -123,11 +123,8 @@ class ReadContext:
             return replace(self.task, names=tuple(names or self.task.names))
         named = names and values.shape[1] == 1  # Only classes have names and one column.
         kind = given or (Classification if named else infer_task(values, trains=self.trains))
-        if (
-            not (given or names)
-            and kind.has_classes
-            and (count := len(np.unique(values))) > _MANY_CLASSES
-        ):
+        count = len(np.unique(values)) if kind.has_classes and not (given or names) else 0
+        if count > _MANY_CLASSES:
             notice(
                 f"The labels are taken as {count:,} classes. For amounts, give --task regression."
             )

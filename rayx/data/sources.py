@@ -38,17 +38,13 @@ def read_data(
     found = _open(data, replace(context, cuts=val is None and test is None))
     _refuse_idle_options(found, context, (*OPTIONS, "drop", "categorical", "columns", "missing"))
     samples = dict(found.splits)
-    for name, source in (("val", val), ("test", test)):
-        if source is not None:
-            samples[name] = _like(found, source, name, context)
+    given = {name: own for name, own in (("val", val), ("test", test)) if own is not None}
+    samples |= {name: _like(found, source, name, context) for name, source in given.items()}
     check_fits(sum(getattr(each, "nbytes", 0) for each in samples.values()), "The data")
     splits = {name: samples[name].loaded() for name in SPLIT_NAMES if name in samples}
-    splits |= {
-        n: replace(splits[n], source=n) for n, s in (("val", val), ("test", test)) if s is not None
-    }
-    found = numbered(
-        Data(splits, found.class_names, found.schema, found.unsplit, found.task), context
-    )
+    splits |= {name: replace(splits[name], source=name) for name in given}
+    whole = Data(splits, found.class_names, found.schema, found.unsplit, found.task)
+    found = numbered(whole, context)
     _refuse_idle_options(found, context, ("classes",))
     splits = {name: split.loaded() for name, split in found.splits.items()}
     labels = [split.labels.reshape(len(split), -1) for split in splits.values()]
@@ -132,10 +128,7 @@ def _open(source: Any, context: ReadContext) -> Data[Samples]:
     if not isinstance(source, Data):
         context.known("images")
     if holds_images(source) and not holds_idx(source):
-        if (
-            not context.arity
-            and not task_named(context.settings.task or "classification").has_classes
-        ):
+        if not (context.arity or task_named(context.settings.task or "classification").has_classes):
             raise InputError(
                 "The folders of images are their classes. For another --task, give the images and "
                 "their targets in an .npz, or from file.py:function."

@@ -50,10 +50,8 @@ def join_inputs(each: Sequence[Inputs], join: Callable[..., np.ndarray] = np.con
 def join_tokens(each: Sequence[np.ndarray]) -> np.ndarray:
     """Rows of tokens from several batches, filled up with −1s to the widest."""
     width = max(part.shape[1] for part in each)
-    gaps = [((0, 0), (0, width - part.shape[1])) for part in each]
-    return np.concatenate(
-        [np.pad(*pair, constant_values=-1) for pair in zip(each, gaps, strict=True)]
-    )
+    padded = (np.pad(p, ((0, 0), (0, width - p.shape[1])), constant_values=-1) for p in each)
+    return np.concatenate(list(padded))
 
 
 def count_of(inputs: Inputs) -> int:
@@ -267,9 +265,8 @@ def _checked_labels(values: Any, source: str) -> np.ndarray:
     if labels.dtype == object and all(isinstance(label, str) for label in labels.flat):
         labels = labels.astype(str)
     if labels.dtype.kind in "US" and labels.ndim and labels.size == len(labels) > 0:
-        return (
-            np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
-        ).ravel()
+        text = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+        return text.ravel()
     if labels.dtype.kind not in "fiub" or labels.ndim == 0:
         raise InputError(
             f"The {source} labels are not an array of numbers or of text (their type is "

@@ -116,9 +116,8 @@ def _by_whole_groups(split: Split, count: int, seed: int) -> tuple[np.ndarray, i
         )
     order = stratified_order(split.labels[first], seed)
     ends = sizes[order].cumsum()[:-1]
-    return np.argsort(np.argsort(order)[group], kind="stable"), int(
-        ends[np.abs(ends - count).argmin()]
-    )
+    nearest = int(ends[np.abs(ends - count).argmin()])
+    return np.argsort(np.argsort(order)[group], kind="stable"), nearest
 
 
 def complete_splits(data: Data, trained: Cut | None, seed: int, *, unseen: bool = False) -> Splits:
@@ -149,14 +148,7 @@ def complete_splits(data: Data, trained: Cut | None, seed: int, *, unseen: bool 
         splits[name], splits[donor] = cut(splits[donor], count, seed)
         notice(f"There is no {name} split: {len(splits[name])} samples were cut from {donor}.")
     task = data.task or Classification(data.class_names or ())
-    return Splits(
-        splits["train"],
-        splits["val"],
-        splits["test"],
-        data.class_names,
-        schema=data.schema,
-        task=task,
-    )
+    return Splits(**splits, class_names=data.class_names, ood=None, schema=data.schema, task=task)
 
 
 def _check_held_out(data: Data) -> None:

@@ -41,9 +41,7 @@ class Spool:
 
     def _write(self) -> None:
         if self._file is None:
-            with (
-                tempfile.TemporaryFile() as nameless
-            ):  # It goes with the process, however that ends.
+            with tempfile.TemporaryFile() as nameless:  # It goes with the process, in any case.
                 self._file = os.dup(nameless.fileno())
             weakref.finalize(self, os.close, self._file)
         with open(self._file, "wb", closefd=False) as file:

@@ -117,23 +117,17 @@ def _of_frame(
     values, own, unseen = inputs_of(table, schema, context.encoder, file)
     _notice_unseen(unseen, context)
     targets, classes = label_values(labels, schema, file), tuple(schema.get("classes", ())) or None
-    if (
-        classes
-        and not known
-        and (rare := [classes[c] for c in np.flatnonzero(np.bincount(targets) == 1)])
-    ):
+    single = np.flatnonzero(np.bincount(targets) == 1) if classes and not known else ()
+    if rare := [task.names[at] for at in single]:
         notice(f"The class {listing(rare)} has only one row in {file}. Is it a slip?")
     if not known and not context.encoder:
         notice_leaks(values, targets, schema)
-    ids = _texts(
-        table, match_columns(table, schema).get(schema.get("id_column", "")), file, unique=True
-    )
+    id_column = match_columns(table, schema).get(schema.get("id_column", ""))
+    ids = _texts(table, id_column, file, unique=True)
     groups = _texts(table, named.get("split_by"), file)
     rows = np.flatnonzero(labelled)
-    whole = Split(
-        values, targets, "row", rows, ids, groups, table=table.set_axis(rows), outputs=own
-    )
-    whole = replace(whole, index=None if index is None else index[rows])
+    whole = Split(values, targets, "row", rows, ids, groups, table=table.set_axis(rows))
+    whole = replace(whole, outputs=own, index=None if index is None else index[rows])
     if "sample_weight" in named:
         whole = replace(whole, weights=_weights(table[named["sample_weight"]], file))
     if "split_column" not in named:
@@ -155,12 +149,7 @@ def _new_rows(source: Path | pd.DataFrame, context: ReadContext, size: int) -> I
     """Of a table with a column of splits, the test rows."""
     schema, done, unseen = context.schema or {}, 0, set[str]()
     file = source.name if isinstance(source, Path) else "the table"
-    for table in (
-        frames_in(Location.of(source), file, _hints(context))
-        if isinstance(source, Path)
-        else [_loaded(source, context)[1]]
-    ):
-        table = _as_read(table, context) if isinstance(source, Path) else table
+    for table in _parts_of(source, context):
         table.attrs = {key: table.attrs.get(key) for key in (UNTYPED, "decimal")}
         matched = match_columns(table, schema)
         named = {key: table[matched[schema[key]]] for key in OPTIONS if schema.get(key) in matched}
@@ -171,10 +160,8 @@ def _new_rows(source: Path | pd.DataFrame, context: ReadContext, size: int) -> I
         wanted, unseen = schema.get("labels") or [schema["label"]], unseen | strange
         labelled = context.labels and all(name in matched for name in wanted)
         labels = np.full((len(table), len(wanted)), np.nan)
-        if (
-            labelled
-            and (known := has_labels(cells := table[[matched[name] for name in wanted]])).any()
-        ):
+        cells = table[[matched[name] for name in wanted]] if labelled else None
+        if cells is not None and (known := has_labels(cells)).any():
             labels[known] = label_values(cells[known], schema, file).reshape(-1, len(wanted))
         ids = named["id_column"].map(_id_text).to_numpy(object) if "id_column" in named else None
         at = done + np.arange(len(table))
@@ -259,19 +246,22 @@ def _loaded(source: Path | pd.DataFrame, context: ReadContext) -> tuple[str, pd.
     return file, _without_missing(table, context)
 
 
-def _as_read(part: pd.DataFrame, context: ReadContext) -> pd.DataFrame:
-    """For a part of a file."""
-    part.attrs[UNTYPED] = True
-    return _without_missing(part, context)
+def _parts_of(source: Path | pd.DataFrame, context: ReadContext) -> Iterator[pd.DataFrame]:
+    """A file a part at a time, or a DataFrame whole."""
+    if not isinstance(source, Path):
+        yield _loaded(source, context)[1]
+        return
+    for part in frames_in(Location.of(source), source.name, _hints(context)):
+        part.attrs[UNTYPED] = True
+        yield _without_missing(part, context)
 
 
 def _without_missing(table: pd.DataFrame, context: ReadContext) -> pd.DataFrame:
     if not context.missing:
         return table
     named = ",".join(filter(None, map(context.option, OPTIONS))).split(",")
-    return without_words(
-        table, context.missing, [*named, *_LABEL_NAMES], _hints(context).text or ()
-    )
+    codes = _hints(context).text or ()
+    return without_words(table, context.missing, [*named, *_LABEL_NAMES], codes)
 
 
 def _named_columns(table: pd.DataFrame, context: ReadContext, file: str) -> dict[str, str]:
@@ -284,12 +274,10 @@ def _named_columns(table: pd.DataFrame, context: ReadContext, file: str) -> dict
                 f"{file} has no column {wanted}, so a model cannot be judged on it. For rows "
                 "without labels, use `rayx predict`."
             )
-        if wanted and (
-            key == "label" or getattr(context.settings, key) or plain_name(wanted) in present
-        ):
-            named[key] = ",".join(
-                _columns(table, wanted.split(",") if key == "label" else [wanted], key, file)
-            )
+        needed = key == "label" or getattr(context.settings, key)
+        if wanted and (needed or plain_name(wanted) in present):
+            words = wanted.split(",") if key == "label" else [wanted]
+            named[key] = ",".join(_columns(table, words, key, file))
     if "label" not in named:
         usual = [present[name] for name in _LABEL_NAMES if name in present]
         if len(usual) != 1:
@@ -303,11 +291,8 @@ def _named_columns(table: pd.DataFrame, context: ReadContext, file: str) -> dict
 
 
 def _has_label(present: Container[str], given: str | None, schema: Mapping[str, Any]) -> bool:
-    names = [
-        name
-        for label in (given or "", schema.get("label", ""))
-        for name in (label, *label.split(","))
-    ]
+    labels = given or "", schema.get("label", "")
+    names = [name for label in labels for name in (label, *label.split(","))]
     return any(plain_name(name) in present for name in names)
 
 

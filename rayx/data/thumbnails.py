@@ -27,12 +27,8 @@ def thumbnails(split: Split) -> np.ndarray | None:
     if images.dtype != np.uint8:
         ends = torch.tensor([_batch(images, at).aminmax() for at in starts])
         low, high = ends.min().item(), ends.max().item()
-    small = [
-        F.adaptive_avg_pool2d((_batch(images, at) - low) * (255 / (high - low or 1)), size)
-        .round()
-        .byte()
-        for at in starts
-    ]
+    scaled = ((_batch(images, at) - low) * (255 / (high - low or 1)) for at in starts)
+    small = [F.adaptive_avg_pool2d(batch, size).round().byte() for batch in scaled]
     return torch.cat(small).permute(0, 2, 3, 1).contiguous().numpy()
 
 

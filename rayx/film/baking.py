@@ -29,9 +29,8 @@ def bake(model: nn.Module, sites: tuple[Site, ...], film: Film) -> nn.Module:
                 continue
             weight, bias = layer.get_parameter("weight"), cast(torch.Tensor, layer.bias)
             if site.kind == "last":
-                new = dict(
-                    zip(("weight", "bias"), moved(site, weight, bias, gamma, beta), strict=True)
-                )
+                new: dict[str, torch.Tensor] = {}
+                new["weight"], new["bias"] = moved(site, weight, bias, gamma, beta)
                 layer.load_state_dict({name: new[name] for name in layer.state_dict()})
                 continue
             rows = weight.T if is_transposed_dense(layer) else weight

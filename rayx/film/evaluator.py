@@ -80,11 +80,7 @@ class Evaluator:
 
     def _choose_path(self) -> Path:
         try:
-            return (
-                self._checked_fast_path(self._model, self._preprocess)
-                if self._wants_fast
-                else self._plain
-            )
+            return self._checked_fast_path() if self._wants_fast else self._plain
         except torch.OutOfMemoryError:
             raise
         except Unreplayable as reason:
@@ -114,10 +110,9 @@ class Evaluator:
 
     @property
     def cached_bytes(self) -> int:
-        cached = (
-            leaves(self._staged) if isinstance(self._path, FastPath) and self._path.cached else ()
-        )
-        return sum(value.nbytes for value in cached if torch.is_tensor(value))
+        if not (isinstance(self._path, FastPath) and self._path.cached):
+            return 0
+        return sum(value.nbytes for value in leaves(self._staged) if torch.is_tensor(value))
 
     @torch.no_grad()
     @true_fp32()
@@ -185,21 +180,18 @@ class Evaluator:
 
         return max(2, min(sorted(sizes), key=work))
 
-    def _checked_fast_path(self, model: nn.Module, preprocess: Preprocess) -> FastPath:
+    def _checked_fast_path(self) -> FastPath:
         batches = sum(math.ceil(count / self.batch_size) for count in self._counts.values())
         sites, example = self._projection.sites, self._batch(self.batch_size)
-        path = FastPath(model, sites, preprocess, example, self._cache_bytes / batches)
+        path = FastPath(self._model, sites, self._preprocess, example, self._cache_bytes / batches)
         dim, random = self._projection.dim, np.random.default_rng(0)
         for split in self._inputs:
             other = self._batch(self.batch_size, split)
             staged = path.stage(other, torch.float32)
-            film = self._projection.film(
-                random.normal(0, self._projection.small_step, dim), self.device
-            )
-            (ours,), (theirs,) = (
-                path.run(film, [staged], torch.float32),
-                self._plain.run(film, [other], torch.float32),
-            )
+            z = random.normal(0, self._projection.small_step, dim)
+            film = self._projection.film(z, self.device)
+            (ours,) = path.run(film, [staged], torch.float32)
+            (theirs,) = self._plain.run(film, [other], torch.float32)
             gap = self._task.gap(self._task.raw(ours), self._task.raw(theirs))
             if not gap <= AGREEMENT:
                 raise Unreplayable(f"its replay differs from it by {gap:.1e}")

@@ -36,9 +36,7 @@ def fold(trace: Trace, sites: Sequence[Site], cache_bytes: float) -> Folded:
     graph.insert_film(trace, sites)
     graph.make_layers()
     graph.fold_norms()
-    first = next(
-        i for i, node in enumerate(graph.nodes) if isinstance(node.func, Affine | MovedLayer)
-    )
+    first = [isinstance(node.func, Affine | MovedLayer) for node in graph.nodes].index(True)
     split = Folded(trace.inputs, graph.nodes[:first], graph.nodes[first:])
     size = 4 * sum(math.prod(node.shape) for node in split.handed_over)
     if size > cache_bytes or _cost(split.prefix) < _WORTH_CACHING * _cost(graph.nodes):
@@ -98,13 +96,9 @@ class _Graph:
             mean, variance, gain, shift, training = (norm.argument(*a) for a in enumerate(names, 1))
             if norm.func is not torch.nn.functional.batch_norm or training or mean is None:
                 continue
-            scale = (variance + norm.argument(7, "eps", 1e-5)).rsqrt() * (
-                1 if gain is None else gain
-            )
-            layer = _layer(source)
-            layer.weight, layer.bias = layer.scaled(
-                scale, (0 if shift is None else shift) - mean * scale
-            )
+            gain, shift = 1 if gain is None else gain, 0 if shift is None else shift
+            scale, layer = (variance + norm.argument(7, "eps", 1e-5)).rsqrt() * gain, _layer(source)
+            layer.weight, layer.bias = layer.scaled(scale, shift - mean * scale)
             self._absorb(source, norm)
 
     def fold_film(self) -> None:

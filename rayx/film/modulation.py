@@ -78,9 +78,8 @@ class Projection:
         # einsum, unlike BLAS, sums in an order that does not depend on the threads.
         gamma = 1 + np.tanh(np.einsum("d,dc->c", z, self.w_gamma))
         beta = np.tanh(np.einsum("d,dc->c", z, self.w_beta))
-        return self._by_site(
-            torch.tensor(np.stack([gamma, beta]), dtype=torch.float32, device=device)
-        )
+        both = torch.tensor(np.stack([gamma, beta]), dtype=torch.float32, device=device)
+        return self._by_site(both)
 
     @cached_property
     def _scales(self) -> torch.Tensor | None:

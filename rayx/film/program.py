@@ -115,14 +115,11 @@ class _Replay:
     def __init__(self, inputs: list[Node], nodes: list[Node], outputs: list[Node]) -> None:
         self._inputs, self._outputs = inputs, outputs
         users = users_of(nodes)
-        self._steps = [
-            (
-                node,
-                _caller(node),
-                [s for s in set(node.sources) if users[s][-1] is node and s not in outputs],
-            )
-            for node in nodes
-        ]
+
+        def finished(node: Node) -> list[Node]:
+            return [s for s in set(node.sources) if users[s][-1] is node and s not in outputs]
+
+        self._steps = [(node, _caller(node), finished(node)) for node in nodes]
 
     def set(self, film: Film, dtype: torch.dtype) -> None:
         for node, _, _ in self._steps:

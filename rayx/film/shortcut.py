@@ -115,14 +115,12 @@ class Shortcuts:
     def _traced(self, size: int) -> Trace:
         """Text is traced on one token, which is all that a tail of a text model gets."""
         batch = self._batch(size)
-        return record(
-            self._predictor.model, batch[:, :1] if self._text else batch, whole_modules=True
-        )
+        batch = batch[:, :1] if self._text else batch
+        return record(self._predictor.model, batch, whole_modules=True)
 
     def _work(self, node: Node) -> float:
-        module = isinstance(node.func, Call) and self._predictor.model.get_submodule(
-            node.func.module
-        )
+        model = self._predictor.model
+        module = isinstance(node.func, Call) and model.get_submodule(node.func.module)
         weight = getattr(module, "weight", None)
         if isinstance(module, nn.Embedding) or not torch.is_tensor(weight) or weight.ndim < 2:
             return 0
@@ -173,21 +171,15 @@ class Shortcuts:
                 token = batch[:1, :1] if self._text else None
                 model = Tail(whole.model, start, nodes, self._twins, token)
                 copy.deepcopy(model._steps)  # Like pickling, which it will have to bear.
-                tail, own = (
-                    replace(whole, model=model, preprocess=Preprocess()),
-                    pick(entered, batch),
-                )
-                agrees = (
-                    own.is_floating_point()
-                    and whole.task.gap(tail.raw(own.clone()), raw) <= AGREEMENT
-                )
+                tail = replace(whole, model=model, preprocess=Preprocess())
+                own = pick(entered, batch)
+                gap = whole.task.gap(tail.raw(own.clone()), raw)
             except Exception:  # A replay that fails is only a shortcut less.
                 continue
-            if agrees:
+            if own.is_floating_point() and gap <= AGREEMENT:
                 work = sum(map(self._work, nodes)) * own[0].numel() / math.prod(start.shape[1:])
-                return Shortcut(
-                    whole, tail, module, pick, work, 4 * own[0].numel(), self._batch_size
-                )
+                size = 4 * own[0].numel()
+                return Shortcut(whole, tail, module, pick, work, size, self._batch_size)
         return None
 
     @property

@@ -24,16 +24,8 @@ from rayx.models.movables.additive import Additive
 CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 _LAYERS = {"linear", *CONVOLUTIONS, *(f"conv_transpose{n}d" for n in (1, 2, 3))}
 _SEALED_ATTENTION = "multi_head_attention_forward"
-_WEIGHTED = {
-    *_LAYERS,
-    _SEALED_ATTENTION,
-    "lstm",
-    "gru",
-    "rnn_tanh",
-    "rnn_relu",
-    "bilinear",
-    "addmm",
-}
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+_WEIGHTED = {*_LAYERS, *_RECURRENT, _SEALED_ATTENTION, "bilinear", "addmm"}
 _PRODUCTS = {"matmul", "__matmul__", "bmm", "baddbmm", "einsum", "mm"}
 
 
@@ -172,6 +164,11 @@ def _layers_next_to(start: Iterable[Node], neighbours: Callable[[Node], list[Nod
     return set(filter(_is_weighted, _up_to_layers(start, neighbours)))
 
 
+def _products_near(start: Node, neighbours: Callable[[Node], list[Node]]) -> list[Node]:
+    reached = _up_to_layers([start], neighbours)
+    return [node for node in reached if node.name in _PRODUCTS and not _is_weighted(node)]
+
+
 _Found = tuple[Node, Site, str]
 """A site, with its node and the name of the layer that it follows."""
 
@@ -206,20 +203,16 @@ class _Flow:
         taken: set[Node] = set()
         # A site is hooked at a module. Where none returns the batch norm's bare output, it falls
         # back to the layer's own.
-        for wanted in (
-            {norm: layer for layer, norm in norms.items() if norm},
-            {n: n for n in layers},
-        ):
+        by_norm = {norm: layer for layer, norm in norms.items() if norm}
+        for wanted in (by_norm, {layer: layer for layer in layers}):
             for module, calls in self.trace.returns.items():
                 sources = [wanted.get(call) for call in calls if call]
                 if len(sources) < len(calls) or not all(n and n not in taken for n in sources):
                     continue
                 nodes = [call for call in calls if call]
                 axes = {(_axis(node), node.shape[_axis(node)]) for node in nodes}
-                if (
-                    len(axes) == 1
-                    and len({id(wanted[n].argument(1, "weight")) for n in nodes}) == 1
-                ):
+                weights = {id(wanted[node].argument(1, "weight")) for node in nodes}
+                if len(axes) == len(weights) == 1:
                     (axis, channels), first = axes.pop(), nodes[0]
                     kind: Literal["dense", "conv", "norm"] = "conv"
                     if first.name in ("linear", "batch_norm"):
@@ -246,10 +239,8 @@ class _Flow:
             if depth[sides[0]] == depth[sides[1]] or feeds_logits or repeated:
                 continue
             operand = int(depth[sides[1]] < depth[sides[0]])
-            branch = max(
-                _layers_next_to([sides[1 - operand]], lambda n: n.sources),
-                key=self.order.__getitem__,
-            )
+            before = _layers_next_to([sides[1 - operand]], lambda n: n.sources)
+            branch = max(before, key=self.order.__getitem__)
             last = "conv" not in branch.name and branch.shape[-1:] in ((), node.shape[-1:])
             axis = -1 if last else 1
             name = f"{module}.skip{named[module] or ''}".lstrip(".")
@@ -265,14 +256,8 @@ class _Flow:
         """
         found = [node for node in self.used if node.name == "scaled_dot_product_attention"]
         for softmax in (node for node in self.used if node.name == "softmax"):
-            before, after = (
-                [
-                    n
-                    for n in _up_to_layers([softmax], step)
-                    if n.name in _PRODUCTS and not _is_weighted(n)
-                ]
-                for step in (lambda node: node.sources, lambda node: self.users[node])
-            )
+            before = _products_near(softmax, lambda node: node.sources)
+            after = _products_near(softmax, lambda node: self.users[node])
             found += [*before, *after] if before and after else []
         return found
 
@@ -289,6 +274,5 @@ def _embeds_patches(layer: Node) -> bool:
     if layer.name != "conv2d":
         return False
     kernel, stride = tuple(layer.argument(1, "weight").shape[2:]), layer.argument(3, "stride", 1)
-    return kernel != (1, 1) and kernel == (
-        tuple(stride) if isinstance(stride, Sequence) else (stride,) * 2
-    )
+    stride = tuple(stride) if isinstance(stride, Sequence) else (stride, stride)
+    return kernel != (1, 1) and kernel == stride

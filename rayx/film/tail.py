@@ -1,7 +1,8 @@
 """The end of a model as a model of its own, from the tensor that enters one of its modules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -57,20 +58,12 @@ class Tail(nn.Module):
             if isinstance(node.func, Call):
                 self._adopt(model, node.func.module)
             if node.name == "model_input":
-                self._steps.append(
-                    (torch.Tensor.expand, ((self._kept(token), _PerSample(1), 1), {}))
-                )
+                arguments: Any = (self._kept(token), _PerSample(1), 1), {}
+                self._steps.append((torch.Tensor.expand, arguments))
                 continue
             others = leaves((twins[node].args, twins[node].kwargs))
-            self._steps.append(
-                (
-                    node.func,
-                    substitute(
-                        (node.args, node.kwargs),
-                        lambda value, others=others: self._general(value, next(others), places),  # type: ignore[misc]
-                    ),
-                )
-            )
+            general = partial(self._general, twins=others, places=places)
+            self._steps.append((node.func, substitute((node.args, node.kwargs), general)))
         self.eval()
 
     def _adopt(self, model: nn.Module, name: str) -> None:
@@ -86,7 +79,8 @@ class Tail(nn.Module):
         self.register_buffer(name := f"constant_{len(self._buffers)}", tensor.detach())
         return _Constant(name)
 
-    def _general(self, value: Any, twin: Any, places: dict[Node, _Result]) -> Any:
+    def _general(self, value: Any, twins: Iterator[Any], places: dict[Node, _Result]) -> Any:
+        twin = next(twins)
         if isinstance(value, Node):
             return places[value]
         if isinstance(value, torch.Tensor):

@@ -57,9 +57,9 @@ class Node:
         return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, Node)]
 
     def argument(self, position: int, keyword: str, default: Any = None) -> Any:
-        return (
-            self.args[position] if position < len(self.args) else self.kwargs.get(keyword, default)
-        )
+        if position < len(self.args):
+            return self.args[position]
+        return self.kwargs.get(keyword, default)
 
 
 @dataclass
@@ -177,9 +177,8 @@ class _Recorder(TorchFunctionMode):
             self.unreplayable = f"its forward pass depends on the values of its data ({node.name})"
         if node.name == "__setitem__":
             self.nodes.append(node)
-            self.bind(
-                args[0], self._append(Node(_first, (arguments[0][0], node), varies=node.varies))
-            )
+            assigned = Node(_first, (arguments[0][0], node), varies=node.varies)
+            self.bind(args[0], self._append(assigned))
         elif "drop" in node.name and args and result is args[0]:
             pass  # Dropout in eval mode.
         else:
@@ -196,9 +195,8 @@ class _Recorder(TorchFunctionMode):
         elif isinstance(result, tuple | list) and any(map(torch.is_tensor, leaves(result))):
             self._append(node)
             for index, item in enumerate(result):
-                self._record(
-                    item, Node(getitem, (node, index), varies=node.varies, scope=node.scope)
-                )
+                part = Node(getitem, (node, index), varies=node.varies, scope=node.scope)
+                self._record(item, part)
 
 
 def _lets_values_out(name: str, args: tuple[Any, ...], result: Any) -> bool:
@@ -230,20 +228,17 @@ def record(model: nn.Module, inputs: Inputs, *, whole_modules: bool = False) -> 
     with ExitStack() as hooks, torch.no_grad():
         for name, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
-                enter = partial(recorder.enter, name)
+                enter, leave = partial(recorder.enter, name), partial(recorder.leave, name)
                 hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
-                hooks.enter_context(
-                    module.register_forward_hook(partial(recorder.leave, name), prepend=True)
-                )
+                hooks.enter_context(module.register_forward_hook(leave, prepend=True))
         with recorder:
             logits = call_model(model, inputs)
     output = recorder.node_of(logits)
     if output is None or not output.varies:
         output = None
         recorder.unreplayable = "part of its forward pass runs outside torch's Python API"
-    return Trace(
-        placeholders, recorder.nodes, output, dict(recorder.returns), recorder.unreplayable
-    )
+    returns = dict(recorder.returns)
+    return Trace(placeholders, recorder.nodes, output, returns, recorder.unreplayable)
 
 
 def reachable(start: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:

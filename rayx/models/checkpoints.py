@@ -37,9 +37,8 @@ def read_checkpoint(weights: Any) -> Checkpoint:
         return weights
     if isinstance(weights, str) and "://" in weights:
         place = Location.of(weights)
-        return stored_checkpoint(
-            place if weights.partition("?")[0].endswith(".safetensors") else place / WEIGHTS
-        )
+        is_file = weights.partition("?")[0].endswith(".safetensors")
+        return stored_checkpoint(place if is_file else place / WEIGHTS)
     weights = weights.state_dict() if isinstance(weights, nn.Module) else weights
     if isinstance(weights, Mapping):
         return Checkpoint("the state dict", _tensors_in(weights))
@@ -123,11 +122,8 @@ def _load_weights_only(content: bytes) -> Any:
     and many scripts save beside the weights. Their classes are swapped for inert ones.
     """
     # Only the newer, zipped format can be asked what it holds.
-    unsafe = [
-        "argparse.Namespace",
-        "numpy.dtype",
-        *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
-    ]
+    scalars = (f"numpy.{core}.multiarray.scalar" for core in ("core", "_core"))
+    unsafe = ["argparse.Namespace", "numpy.dtype", *scalars]
     if zipfile.is_zipfile(io.BytesIO(content)):
         unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
     stand_ins: list[Any] = [(_stand_in(name), name) for name in unsafe]

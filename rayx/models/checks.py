@@ -32,9 +32,8 @@ def checked_output(model: nn.Module, splits: Splits, preprocess: Preprocess) -> 
     inputs = splits.train.take(np.arange(6) % len(splits.train)).inputs
     try:
         with torch.no_grad():
-            _refuse_misplaced_logits(
-                returned := call_like(model, model, preprocess(inputs)), splits
-            )
+            returned = call_like(model, model, preprocess(inputs))
+            _refuse_misplaced_logits(returned, splits)
             output = logits_in(returned)
             again = call_model(model, preprocess(map_inputs(lambda part: part[:3], inputs)))
     except InputError:

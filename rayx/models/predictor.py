@@ -126,6 +126,5 @@ class Predictor:
 
     def with_hcm(self, train: Split) -> Self:
         """An untrained model, with an HCM head for its last dense layer."""
-        return replace(
-            self, model=EndToEnd(self.model, self.last_layer(train), self.task, train.labels)
-        )
+        model = EndToEnd(self.model, self.last_layer(train), self.task, train.labels)
+        return replace(self, model=model)

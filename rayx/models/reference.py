@@ -117,27 +117,17 @@ def load_reference(
             "Give the fitted model to rashomon, contest or alternatives."
         )
     weights = None if weights is None else read_checkpoint(weights)
-    context = (
-        ReadContext(settings, task=task)
-        if retrain
-        else read_context(architecture, weights, settings)
-    )
-    context = replace(context, withheld=withheld)
-    if (
-        weights is None
-        and settings.pretrained
-        and not settings.resize
-        and (own := architecture.recipe)
-    ):
-        context = replace(context, framing=own.framing)
-    data = read_data(
-        sources["data"], val=sources.get("val"), test=sources.get("test"), context=context
-    )
+    if retrain:
+        context = ReadContext(settings, task=task, withheld=withheld)
+    else:
+        context = replace(read_context(architecture, weights, settings), withheld=withheld)
+    if weights is None and settings.pretrained and not settings.resize and architecture.recipe:
+        context = replace(context, framing=architecture.recipe.framing)
+    val, test, ood = map(sources.get, ("val", "test", "ood"))
+    data = read_data(sources["data"], val=val, test=test, context=context)
     data = replace(data, in_sample=in_sample, goes_on=goes_on or task is not None)
     reference = prepare(architecture, data, settings, weights=weights, retrain=retrain)
-    return replace(
-        reference, splits=with_ood(reference.splits, sources.get("ood"), context.encoder)
-    )
+    return replace(reference, splits=with_ood(reference.splits, ood, context.encoder))
 
 
 def prepare(
@@ -239,18 +229,15 @@ def _checked(
     output = checked_output(predictor.model, splits, predictor.preprocess)
     example = example_inputs(splits.train, predictor.preprocess, 8)
     if predictor.task.takes_logits and (way := way_to_logits(predictor.model, example)):
-        source = (
-            "the input of its last softmax or sigmoid" if way == "input" else "their logarithms"
-        )
+        source = "their logarithms" if way == "log" else "the input of its last softmax or sigmoid"
         notice(f"The model returns probabilities, so rayx takes {source} as the logits.")
         output = checked_output(return_logits(predictor.model, way), splits, predictor.preprocess)
     predictor = replace(predictor, task=predictor.task.for_model(output, splits.targets, settings))
     if settings.head == "hcm" and not predictor.has_hcm:
         predictor = predictor.with_hcm(splits.train)
         wrapped = checked_output(predictor.model, splits, predictor.preprocess)
-        predictor = replace(
-            predictor, task=predictor.task.for_model(wrapped, splits.targets, settings)
-        )
+        task = predictor.task.for_model(wrapped, splits.targets, settings)
+        predictor = replace(predictor, task=task)
     return predictor, output.shape[1]
 
 
@@ -258,10 +245,8 @@ def afresh(reference: Reference, settings: TrainSettings) -> Predictor:
     """Another untrained model of its architecture, for other `settings`."""
     architecture, splits = reference.architecture, reference.splits
     task = splits.task.for_training(splits.targets, settings.head)
-    shape, pretrained = (
-        input_shape(splits.train, reference.preprocess),
-        architecture.published and settings.pretrained,
-    )
+    shape = input_shape(splits.train, reference.preprocess)
+    pretrained = architecture.published and settings.pretrained
     model = architecture.build(shape, task.width, pretrained=pretrained)
     return _checked(Predictor(model, reference.preprocess, task), splits, settings)[0]
 
@@ -287,9 +272,8 @@ def _with_channels_of(model: nn.Module, splits: Splits, preprocess: Preprocess) 
     """Whether image files are saved as grey or as RGB says little of how the model was fed them."""
     first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
     channels = (splits.schema or {}).get("channels"), first and first.in_channels
-    return replace(
-        preprocess, colour=preprocess.colour or channels == (1, 3), grey=channels == (3, 1)
-    )
+    colour = preprocess.colour or channels == (1, 3)
+    return replace(preprocess, colour=colour, grey=channels == (3, 1))
 
 
 def rebuild(
@@ -300,17 +284,14 @@ def rebuild(
     def build(outputs: int) -> nn.Module:
         model, layer = architecture.build(shape, outputs), checkpoint.origin.get("hcm_layer")
         return_logits(model, checkpoint.origin.get("logits_by"))
-        if layer is not None and layer not in dict(model.named_modules()):
+        if layer is None:
+            return model
+        if layer not in dict(model.named_modules()):
             raise InputError(
                 f"The weights in {checkpoint.name} belong to a model with a layer {layer!r}."
             )
-        return (
-            model
-            if layer is None
-            else EndToEnd(
-                model, layer, task if task.names else replace(task, names=("",) * max(2, outputs))
-            )
-        )
+        sized = task if task.names else replace(task, names=("",) * max(2, outputs))
+        return EndToEnd(model, layer, sized)
 
     return build_with_weights(build, outputs, checkpoint)
 
@@ -332,20 +313,12 @@ def build_untrained(model: Any, data: Data, settings: InputSettings) -> tuple[nn
     """The model without any weights loaded, and samples that it accepts."""
     architecture = model_of(model)
     split = next(iter(data.splits.values()))
-    splits = Splits(
-        split,
-        split,
-        split,
-        data.class_names,
-        schema=data.schema,
-        task=data.task or Classification(),
-    )
+    task = data.task or Classification()
+    splits = Splits(split, split, split, data.class_names, schema=data.schema, task=task)
     preprocess = _choose_preprocess(architecture, settings, {}, published=True)
     preprocess = preprocess if architecture.comes_trained else with_encoding(preprocess, splits)
     preprocess.check(split)
-    network = architecture.build(
-        input_shape(split, preprocess), splits.task.width or splits.classes
-    )
+    network = architecture.build(input_shape(split, preprocess), task.width or splits.classes)
     preprocess = _with_channels_of(network, splits, preprocess)
     checked_output(network, splits, preprocess)
     return network, example_inputs(split, preprocess)
@@ -413,13 +386,9 @@ def fit(
                 for epoch in train_epochs(predictor, train, settings):
                     if not math.isfinite(epoch.loss):
                         raise InputError("Training diverged. Lower --lr, or scale the inputs.")
-                    now = epochs if epoch.last else epoch.number
-                    advance(
-                        now - done,
-                        f"epochs, loss {epoch.loss:.3f}"
-                        if now == epoch.number
-                        else f"stopped early, at {epoch.number}",
-                    )
+                    now, remark = epochs if epoch.last else epoch.number, f"loss {epoch.loss:.3f}"
+                    stopped = f"stopped early, at {epoch.number}"
+                    advance(now - done, f"epochs, {remark}" if now == epoch.number else stopped)
                     done = now
         if (seconds > _HURRIED or not reference.entering) and _at_chance(reference):
             notice(

@@ -30,17 +30,15 @@ def keep_best(
         if epoch.number % every and not epoch.last:
             continue
         outputs = predictor.outputs(aside.inputs, 1024)
-        loss, needed = (
-            task.recalibration(outputs, aside) if rescale else (task.loss(outputs, aside), None)
-        )
+        if rescale:
+            loss, needed = task.recalibration(outputs, aside)
+        else:
+            loss, needed = task.loss(outputs, aside), None
         if loss < least:
             least, best, rescaling = loss, epoch.number, needed
             state = deepcopy(predictor.model.state_dict())
-        if (
-            epoch.last
-            or not math.isfinite(epoch.loss)
-            or epoch.number - best > max(3, _PATIENCE * most)
-        ):
+        stalled = epoch.number - best > max(3, _PATIENCE * most)
+        if epoch.last or stalled or not math.isfinite(epoch.loss):
             break
         if epoch.number % (every * math.ceil(most / every / _MOST_REPORTS)) == 0:
             yield epoch

@@ -80,20 +80,12 @@ def train_epochs(
         if not stops_early(settings, train):
             yield from _epochs(predictor, train, settings, epochs, augment, hopeless)
             return
-        aside, train = cut(
-            replace(train, groups=None) if _too_few_groups(train) else train,
-            math.ceil(len(train) * _ASIDE),
-            settings.seed,
-        )
+        train = replace(train, groups=None) if _too_few_groups(train) else train
+        aside, train = cut(train, math.ceil(len(train) * _ASIDE), settings.seed)
         if settings.weight_decay is None:
             settings = settings.model_copy(update={"weight_decay": small_data_decay(len(train))})
-        yield from keep_best(
-            _epochs(predictor, train, settings, epochs, augment, hopeless),
-            epochs,
-            predictor,
-            aside,
-            rescale,
-        )
+        each = _epochs(predictor, train, settings, epochs, augment, hopeless)
+        yield from keep_best(each, epochs, predictor, aside, rescale)
 
 
 def _epochs(

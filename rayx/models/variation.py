@@ -19,31 +19,23 @@ def drop_weights(model: nn.Module, method: str, rate: float, seed: int, draw: in
     """Mask the weight matrices and kernels in place."""
     random = np.random.default_rng([seed, 4, draw])
     for weight in (parameter for parameter in model.parameters() if parameter.ndim > 1):
-        weight.mul_(
-            torch.from_numpy(dropout_mask(method, rate, weight.numel(), random))
-            .to(weight)
-            .view(weight.shape)
-        )
+        mask = torch.from_numpy(dropout_mask(method, rate, weight.numel(), random))
+        weight.mul_(mask.to(weight).view(weight.shape))
     return model
 
 
 def reinitialise(model: nn.Module) -> nn.Module:
     """In place, as each layer initialises itself. Other parameters stay as they are."""
     for module in model.modules():
-        reset = getattr(module, "reset_parameters", None) or getattr(
-            module, "_reset_parameters", None
-        )
-        if callable(reset):
+        private = getattr(module, "_reset_parameters", None)
+        if callable(reset := getattr(module, "reset_parameters", None) or private):
             reset()
     return model.requires_grad_(True)
 
 
 def _floats(model: nn.Module) -> list[torch.Tensor]:
-    return [
-        value
-        for value in model.state_dict().values()
-        if torch.is_tensor(value) and value.is_floating_point()
-    ]
+    values = model.state_dict().values()
+    return [value for value in values if torch.is_tensor(value) and value.is_floating_point()]
 
 
 def flat_state(model: nn.Module) -> np.ndarray:
@@ -54,8 +46,7 @@ def load_flat_state(model: nn.Module, flat: np.ndarray) -> nn.Module:
     values = _floats(model)
     if sum(value.numel() for value in values) != len(flat):
         raise InputError("This member's weights do not fit the model.")
-    for value, part in zip(
-        values, torch.tensor(flat).split([v.numel() for v in values]), strict=True
-    ):
+    parts = torch.tensor(flat).split([value.numel() for value in values])
+    for value, part in zip(values, parts, strict=True):
         value.copy_(part.view(value.shape))
     return model

@@ -106,11 +106,8 @@ def _match_keys(model: nn.Module, checkpoint: Checkpoint) -> dict[str, str]:
 
     keys = max((matches(*pair) for pair in prefixes), key=len)
     loaded = {id(own[key]) for key in keys}  # Tied weights are often saved under one name only.
-    missing = [
-        key
-        for key, value in own.items()
-        if id(value) not in loaded and not key.endswith("num_batches_tracked")
-    ]
+    missing = [key for key, value in own.items() if id(value) not in loaded]
+    missing = [key for key in missing if not key.endswith("num_batches_tracked")]
     if missing:
         raise InputError(
             f"The weights in {checkpoint.name} do not fit the model: {len(missing)} of its "

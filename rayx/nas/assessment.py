@@ -20,9 +20,8 @@ _MOST_HELD_OUT = 200
 
 def assess(space: Space, results: Sequence[Trained], seed: int) -> dict[str, Any] | None:
     """Cross-validation in three folds; of a large pool, one fold. None for too few cells."""
-    distinct = one_of_each(
-        space, [trained for trained in results if trained.failure is None and not trained.stopped]
-    )
+    sound = [trained for trained in results if trained.failure is None and not trained.stopped]
+    distinct = one_of_each(space, sound)
     if len(distinct) < _FEWEST:
         return None
     graphs, accuracies, alike = evidence(space, distinct)
@@ -36,30 +35,22 @@ def assess(space: Space, results: Sequence[Trained], seed: int) -> dict[str, Any
         predicted.append(AccuracySurrogate(known, accuracies[rest], seed=seed).predict(held))
         diversity = DiversitySurrogate(known, alike[np.ix_(rest, rest)], seed=seed)
         pairs.append((pdist(diversity.embed(held)), alike[np.ix_(fold, fold)]))
-    held_out = np.concatenate(folds)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Equal accuracies give NaN, which counts as chance.
-        tau = kendalltau(np.concatenate(predicted), accuracies[held_out], alternative="greater")
+    held_out, guesses = np.concatenate(folds), np.concatenate(predicted)
+    with warnings.catch_warnings(action="ignore"):  # Equal accuracies give NaN: that is chance.
+        tau = kendalltau(guesses, accuracies[held_out], alternative="greater")
         spearman, chance = _mantel(pairs, random)
     points = diversity.embed(graphs)
     points -= points.mean(0)
+    plane = points @ np.linalg.svd(points, full_matrices=False)[2][:2].T
+    numbers = [trained.number for trained in distinct]
     return {
         "held_out": len(held_out),
         "kendall_tau": float(tau.statistic),
         "accuracy_beats_chance": bool(tau.pvalue < _LEVEL),
         "spearman": spearman,
         "diversity_beats_chance": chance < _LEVEL,
-        "predicted": {
-            distinct[at].number: p
-            for at, p in zip(held_out, np.concatenate(predicted), strict=True)
-        },
-        "embedding": dict(
-            zip(
-                (trained.number for trained in distinct),
-                points @ np.linalg.svd(points, full_matrices=False)[2][:2].T,
-                strict=True,
-            )
-        ),
+        "predicted": {numbers[at]: p for at, p in zip(held_out, guesses, strict=True)},
+        "embedding": dict(zip(numbers, plane, strict=True)),
     }
 
 

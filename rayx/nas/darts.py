@@ -1,6 +1,7 @@
 """The DARTS space (Liu et al. 2019): normal and reduction cells, four nodes, seven operations."""
 
 import re
+from functools import partial
 
 import numpy as np
 import torch
@@ -117,11 +118,8 @@ class _Cell(nn.Module):
     ) -> None:
         """`follows` says that the cell before was a reduction."""
         super().__init__()
-        self.first = (
-            FactorizedReduce(inputs[0], channels)
-            if follows
-            else relu_conv_bn(inputs[0], channels, 1)
-        )
+        first = FactorizedReduce if follows else partial(relu_conv_bn, kernel=1)
+        self.first = first(inputs[0], channels)
         self.second = relu_conv_bn(inputs[1], channels, 1)
         self.sources = [source for _, source in links]
         self.operations = nn.ModuleList(
@@ -149,9 +147,8 @@ class _Network(nn.Module):
         for number in range(3 * size.depth + 2):
             reduces = number % (size.depth + 1) == size.depth
             channels *= 2 if reduces else 1
-            self.cells.append(
-                _Cell(reduce if reduces else normal, inputs, channels, reduces, follows)
-            )
+            links = reduce if reduces else normal
+            self.cells.append(_Cell(links, inputs, channels, reduces, follows))
             inputs, follows = (inputs[1], _NODES * channels), reduces
         self.head = nn.Linear(inputs[1], classes)
 

@@ -55,9 +55,8 @@ def _stage(search: Search, assessed: bool) -> Steps[Finding]:
     pool = search.proxies
     cells = [member for member in members if isinstance(member, str)]
     new = yield from search.train(cells, ahead=len(cells), final=True)
-    quality = (
-        assess(search.space, pool, search.settings.seed) if assessed and method is _guided else None
-    )
+    assessed = assessed and method is _guided
+    quality = assess(search.space, pool, search.settings.seed) if assessed else None
     yield from search.train([])
     return Finding([*(m.number for m in members if isinstance(m, Trained)), *new], quality)
 
@@ -119,9 +118,8 @@ def _guided(search: Search) -> Steps[Members]:
     settings = search.settings
     first = min(settings.proxies, max(4, round(settings.proxies * _RANDOM_SHARE)))
     first = 0 if search.asked else first
-    rounds = [
-        len(part) for part in np.array_split(range(settings.proxies - first), _ROUNDS) if len(part)
-    ]
+    parts = np.array_split(range(settings.proxies - first), _ROUNDS)
+    rounds = [len(part) for part in parts if len(part)]
     cells = _promising(search, first)
     if settings.stop_early and first > 2 * _UNSTOPPED:
         yield from search.train(cells[: 2 * _UNSTOPPED], ahead=_UNSTOPPED)
@@ -147,9 +145,8 @@ def _ahead(search: Search, size: int, part: int) -> int:
 def _bar(search: Search) -> float | None:
     """The early loss above which a proxy is stopped."""
     known = [own.early_loss for own in search.proxies if own.early_loss is not None]
-    enough = len(known) >= _UNSTOPPED and len(search.sound) >= search.settings.ensemble_size * (
-        not search.settings.final
-    )
+    needed = 0 if search.settings.final else search.settings.ensemble_size
+    enough = len(known) >= _UNSTOPPED and len(search.sound) >= needed
     return float(np.quantile(known, _GOING_ON)) if search.settings.stop_early and enough else None
 
 
@@ -174,16 +171,14 @@ def _shortlist(
     """The cells that are predicted to be best, with their merit. While the surrogate has seen few,
     it only weeds out the worst, and the scores of the untrained networks count for more.
     """
-    zero_cost_weight = (
-        _WORTH_OF_ZERO_COST / (known + _WORTH_OF_ZERO_COST) if search.zero_cost else 0
-    )
-    kept = max(2 * size, int(len(cells) * max(_BEST_SHARE, zero_cost_weight)))
+    trust = _WORTH_OF_ZERO_COST / (known + _WORTH_OF_ZERO_COST) if search.zero_cost else 0
+    kept = max(2 * size, int(len(cells) * max(_BEST_SHARE, trust)))
     best = np.argsort(-accuracy, kind="stable")[:kept]
     if not search.zero_cost:
         return [cells[at] for at in best], accuracy[best]
     best = np.sort(best)[: 3 * _DRAWN_FOR_EACH * size]  # The cells came in a random order.
-    merit = (1 - zero_cost_weight) * rankdata(accuracy[best])
-    merit += zero_cost_weight * _zero_cost_ranks(search, [cells[at] for at in best])
+    merit = (1 - trust) * rankdata(accuracy[best])
+    merit += trust * _zero_cost_ranks(search, [cells[at] for at in best])
     order = np.argsort(-merit, kind="stable")[: _DRAWN_FOR_EACH * size]
     return [cells[at] for at in best[order]], merit[order]
 
@@ -208,9 +203,8 @@ def _proposed(search: Search, size: int) -> list[str]:
         cells, accuracy = _shortlist(search, cells, accuracy, size, len(graphs))
     embedding = np.zeros((len(cells), 1))
     if gamma:
-        embedding = DiversitySurrogate(graphs, alike, seed=seed).embed(
-            map(search.space.graph, cells)
-        )
+        diversity = DiversitySurrogate(graphs, alike, seed=seed)
+        embedding = diversity.embed(map(search.space.graph, cells))
     return [cells[at] for at in greedy(accuracy, embedding, size, gamma)]
 
 

@@ -60,9 +60,7 @@ class NB201:
 @lru_cache(maxsize=len(OPERATIONS) ** len(EDGES))
 def _graph(cell: str) -> Graph:
     names = [IDENTITY if name == "skip_connect" else name for name in NB201.parse(cell)]
-    into = {
-        state: [n for n, (_, end) in enumerate(EDGES, 1) if end == state] for state in (1, 2, 3)
-    }
+    into = {at: [n for n, (_, end) in enumerate(EDGES, 1) if end == at] for at in (1, 2, 3)}
     into[0] = [0]
     edges = [(source, n) for n, (start, _) in enumerate(EDGES, 1) for source in into[start]]
     return Graph.of(["input", *names, "output"], [*edges, *((source, 7) for source in into[3])])

@@ -55,9 +55,8 @@ def recipes(
     """For proxies and for members, on `samples` samples of `shape`."""
     preset = settings.preset
     side = max(shape[1:]) if isinstance(shape, tuple) and len(shape) == 3 else 1
-    shared = _OPTIMIZERS[preset] | settings.model_dump(
-        include={"lr", "batch_size"}, exclude_none=True
-    )
+    given = settings.model_dump(include={"lr", "batch_size"}, exclude_none=True)
+    shared = _OPTIMIZERS[preset] | given
     if space == "mlp":
         shared |= {"optimizer": "adam", "lr": settings.lr or 3e-3, "early_stop": "always"}
         shared["weight_decay"] = small_data_decay(samples)

@@ -53,14 +53,8 @@ class Trained:
         task = task or Classification()
         accuracy = task.metrics(outputs, labels)[task.headline]
         behaviour = task.behaviour(task.decide(outputs), labels).ravel()
-        return cls(
-            number,
-            training,
-            None,
-            accuracy,
-            behaviour,
-            np.exp(task.log_likelihood(outputs, labels)).ravel(),
-        )
+        likelihoods = np.exp(task.log_likelihood(outputs, labels)).ravel()
+        return cls(number, training, None, accuracy, behaviour, likelihoods)
 
 
 @dataclass(frozen=True)
@@ -119,9 +113,8 @@ class Search:
         first, final = len(self.asked), final or not self.settings.final
         for cell in cells:
             key = (self.space.graph(cell).key, final)
-            self.asked.append(
-                Training(cell, self._repeats[key], final, None if self._repeats[key] else bar)
-            )
+            repeat = self._repeats[key]
+            self.asked.append(Training(cell, repeat, final, None if repeat else bar))
             self._repeats[key] += 1
             self.candidates.take(cell)
         wait_for = max(len(self.results), len(self.asked) - ahead)

@@ -136,11 +136,11 @@ class AccuracySurrogate(_Surrogate):
         self._sorted = np.sort(accuracies)
         ranks = (rankdata(accuracies) - 1) / (len(graphs) - 1) * 2 - 1
         targets = torch.tensor(ranks, dtype=torch.float32)
-        self._network = self._fit(
-            1,
-            min(900, 40 + 2 * len(graphs)),
-            lambda outputs, rows: F.smooth_l1_loss(outputs[:, 0], targets[rows], beta=0.1),
-        )
+
+        def loss(outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+            return F.smooth_l1_loss(outputs[:, 0], targets[rows], beta=0.1)
+
+        self._network = self._fit(1, min(900, 40 + 2 * len(graphs)), loss)
 
     def predict(self, graphs: Iterable[Graph]) -> np.ndarray:
         """(graphs,), in the unit of the accuracies given."""
@@ -164,9 +164,8 @@ class DiversitySurrogate(_Surrogate):
         positive, negative = torch.tensor(others >= high), torch.tensor(others <= low)
 
         def loss(outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-            return triplet_loss(
-                F.normalize(outputs), positive[rows][:, rows], negative[rows][:, rows]
-            )
+            points = F.normalize(outputs)
+            return triplet_loss(points, positive[rows][:, rows], negative[rows][:, rows])
 
         # Few steps: most of a similarity is the luck of two seeds, which more would learn by heart.
         self._network = self._fit(EMBEDDING, min(300, 30 + len(graphs) // 8), loss)

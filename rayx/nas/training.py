@@ -111,16 +111,11 @@ class Trainer:
             train = train.take(stratified_order(train.labels, seed)[: recipe.samples])
         own = {k: v for k, v in asdict(recipe).items() if k in TrainSettings.model_fields}
         settings = TrainSettings.parse(**own | {"samples": False, "seed": seed})
-        predictor, val, task = (
-            Predictor(model, self.preprocess, self.task),
-            self.splits.val,
-            self.task,
-        )
-        changed: Any = (
-            {}
-            if recipe.augment == "none"
-            else {"augment": partial(augment, full=recipe.augment == "full")}
-        )
+        val, task = self.splits.val, self.task
+        predictor = Predictor(model, self.preprocess, task)
+        changed: Any = {}
+        if recipe.augment != "none":
+            changed["augment"] = partial(augment, full=recipe.augment == "full")
         early: dict[str, Any] = {}
 
         def hopeless(loss: float) -> bool:
@@ -141,14 +136,9 @@ class Trainer:
         predictor = with_post_hoc(predictor, train, seed) if self.post_hoc else predictor
         arrays = predictor.logged(self.splits.held_out)
         scores |= task.judge(arrays[f"test_{task.array}"], self.splits.test.labels, "test")
-        return Product(
-            scores,
-            arrays,
-            serialize_weights(
-                model, {"probe": take_probe(model, example_inputs(train, self.preprocess))}
-            ),
-            predictor.head.to_bytes() if predictor.head else None,
-        )
+        probe = take_probe(model, example_inputs(train, self.preprocess))
+        head = predictor.head.to_bytes() if predictor.head else None
+        return Product(scores, arrays, serialize_weights(model, {"probe": probe}), head)
 
 
 def augment(images: torch.Tensor, *, full: bool) -> torch.Tensor:
@@ -163,9 +153,8 @@ def augment(images: torch.Tensor, *, full: bool) -> torch.Tensor:
 
     rows, columns = places(height, 2 * pad + 1), places(width, 2 * pad + 1)
     if full:
-        columns = torch.where(
-            torch.rand(count, 1).to(images.device) < 0.5, columns.flip(1), columns
-        )
+        mirrored = torch.rand(count, 1).to(images.device) < 0.5
+        columns = torch.where(mirrored, columns.flip(1), columns)
     padded = F.pad(images, (pad,) * 4).permute(0, 2, 3, 1)
     images = padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]]
     if full:

@@ -54,11 +54,8 @@ def submit(
         raise InputError(f"--env {name}: there is no such variable here.")
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
         bundle = Bundle(Path(folder), words)
-        out = (
-            without_credentials(str(bundle.out))
-            if "://" in str(bundle.out)
-            else str(Path(str(bundle.out)).expanduser().absolute())
-        )
+        out = str(bundle.out)
+        out = without_credentials(out) if "://" in out else str(Path(out).expanduser().absolute())
         order = {"action": "run", "command": bundle.command, "folder": _remote_folder(out)}
         versions = {"Python": platform.python_version(), "Ray": ray.__version__}
         if "://" not in out and (words[0] == "resume" or "--resume-if-exists" in words):
@@ -67,12 +64,8 @@ def submit(
             check_out(out)
         cluster = Connection(address)
         about = {"rayx_out": out, "rayx_folder": _remote_folder(out), "rayx_command": words[0]}
-        job = cluster.start(
-            bundle,
-            {**order, "versions": versions},
-            about,
-            {name: os.environ[name] for name in env or ()},
-        )
+        variables = {name: os.environ[name] for name in env or ()}
+        job = cluster.start(bundle, {**order, "versions": versions}, about, variables)
     submitted = Summary(job=job, address=cluster.address, out=bundle.out)
     if detach:
         return Summary(submitted, status="pending")
@@ -81,11 +74,8 @@ def submit(
     except KeyboardInterrupt:
         notice(f"The job goes on. See `rayx logs {job}`, `rayx stop {job}` and `rayx fetch {job}`.")
         raise
-    brought = (
-        {}
-        if "://" in out or "--check" in words
-        else _bring_home(cluster, cluster.find(job), Path(out))
-    )
+    stays = "://" in out or "--check" in words
+    brought = {} if stays else _bring_home(cluster, cluster.find(job), Path(out))
     return Summary(brought, **submitted, status="succeeded")
 
 
@@ -109,11 +99,8 @@ def logs(job: str | None = None, *, address: str | None = None, follow: bool = F
     """What a job, by default the latest, has printed. `follow` prints it until the job ends."""
     cluster = Connection(address)
     job = cluster.find(job).submission_id
-    return Summary(
-        job=job,
-        log=cluster.wait(job, echo=True)[1] if follow else cluster.log(job),
-        followed=follow,
-    )
+    log = cluster.wait(job, echo=True)[1] if follow else cluster.log(job)
+    return Summary(job=job, log=log, followed=follow)
 
 
 def stop(job: str, *, address: str | None = None) -> Summary:
@@ -180,16 +167,13 @@ def _place(arrived: Path, target: Path) -> None:
                 raise InputError(f"{target} already holds {name}. Fetch to another --out.")
     else:
         markers = target.glob(f"{layout.SHARDS}/*/{layout.MARKER}")
-        own = [
-            *(m.with_name(layout.ROWS) for m in markers if m.with_name(layout.ROWS).exists()),
-            target / layout.MANIFEST,
-        ]
-        twins = ((file, arrived / file.relative_to(target)) for file in own)
-        if not all(
-            twin.is_file() and twin.read_bytes() == file.read_bytes() for file, twin in twins
-        ):
-            raise InputError(
-                f"{target} holds another run, or one that has gone on here. Fetch to another --out."
-            )
+        rows = filter(Path.exists, (marker.with_name(layout.ROWS) for marker in markers))
+        for file in (*rows, target / layout.MANIFEST):
+            twin = arrived / file.relative_to(target)
+            if not twin.is_file() or twin.read_bytes() != file.read_bytes():
+                raise InputError(
+                    f"{target} holds another run, or one that has gone on here. Fetch to another "
+                    "--out."
+                )
         (target / layout.SUMMARY).unlink(missing_ok=True)
     shutil.copytree(arrived, target, dirs_exist_ok=True)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import secrets
 import sys
 import time
@@ -17,6 +18,7 @@ from rayx.core.feedback import Waiting
 from rayx.submitting.staging import Bundle
 
 _POLL_SECONDS = 0.5
+_REFUSED = "401|403|uthentication"
 _RAY_OWN_LINES = ("Running entrypoint for job", "\tINFO job_manager.py")
 
 
@@ -37,29 +39,19 @@ class Connection:
 
     @contextmanager
     def errors_named(self) -> Iterator[None]:
-        import requests
         from ray.exceptions import AuthenticationError
+        from requests import RequestException
 
         # Ray lets these variables overrule the address that it is given.
-        saved = {
-            name: os.environ.pop(name)
-            for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
-            if name in os.environ
-        }
+        overruling = {"RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"} & set(os.environ)
+        saved = {name: os.environ.pop(name) for name in overruling}
         try:
             with quiet_ray():
                 yield
         except InputError:
             raise
-        except (
-            AuthenticationError,
-            requests.RequestException,
-            ConnectionError,
-            RuntimeError,
-        ) as error:
-            if isinstance(error, AuthenticationError) or any(
-                sign in str(error) for sign in ("401", "403", "uthentication")
-            ):
+        except (AuthenticationError, RequestException, ConnectionError, RuntimeError) as error:
+            if isinstance(error, AuthenticationError) or re.search(_REFUSED, str(error)):
                 raise InputError(
                     f"The cluster at {self.address} refused this machine: its token is missing or "
                     "wrong. Name a file that holds it in RAY_AUTH_TOKEN_PATH, with "
@@ -103,32 +95,24 @@ class Connection:
         """Those that `rayx submit` started, the latest last."""
         with self.errors_named():
             every = self.client.list_jobs()
-        return sorted(
-            (job for job in every if "rayx_out" in (job.metadata or {})),
-            key=lambda job: job.start_time or 0,
-        )
+        own = (job for job in every if "rayx_out" in (job.metadata or {}))
+        return sorted(own, key=lambda job: job.start_time or 0)
 
     def find(self, job: str | None) -> Any:
         """By its id; by default the latest."""
         jobs = self.jobs()
         found = [each for each in jobs if job in (None, each.submission_id)]
         if not found:
-            known = (
-                f"It has {listing(each.submission_id for each in jobs[::-1])}."
-                if jobs
-                else "It has none of rayx's."
-            )
+            names = listing(each.submission_id for each in jobs[::-1])
+            known = f"It has {names}." if jobs else "It has none of rayx's."
             raise InputError(f"The cluster has no job {job or 'to show'}. {known}")
         return found[-1]
 
     def log(self, job: str) -> str:
         with self.errors_named():
             lines = self.client.get_job_logs(job).splitlines(keepends=True)
-        return "".join(
-            line
-            for line in lines
-            if line.endswith("\n") and not any(own in line for own in _RAY_OWN_LINES)
-        )
+        whole = (line for line in lines if line.endswith("\n"))
+        return "".join(line for line in whole if not any(own in line for own in _RAY_OWN_LINES))
 
     def download(self, node: str, name: str) -> Iterator[bytes]:
         """A file from a node's log folder."""

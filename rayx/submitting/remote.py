@@ -125,18 +125,14 @@ def pack(order: dict) -> None:
     # A shard's marker goes first: if it is there, so are the files that it stands for.
     markers = sorted(folder.glob("shards/*/shard.json"))
     files = [file for marker in markers for file in sorted(marker.parent.iterdir())]
-    files += [
-        f
-        for f in sorted(folder.rglob("*"))
-        if f.is_file() and f.relative_to(folder).parts[0] != "shards"
-    ]
+    others = (f for f in sorted(folder.rglob("*")) if f.relative_to(folder).parts[0] != "shards")
+    files += filter(Path.is_file, others)
     with ZipFile(archive, "w", strict_timestamps=False) as content:
         for file in files:
-            if not file.name.startswith(".") and (
-                finished
-                or (file.name != "summary.json" and "tune" not in file.relative_to(folder).parts)
-            ):
-                content.write(file, file.relative_to(folder).as_posix())
+            inside = file.relative_to(folder)
+            unsettled = file.name == "summary.json" or "tune" in inside.parts
+            if not file.name.startswith(".") and (finished or not unsettled):
+                content.write(file, inside.as_posix())
     with archive.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
     node = ray.get_runtime_context().get_node_id()

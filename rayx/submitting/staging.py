@@ -105,7 +105,7 @@ class Bundle:
 
     def add_run(self, folder: Path) -> str:
         """A run that was brought home, and is to go on."""
-        return self._file(folder, leave_out="tune")
+        return self._file(folder)
 
     def _source(self, word: Any, beside: Path) -> Any:
         if not isinstance(word, str) or "://" in word or canonical_name(word):
@@ -120,11 +120,9 @@ class Bundle:
             elif names_a_function(word) or (Path(file).suffix and ":" not in file):
                 raise InputError(f"There is no file or folder {file}.")
             return word
-        return (
-            f"{self._code(path)}{colon}{function}"
-            if names_a_function(word)
-            else self._file(path, leave_out="tune")
-        )
+        if names_a_function(word):
+            return f"{self._code(path)}{colon}{function}"
+        return self._file(path)
 
     def _spec(self, path: Path) -> str:
         spec = {str(key).strip().lower(): value for key, value in read_yaml(path).items()}
@@ -148,16 +146,7 @@ class Bundle:
         if folder not in self._folders:
             here = folder == Path.cwd()  # Then paths from the working directory stay right.
             self._folders[folder] = "." if here else f"user-{len(self._folders)}"
-            files = [
-                f
-                for f in _files_in(folder)
-                if f.suffix == ".py"
-                or (
-                    f.suffix in _SMALL_FILES
-                    and f.parent == folder
-                    and f.stat().st_size < _SMALL_FILE
-                )
-            ]
+            files = [f for f in _files_in(folder) if f.suffix == ".py" or _is_settings(f, folder)]
             files = [f for f in files if f.relative_to(folder).parts[0] != "rayx"]
             if len(files) > _MOST_CODE_FILES:
                 raise InputError(
@@ -167,19 +156,13 @@ class Bundle:
             _copy(files, folder, self.code / self._folders[folder])
         return f"{self._folders[folder]}/{file.name}"
 
-    def _file(self, path: Path, leave_out: str) -> str:
+    def _file(self, path: Path) -> str:
+        """Add a file or folder to the inputs. A run goes without Tune's logs."""
         path = path.absolute()
         if path not in self._placed:
-            own_run = (path / "rayx.json").is_file()
-            files = (
-                [
-                    f
-                    for f in _files_in(path)
-                    if not (own_run and f.relative_to(path).parts[0] == leave_out)
-                ]
-                if path.is_dir()
-                else [path]
-            )
+            files = list(_files_in(path)) if path.is_dir() else [path]
+            if (path / "rayx.json").is_file():
+                files = [file for file in files if not file.is_relative_to(path / "tune")]
             self._bytes += (size := sum(file.stat().st_size for file in files))
             if self._bytes > _MOST_BYTES:
                 raise InputError(
@@ -192,26 +175,21 @@ class Bundle:
         return self._placed[path]
 
 
+def _is_settings(file: Path, folder: Path) -> bool:
+    small = file.suffix in _SMALL_FILES and file.stat().st_size < _SMALL_FILE
+    return small and file.parent == folder
+
+
 def _files_in(folder: Path) -> Iterator[Path]:
     """Without hidden files, environments and the logs of runs."""
     for parent, folders, files in os.walk(folder, followlinks=True):
-        if (
-            {"pyvenv.cfg"} & set(files)
-            or "conda-meta" in folders
-            or Path(parent) == Path(sys.prefix)
-        ):
+        if "pyvenv.cfg" in files or "conda-meta" in folders or Path(parent) == Path(sys.prefix):
             folders.clear()
             continue
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and name not in ("__pycache__", "node_modules")
-        )
-        yield from (
-            Path(parent, name)
-            for name in sorted(files)
-            if not name.startswith(".") and Path(parent, name).is_file()
-        )
+        shown = (name for name in folders if not name.startswith("."))
+        folders[:] = sorted(set(shown) - {"__pycache__", "node_modules"})
+        paths = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+        yield from filter(Path.is_file, paths)
 
 
 def _copy(files: Sequence[Path], source: Path, target: Path) -> None:

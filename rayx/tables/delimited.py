@@ -96,11 +96,7 @@ class Delimited:
             and (short or in_footer or not samples)
         ):
             self.skipped["comment lines"] += 1
-        elif (
-            lone
-            and " " in cells[0]
-            and (in_footer and (short or self._width > 2) if samples else short or self._width > 2)
-        ):
+        elif lone and " " in cells[0] and (short or self._width > 2) and (in_footer or not samples):
             self.skipped["note lines"] += 1
         elif short and not record.ended and not samples:
             self.skipped["cut lines"] += 1

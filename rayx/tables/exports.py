@@ -37,9 +37,8 @@ def export_table(table: pd.DataFrame, path: str | Path) -> None:
         return
     mixed = [name for name in table if len({type(value) for value in table[name].dropna()}) > 1]
     buffer = io.BytesIO()
-    table.assign(**{name: table[name].map(str, na_action="ignore") for name in mixed}).to_parquet(
-        buffer, index=False
-    )
+    texts = {name: table[name].map(str, na_action="ignore") for name in mixed}
+    table.assign(**texts).to_parquet(buffer, index=False)
     save(path, buffer.getvalue())
 
 

@@ -41,11 +41,8 @@ def flatten(row: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _cell(value: Any, path: str) -> Any:
     if type(value) in (list, dict):
-        return (
-            json.dumps(value)
-            if len(value) <= 64 or path.startswith(CONFIG)
-            else f"[{len(value)} items]"
-        )
+        whole = len(value) <= 64 or path.startswith(CONFIG)
+        return json.dumps(value) if whole else f"[{len(value)} items]"
     if type(value) is int and abs(value) >= 2**63:
         return str(value)
     if type(value) is str and (scalar := printed_scalar(value)) is not None:

@@ -182,10 +182,8 @@ class GroupTable:
         """As text: the columns that hold no groups, and under None and its name the index."""
         found = {c: self.table[c] for c in self.table if c not in self.columns}
         if self.has_index:
-            found = (
-                dict.fromkeys([None, self.table.index.name], self.table.index.to_flat_index())
-                | found
-            )
+            index = self.table.index
+            found = dict.fromkeys([None, index.name], index.to_flat_index()) | found
         return {name: pd.Index(texts_of(own), object) for name, own in found.items()}
 
     def _joined(self, own: pd.Index, wanted: Sequence[str], name: Any) -> np.ndarray:
@@ -198,9 +196,8 @@ class GroupTable:
                 "Give every sample a row; its group may be left empty."
             )
         if len(first) < len(own):
-            cells = pd.Series(
-                map(tuple, zip(*(texts_of(self.table[c]) for c in self.columns), strict=True))
-            )
+            rows = zip(*(texts_of(self.table[c]) for c in self.columns), strict=True)
+            cells = pd.Series(list(rows))
             counts = cells.groupby(own).nunique().loc[list(wanted)]
             if counts.max() > 1:
                 raise Unjoinable(

@@ -1,7 +1,6 @@
 """The names of columns: which one a user means, and what a name says about its column."""
 
 import re
-from collections.abc import Callable
 
 from rayx.core.errors import InputError, listing, nearest
 
@@ -39,9 +38,8 @@ _TURNING = {"neg", "negative", "minus", "rank", "std", "drop", "gap", "diff", "d
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z]+\d?", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())) | set(
-        re.findall(r"[a-z]+", name.lower())
-    )
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return {*re.findall(r"[a-z]+\d?", parted), *re.findall(r"[a-z]+", name.lower())}
 
 
 def implied_mode(metric: str) -> str | None:
@@ -58,9 +56,8 @@ def plain_name(name: object) -> str:
 
 
 def short_name(column: str) -> str:
-    return next(
-        (column.removeprefix(p) for p in _PARAMETER_PREFIXES if column.startswith(p)), column
-    )
+    prefix = next(filter(column.startswith, _PARAMETER_PREFIXES), "")
+    return column.removeprefix(prefix)
 
 
 def find_column(name: str, columns: list[str], what: str = "column", file: str = "") -> str:
@@ -68,31 +65,24 @@ def find_column(name: str, columns: list[str], what: str = "column", file: str =
 
     A 'metric' is a result, unless it is named in full. Any other column is a hyperparameter first.
     """
-    as_parameter: list[Callable[[str], bool]] = [
-        lambda column: short_name(column) == name != column,
-        lambda column: (
-            plain_name(short_name(column)) == plain_name(name) and short_name(column) != column
-        ),
+    prefixed = [c for c in columns if short_name(c) != c]
+    as_parameter = [
+        [c for c in prefixed if short_name(c) == name],
+        [c for c in prefixed if plain_name(short_name(c)) == plain_name(name)],
     ]
-    as_written: list[Callable[[str], bool]] = [
-        lambda column: column == name,
-        lambda column: plain_name(column) == plain_name(name),
+    as_written = [
+        [c for c in columns if c == name],
+        [c for c in columns if plain_name(c) == plain_name(name)],
     ]
-    as_result: list[Callable[[str], bool]] = [
-        lambda column: column.endswith((f"/{name}", f".{name}")) and short_name(column) == column
-    ]
-
-    def nested(column: str) -> bool:
-        return column.endswith(f"/{name}")
-
+    as_result = [c for c in columns if c.endswith((f"/{name}", f".{name}")) and short_name(c) == c]
+    nested = [c for c in columns if c.endswith(f"/{name}")]
     if what == "metric":
-        tests = [*as_written, *as_result]
+        tries = [*as_written, as_result]
     elif name in BOOKKEEPING:
-        tests = [*as_written, *as_parameter, nested]
+        tries = [*as_written, *as_parameter, nested]
     else:
-        tests = [*as_parameter, *as_written, *as_result, nested]
-    for test in tests:
-        matches = list(filter(test, columns))
+        tries = [*as_parameter, *as_written, as_result, nested]
+    for matches in tries:
         if len(matches) == 1:
             return matches[0]
         if matches:

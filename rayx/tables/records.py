@@ -77,12 +77,8 @@ def records_in(
                 )
             cells = [cell.strip().strip("\u200b\ufeff") for cell in cells]
             if any(cells):
-                yield Record(
-                    line,
-                    cells,
-                    own[-1].endswith("\n"),
-                    _written(own, cells, separator) if spaces else None,
-                )
+                written = _written(own, cells, separator) if spaces else None
+                yield Record(line, cells, own[-1].endswith("\n"), written)
             own.clear()
     except csv.Error:
         raise InputError(

@@ -45,8 +45,7 @@ def _terms(scores: np.ndarray, positive: np.ndarray, outcomes: Outcomes) -> np.n
     """Values whose mean is the AUC, and whose spread gives its error as DeLong et al. (1988) do."""
     beaten = np.empty(len(scores))
     for own, sign in ((positive, 1), (~positive, -1)):
-        beaten[own] = share_below(
-            sign * scores[own], sign * scores[~own], outcomes.take(~own).weights
-        )
+        others = outcomes.take(~own).weights
+        beaten[own] = share_below(sign * scores[own], sign * scores[~own], others)
     area, share = outcomes.take(positive).mean(beaten[positive]), outcomes.mean(positive)
     return area + (beaten - area) / np.where(positive, share, 1 - share)

@@ -310,13 +310,11 @@ class Classification(Task):
         self, outputs: np.ndarray, mean: np.ndarray, weights: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Disagreement is the mutual information of member and class."""
-        information = entropy(combine(outputs, 1, weights)) - np.tensordot(
-            weights, entropy(outputs), 1
-        )
+        of_members = np.tensordot(weights, entropy(outputs), 1)
         return {
             "max-softmax": least_confidence(mean, self.decide(mean)),
             "entropy": entropy(mean),
-            "disagreement": information,
+            "disagreement": entropy(combine(outputs, 1, weights)) - of_members,
         }
 
     def text(self, decisions: np.ndarray) -> np.ndarray:
@@ -334,10 +332,8 @@ class Classification(Task):
     def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]:
         outcomes = Outcomes.of(truth)
         for label in np.unique(outcomes.labels[outcomes.amounts > 0]):
-            own, part = (
-                decisions[:, outcomes.labels == label],
-                outcomes.take(outcomes.labels == label),
-            )
+            rows = outcomes.labels == label
+            own, part = decisions[:, rows], outcomes.take(rows)
             yield Part(self.names[label], own != own[0], part.mean(label == own.T), part)
 
     @classmethod

@@ -98,10 +98,9 @@ class MultiLabel(Classification):
 
     def training_loss(self, raw: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         log_probs = _no_and_yes(raw)
-        weighted = (
-            log_probs * raw.new_tensor(self.class_weights) if self.class_weights else log_probs
-        )
-        return batch_mean(-weighted.gather(2, targets[..., None]), weights)
+        if self.class_weights:
+            log_probs = log_probs * raw.new_tensor(self.class_weights)
+        return batch_mean(-log_probs.gather(2, targets[..., None]), weights)
 
     def options(self, raw: Tensor, reference: Tensor) -> Tensor:
         """Staying, each label turning on, and each turning off."""
@@ -158,9 +157,8 @@ class MultiLabel(Classification):
         decided, scores = self.decide(outputs), outputs[..., 1] - outputs[..., 0]
         outcomes = Outcomes.of(truth)
         targets, mean = outcomes.labels, outcomes.mean
-        every = (
-            auroc(scores[:, at], own == 1, outcomes.weights) for at, own in enumerate(targets.T)
-        )
+        columns = zip(scores.T, targets.T, strict=True)
+        every = (auroc(score, own == 1, outcomes.weights) for score, own in columns)
         areas = [area for area in every if not math.isnan(area)]
         return {
             **super().metrics(outputs, truth),
@@ -177,27 +175,19 @@ class MultiLabel(Classification):
 
     def capacity(self, outputs: np.ndarray) -> np.ndarray:
         """The mean over the labels."""
-        return (
-            super()
-            .capacity(outputs.reshape(len(outputs), -1, 2))
-            .reshape(outputs.shape[1:3])
-            .mean(1)
-        )
+        by_label = super().capacity(outputs.reshape(len(outputs), -1, 2))
+        return by_label.reshape(outputs.shape[1:3]).mean(1)
 
     def uncertainties(
         self, outputs: np.ndarray, mean: np.ndarray, weights: np.ndarray
     ) -> dict[str, np.ndarray]:
-        return {
-            name: each.mean(1)
-            for name, each in super().uncertainties(outputs, mean, weights).items()
-        }
+        by_label = super().uncertainties(outputs, mean, weights)
+        return {name: each.mean(1) for name, each in by_label.items()}
 
     def text(self, decisions: np.ndarray) -> np.ndarray:
         """The labels that apply, as a JSON list."""
-        return np.array(
-            [json.dumps(list(compress(self.names, row)), ensure_ascii=False) for row in decisions],
-            object,
-        )
+        applying = (list(compress(self.names, row)) for row in decisions)
+        return np.array([json.dumps(own, ensure_ascii=False) for own in applying], object)
 
     def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
         probs = {f"p_{name}": p for name, p in zip(self.names, np.exp(mean[..., 1]).T, strict=True)}
@@ -218,9 +208,8 @@ class MultiLabel(Classification):
     @classmethod
     def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:
         area = metrics.get(f"{prefix}auc")
-        return f"{metrics[f'{prefix}accuracy']:.2%} of labels correct" + (
-            f" (mean AUC {area:.3f})" if area else ""
-        )
+        words = f"{metrics[f'{prefix}accuracy']:.2%} of labels correct"
+        return f"{words} (mean AUC {area:.3f})" if area else words
 
 
 def _no_and_yes(logits: Tensor) -> Tensor:

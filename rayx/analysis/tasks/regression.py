@@ -63,11 +63,8 @@ class Regression(Task):
         distinct, counts = np.unique(values, return_counts=True)
         if values.shape[1] > 1:
             shares = values.min() >= 0 and np.allclose(values.sum(1), 1, atol=1e-3)
-            return (
-                None
-                if shares or len(distinct) < 3
-                else f"each sample has {values.shape[1]} numbers for a label"
-            )
+            why = f"each sample has {values.shape[1]} numbers for a label"
+            return None if shares or len(distinct) < 3 else why
         # Classes are numbered from 0 or 1 with few gaps, or else each has several samples. A model
         # from elsewhere may have many more classes than its data shows.
         numbered = distinct[0] in (0, 1) and distinct[-1] < 1.5 * len(distinct)
@@ -97,12 +94,10 @@ class Regression(Task):
         return replace(self, gaussian=head != "squared")._scaled(train)
 
     def _scaled(self, train: Outcomes) -> Self:
+        if self.scale:
+            return self
         scale = tuple(spread or 1.0 for spread in np.sqrt(_variance(train)).tolist())
-        return (
-            self
-            if self.scale
-            else replace(self, centre=tuple(train.mean(train.labels).tolist()), scale=scale)
-        )
+        return replace(self, centre=tuple(train.mean(train.labels).tolist()), scale=scale)
 
     @property
     def width(self) -> int:
@@ -185,9 +180,8 @@ class Regression(Task):
         losses = (outcomes.mean(flattened) + shifts + 1 + math.log(2 * math.pi)) / 2
         best, count = losses.argmin(0), len(self.names)
         shift = [*[0.0] * count, *shifts[best, range(count)].tolist()]
-        return float(losses.min(0).mean()), Rescaling(
-            shift, [*[1.0] * count, *factors.ravel()[best].tolist()]
-        )
+        factor = [*[1.0] * count, *factors.ravel()[best].tolist()]
+        return float(losses.min(0).mean()), Rescaling(shift, factor)
 
     def training_loss(self, raw: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """With a σ it is β-NLL (Seitzer et al. 2022) at β = ½: each term of the NLL is weighted by
@@ -252,9 +246,8 @@ class Regression(Task):
         if r not in (0, 1):
             mean, sigma = (mean - centre) / unit, sigma / unit
             nodes, widths = gaussians.quadrature(mean, sigma, torch.stack, torch.msort)
-            heights = combine_tensors(
-                -(((nodes - mean[:, None]) / sigma[:, None]) ** 2) / 2 - sigma[:, None].log(), r
-            )
+            standard = (nodes - mean[:, None]) / sigma[:, None]
+            heights = combine_tensors(-(standard**2) / 2 - sigma[:, None].log(), r)
             shift, spread = gaussians.moments_of(nodes, (heights - heights.amax(0)).exp() * widths)
             centre, unit = centre + unit * shift, unit * spread
         return torch.cat([centre, 2 * unit.log() + math.log(temperature)], 1)
@@ -302,9 +295,8 @@ class Regression(Task):
         outcomes = Outcomes.of(truth)
         errors, mean = outputs[..., 0] - outcomes.labels, outcomes.mean
         squares, variance = mean(errors**2), _variance(outcomes)
-        each = {
-            f"rmse_{name}": math.sqrt(own) for name, own in zip(self.names, squares, strict=False)
-        }
+        pairs = zip(self.names, squares, strict=False)
+        each = {f"rmse_{name}": math.sqrt(own) for name, own in pairs}
         return {
             "rmse": math.sqrt(squares.mean()),
             **(each if len(each) > 1 else {}),
@@ -362,29 +354,24 @@ class Regression(Task):
     def uncertainties(
         self, outputs: np.ndarray, mean: np.ndarray, weights: np.ndarray
     ) -> dict[str, np.ndarray]:
-        spread = gaussians.closed_form(outputs[..., 0].astype(float), 0, 1, weights[:, None, None])[
-            1
-        ]
+        means = outputs[..., 0].astype(float)
+        _, spread = gaussians.closed_form(means, 0, 1, weights[:, None, None])
         return {"sigma": self._size(mean[..., 1]), "disagreement": self._size(spread)}
 
     def tracking(
         self, scores: np.ndarray, outputs: Callable[[], np.ndarray], targets: np.ndarray
     ) -> dict[str, float]:
         mean, sigma = np.moveaxis(outputs(), -1, 0)
-        rmse = math.sqrt(np.mean((mean - targets) ** 2))
-        return {
-            **correlations(scores, self._size(mean - targets)),
-            "rmse": rmse,
-            **coverage(sigma, mean - targets),
-        }
+        errors = mean - targets
+        rmse = math.sqrt(np.mean(errors**2))
+        return {**correlations(scores, self._size(errors)), "rmse": rmse, **coverage(sigma, errors)}
 
     def text(self, decisions: np.ndarray) -> np.ndarray:
         """Several targets make a JSON list."""
         if decisions.shape[1] == 1:
             return decisions[:, 0]
-        return np.array(
-            [json.dumps([float(f"{value:.7g}") for value in row]) for row in decisions], object
-        )
+        rounded = ([float(f"{value:.7g}") for value in row] for row in decisions)
+        return np.array(list(map(json.dumps, rounded)), object)
 
     def columns(self, mean: np.ndarray) -> dict[str, np.ndarray]:
         each = {
@@ -400,9 +387,8 @@ class Regression(Task):
         moved, squares = self._moved(decisions, decisions[0]), (decisions - outcomes.labels) ** 2
         if len(self.names) > 1:
             for at, name in enumerate(self.names):
-                yield Part(
-                    name, moved[..., at], np.sqrt(outcomes.mean(squares[..., at].T)), outcomes
-                )
+                rmse = np.sqrt(outcomes.mean(squares[..., at].T))
+                yield Part(name, moved[..., at], rmse, outcomes)
             return
         y = outcomes.labels[:, 0]
         quarter = np.searchsorted(np.quantile(y, [0.25, 0.5, 0.75]), y)
@@ -438,11 +424,8 @@ class Regression(Task):
     @classmethod
     def verdict(cls, metrics: Mapping[str, Any], prefix: str = "") -> str:
         start = f"{prefix}rmse_"
-        each = [
-            f"{amount(v)} for {k.removeprefix(start)}"
-            for k, v in metrics.items()
-            if k.startswith(start)
-        ]
+        by_target = {k.removeprefix(start): v for k, v in metrics.items() if k.startswith(start)}
+        each = [f"{amount(rmse)} for {name}" for name, rmse in by_target.items()]
         return f"RMSE {', '.join(each) or amount(metrics[f'{prefix}rmse'])}"
 
 

@@ -53,9 +53,8 @@ def from_bytes(content: bytes, name: str) -> TableModel:
     """Of such a file, or of what a run keeps of a text model."""
     if content.startswith(b'{"transformers"'):
         with blaming(f"{name} cannot be read"):
-            model = _module_for("transformers", name).from_saved(
-                json.loads(content)["transformers"]
-            )
+            saved = json.loads(content)["transformers"]
+            model = _module_for("transformers", name).from_saved(saved)
     else:
         library, plain = _library_of(content, name)
         with blaming(f"{library} cannot read {name}", "Save the model again."):

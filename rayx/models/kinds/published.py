@@ -40,9 +40,5 @@ class Published(Architecture):
         side = self.checked_shape(shape)[-1]
         cure = "Pass --weights, or --no-pretrained." if pretrained else "Check its name."
         with blaming(f"{self} could not be loaded", cure):
-            return (
-                libraries.build(self.family, self.name, outputs, side, pretrained)
-                .float()
-                .cpu()
-                .eval()
-            )
+            network = libraries.build(self.family, self.name, outputs, side, pretrained)
+            return network.float().cpu().eval()

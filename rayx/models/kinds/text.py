@@ -44,8 +44,7 @@ class Text(TableModel):
         config = model.config
         config.use_cache = config.get_text_config().use_cache = False
         self.name = type(model).__name__
-        self.names = list(saved["columns"])
-        self.columns = list(saved["columns"])
+        self.names, self.columns = list(saved["columns"]), list(saved["columns"])
         self.width = len(saved["columns"])
         self.task = _TASKS.get(config.problem_type)
         labels = [str(config.id2label[at]) for at in range(config.num_labels)]
@@ -122,9 +121,8 @@ class Text(TableModel):
         self, network: Any, folder: Path, rule: DecisionRule, rows: Sequence[pd.DataFrame]
     ) -> None:
         """As a folder for `from_pretrained`. It is tried on made-up texts, in place of `rows`."""
-        if folder.suffix in (".pt2", ".safetensors") or (
-            folder.exists() and (folder.is_file() or any(folder.iterdir()))
-        ):
+        taken = folder.is_file() or (folder.exists() and any(folder.iterdir()))
+        if taken or folder.suffix in (".pt2", ".safetensors"):
             raise InputError(f"A text model is exported as a new folder, and {folder} is none.")
         if rule.threshold is not None:
             notice(f"The folder holds no threshold. Apply {rule.threshold:g} yourself.")

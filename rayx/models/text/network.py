@@ -67,9 +67,8 @@ class TextClassifier(nn.Module):
         there, ids = tokens >= 0, tokens.long().clamp(max=self._vocabulary - 1)
         if self._end is not None:
             ended = (ids == self._end).any(1, keepdim=True)
-            ids = ids.masked_fill(
-                ~ended & there & (there.cumsum(1) == there.sum(1, True)), self._end
-            )
+            final = there & (there.cumsum(1) == there.sum(1, True))
+            ids = ids.masked_fill(~ended & final, self._end)
         inputs = {"attention_mask": there.long()}
         if self._types:
             types = (tokens % 1 * type_scale(self._types)).ceil().clamp(max=self._types - 1)

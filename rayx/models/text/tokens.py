@@ -68,9 +68,7 @@ class Tokens:
         """
         rows, cut, empty = [], 0, 0
         for start in range(0, len(texts), _AT_ONCE):
-            part = [
-                row[0] if len(row) == 1 else tuple(row) for row in texts[start : start + _AT_ONCE]
-            ]
+            part = [r[0] if len(r) == 1 else tuple(r) for r in texts[start : start + _AT_ONCE]]
             for found in self._backend.encode_batch(part):
                 rows.append(self._row(found.ids, found.type_ids).astype(np.float32))
                 cut, empty = cut + bool(found.overflowing), empty + (not found.ids)
@@ -144,10 +142,8 @@ class Tokens:
     def made_up(self, sizes: Sequence[int], vocabulary: int) -> Texts:
         """Samples of about that many tokens in each column, drawn from ids below `vocabulary`."""
         random, count = np.random.default_rng(0), min(vocabulary, self._backend.get_vocab_size())
-        return [
-            [
-                self._backend.decode(random.integers(count, size=size).tolist()) or "a"
-                for _ in self._saved["columns"]
-            ]
-            for size in sizes
-        ]
+
+        def text(size: int) -> str:
+            return self._backend.decode(random.integers(count, size=size).tolist()) or "a"
+
+        return [[text(size) for _ in self._saved["columns"]] for size in sizes]
