@@ -44,7 +44,7 @@ class Evidence:
     trials: int
 
     def more_trials(self, next_level: float) -> int | None:
-        """Of each contender, to settle it four times in five if the lead is as it seems."""
+        """The further trials of each contender that give a power of 80% at the observed lead."""
         wanted = -ndtri(next_level / 2) + ndtri(_POWER)
         if abs(self.t) * math.sqrt(_HOPELESS / self.trials) <= wanted:
             return None
@@ -95,7 +95,7 @@ def _t(samples: list[np.ndarray]) -> np.ndarray:
 
 
 def midranks(values: np.ndarray) -> np.ndarray:
-    """From 0.5 to n − 0.5. Ties share their mean."""
+    """The ranks of the values, from 0.5 to n − 0.5. Ties share their mean."""
     ordered = np.sort(values)
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 

@@ -26,7 +26,7 @@ _TO_LEAVE_THE_MIXTURE, _TO_LEAVE_THE_GUARANTEE = 1, 3
 
 
 class _Pass(NamedTuple):
-    """What one reading of a split yields."""
+    """What one pass over a split yields."""
 
     means: Tally
     members: Tally
@@ -157,7 +157,7 @@ def _read(
 
 
 def chosen_r(data: Labelled, weights: np.ndarray, *, guaranteed: bool = False) -> float:
-    """From validation data. If `guaranteed`, it lies in [0, 1] whatever the evidence."""
+    """The order r that suits validation data best. If `guaranteed`, it lies in [0, 1]."""
     orders = [r for r in R_GRID if 0 <= r <= 1] if guaranteed else R_GRID
     return _best_r(data, _read(data, orders, weights), weights, orders)
 
@@ -188,7 +188,7 @@ def _best_r(
 
 
 def _least(losses: dict[float, float]) -> float:
-    """Of values that only rounding separates, the one nearest the plain mixture is taken."""
+    """The r of least loss. Of those that only rounding separates, the one nearest to 1."""
     limit = min(losses.values()) + 1e-6 * abs(min(losses.values()))
     tied = (r for r, loss in losses.items() if loss <= limit)
     return min(tied, key=lambda r: abs(r - 1), default=1)

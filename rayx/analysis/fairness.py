@@ -119,7 +119,7 @@ def rate_of(counts: np.ndarray, rate: str) -> np.ndarray:
 
 
 def judged_in(*truths: Counts) -> Judged:
-    """From the (groups, truth) counts of each split that a gap is measured on."""
+    """The groups with enough samples for each rate in every split, from (groups, truth) counts."""
     return {
         rate: np.all([each.rows[:, own].sum(1) >= FEWEST for each in truths], 0)
         for rate, own in RATES.items()
@@ -172,7 +172,7 @@ def number(value: Any) -> float | None:
 
 
 def changes(paired: Counts, judged: Judged) -> dict[str, dict[str, Any] | None]:
-    """Of a second model against a first, from (groups, truth, first, second) counts.
+    """How a second model's measures differ from a first's, from (groups, truth, 2, 2) counts.
 
     The 95% intervals resample the clusters, or else the rows, each with both decisions.
     """

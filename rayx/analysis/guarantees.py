@@ -69,8 +69,9 @@ class ClassCoverage(NamedTuple):
 def coverage_by_class(
     classes: np.ndarray, held: np.ndarray, count: int, clusters: np.ndarray | None
 ) -> list[ClassCoverage]:
-    """For each of `count` classes. The arrays have an entry for each true class or label of each
-    sample: which one it is, whether the sample's set holds it, and the sample's cluster.
+    """How often the sets hold each of `count` classes. The arrays have an entry for each true class
+    or label of each sample: which one it is, whether the sample's set holds it, and the sample's
+    cluster.
     """
     found = []
     for own in (classes == at for at in range(count)):
@@ -123,8 +124,8 @@ def answering_limit(
 
 
 def _p_value(samples: Outcomes, answered: np.ndarray, max_error: float) -> float:
-    """Of the hypothesis that more than `max_error` of the answers are wrong, as the labels of
-    `samples` say. Independent samples get the binomial test.
+    """The p-value of the hypothesis that more than `max_error` of the answers are wrong, as the
+    labels of `samples` say. Independent samples get the binomial test.
 
     Otherwise each cluster has an excess x, its mean of answered·(wrong − max_error). Under the
     hypothesis x has a mean of at least 0, so Π(1 − λx) has one of at most 1 for each stake λ,

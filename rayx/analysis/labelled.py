@@ -51,7 +51,7 @@ class Labelled:
 
     @property
     def outcomes(self) -> Outcomes:
-        """Of the samples that count."""
+        """The outcomes of the samples that are `used`."""
         every = Outcomes(self.labels, self.sample_weights, self.clusters)
         return every if self.used is None else every.take(self.used)
 
@@ -80,5 +80,5 @@ class Labelled:
         return map_blocks(on_block, self.outputs)
 
     def log_likelihoods(self) -> Iterator[np.ndarray]:
-        """Of each member, (members, samples, ...), for each block of samples."""
+        """Each member's log-likelihoods, (members, samples, ...), for each block of samples."""
         return self.map(lambda block, own: self.task.log_likelihood(block, own.labels))

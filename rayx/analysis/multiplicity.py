@@ -25,7 +25,7 @@ def growth(changed: np.ndarray, weights: np.ndarray | None = None) -> dict[str, 
 
 
 def multiplicity(changed: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:
-    """Those of all the members."""
+    """The ambiguity and the discrepancy of all members, from (members, samples) of `changed`."""
     return {name: float(values[-1]) for name, values in growth(changed, weights).items()}
 
 

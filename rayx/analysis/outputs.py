@@ -15,7 +15,7 @@ from rayx.core.errors import InputError, blaming
 def arrays_to_log(
     outputs: Any, labels: Any, hcm: Any, task: str | None, sigma: Any
 ) -> dict[str, np.ndarray] | None:
-    """By the second half of their names in a run folder. None if they hold NaN."""
+    """The arrays, named as in a run folder but without the split. None if they hold NaN."""
     kind = task_named(task or ("classification" if sigma is None else "regression"))
     if hasattr(outputs, "magnitude"):
         hcm = outputs if hcm is None else hcm
@@ -39,7 +39,7 @@ def arrays_to_log(
 
 
 def classified(outputs: np.ndarray) -> dict[str, np.ndarray]:
-    """Rows that are not negative and sum to 1 are probabilities."""
+    """`log_probs` and any `energy`, from logits or from rows of probabilities."""
     if outputs.ndim not in (1, 2) or outputs.dtype.kind != "f" or not outputs.size:
         raise InputError(
             f"outputs must be floats of shape (samples, classes), not {outputs.dtype} of shape "

@@ -1,4 +1,4 @@
-"""From one model's log-probabilities to labels and a loss."""
+"""Small operations on one model's outputs and labels."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def as_array(values: Any) -> np.ndarray:
-    """Also of a torch tensor, wherever it is and whether or not it needs a gradient."""
+    """The values as an array. They may be a tensor, on any device and with a gradient."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         if values.is_floating_point() and values.element_size() < 4:

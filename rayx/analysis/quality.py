@@ -75,7 +75,7 @@ class Tally(Sums):
 
 @dataclass(frozen=True)
 class ErrorTally(Sums):
-    """Likewise for predicted numbers."""
+    """Sums of errors over samples, for each of several predictors of numbers."""
 
     sums: np.ndarray
     """(predictors, 4): targets, and their summed NLL, squared error and absolute error."""

@@ -12,7 +12,7 @@ _FURTHEST = math.log(20)
 
 
 def best_temperature(task: Task, outputs: np.ndarray, truth: Truth) -> float:
-    """The one of least NLL for one model's outputs. Above 1, the model was overconfident."""
+    """The temperature of least NLL for a model's outputs. Above 1, it was overconfident."""
     outcomes = Outcomes.of(truth)
 
     def loss(log_temperature: float) -> float:

@@ -1,4 +1,4 @@
-"""Scores of doubt, and how well they find errors and foreign samples. Higher is more doubtful."""
+"""Uncertainty scores, and how well they find errors and out-of-distribution samples."""
 
 import warnings
 from typing import Any
@@ -50,14 +50,14 @@ def least_confidence(log_probs: np.ndarray, predicted: np.ndarray) -> np.ndarray
 
 
 def risk_by_coverage(scores: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    """The error rate among the 1, 2, … least doubtful samples. Ties share their errors evenly."""
+    """The error rate among the 1, 2, … least uncertain samples. Ties share their errors evenly."""
     _, group, sizes = np.unique(scores, return_inverse=True, return_counts=True)
     shared = np.repeat(np.bincount(group, wrong) / sizes, sizes)
     return shared.cumsum() / np.arange(1, len(scores) + 1)
 
 
 def fpr_at_95(familiar: np.ndarray, ood: np.ndarray) -> float:
-    """The share of foreign samples that pass the threshold that accepts 95% of familiar ones."""
+    """The share of `ood` scores that pass the threshold that accepts 95% of familiar ones."""
     return float(np.mean(ood <= np.quantile(familiar, 0.95, method="inverted_cdf")))
 
 
@@ -67,7 +67,7 @@ def ood_auroc(familiar: np.ndarray, ood: np.ndarray) -> float:
 
 
 def correlations(scores: np.ndarray, errors: np.ndarray) -> dict[str, float]:
-    """NaN if either is constant."""
+    """Pearson's and Spearman's correlation of scores with errors; NaN if either is constant."""
     with warnings.catch_warnings(action="ignore"):
         return {
             "pearson": float(np.corrcoef(scores, errors)[0, 1]),

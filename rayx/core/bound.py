@@ -51,7 +51,7 @@ class Bound(ABC):
         """(samples,): the values whose mean is bounded."""
 
     def weighted(self, truth: Truth) -> Outcomes:
-        """With the weights that the samples have in that mean."""
+        """The outcomes, with the weights that the samples have in the bounded mean."""
         return Outcomes.of(truth)
 
     def terms(self, outputs: np.ndarray, outcomes: Outcomes) -> np.ndarray:
@@ -77,7 +77,7 @@ class Bound(ABC):
 
     @np.errstate(all="ignore")
     def used(self, outputs: np.ndarray, reference: np.ndarray, truth: Truth) -> Estimate:
-        """That share for a candidate, with the error of its difference from the reference."""
+        """The share of the room that a candidate uses, with its standard error."""
         outcomes = self.weighted(truth)
         theirs, own = self.terms(outputs, outcomes), self.terms(reference, outcomes)
         measure = float(outcomes.mean(own))

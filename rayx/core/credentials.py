@@ -13,8 +13,8 @@ _PARAMETER = re.compile(
 
 
 def without_credentials(value: Any) -> Any:
-    """A text, or lists and dicts of texts. The rest of each URI stays, so that it still works
-    with credentials from the environment.
+    """A text, or lists and dicts of texts, without secrets. The rest of each URI stays, so that it
+    still works with credentials from the environment.
     """
     if isinstance(value, dict):
         return {key: without_credentials(own) for key, own in value.items()}

@@ -53,7 +53,7 @@ def is_device_fault(error: BaseException | str) -> bool:
 
 @cache
 def note_unusable_gpu() -> None:
-    """For when torch finds no GPU."""
+    """Give a notice, once, if the machine has an NVIDIA driver although torch finds no GPU."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if _DRIVER.exists() and not hidden and chosen_device().name != "cpu":
         notice(

@@ -18,6 +18,6 @@ def text_model_in(model: object) -> str | None:
 
 
 def names_a_model_file(model: object) -> bool:
-    """Or a folder."""
+    """Whether `model` names a library's model file, or the folder of a text model."""
     suffix = isinstance(model, str | Path) and str(model).lower().endswith((*_SUFFIXES, *PICKLES))
     return not str(model).startswith("hf:") and bool(suffix or text_model_in(model))

@@ -9,7 +9,7 @@ import numpy as np
 
 
 class HasOutcomes(Protocol):
-    """Such as `Outcomes`, or a `Split`."""
+    """Anything with labels, weights and clusters, such as `Outcomes` or a `Split`."""
 
     @property
     def labels(self) -> np.ndarray: ...

@@ -78,7 +78,7 @@ def will_write(target: Location) -> None:
 
 
 def files_named(values: Iterable[Any]) -> Files:
-    """As FILE, FILE:COLUMN, file.py:function or hf:FOLDER, also within lists and dicts."""
+    """The files that values name as FILE, FILE:COLUMN, file.py:function or hf:FOLDER."""
     found: dict[str, int | None] = {}
     for value in values:
         if isinstance(value, dict | list | tuple) and len(value) <= _MOST_LISTED:

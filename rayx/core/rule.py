@@ -24,7 +24,7 @@ class DecisionRule:
 
     @property
     def probability(self) -> float:
-        """Of class 1 of two, at which the decision turns."""
+        """The probability of class 1 of two at which the decision turns."""
         return 0.5 if self.threshold is None else self.threshold
 
     @property

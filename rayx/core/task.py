@@ -67,7 +67,7 @@ class Part(NamedTuple):
     score: np.ndarray
     """(models,): each one's score on it, such as its recall."""
     outcomes: Outcomes
-    """Of its samples."""
+    """The outcomes of its samples."""
 
 
 class Wording(NamedTuple):
@@ -85,7 +85,7 @@ class Wording(NamedTuple):
 
 
 def batch_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
-    """Of (samples, ...) losses under (samples,) weights. It is 0 if no sample has any weight."""
+    """The mean of (samples, ...) losses under (samples,) weights; 0 if there is no weight."""
     if weights is None:
         return losses.mean()
     each = losses.reshape(len(losses), -1).mean(1)
@@ -100,9 +100,9 @@ class Task(ABC):
     array: ClassVar[str]
     """What a run folder calls its outputs."""
     axes: ClassVar[int]
-    """How many one sample's outputs have."""
+    """The number of axes of one sample's outputs."""
     followed_array: ClassVar[str]
-    """Likewise for what `followed` returns."""
+    """What a run folder calls the values of `followed`."""
     sphere: ClassVar[str]
     """How HCM writes its targets as vectors: a key of `rayx.hcm.targets.SPHERES`."""
     headline: ClassVar[str]
@@ -119,7 +119,7 @@ class Task(ABC):
     """The measure by which an uncertainty score is recommended."""
 
     names: tuple[str, ...] = ()
-    """Of the classes, labels or targets."""
+    """The names of the classes, labels or targets."""
     threshold: float | None = None
     class_weights: Any = None
     positive: int = field(default=1, kw_only=True)
@@ -136,7 +136,7 @@ class Task(ABC):
 
     @classmethod
     def of_logged(cls, count: int) -> Self:
-        """For trials that logged outputs for so many classes, labels or targets."""
+        """The task of trials that logged outputs for so many classes, labels or targets."""
         return cls(cls.numbered(count))
 
     def saved(self) -> dict[str, Any]:
@@ -159,7 +159,7 @@ class Task(ABC):
 
     @abstractmethod
     def for_training(self, truths: Mapping[str, Truth], head: str) -> Self:
-        """For a model that rayx is about to train, given each split's truth."""
+        """The task for a model that rayx is about to train, given each split's truth."""
 
     @property
     @abstractmethod
@@ -168,12 +168,12 @@ class Task(ABC):
 
     @abstractmethod
     def for_model(self, raw: Tensor, truths: Mapping[str, Truth], settings: TrainSettings) -> Self:
-        """With the user's settings, once some outputs of the model are seen to suit the targets.
+        """The task with the user's settings, once some `raw` outputs are seen to suit the targets.
         The rule and the class weights that it has already stay, unless the settings give others.
         """
 
     def calibrated(self, on_val: Callable[[], np.ndarray], truth: Truth) -> Self:
-        """With whatever it learns from a trained model's outputs on validation data."""
+        """The task, with what it learns from a trained model's outputs on validation data."""
         return self
 
     @abstractmethod
@@ -244,7 +244,7 @@ class Task(ABC):
         """From standard normal noise, noise whose covariance is the loss's Hessian in `raw`."""
 
     def overconfidence(self, raw: Tensor) -> Tensor | None:
-        """That Hessian times the change in `raw` that doubles the confidence, if there is one."""
+        """The loss's Hessian times the change in `raw` that doubles the confidence, if any does."""
         return None
 
     def comparison(self, reference: Tensor, truth: Truth) -> Callable[[Tensor], CandidateMetrics]:
@@ -266,7 +266,7 @@ class Task(ABC):
 
     @abstractmethod
     def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
-        """`uncertainties` for a deployed ensemble, with equal weights."""
+        """The `uncertainties` of an exported ensemble, from tensors and with equal weights."""
 
     @abstractmethod
     def tensor_outputs(self, raw: Tensor) -> Tensor:
@@ -299,14 +299,14 @@ class Task(ABC):
 
     @abstractmethod
     def log_likelihood(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Of each target, in its shape."""
+        """The log-likelihood of each target, in the shape of the targets."""
 
     @abstractmethod
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """(samples,)."""
+        """Each sample's loss, (samples,)."""
 
     def weighted(self, truth: Truth) -> Outcomes:
-        """With the weights that the samples have in the loss: their own, times their class's."""
+        """The outcomes, weighted as in the loss: by the samples' weights times their classes'."""
         return Outcomes.of(truth)
 
     def loss(self, outputs: np.ndarray, truth: Truth) -> float:
@@ -318,7 +318,7 @@ class Task(ABC):
         return loss * epsilon
 
     def epsilon_for(self, loss: float, rise: float) -> float:
-        """The inverse of that."""
+        """The ε whose `allowance` for `loss` is `rise`."""
         return rise / max(loss, 1e-30)
 
     @abstractmethod
@@ -339,11 +339,11 @@ class Task(ABC):
         return False
 
     def selected(self, outputs: np.ndarray) -> np.ndarray:
-        """If so, where it is yes. (samples, scores)."""
+        """For a task with a cut-off: where the decision is yes, (samples, scores)."""
         raise NotImplementedError
 
     def shifted(self, outputs: np.ndarray, by: np.ndarray) -> np.ndarray:
-        """If so, the outputs with `by`, (scores,), added to every sample's. 1 is a large shift."""
+        """For a task with a cut-off: the outputs with `by` added to the scores. 1 is much."""
         raise NotImplementedError
 
     def behaviour(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -370,12 +370,12 @@ class Task(ABC):
 
     @abstractmethod
     def combine(self, outputs: np.ndarray, r: float, weights: np.ndarray) -> np.ndarray:
-        """Their generalized mean of order r, as the outputs of one model."""
+        """The members' generalized mean of order r, as the outputs of one model."""
 
     def combined(
         self, outputs: np.ndarray, orders: Sequence[float], weights: np.ndarray, targets: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each order, that mean and its log-likelihood."""
+        """For each order, the members' generalized mean and its log-likelihood of the targets."""
         means = np.stack([self.combine(outputs, r, weights) for r in orders])
         return means, self.log_likelihood(means, targets)
 
@@ -416,7 +416,7 @@ class Task(ABC):
     def parts(self, decisions: np.ndarray, truth: Truth) -> Iterator[Part]: ...
 
     def rival(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        """Of the decisions that some members take instead for one sample, the commonest."""
+        """The commonest of the decisions that members take for one sample against the reference."""
         distinct, counts = np.unique(decisions, axis=0, return_counts=True)
         return distinct[counts.argmax()]
 

@@ -58,8 +58,8 @@ def load_function(spec: str | Path) -> Callable[..., Any]:
 
 
 def _files_spelt_out(script: Path, function: str) -> list[Path]:
-    """Those that a function or its script's top level names. Libraries such as XGBoost read files
-    without Python's knowledge.
+    """The files that a function or its script's top level names. Libraries such as XGBoost read
+    files without Python's knowledge.
     """
     texts = [
         node.value

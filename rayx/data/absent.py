@@ -54,8 +54,8 @@ def _too_much(shares: np.ndarray, absent: np.ndarray, missed: np.ndarray) -> boo
 
 
 def _classes(task: Task, labels: np.ndarray) -> tuple[list[str], np.ndarray] | None:
-    """Their names, and each sample's places among those, (samples, k). Each of several labels has
-    two, as has a regression with a threshold.
+    """The classes' names, and each sample's places among those, (samples, k). Each of several
+    labels has two, as has a regression with a threshold.
     """
     if task.has_classes:
         return [f"the class {name}" for name in task.names], labels[:, None]

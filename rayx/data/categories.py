@@ -24,13 +24,13 @@ def _spelling(cell: Any) -> str:
 
 
 def _key(spelling: str) -> str:
-    """The same for spellings that differ in letter case, a last full stop or the decimal mark."""
+    """A spelling without its letter case, a last full stop and the kind of decimal mark."""
     key = spelling.casefold().rstrip(".")
     return key.replace(",", ".") if _DECIMAL.fullmatch(key) else _TRUTH.get(key, key)
 
 
 def categories_in(cells: pd.Series) -> list[str]:
-    """The commonest first, each in its commonest spelling."""
+    """A column's categories: the commonest first, each in its commonest spelling."""
     counts: Counter[str] = Counter()
     for cell, count in cells.value_counts(dropna=False).items():
         counts[_spelling(cell)] += count
@@ -38,7 +38,7 @@ def categories_in(cells: pd.Series) -> list[str]:
 
 
 def positions(cells: pd.Series, names: Sequence[str]) -> np.ndarray:
-    """Of each cell among `names`, or −1.
+    """The position of each cell among `names`, or −1.
 
     A spreadsheet turns 007 into 7, and pandas 7 into 7.0. So a whole number that is not found as it
     is written is looked up by its value, as is a cell that holds a number and no text.

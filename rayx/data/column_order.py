@@ -31,7 +31,7 @@ def best_order(columns: Order, outputs: Callable[[Order], np.ndarray], truth: np
         return (ranks * centred).sum(1)
 
     def gains(order: Order) -> dict[Order, float]:
-        """Of each exchange that changes the outputs at all, in standard errors."""
+        """The gain from each exchange that changes the outputs at all, in standard errors."""
         own, found = agreement(order), {}
         for first, second in combinations(range(len(order)), 2):
             other = list(order)

@@ -28,14 +28,14 @@ def type_of(cells: pd.Series) -> ColumnType:
 
 
 def common(cells: pd.Series) -> pd.Series:
-    """Those whose value is in at least five rows, and so tells of no one person."""
+    """The cells whose value is in at least five rows, and so tells of no one person."""
     words = cells.astype(object).map(str)
     return cells[(words.map(words.value_counts()) >= _COMMON).to_numpy(bool)]
 
 
 def private_type_of(cells: pd.Series, *, by_position: bool) -> ColumnType:
-    """Without rare categories. For a model that knows its categories only `by_position`, a hash
-    keeps the place of each.
+    """A column's type without its rare categories. For a model that knows its categories only
+    `by_position`, a hash keeps the place of each.
     """
     kind = type_of(cells)
     if "categories" not in kind or isinstance(cells.cat.categories, pd.IntervalIndex):
@@ -52,7 +52,7 @@ def _hashed(level: Any) -> str:
 
 
 def as_json(cells: pd.Series) -> list[Any]:
-    """For `from_json`. An interval is its two ends, and a date or the like is text."""
+    """The cells as JSON values. An interval is its two ends, and a date or the like is text."""
 
     def plain(cell: Any) -> Any:
         if isinstance(cell, pd.Interval):
@@ -79,7 +79,7 @@ def categories_in_type(kind: ColumnType) -> list[Any]:
 
 
 def converted(cells: pd.Series, kind: ColumnType, file: object, decimal: str | None) -> pd.Series:
-    """As that type, as far as no value is lost by it. `decimal` is the file's decimal mark."""
+    """The cells as that type, if no value is lost by it. `decimal` is the file's decimal mark."""
     if kind["dtype"] == "category":
         if cells.dtype == "category":
             return cells

@@ -36,14 +36,14 @@ def place_of(cells: pd.Series, at: int) -> str:
 
 
 def words_of(cells: pd.Series) -> pd.Series:
-    """As text, with '' for what is missing."""
+    """The cells as text, with '' for what is missing."""
     words = cells.astype(object).where(cells.notna(), "")
     stripped = [str(cell).strip() for cell in words.to_numpy()]
     return pd.Series(stripped, cells.index, object, cells.name)
 
 
 def number_of(word: str, decimal: str | None = None) -> float | None:
-    """An ISO date counts in days."""
+    """The number in a cell: NaN for a gap, and None for other text. An ISO date counts in days."""
     if _DATE.match(word):
         with suppress(ValueError):
             date = datetime.fromisoformat(word).replace(tzinfo=None)

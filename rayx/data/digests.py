@@ -12,7 +12,7 @@ from rayx.data.columns import input_columns, number_of, words_of
 from rayx.data.split import Inputs, Split, count_of, parts_of
 
 _DROPPED_BITS = 10
-"""Of a float32, which leaves four digits. A file of text may have rounded the others."""
+"""So many last bits of a float32 are ignored, since a text file may have rounded them."""
 _DISTINCT = 0.998
 _MOST_PIXELS, _NUMBERS_AT_ONCE = 2048, 2**21
 
@@ -44,7 +44,7 @@ def _of_table(split: Split, schema: Mapping[str, Any] | None) -> np.ndarray:
 
 
 def array_digests(inputs: Inputs) -> np.ndarray:
-    """Of images, some pixels from all over stand for the rest."""
+    """A uint64 for each sample. Of an image, some pixels from all over stand for the rest."""
     digests = np.zeros(count_of(inputs), np.uint64)
     for part in parts_of(inputs):
         size = math.prod(part.shape[1:])

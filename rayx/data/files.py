@@ -105,7 +105,7 @@ def _open_npy(path: Path, key: str | None, files: ExitStack) -> ArrayStream:
 
 
 def _open_idx(path: Path, files: ExitStack) -> ArrayStream:
-    """Gzipped or not."""
+    """Open an idx file, gzipped or not."""
     file: Any = files.enter_context(path.open("rb"))
     if file.peek(2)[:2] == b"\x1f\x8b":
         file = files.enter_context(gzip.open(file))  # noqa: SIM115

@@ -18,7 +18,7 @@ _SPARE_BITS = 8
 
 @dataclass(frozen=True, eq=False)
 class Hashes:
-    """Of the samples of one split. They are sorted, salted for their run, and so short that about
+    """Hashes of one split's samples. They are sorted, salted for the run, and so short that about
     one in 400 of all other samples matches one. So no sample can be read back from them.
     """
 

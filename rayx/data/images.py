@@ -162,7 +162,7 @@ def _classes(
 
 
 def _decoded(paths: Split, schema: Mapping[str, Any], size: int) -> Iterator[Split]:
-    """From samples whose inputs are files."""
+    """Batches of pixels, from samples whose inputs are files. Damaged files are left out."""
     with ThreadPoolExecutor() as threads:
         for part in paths.batches(size):
             read = list(threads.map(partial(read_pixels, schema), part.inputs))

@@ -27,7 +27,7 @@ def has_labels(labels: pd.DataFrame) -> np.ndarray:
 
 
 def task_of(labels: pd.DataFrame, context: ReadContext, file: str) -> Task:
-    """For a table that has no schema yet."""
+    """The task that the labels of a table mean, for a table that has no schema yet."""
     values, name = _parsed(labels), labels.columns[0]
     numeric = ~np.isnan(values).any(1)
     own = context.encoder.task if context.encoder else None
@@ -64,7 +64,7 @@ def task_of(labels: pd.DataFrame, context: ReadContext, file: str) -> Task:
 
 
 def label_values(labels: pd.DataFrame, schema: Mapping[str, Any], file: str) -> np.ndarray:
-    """Of rows that have all their labels: the numbers of their classes, or (rows, columns)."""
+    """Complete rows of labels as numbers: (rows,) of classes, or else (rows, columns)."""
     if "classes" in schema:
         return class_numbers(list(labels.iloc[:, 0]), schema["classes"], file)
     values = _parsed(labels)

@@ -54,7 +54,7 @@ def _tells(cells: np.ndarray, names: list[str] | None, classes: np.ndarray) -> s
 
 
 def _lookup_errors(keys: np.ndarray, classes: np.ndarray) -> int:
-    """Of giving each half of the rows the commonest class that its key has in the other half."""
+    """The errors of giving each row the commonest class of its key in the other half of rows."""
     errors = 0
     even, odd = slice(0, None, 2), slice(1, None, 2)
     for seen, unseen in ((even, odd), (odd, even)):

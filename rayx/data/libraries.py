@@ -226,7 +226,7 @@ def _kind(context: ReadContext) -> str | None:
 
 
 def _columns(dataset: Any) -> list[str]:
-    """Those that `with_format` leaves in view."""
+    """The columns that `with_format` leaves in view."""
     chosen = dataset.format["columns"]
     return list(dataset.column_names if dataset.format["output_all_columns"] else chosen)
 
@@ -279,7 +279,7 @@ def _image_files(dataset: Any, column: str, size: int) -> Iterator[list[Any]]:
 
 
 def _label_column(dataset: Any, context: ReadContext) -> str | None:
-    """That of --label or the weights, one with a usual name, or else the one ClassLabel."""
+    """The column that --label or the weights name, one with a usual name, or a ClassLabel."""
     spelt = {plain_name(column): column for column in dataset.column_names}
     wanted = context.option("label")
     is_table = all(_is_scalar(dataset, column) for column in spelt.values())
@@ -315,7 +315,7 @@ def _known_labels(dataset: Any, column: str) -> np.ndarray:
 def _labels(
     dataset: Any, column: str, context: ReadContext
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """Of rows that all have one. With classes, they are positions among those.
+    """The labels of rows that all have one, and any classes that they are positions among.
 
     A model that knows the same classes keeps its own order. If it has other names for as many
     classes, those are matched by position.

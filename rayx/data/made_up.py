@@ -44,7 +44,7 @@ def _coarse(column: pd.Series) -> pd.Series:
 
 
 def rows_in(saved: Mapping[str, Any]) -> pd.DataFrame:
-    """Those in a schema's `estimator`."""
+    """The made-up rows in a schema's `estimator`."""
     types = saved.get("types")
     with blaming("The run's made-up rows cannot be rebuilt"):
         rows = saved["rows"].items()

@@ -88,11 +88,11 @@ class ReadContext:
 
     settings: InputSettings = field(default_factory=InputSettings)
     schema: Mapping[str, Any] | None = None
-    """That of the weights, if rayx saved one."""
+    """The schema that rayx saved with the weights, if any."""
     trains: bool = True
     """Whether rayx will train the model, and so may choose an encoding."""
     task: Task | None = None
-    """That of the weights, if rayx saved one."""
+    """The task that rayx saved with the weights, if any."""
     arity: int | None = None
     """Set for new samples, which need no labels: how many tensors make one input. That tells
     (a, b) from (inputs, labels).
@@ -115,7 +115,7 @@ class ReadContext:
         return NEW if self.arity else "train"
 
     def task_for(self, values: np.ndarray, names: Sequence[str] | None) -> Task:
-        """As the weights remember it, as the user says, or as the labels show."""
+        """The task: as the weights remember it, as the user says, or as the labels show."""
         given = self.settings.task and task_named(self.settings.task)
         if self.task and given and given.name != self.task.name:
             raise InputError(f"The weights were trained for {self.task.name}. Leave out --task.")
@@ -164,7 +164,7 @@ class ReadContext:
         return saved
 
     def classes(self, labels: Iterable[Any]) -> list[str]:
-        """In the order of the model's outputs."""
+        """The names of the classes, in the order of the model's outputs."""
         own = (self.encoder and self.encoder.classes) or []
         named = list(map(_key, own)) != list(map(str, range(len(own))))
         if given := self.option("classes"):
@@ -217,7 +217,7 @@ def _key(value: Any) -> str:
 
 
 def distinct(values: Iterable[Any]) -> list[str]:
-    """The commonest first; it also stands for spellings that differ in case or a full stop."""
+    """The distinct values, the commonest first. Letter case and a last full stop do not count."""
     counts: Counter[str] = Counter()
     for value, count in Counter(values).items():
         counts[text_of(value)] += count

@@ -12,7 +12,7 @@ from torch import Tensor
 from rayx.core.errors import InputError
 
 _MOST_COLUMNS = 2**24
-"""Their numbers travel as float32."""
+"""The numbers of columns travel as float32."""
 COLUMN = "(sparse rows)"
 """A sparse matrix is a table of this one column, whose cells list a row's entries: '3:1 17:0.5'."""
 
@@ -62,14 +62,14 @@ def entries_of(rows: Tensor, features: int) -> tuple[Tensor, Tensor]:
 
 
 def columns_between(rows: Tensor, start: int, stop: int) -> Tensor:
-    """Such a tensor with only those columns, counted from `start`."""
+    """A tensor of `SparseRows` with only those columns, counted from `start`."""
     columns, amounts = rows[:, 0::2], rows[:, 1::2]
     inside = (columns >= start) & (columns < stop)
     return torch.stack([columns - start, amounts * inside], 2).flatten(1)
 
 
 def as_cells(matrix: Any) -> list[str]:
-    """For the `COLUMN`."""
+    """The rows of a sparse matrix as the cells of the `COLUMN`."""
     from sklearn.datasets import dump_svmlight_file
 
     dump_svmlight_file(matrix, np.zeros(matrix.shape[0], int), lines := io.BytesIO())

@@ -77,7 +77,7 @@ class Split:
     source: str
     """The split of the user's data that these samples come from."""
     rows: np.ndarray
-    """Their positions in it."""
+    """The samples' positions in their `source`."""
     names: np.ndarray | None = None
     """What the user calls them, if anything."""
     groups: np.ndarray | None = None
@@ -103,13 +103,13 @@ class Split:
 
     @classmethod
     def checked(cls, inputs: Inputs, labels: Any, source: str) -> Self:
-        """With classes for labels."""
+        """A split whose labels are checked to be numbers of classes."""
         split = cls.of(inputs, labels, source)
         return replace(split, labels=Classification().targets(split.labels, source))
 
     @classmethod
     def of(cls, inputs: Inputs, labels: Any, source: str, first: int = 0) -> Self:
-        """With the labels as they came, if any did. `first` is the row of the first sample."""
+        """A split with the labels as they came, if any did. `first` is its first sample's row."""
         inputs = map_inputs(lambda part: _checked_inputs(part, source), inputs)
         labelled = labels is not None
         labels = _checked_labels(labels, source) if labelled else np.full(count_of(inputs), np.nan)
@@ -223,7 +223,7 @@ class Data(Generic[Held]):
     splits: Mapping[str, Held]
     class_names: tuple[str, ...] | None = None
     schema: dict[str, Any] | None = None
-    """Of a table or of image files: see `rayx.data.schema`."""
+    """How a table or image files became arrays: see `rayx.data.schema`."""
     unsplit: bool = False
     """Whether its one split is called train only for want of a name."""
     task: Task | None = None

@@ -146,7 +146,7 @@ def _split_by_ids(ids: pd.Series) -> dict[str, str]:
 
 
 def _new_rows(source: Path | pd.DataFrame, context: ReadContext, size: int) -> Iterator[Split]:
-    """Of a table with a column of splits, the test rows."""
+    """Batches of rows to predict: all of them, or the test rows if a column names splits."""
     schema, done, unseen = context.schema or {}, 0, set[str]()
     file = source.name if isinstance(source, Path) else "the table"
     for table in _parts_of(source, context):
@@ -265,7 +265,7 @@ def _without_missing(table: pd.DataFrame, context: ReadContext) -> pd.DataFrame:
 
 
 def _named_columns(table: pd.DataFrame, context: ReadContext, file: str) -> dict[str, str]:
-    """Those that the user named must be there; those that the weights remember may be missing."""
+    """The column for each of the `OPTIONS`. Only those that the weights remember may be absent."""
     present, named = {plain_name(name): name for name in table}, {}
     for key in OPTIONS:
         wanted = context.option(key)

@@ -26,7 +26,7 @@ Gain = Callable[[torch.Tensor, np.ndarray], torch.Tensor]
 
 
 class Gradients:
-    """Of sums over samples of train, with respect to a `Direct` latent."""
+    """Gradients of sums over samples of train, with respect to a `Direct` latent."""
 
     def __init__(
         self, predictor: Predictor, projection: Direct, train: Split, device: torch.device
@@ -36,7 +36,7 @@ class Gradients:
         self.predictor = replace(predictor, model=self._model)
         self._projection, self._train, self._batch = projection, train, _BATCH
         self.outcomes = predictor.task.weighted(train)
-        """Of train, with the weights that its samples have in the loss."""
+        """The outcomes of train, with the weights that its samples have in the loss."""
         self.failure: str | None = None
         """What the model raised, once it has been seen to give no gradients."""
 
@@ -82,7 +82,7 @@ class Curvature:
     values: torch.Tensor
     directions: torch.Tensor
     mean: float
-    """Of all its eigenvalues."""
+    """The mean of all of H's eigenvalues."""
 
     @classmethod
     def estimate(

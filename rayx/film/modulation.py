@@ -67,7 +67,7 @@ class Projection:
         return len(self.w_gamma)
 
     def at(self, sites: Sequence[Site]) -> Self:
-        """The same, for sites that have moved within the model."""
+        """This projection, for sites that have moved within the model."""
         moved = copy.copy(self)
         object.__setattr__(moved, "sites", tuple(sites))
         return moved

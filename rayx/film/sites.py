@@ -132,7 +132,7 @@ def _additive_sites(model: nn.Module, inputs: Inputs) -> list[Site]:
 
 @torch.no_grad()
 def last_layer_site(model: nn.Module, inputs: Inputs) -> Site | None:
-    """If the model ends in a plain dense layer."""
+    """The site for the weights of the model's last layer, if that is a plain dense one."""
     name = feature_layer(model, inputs)
     if name is None or type(layer := model.get_submodule(name)).forward is not nn.Linear.forward:
         return None

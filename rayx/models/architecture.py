@@ -78,7 +78,7 @@ class Architecture(ABC):
         return self.name
 
     def checked_shape(self, shape: Any) -> tuple[int, ...]:
-        """For a network that takes one input."""
+        """A sample's shape, once it is seen to suit this network, which takes one input."""
         if not isinstance(shape, tuple | list) or not all(isinstance(n, int) for n in shape):
             raise InputError(
                 f"{self} takes one input, but a sample has several, of shapes {shape}. "

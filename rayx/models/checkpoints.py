@@ -71,7 +71,7 @@ def from_bytes(path: str, content: bytes) -> Checkpoint:
 
 
 def metadata_of(content: bytes) -> dict[str, str]:
-    """Of a safetensors file, which the library offers only for files on disk."""
+    """A safetensors file's metadata, which the library offers only for files on disk."""
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     return header.get("__metadata__") or {}
 
@@ -100,7 +100,7 @@ def serialize_weights(model: nn.Module, origin: Mapping[str, Any]) -> bytes:
 
 
 class _Inert:
-    """Stands in for a foreign object in a checkpoint, and does nothing."""
+    """Stands in for an object of an unknown class in a checkpoint, and does nothing."""
 
     def __new__(cls, *_: Any) -> "_Inert":
         return super().__new__(cls)

@@ -112,7 +112,7 @@ def check_on_device(model: nn.Module, split: Split, preprocess: Preprocess) -> N
 
 
 def _refuse_misplaced_logits(returned: Any, splits: Splits) -> None:
-    """As in (features, logits)."""
+    """Refuse a model that returns a tuple such as (features, logits)."""
     if not isinstance(returned, tuple | list):
         return
     widths = [part[0].numel() if torch.is_tensor(part) and part.ndim else 0 for part in returned]

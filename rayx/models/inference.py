@@ -23,7 +23,7 @@ _PRECISION_FLAGS = [
 
 
 def default_device() -> torch.device:
-    """That of --device, or else a GPU if there is one."""
+    """The device that --device names, or else a GPU if there is one."""
     choice = chosen_device()
     if choice.name == "cpu":
         return torch.device("cpu")

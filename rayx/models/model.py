@@ -42,8 +42,8 @@ class Model(Architecture):
         """A model of the same kind, with the weights of a network like its `movable` one."""
 
     def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
-        """Of the loss that it was fitted to, given each class's training rows and the sum of their
-        sample weights.
+        """The class weights that it was fitted with, given each class's training rows and the sum
+        of their sample weights.
         """
         return None
 

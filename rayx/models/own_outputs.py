@@ -11,7 +11,7 @@ _CLEAR, _EQUAL = 1e-5, 1e-12
 
 
 def own_raw(samples: Split, task: Task) -> torch.Tensor | None:
-    """As float32, with each sample still on its side of the threshold. None for a torch model,
+    """Own outputs as float32, each still on its side of the threshold. None for a torch model,
     which is its own network.
     """
     if samples.outputs is None:
@@ -24,6 +24,6 @@ def own_raw(samples: Split, task: Task) -> torch.Tensor | None:
 
 
 def own_arrays(splits: Splits, task: Task) -> dict[str, np.ndarray]:
-    """On the held-out splits, named as in a run folder."""
+    """An estimator's own outputs on the held-out splits, named as in a run folder."""
     raws = {name: own_raw(splits[name], task) for name in ("val", "test")}
     return {f"{n}_{task.array}": task.outputs(raw) for n, raw in raws.items() if raw is not None}

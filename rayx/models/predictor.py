@@ -20,7 +20,7 @@ from rayx.models.inference import call_like, call_model, equal_batches, true_fp3
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """It runs on whichever device the model is on."""
+    """A model, its preprocessing and its task. It runs on whichever device the model is on."""
 
     model: nn.Module
     preprocess: Preprocess
@@ -53,7 +53,7 @@ class Predictor:
         return self.preprocess(to_tensors(inputs, self.device))
 
     def raw(self, batch: Inputs) -> torch.Tensor:
-        """Of a prepared batch, with gradients."""
+        """The raw outputs for a prepared batch, with gradients."""
         return self.task.raw(call_model(self.model, batch))
 
     @torch.no_grad()
@@ -105,7 +105,7 @@ class Predictor:
         return self.unpack(joined[:, : -len(names)]) | dict(zip(names, scores, strict=True))
 
     def unfamiliarity(self, inputs: Mapping[str, Inputs]) -> dict[str, np.ndarray]:
-        """Of all that is `logged`, those scores alone."""
+        """The scores from features, such as test_knn, named as in a run folder."""
         names = tuple(self.familiarity.names) if self.familiarity else ()
         logged = self.logged(inputs) if names else {}
         return {name: values for name, values in logged.items() if name.endswith(names)}

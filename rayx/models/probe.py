@@ -25,8 +25,8 @@ Probe = Mapping[str, Any]
 
 
 def take_probe(model: nn.Module, example: Inputs) -> Probe | None:
-    """Of the `example` it keeps only shapes, types and rough sizes. None if the model cannot take
-    made-up inputs.
+    """A model's outputs on made-up inputs with the shapes, types and sizes of `example`. None if it
+    cannot take made-up inputs.
     """
     parts = [
         {"shape": list(part.shape[1:]), "type": str(part.cpu().numpy().dtype), "size": _size(part)}

@@ -262,7 +262,7 @@ def read_context(model: Any, weights: Checkpoint | None, settings: InputSettings
 
 
 def with_encoding(preprocess: Preprocess, splits: Splits) -> Preprocess:
-    """For a model that rayx is about to train."""
+    """The preprocessing with a table's encoding, fitted on train, for a model to be trained."""
     if not splits.schema or splits.schema["kind"] != "table":
         return preprocess
     return replace(preprocess, table=fit_encoding(np.asarray(splits.train.inputs), splits.schema))
@@ -279,7 +279,9 @@ def _with_channels_of(model: nn.Module, splits: Splits, preprocess: Preprocess) 
 def rebuild(
     architecture: Architecture, shape: Any, outputs: int, checkpoint: Checkpoint, task: Task
 ) -> nn.Module:
-    """With the checkpoint's weights, and the HCM head that they were trained with, if any."""
+    """The network with the checkpoint's weights, and the HCM head that they were trained with, if
+    any.
+    """
 
     def build(outputs: int) -> nn.Module:
         model, layer = architecture.build(shape, outputs), checkpoint.origin.get("hcm_layer")

@@ -37,7 +37,7 @@ def _too_few_groups(train: Split) -> bool:
 
 
 def with_weight(samples: Split) -> Split:
-    """Without the samples whose weight is 0."""
+    """The samples whose weight is not 0."""
     weights = samples.weights
     return samples if weights is None or weights.all() else samples.take(weights > 0)
 
@@ -49,7 +49,7 @@ def stops_early(settings: TrainSettings, train: Split) -> bool:
 
 
 def epochs_for(settings: TrainSettings, train: Split) -> int:
-    """At most."""
+    """The most epochs that training may take."""
     train = with_weight(train)
     if settings.epochs or not stops_early(settings, train):
         return settings.epochs or min(30, max(10, 50_000 // len(train)))
@@ -133,7 +133,7 @@ def _epochs(
 
 
 def weights_of(samples: Split, device: torch.device) -> torch.Tensor | None:
-    """Their weights, if they have any, scaled to a mean of 1."""
+    """The samples' weights, if they have any, scaled to a mean of 1."""
     if samples.weights is None:
         return None
     return torch.tensor(Outcomes.of(samples).shares * len(samples), dtype=torch.float32).to(device)

@@ -69,7 +69,7 @@ def _selected(search: Search) -> Members:
 
 
 def _search_budget(search: Search) -> int:
-    """For the baselines that select among what they have trained."""
+    """The trainings that a baseline may spend before it selects among them."""
     settings = search.settings
     return settings.budget - settings.ensemble_size * settings.final
 
@@ -151,13 +151,13 @@ def _bar(search: Search) -> float | None:
 
 
 def _zero_cost_ranks(search: Search, cells: Sequence[str]) -> np.ndarray:
-    """From 1 for the worst, to len(cells)."""
+    """Each cell's mean rank by its zero-cost scores, from 1 for the worst."""
     assert search.zero_cost
     return rankdata([search.zero_cost(cell) for cell in cells], axis=0).mean(1)
 
 
 def _promising(search: Search, count: int) -> list[str]:
-    """Before anything has been trained."""
+    """Cells to begin with: the better half of a random draw, by their zero-cost scores."""
     if not (search.zero_cost and count):
         return search.random_cells(count)
     cells = search.candidates.draw(_DRAWN_FOR_EACH * count, at_least=count)

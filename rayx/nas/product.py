@@ -1,4 +1,4 @@
-"""Apart from the training, so that the process that passes it on need not import torch."""
+"""A training's result. It has its own module, so that passing it on imports no torch."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -52,7 +52,7 @@ VAL_SAMPLES = {"quick": 3000, "paper": 10_000}
 def recipes(
     settings: RecipeSettings, space: str, shape: Any, samples: int
 ) -> tuple[Recipe, Recipe]:
-    """For proxies and for members, on `samples` samples of `shape`."""
+    """The recipes for proxies and for members, on `samples` samples of `shape`."""
     preset = settings.preset
     side = max(shape[1:]) if isinstance(shape, tuple) and len(shape) == 3 else 1
     given = settings.model_dump(include={"lr", "batch_size"}, exclude_none=True)

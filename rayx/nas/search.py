@@ -30,12 +30,12 @@ class Trained:
     training: Training
     failure: str | None = None
     accuracy: float = 0.0
-    """Or whatever the task ranks by."""
+    """The task's `headline` metric."""
     predicted: Any = None
     true_probs: Any = None
     """The likelihood of each target."""
     early_loss: float | None = None
-    """On train, after a quarter of its steps."""
+    """The loss on train, after a quarter of its steps."""
 
     @property
     def stopped(self) -> bool:

@@ -18,7 +18,7 @@ class Size:
     depth: int
     """Cells in each of the three stages."""
     stride: int = 1
-    """Of the first convolution."""
+    """The stride of the first convolution."""
 
 
 class Space(Protocol):

@@ -132,13 +132,13 @@ def fetch(
 
 
 def _remote_folder(out: str) -> str:
-    """The same for every job with this --out from this machine, so that a later one can resume."""
+    """The run's folder on the cluster. It depends only on --out and this host, for resuming."""
     digest = hashlib.sha256(f"{socket.gethostname()}:{out}".encode()).hexdigest()[:12]
     return f"{''.join(c for c in Path(out).name if c.isalnum() or c in '-_')[:40]}-{digest}"
 
 
 def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
-    """The run's summary, if it has finished."""
+    """Download a job's run to `target`, and return its summary if it has finished."""
     order = {"folder": job.metadata["rayx_folder"], "archive": f"{job.submission_id}.zip"}
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
         bundle, archive, digest = Bundle(Path(folder)), Path(folder, "run.zip"), hashlib.sha256()
@@ -159,7 +159,7 @@ def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
 
 
 def _place(arrived: Path, target: Path) -> None:
-    """Over an earlier copy of the same run, or where there is none."""
+    """Copy a fetched run to `target`, which may hold only an earlier copy of the same run."""
     if not Record.is_at(target):
         check_out(target)
         for name in open_run(arrived).tables:

@@ -92,14 +92,14 @@ class Connection:
             )
 
     def jobs(self) -> list[Any]:
-        """Those that `rayx submit` started, the latest last."""
+        """The jobs that `rayx submit` started, the latest last."""
         with self.errors_named():
             every = self.client.list_jobs()
         own = (job for job in every if "rayx_out" in (job.metadata or {}))
         return sorted(own, key=lambda job: job.start_time or 0)
 
     def find(self, job: str | None) -> Any:
-        """By its id; by default the latest."""
+        """The job with that id; by default the latest."""
         jobs = self.jobs()
         found = [each for each in jobs if job in (None, each.submission_id)]
         if not found:

@@ -59,7 +59,7 @@ def shards_in(folder: Path) -> int:
 
 
 def remove_if_idle(folder: Path) -> None:
-    """Not while a job holds the run's lock."""
+    """Delete a run, unless a job holds its lock."""
     from filelock import FileLock, Timeout
 
     with suppress(Timeout), FileLock(folder / ".rayx-lock", timeout=0):
@@ -113,7 +113,7 @@ def run(order: dict) -> None:
 
 
 def pack(order: dict) -> None:
-    """Into Ray's log folder, the one place from which the dashboard serves files."""
+    """Zip the run into Ray's log folder, the one place from which the dashboard serves files."""
     import ray
 
     folder = folder_of(order)

@@ -24,7 +24,7 @@ from rayx.tables.yaml_file import read_yaml
 INPUTS = "rayx_inputs"
 """The folder of files that only the driver reads. `remote` replaces this word by its path."""
 RUN = "rayx_run"
-"""Likewise for the run folder on the cluster."""
+"""The word that `remote` replaces by the path of the run folder on the cluster."""
 
 _MOST_BYTES = 500 * 2**20  # The head keeps them in memory.
 _PART_BYTES = 90 * 2**20  # Ray's job server takes 100 MiB at a time.
@@ -141,7 +141,7 @@ class Bundle:
         return "rayx_spec.yaml"
 
     def _code(self, file: Path) -> str:
-        """With the Python and small settings files in and below its folder, which it may import."""
+        """Add a script to the code, with the Python and small settings files around it."""
         folder = file.absolute().parent
         if folder not in self._folders:
             here = folder == Path.cwd()  # Then paths from the working directory stay right.
@@ -181,7 +181,7 @@ def _is_settings(file: Path, folder: Path) -> bool:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """Without hidden files, environments and the logs of runs."""
+    """The files in and below a folder, without hidden ones, environments and the logs of runs."""
     for parent, folders, files in os.walk(folder, followlinks=True):
         if "pyvenv.cfg" in files or "conda-meta" in folders or Path(parent) == Path(sys.prefix):
             folders.clear()

@@ -17,7 +17,7 @@ MISSING = {
 }
 """Cells of a numeric column that mean "no value"."""
 WORDS = {"none", "failed", "diverged", "error", "crashed"}
-"""Those of them that can also be categories."""
+"""The words for "no value" that can also be categories."""
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _PLAIN = re.compile(rf"[-+]?(?:(?:\d+\.?\d*|\.\d+){_EXPONENT}|inf|infinity)", re.I | re.A)
@@ -74,13 +74,13 @@ def refuse_unclear_points(cells: Iterable[str], name: object) -> None:
 
 
 def has_worded_categories(cells: Iterable[str]) -> bool:
-    """Also a column of nothing but NA or ?, which a model may know as categories."""
+    """Whether a column has few values, of which one is like 'none' or all are like NA or ?."""
     values = {cell.lower() for cell in cells}
     return len(values) <= 12 and bool(values & WORDS or (values <= MISSING and any(values)))
 
 
 def twins(cells: Iterable[str]) -> tuple[str, str] | None:
-    """Such as 1.1 and 1.10: one number, but two codes."""
+    """Two cells that are one number but two codes, such as 1.1 and 1.10, if there are any."""
     values = set(cells)
     longer = (cell for cell in values if cell.endswith("0") and re.search(r"[.,]\d*[1-9]0+$", cell))
     return min(((c.rstrip("0"), c) for c in longer if c.rstrip("0") in values), default=None)
@@ -127,12 +127,12 @@ def printed_scalar(cell: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    """With either decimal mark."""
+    """Whether the cell is a number with either decimal mark."""
     return any(parse_number(cell, mark) is not None for mark in ".,")
 
 
 def culprit(cells: Sequence[str]) -> int:
-    """Of cells that are no plain numbers, the first that no decimal comma would explain."""
+    """The position of the first cell that is no number even with a decimal comma, or 0."""
     return next((at for at, cell in enumerate(cells) if parse_number(cell, ",") is None), 0)
 
 

@@ -29,7 +29,7 @@ Schema = Mapping[str, Any]
 
 
 def as_groups(cells: pd.Series, flag: str, schema: Schema | None = None) -> np.ndarray:
-    """As text. Spellings that differ only in letter case, spaces or trailing zeros are one group.
+    """Each cell's group, as text. Letter case, spaces and trailing zeros make no difference.
     What is missing in any column of a table is missing here, except for NA among codes such as EU.
     """
     texts = texts_of(cells)
@@ -50,7 +50,7 @@ def as_groups(cells: pd.Series, flag: str, schema: Schema | None = None) -> np.n
 
 
 def texts_of(cells: Any) -> list[str]:
-    """The same for a value whichever type or file it comes in, and '' for none."""
+    """The cells as text that does not depend on their type or file, with '' for a gap."""
     cells = pd.Series(cells)
     which, distinct = pd.factorize(cells.to_numpy(None if cells.dtype.kind == "f" else object))
     return np.array([*map(_text, distinct), ""], object)[which].tolist()
@@ -76,9 +76,9 @@ class Keys:
 
     ids: Sequence[str] | None = None
     index: np.ndarray | None = None
-    """Their labels in the index of the user's DataFrame, `hashed`."""
+    """The samples' labels in the index of the user's DataFrame, `hashed`."""
     cells: pd.DataFrame | None = None
-    """Their rows of the user's table."""
+    """The samples' rows of the user's table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +87,10 @@ class GroupTable:
 
     table: pd.DataFrame
     columns: list[Any]
-    """Those that hold the groups."""
+    """The columns that hold the groups."""
     flag: str
     schema: Schema
-    """Of the data that the groups are for."""
+    """The schema of the data that the groups are for."""
     has_index: bool = False
 
     @classmethod
@@ -110,7 +110,7 @@ class GroupTable:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """Of each row."""
+        """Each row's group."""
         return crossed([self.table[column] for column in self.columns], self.flag, self.schema)
 
     def rows_of(self, keys: Keys) -> np.ndarray | None:
@@ -220,7 +220,7 @@ def crossed(columns: Sequence[pd.Series], flag: str, schema: Schema | None) -> n
 
 
 def is_a_name(source: Any) -> bool:
-    """Of a column or an array, as opposed to a file or the values themselves."""
+    """Whether `source` names a column or an array, and is neither a file nor the values."""
     return isinstance(source, str) and not any(
         path and Location.of(path).is_file() for path in (source, source.rpartition(":")[0])
     )
@@ -239,7 +239,7 @@ def _file_and_name(own_file: Any, source: str, flag: str) -> tuple[str, str]:
 
 
 def table_in(file: str, header: Sequence[str] = (), wanted: str = "") -> pd.DataFrame:
-    """With its cells as they are written."""
+    """The table in a file, with its cells as they are written."""
     hints = Hints(samples=True, columns=header, wanted=[wanted], text=None)
     return read_frame(Location.of(file), file, hints)[0]
 

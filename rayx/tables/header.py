@@ -40,7 +40,7 @@ class Header(NamedTuple):
 
 
 def header_of(records: Sequence[Record], hints: Hints, name: object) -> Header:
-    """From the first few hundred records."""
+    """A table's header, found from its first few hundred records."""
     start = _start(records, len(hints.columns))
     if start is None:
         raise InputError(f"{name} has no header row with rows below it.")

@@ -28,7 +28,7 @@ class Record(NamedTuple):
 
 
 def separator_of(lines: Sequence[str], expected: int) -> str:
-    """The one that gives most lines of one width. Ties go to the `expected` width, and then
+    """The separator that gives most lines of one width. Ties go to the `expected` width, and then
     against the comma, which is also a decimal mark.
     """
 
@@ -58,7 +58,7 @@ def _split(line: str, separator: str) -> list[str]:
 def records_in(
     lines: Iterable[str], separator: str, name: object, *, spaces: bool = False
 ) -> Iterator[Record]:
-    """Those that are not empty."""
+    """The records in the lines, without the empty ones."""
     own: list[str] = []
 
     def recorded() -> Iterator[str]:

@@ -13,7 +13,7 @@ _MOST_CELLS = 10**8
 
 
 def workbook_text(content: bytes, name: str, most_bytes: int) -> str:
-    """Of the visible sheet with the most filled cells. Formulas give the values that were saved."""
+    """The fullest visible sheet, as text with tabs. Formulas give the values that were saved."""
     with (
         blaming(f"{name} is an archive, or a damaged workbook", "Save the table as CSV."),
         warnings.catch_warnings(action="ignore"),  # Of styles and extensions that are not read.

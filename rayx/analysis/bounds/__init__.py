@@ -29,7 +29,7 @@ def loss_bound(task: Task, epsilon: float | str, kind: str = "relative") -> Loss
 
 
 def bounds_of(task: Task, within: Mapping[str, Any] | None, loss: Bound) -> list[Bound]:
-    """Those that `within` names, and by default the one on the loss."""
+    """The bounds that `within` names, and by default the one on the loss."""
     if unknown := [name for name in within or () if name not in BOUNDS]:
         raise InputError(f"--within has no bound {unknown[0]!r}. {nearest(unknown[0], BOUNDS)}")
     named = (within or {loss.name: loss.allowance}).items()
@@ -37,7 +37,7 @@ def bounds_of(task: Task, within: Mapping[str, Any] | None, loss: Bound) -> list
 
 
 def shown_with(bounds: Sequence[Bound]) -> list[Bound]:
-    """Those, and the others whose measures every run records for its members."""
+    """`bounds`, and the other bounds whose measures every run records for its members."""
     task, named = bounds[0].task, {bound.name for bound in bounds}
     others = (kind for name, kind in BOUNDS.items() if name not in named and kind.is_shown(task))
     return [*bounds, *(kind(task, 0) for kind in others)]
@@ -46,5 +46,5 @@ def shown_with(bounds: Sequence[Bound]) -> list[Bound]:
 def share_used(
     bounds: Sequence[Bound], outputs: np.ndarray, reference: np.ndarray, truth: Truth
 ) -> float:
-    """Of the bound that is nearest to breaking. A member uses at most 1."""
+    """The largest share of any bound's room that a model uses. A member uses at most 1."""
     return float(np.max([bound.used(outputs, reference, truth).value for bound in bounds]))

@@ -55,7 +55,7 @@ class WeightedAccuracy(Accuracy):
 
     @classmethod
     def differs(cls, task: Task) -> bool:
-        """From the plain accuracy."""
+        """Whether the weighted accuracy differs from the plain one for that task."""
         return not cls.obstacle(task) and bool(np.ptp(cls(task, 0).costs))
 
     @property

@@ -26,7 +26,7 @@ def task_named(name: str) -> type[Task]:
 
 
 def load_task(saved: Mapping[str, Any]) -> Task:
-    """From what `Task.saved` gave, also after a time as JSON."""
+    """The task that `Task.saved` described, also after a time as JSON."""
     fields: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in saved.items()}
     return task_named(fields.pop("name"))(**fields)
 
@@ -41,7 +41,7 @@ def infer_task(values: np.ndarray, *, trains: bool) -> type[Task]:
 
 
 def logged_task(shape_of: Callable[[str], tuple[int, ...]]) -> Task:
-    """For trials that did not say: by the name and shape of one sample's outputs, () if absent."""
+    """The task of trials that name none. `shape_of` an array is one sample's, or () if absent."""
     for kind in TASKS.values():
         if len(shape := shape_of(kind.array)) == kind.axes and all(shape):
             return kind.of_logged(shape[0])

@@ -209,7 +209,7 @@ class Classification(Task):
         return (own.exp() * (own - other)).sum(-2)
 
     def probe(self, raw: Tensor, normal: Tensor) -> Tensor:
-        """Its covariance is diag(p) − ppᵀ."""
+        """Noise whose covariance is diag(p) − ppᵀ."""
         probs = (raw / TEMPERATURE).softmax(1)
         drawn = normal * probs.sqrt()
         return drawn - probs * drawn.sum(1, keepdim=True)

@@ -83,7 +83,7 @@ class MultiLabel(Classification):
         return self._set(settings, np.array(balanced))
 
     def at_chance(self, outputs: Callable[[int], np.ndarray], truth: Truth) -> bool:
-        """If neither its loss beats guessing by the labels' shares, nor its ranking a coin."""
+        """True if neither its loss beats guessing by the labels' shares, nor its ranking a coin."""
         outcomes = Outcomes.of(truth)
         few, log_probs = outcomes.take(slice(2000)), outputs(2000)
         shares = few.mean(few.labels)
@@ -174,7 +174,7 @@ class MultiLabel(Classification):
         return True
 
     def capacity(self, outputs: np.ndarray) -> np.ndarray:
-        """The mean over the labels."""
+        """Each sample's Rashomon capacity, as a mean over its labels."""
         by_label = super().capacity(outputs.reshape(len(outputs), -1, 2))
         return by_label.reshape(outputs.shape[1:3]).mean(1)
 

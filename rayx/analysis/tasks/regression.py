@@ -138,8 +138,8 @@ class Regression(Task):
         return replace(self, noise=noise, tolerance=self.tolerance or noise)
 
     def at_chance(self, outputs: Callable[[int], np.ndarray], truth: Truth) -> bool:
-        """If it is clearly worse than guessing the mean, as with targets in another unit. Or if it
-        is no better, and there are enough samples to show that it does not rank them either.
+        """True if it is clearly worse than guessing the mean, as with targets in another unit. Or
+        if it is no better, and there are enough samples to show that it does not rank them either.
         """
         few, own = Outcomes.of(truth).take(slice(2000)), outputs(2000)
         if not -0.25 <= (r2 := self.metrics(own, few)["r2"]) <= 0:
@@ -337,7 +337,7 @@ class Regression(Task):
         return outputs[..., 0]
 
     def combine(self, outputs: np.ndarray, r: float, weights: np.ndarray) -> np.ndarray:
-        """The mean and σ of that density."""
+        """The mean and σ of the members' generalized mean density."""
         return self.combined(outputs, [r], weights, outputs[0, ..., 0])[0][0]
 
     def combined(
@@ -398,7 +398,7 @@ class Regression(Task):
             yield Part(name, moved[:, own, 0], np.sqrt(part.mean(squares[:, own, 0].T)), part)
 
     def rival(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        """The furthest."""
+        """The prediction that lies furthest from the reference's."""
         return decisions[self._size(decisions - reference).argmax()]
 
     @property
@@ -430,5 +430,5 @@ class Regression(Task):
 
 
 def _variance(outcomes: Outcomes) -> np.ndarray:
-    """Of each target."""
+    """The weighted variance of each target."""
     return outcomes.mean((outcomes.labels - outcomes.mean(outcomes.labels)) ** 2)

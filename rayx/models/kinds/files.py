@@ -28,7 +28,7 @@ def _module_for(library: str, name: object) -> Any:
 
 
 def text_model(given: Any, columns: Sequence[str] | None) -> TableModel | None:
-    """From hf:NAME, or a folder that save_pretrained() wrote."""
+    """The text model that `given` names as hf:NAME or as a folder of save_pretrained(), if any."""
     if not (place := text_model_in(given)):
         return None
     model = _module_for("transformers", given).from_pretrained(place, columns)
@@ -50,7 +50,7 @@ def model_in(path: Any) -> TableModel | None:
 
 
 def from_bytes(content: bytes, name: str) -> TableModel:
-    """Of such a file, or of what a run keeps of a text model."""
+    """The model in a library's file, or in what a run keeps of a text model."""
     if content.startswith(b'{"transformers"'):
         with blaming(f"{name} cannot be read"):
             saved = json.loads(content)["transformers"]
@@ -64,7 +64,7 @@ def from_bytes(content: bytes, name: str) -> TableModel:
 
 
 def _library_of(content: bytes, name: str) -> tuple[str, bytes]:
-    """Also the content as that library reads it: text in UTF-8."""
+    """The library that wrote a file, and the content as that library reads it."""
     if content.startswith((b"CBM1", b"{L")):
         return "catboost" if content.startswith(b"CBM1") else "xgboost", content
     text = decode(content, name).strip()

@@ -17,7 +17,7 @@ from rayx.models.model import Model
 
 
 def movable_copy(module: Any, name: str = "The function") -> nn.Module:
-    """In fp32 on the CPU, in eval mode. `name` is what returned it."""
+    """A copy of the module in fp32 on the CPU, in eval mode. `name` is what returned it."""
     if not isinstance(module, nn.Module):
         raise InputError(f"{name}() returned a {type(module).__name__}, not an nn.Module.")
     # Wrappers for parallelism and compilation hide the layers and hold no weights of their own.

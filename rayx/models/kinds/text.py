@@ -165,7 +165,7 @@ def _network_of(model: Any, saved: Mapping[str, Any], padding: str) -> TextClass
 
 
 def from_pretrained(name: str, columns: Sequence[str] | None) -> Text:
-    """From the folder or hub id of a model or a PEFT adapter, for the text in those `columns`."""
+    """The model or PEFT adapter in a folder or on the hub, for the text in those `columns`."""
     if not columns or len(columns) > 2:
         raise InputError("Name the column of text with --text, or two for pairs of texts.")
     model, tokenizer = loading.load(name)
@@ -200,5 +200,5 @@ def _padding_for(model: Any, saved: Mapping[str, Any], rows: np.ndarray, alone: 
 
 
 def from_saved(saved: Mapping[str, Any]) -> Text:
-    """From what `Text.to_bytes` wrote, so without its weights."""
+    """The model that `Text.to_bytes` wrote, without its weights."""
     return Text(loading.from_config(saved["config"]), upgrade.text_model(saved))

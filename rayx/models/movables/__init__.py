@@ -22,7 +22,7 @@ MOVABLES = {
 
 
 def movable_of(model: Any) -> Movable:
-    """For a model without steps before it or a wrapper around it."""
+    """The `Movable` for a model without steps before it or a wrapper around it."""
     for kind in type(model).mro():
         for package, place in MOVABLES.items():
             if f"{kind.__module__}.".startswith(f"{package}."):

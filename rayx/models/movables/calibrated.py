@@ -51,7 +51,7 @@ class Calibrated(Movable):
         return self._folds[0].is_sparse(x)
 
     def inputs(self, x: Any, form: Form) -> Any:
-        """Those of each fold, side by side, unless they are the same."""
+        """The inputs of each fold's network, side by side, unless they are the same."""
         each = [fold.inputs(x, form) for fold in self._folds[: 1 if self._share_inputs else None]]
         if form.sparse:
             return SparseRows(sparse.hstack([own.matrix for own in each], "csr"))

@@ -23,7 +23,7 @@ _TASKS = {
 
 
 def from_bytes(content: bytes) -> Any:
-    """As the estimator that suits its loss."""
+    """The model in a .cbm file, as the estimator that suits its loss."""
     regression = _task_of(catboost.CatBoost().load_model(blob=content)) == "regression"
     kind = catboost.CatBoostRegressor if regression else catboost.CatBoostClassifier
     return kind().load_model(blob=content)

@@ -34,12 +34,12 @@ class Movable:
     """
 
     suffixes: tuple[str, ...] = ()
-    """Of its library's own files."""
+    """The endings of its library's own files."""
     continuous = True
     """Whether the network's inputs are amounts, and not the numbers of leaves."""
     trains_as_network = False
     stray_share = 0.0
-    """Of the rows, on which rounding alone may take the network far from the model."""
+    """The share of rows on which rounding alone may take the network far from the model."""
 
     def __init__(self, model: Any) -> None:
         self.model, self.name = model, type(model).__name__
@@ -48,12 +48,12 @@ class Movable:
         self.width: int | None = getattr(model, "n_features_in_", None)
         self.task: str | None = "regression" if self.classes is None else "classification"
         self.threshold: float | None = None
-        """If the library stores one with the model."""
+        """The threshold that the library stores with the model, if any."""
 
     # The model as its owner has it.
 
     def used_columns(self) -> list[int] | None:
-        """Their positions, if it passes some columns over."""
+        """The positions of the columns that it uses, if it passes some over."""
         return None
 
     @property
@@ -66,7 +66,7 @@ class Movable:
         return {}
 
     def typed(self, x: Any) -> Any:
-        """With pandas' category type where the library asks for it."""
+        """The rows, with pandas' category type where the library asks for it."""
         return x
 
     def outputs(self, whole: Any, x: Any) -> np.ndarray:
@@ -87,7 +87,7 @@ class Movable:
         return (said.astype(classes.dtype)[:, None] == classes).argmax(1)
 
     def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
-        """Those that it was fitted with, as `Model.class_weights`."""
+        """The class weights that it was fitted with, as `Model.class_weights`."""
         given = getattr(self.model, "class_weight", None)
         if isinstance(given, Mapping):
             own = list(self.model.classes_)

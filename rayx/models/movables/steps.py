@@ -18,7 +18,7 @@ def _parts(step: ColumnTransformer) -> list[tuple[Any, list[int]]]:
 
 
 def used_columns(first: Any) -> list[int] | None:
-    """Their positions, if the first step passes some over."""
+    """The positions of the columns that are used, if the first step passes some over."""
     if not isinstance(first, ColumnTransformer):
         return None
     return sorted({at for _, places in _parts(first) for at in places})

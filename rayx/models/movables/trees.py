@@ -17,7 +17,7 @@ from rayx.models.movables.monotone import Pairs, in_order, order_of
 from rayx.models.movables.movable import Form, Movable
 
 _MOST_LEAVES = 2**24
-"""Their numbers travel as float32."""
+"""The numbers of leaves travel as float32."""
 _MOST_PAIRS = 2**24
 
 
@@ -126,7 +126,7 @@ class Trees(Movable, ABC):
 
 
 def signs_in(constraints: Iterable[Any]) -> dict[int, int]:
-    """From a 1, −1 or 0 for each feature."""
+    """The monotone constraints by feature, from a 1, −1 or 0 for each feature."""
     return {at: int(sign) for at, sign in enumerate(constraints) if int(sign)}
 
 

@@ -58,7 +58,7 @@ def _with_last_step(pipeline: Pipeline, step: Any) -> list[tuple[str, Any]]:
 
 
 def rule_of(model: Any) -> DecisionRule | None:
-    """That of the outermost wrapper that sets a threshold."""
+    """The decision rule of the outermost wrapper that sets a threshold."""
     if isinstance(model, TunedThresholdClassifierCV):
         threshold, label = model.best_threshold_, model._curve_scorer._get_pos_label()
     elif isinstance(model, FixedThresholdClassifier):

@@ -26,7 +26,7 @@ _MERGE = "Use an adapter that peft's merge_and_unload() takes, such as LoRA."
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without transformers' warnings and progress bars."""
+    """Silence transformers' warnings and progress bars in this block."""
     logs = transformers.logging
     level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
@@ -51,7 +51,7 @@ def load(name: str) -> tuple[Any, Any]:
 
 
 def _classifier(name: str, **options: Any) -> tuple[Any, set[str]]:
-    """Also the names of the weights that were not loaded, and so are random."""
+    """The model, and the names of its weights that were not loaded and so are random."""
     model, loaded = _CLASSIFIER.from_pretrained(
         name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32, **options
     )

@@ -95,7 +95,7 @@ class Tokens:
             self._told.add(what)
 
     def tokenizer(self) -> Any:
-        """The same as a tokenizer of transformers."""
+        """A tokenizer of transformers that makes these same tokens."""
         saved = self._saved
         backend = Tokenizer.from_str(saved["tokenizer"])
         backend.no_padding()
