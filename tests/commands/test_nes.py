@@ -130,7 +130,6 @@ class Activation(nn.Module):
         return getattr(nn.functional, self.name, torch.clone)(x)
 
 
-@pytest.mark.slow
 def test_a_users_space_whose_failures_are_recorded(ray_session, tmp_path):
     found = rayx.nes(
         blob_splits(), tmp_path, space=Stacks, method="nes-rs", **BRIEF | {"budget": 40}
@@ -146,6 +145,34 @@ def test_a_users_space_whose_failures_are_recorded(ray_session, tmp_path):
     assert run.ensemble(Stacks)(torch.rand(4, 6)).shape == (4, 3)
     with pytest.raises(rayx.InputError, match="your own space"):
         run.ensemble()
+
+
+class Widths:
+    """MLPs, written as their width."""
+
+    CELLS = tuple(str(2**power) for power in range(1, 9))
+
+    def sample(self, random):
+        return str(random.choice(self.CELLS))
+
+    def mutate(self, cell, random):
+        return self.sample(random)
+
+    def graph(self, cell):
+        return Graph.of(["input", cell, "output"], [(0, 1), (1, 2)])
+
+    def build(self, cell, shape, classes, size):
+        return nn.Sequential(
+            nn.Linear(shape[0], int(cell)), nn.ReLU(), nn.Linear(int(cell), classes)
+        )
+
+
+@pytest.mark.parametrize("zero_cost", [True, False])
+def test_zero_cost_scores_start_the_search_at_the_larger_networks(zero_cost, ray_session, tmp_path):
+    """The first four proxies are the better half of eight cells, which here are all that exist."""
+    rayx.nes(blob_splits(), tmp_path, space=Widths, zero_cost=zero_cost, **BRIEF)
+    first = set(rayx.open_run(tmp_path).trials["cell"][:4])
+    assert len(first) == 4 and (first == {"32", "64", "128", "256"}) == zero_cost
 
 
 @pytest.mark.parametrize(

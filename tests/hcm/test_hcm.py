@@ -116,3 +116,29 @@ def test_detection_measures_agree_with_scikit_learn():
         np.array([3, 1, 2, 2]), np.array([True, False, True, False])
     )
     assert risk == pytest.approx([0, 1 / 4, 1 / 3, 1 / 2])
+
+
+class Blind(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(0 * x)
+
+
+@pytest.mark.parametrize(
+    ("family", "share"), [("power", 0.1), ("huber", 2**0.5 / 18), ("smooth-l1", 2**0.5 / 18)]
+)
+def test_training_ends_at_the_minimum_of_the_chosen_loss(family, share, tmp_path):
+    """A blind model says d̂ = (1 − t, t), which misses nine labels in ten by √2·t and the tenth by
+    √2·(1 − t). Squares are least at t = 0.1. With the far miss beyond the bend at 1, the loss is
+    0.9·t² + 0.1·(√2·(1 − t) − ½), which is least at t = √2 / 18.
+    """
+
+    def build():
+        return torch.nn.Sequential(Blind(2, 1, bias=False), torch.nn.Linear(1, 2))
+
+    inputs = np.random.default_rng(0).normal(size=(3, 100, 2)).astype(np.float32)
+    labels = (np.arange(100) % 10 == 0).astype(int)
+    data = {name: (x, labels) for name, x in zip(("train", "val", "test"), inputs, strict=True)}
+    options = {"optimizer": "sgd", "lr": 0.4, "epochs": 80, "weight_decay": 0}
+    summary = rayx.train(build, data, tmp_path, head="hcm", hcm_loss=family, **options)
+    probs = np.exp(rayx.open_run(summary.out).members[0].log_probs())
+    assert probs[:, 1] == pytest.approx(share, abs=1e-3)

@@ -60,16 +60,37 @@ def test_every_built_in_takes_small_grey_images(name):
     )
 
 
-def test_a_pretrained_backbone_gets_a_new_head_and_nothing_else(tmp_path, monkeypatch):
+@pytest.fixture
+def published(tmp_path, monkeypatch):
+    """The weights that torchvision finds in its cache for a ResNet-18."""
     from torchvision import models
 
-    published = models.resnet18().state_dict()
+    torch.manual_seed(0)
+    weights = models.resnet18().state_dict()
     cached = (
         tmp_path / "hub" / "checkpoints" / models.ResNet18_Weights.DEFAULT.url.rpartition("/")[2]
     )
     cached.parent.mkdir(parents=True)
-    torch.save(published, cached)
+    torch.save(weights, cached)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    return weights
+
+
+def test_finetuning_moves_every_layer_from_its_published_weights(published, tmp_path):
+    """One step of Adam moves a weight by at most the learning rate."""
+    images = np.random.default_rng(0).random((3, 20, 3, 16, 16), np.float32)
+    data = {
+        name: (x, np.arange(20) % 2)
+        for name, x in zip(("train", "val", "test"), images, strict=True)
+    }
+    options = {"resize": 16, "epochs": 1, "lr": 1e-3, "post_hoc": False}
+    summary = rayx.train("torchvision:resnet18", data, tmp_path / "run", finetune=True, **options)
+    tuned = dict(rayx.open_run(summary.out).members[0].load().named_parameters())
+    moved = [(tuned[key] - published[key]).abs().max() for key in tuned if "fc" not in key]
+    assert len(moved) == 60 and min(moved) > 0 and max(moved) < 1.01e-3
+
+
+def test_a_pretrained_backbone_gets_a_new_head_and_nothing_else(published, tmp_path):
     summary = rayx.train("torchvision:resnet18", "digits", tmp_path / "run", resize=16)
     state = rayx.open_run(summary.out).members[0].load().state_dict()
     assert [key for key in state if not torch.equal(state[key], published[key])] == [
