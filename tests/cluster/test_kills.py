@@ -1,6 +1,4 @@
-"""A hundred signals at seeded random moments: 25 for each kind of search, spread over its start,
-its work and its end.
-"""
+"""A search that is killed and resumed ends like an undisturbed one."""
 
 import os
 import random
@@ -11,9 +9,7 @@ import time
 import pytest
 
 import rayx
-from nodes import driver, jobs, marked, shards, until
-
-pytestmark = pytest.mark.slow
+from nodes import driver, jobs, kill, marked, shards, until
 
 PHASES = ["start", "work", "start", "work", "end"]
 SIGNALS = [signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT]
@@ -30,8 +26,31 @@ def results(out):
     return trials.drop(columns=TIMES, errors="ignore")
 
 
+def test_a_killed_search_resumes_to_the_undisturbed_one(ray_session, trained, tmp_path):
+    out, mark = tmp_path / "killed", secrets.token_hex(4)
+    options = {"model": "mlp", "data": "digits", "weights": trained, "sigma": 0.05, "budget": 200}
+    flags = [word for name, value in options.items() for word in (f"--{name}", value)]
+    flags += ["--evaluators", 1, "--cpus-per-evaluator", 1, "--out", out]
+    running = driver("rashomon", *flags, env=os.environ | {"RAYX_TEST_MARK": mark})
+    try:
+        until(lambda: shards(out) or running.poll() is not None, 300)
+    finally:
+        kill([running])
+    said = running.communicate(timeout=60)
+    kept = finished_work(out)
+    assert kept and not (out / "summary.json").exists(), said
+    until(lambda: not marked(mark), 60)
+
+    resumed, calm = rayx.resume(out), rayx.rashomon(out=tmp_path / "calm", **options)
+    assert kept.items() < finished_work(out).items()
+    assert results(out).equals(results(calm.out))
+    assert (resumed.members, resumed.ambiguity) == (calm.members, calm.ambiguity)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rashomon", "contest", "nes", "sweep"])
 def test_kills_lose_no_finished_work_and_leave_no_process(kind, trained, tmp_path):
+    """25 signals at seeded random moments, spread over a search's start, its work and its end."""
     chance, mark = random.Random(kind), secrets.token_hex(4)
     command = [*jobs(trained, tmp_path)[kind], "--evaluators", 1, "--cpus-per-evaluator", 1]
 

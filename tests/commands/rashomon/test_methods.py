@@ -76,7 +76,6 @@ def test_test_data_plays_no_part_and_a_resumed_search_is_the_same(covered, train
         {"method": "retrain", "epsilon": 2, "epochs": 10},
     ],
 )
-@pytest.mark.slow
 def test_a_baselines_members_load_as_they_were_logged(options, ray_session, trained, tmp_path):
     found = rayx.rashomon(
         "mlp", "digits", tmp_path / "run", weights=trained, budget=6, evaluators=1, **options

@@ -65,7 +65,6 @@ def test_the_measures_equal_a_plain_computation_from_the_loaded_models(searched)
     assert searched.ambiguity > 0
 
 
-@pytest.mark.slow
 def test_one_evaluator_finds_the_same_members_as_two_and_keep_changes_no_measure(
     searched, trained, tmp_path
 ):
