@@ -3,18 +3,24 @@
 import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from rayx.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-?\d+)?"
+TIME = rf"{NUMBER} (?:ms|s|min|h)\b"
 ENVIRONMENT = {
     **os.environ,
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -33,6 +39,12 @@ def examples(page):
     return [
         (kind, code) for kind, code in own if not code.startswith(("make", "pip", "python bench"))
     ]
+
+
+def unwritten(code, folder):
+    """The outputs that its flags name, and that are not there."""
+    named = [] if "--check" in code else re.findall(r"--(?:out|report|export-\w+) (\S+)", code)
+    return [name for name in named if not (folder / name).exists()]
 
 
 def anchors(page):
@@ -54,27 +66,40 @@ def test_the_reference_pages_are_those_of_the_code():
         ).splitlines(), "run make format"
 
 
-def is_said(line, output):
-    """The same words, and figures within a fifth: they vary a little between processors. A … stands
-    for anything.
+def is_close(shown, given):
+    """The runs are seeded, so counts are exact and other figures hold to the digits shown. The last
+    digit may be one off, since another processor's sums can fall on the other side of a rounding.
     """
-    pieces = re.split(f"({NUMBER}|…)", " ".join(line.split()))
+    shown, given = (Decimal(text.replace(",", "")) for text in (shown, given))
+    place = shown.as_tuple().exponent
+    return abs(shown - given) <= (Decimal(10) ** place if place < 0 else 0)
+
+
+def is_said(line, output):
+    """The same words and figures. A … stands for anything, and a time for any other time."""
+    pieces = re.split(f"({NUMBER}|…)", re.sub(TIME, "…", " ".join(line.split())))
     figures = [piece for piece in pieces[1::2] if piece != "…"]
     pattern = "".join(
-        re.escape(piece) if at % 2 == 0 else ".*?" if piece == "…" else f"({NUMBER})"
+        re.escape(piece) if at % 2 == 0 else ".*?" if piece == "…" else f"(?<![\\d.,])({NUMBER})"
         for at, piece in enumerate(pieces)
     )
-
-    def numbers(texts):
-        return [float(text.replace(",", "")) for text in texts]
-
-    found = re.finditer(pattern, " ".join(output.split()))
-    return any(numbers(own.groups()) == pytest.approx(numbers(figures), rel=0.2) for own in found)
+    found = re.finditer(f"(?={pattern})", " ".join(output.split()))
+    return any(all(map(is_close, figures, own.groups())) for own in found)
 
 
-def test_a_wrong_figure_would_be_noticed():
-    assert is_said("77 of 100 cases … (77.0%)", "Yes:  79 of 100 cases flip\n(79.0%).")
-    assert not is_said("77 of 100 cases", "37 of 100 cases")
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("77 of 1,000 cases … (7.7%), in 3 s.", True),
+        ("(7.8%)", True),
+        ("(7.9%)", False),
+        ("78 of 1,000 cases", False),
+        ("7 of 1,000 cases", False),
+        ("77 of 1,001 cases", False),
+    ],
+)
+def test_a_wrong_figure_would_be_noticed(line, said):
+    assert is_said(line, "Yes:  77 of 1,000 cases flip\n(7.7%), in 1.5 min.") == said
 
 
 def walk_through(page, folder):
@@ -124,7 +149,22 @@ def test_examples_run(page, tmp_path):
             command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True, timeout=600
         )
         assert done.returncode == 0, f"{code}\n{done.stderr}"
-        promised = (
-            re.findall(r"--(?:out|report|export-\w+) (\S+)", code) if "--check" not in code else []
-        )
-        assert [name for name in promised if not (tmp_path / name).exists()] == []
+        assert unwritten(code, tmp_path) == []
+
+
+def test_the_readmes_commands_run(ray_session, tmp_path, monkeypatch):
+    """In this process and with small budgets. `test_examples_run` takes them as they stand."""
+    monkeypatch.chdir(tmp_path)
+    found = examples(ROOT / "README.md")
+    assert any(code.startswith("rayx ") for _, code in found)
+    for kind, code in found:
+        small = re.sub(r"(budget[ =])\d+", r"\g<1>20", code)
+        if kind == "python":
+            exec(small, {})
+            continue
+        for line in small.replace("\\\n", " ").splitlines():
+            words = shlex.split(line, comments=True)
+            if words[:1] == ["rayx"] and words[1] != "demo":
+                done = CliRunner().invoke(app, words[1:], catch_exceptions=False)
+                assert done.exit_code == 0 and done.stdout, f"{line}\n{done.output}"
+                assert unwritten(line, tmp_path) == []
