@@ -1,5 +1,6 @@
-"""A tiny run of each kind, written once in format 1 and never again, must stay readable."""
+"""A tiny run of each kind, written once in format 1 and never again, must open and resume."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from ray import tune
 from torch import nn
 
 import rayx
@@ -55,17 +57,6 @@ def test_its_members_load_and_predict(kind, tmp_path):
         atol=1e-4,
     )
     assert rayx.predict(RUNS / kind, inputs, tmp_path / "p.csv", model=model).samples == 40
-
-
-@pytest.mark.parametrize(("kind", "budget"), [("coverage", 18), ("nes", 6)])
-@pytest.mark.slow
-def test_it_is_extended_and_keeps_what_it_had(kind, budget, ray_session, tmp_path):
-    run = shutil.copytree(RUNS / kind, tmp_path / "run")
-    images = {name: (x.reshape(-1, 1, 2, 3), y) for name, (x, y) in DATA.items()}
-    given = {"data": images} if kind == "nes" else {"data": DATA, "model": build}
-    rayx.resume(run, budget=budget, evaluators=1, **given)
-    before, after = (rayx.open_run(each).trials["val_loss"] for each in (RUNS / kind, run))
-    assert len(after) >= budget and after[: len(before)].equals(before)
 
 
 def test_an_early_search_is_extended_and_given_a_head(ray_session, tmp_path):
@@ -131,3 +122,73 @@ def test_members_that_ignored_the_models_constraints_are_not_handed_out(kind, tm
         rayx.export(run, tmp_path / "member.joblib", model=model, member=0)
     with pytest.raises(rayx.InputError, match="Run it again"):
         rayx.resume(run, model=model, data=data, limit=5)
+
+
+SWEEP = {
+    "model": "mlp",
+    "data": DATA,
+    "metric": "val_loss",
+    "mode": "min",
+    "k": 1,
+    "r": 2,
+    "kappa": 2,
+    "contenders": {"a": {"lr": 0.01, "epochs": 2}, "b": {"lr": 0.001, "epochs": 1}},
+    "train": {"weight_decay": 1e-4, "class_weight": "none"},
+}
+BUDGETS = {"coverage": 18, "regression": 12, "multilabel": 12, "nes": 6, "sweep": 6, "search": 4}
+NEVER_RESUMED = {"train", "optimize", "contest-trees", "contest-pipeline"}
+RESUMED = sorted({run.name for run in RUNS.iterdir()} - NEVER_RESUMED)
+
+
+def resume(run, **options):
+    """With the code and the data that a run cannot hold."""
+    if run.name == "sweep":
+        return rayx.sweep(SWEEP, run, resume_if_exists=True, **options)
+    if run.name == "search":
+        space, options = (
+            {"lr": tune.loguniform(1e-3, 0.1)},
+            {"metric": "val_loss", "budget": 3} | options,
+        )
+        return rayx.search(stored.trainable, space, run, resume_if_exists=True, **options)
+    if run.name == "nes":
+        images = {name: (x.reshape(-1, 1, 2, 3), y) for name, (x, y) in DATA.items()}
+        return rayx.resume(run, data=images, **options)
+    model, data = (build, DATA) if run.name in ("rashomon", "coverage") else inputs_of(run.name)
+    return rayx.resume(run, model=model, data=data, **options)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in RESUMED if kind != "alternatives"])
+def test_a_finished_run_gives_its_summary_again(kind, tmp_path):
+    run = shutil.copytree(RUNS / kind, tmp_path / kind)
+    expected = json.loads((run / "summary.json").read_text())
+    if "contest" in kind:  # Its notices are this call's, and a network's last layer is not exact.
+        expected |= {"notices": [], "exact": False}
+    again = json.loads(json.dumps(resume(run)))
+    assert {key: again[key] for key in expected} == expected
+    assert not (run / "attempts").exists()
+
+
+def test_gaps_that_were_recorded_at_the_wrong_threshold_are_measured_again(tmp_path):
+    """The run has a threshold of 0.3, and wrote its gaps at 0.5."""
+    again = resume(shutil.copytree(RUNS / "alternatives", tmp_path / "alternatives"))
+    test = TABLE[TABLE.split == "test"]
+    selected = stored.pipeline().predict_proba(test[stored.INPUTS])[:, 1] > 0.3
+    gap = abs(selected[test.young].mean() - selected[~test.young].mean())
+    assert again.reference["parity_gap"] == pytest.approx(gap)
+    assert again.outdated
+
+
+@pytest.mark.parametrize("kind", BUDGETS)
+def test_it_is_extended_and_keeps_what_it_had(kind, ray_session, tmp_path):
+    run = shutil.copytree(RUNS / kind, tmp_path / kind)
+    resume(run, budget=BUDGETS[kind], evaluators=1, cpus_per_evaluator=1)
+    before, after = (rayx.open_run(each).trials["val_loss"] for each in (RUNS / kind, run))
+    assert len(after) >= BUDGETS[kind] > len(before) and after[: len(before)].equals(before)
+    assert after.notna().all()
+
+
+def test_a_search_that_died_before_its_summary_ends_with_the_same_table(tmp_path):
+    unfinished = shutil.ignore_patterns("summary.json", "reliance.csv")
+    resume(run := shutil.copytree(RUNS / "reliance", tmp_path / "reliance", ignore=unfinished))
+    again, written = (pd.read_csv(each / "reliance.csv") for each in (run, RUNS / "reliance"))
+    pd.testing.assert_frame_equal(again[written.columns], written, atol=1e-5)
