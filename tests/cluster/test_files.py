@@ -55,12 +55,15 @@ def closed(schema):
 
 
 def test_the_rayjob_fits_kuberays_own_schema(outside_data):
-    definition = yaml.safe_load((outside_data / "clusters" / "rayjob-crd.yaml").read_text())
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The file is large.
+    definition = yaml.load((outside_data / "clusters" / "rayjob-crd.yaml").read_text(), loader)
     (version,) = (each for each in definition["spec"]["versions"] if each["name"] == "v1")
-    schema = closed(version["schema"]["openAPIV3Schema"])
-    jsonschema.validate(JOB, schema)
+    validate = jsonschema.Draft202012Validator(
+        closed(version["schema"]["openAPIV3Schema"])
+    ).validate
+    validate(JOB)
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(JOB | {"spec": JOB["spec"] | {"backofLimit": 3}}, schema)
+        validate(JOB | {"spec": JOB["spec"] | {"backofLimit": 3}})
 
 
 def test_the_image_has_what_the_launcher_and_gpu_nodes_need():

@@ -185,9 +185,17 @@ def check(seed, source, folder):
     np.testing.assert_allclose(ours.loc[theirs.by_group.index], theirs.by_group, atol=1e-12)
 
 
-@pytest.mark.parametrize("source", ["frame", "file"])
+QUICK = {(0, "file"), (1, "file"), (2, "frame"), (3, "frame"), (4, "file"), (5, "frame")}
+"""Each way of giving a threshold, and each source."""
+
+
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 36))]
+    ("seed", "source"),
+    [
+        pytest.param(seed, source, marks=() if (seed, source) in QUICK else pytest.mark.slow)
+        for seed in range(36)
+        for source in ("frame", "file")
+    ],
 )
 def test_decisions_rates_and_witnesses_are_the_pipelines_own(seed, source, tmp_path):
     check(seed, source, tmp_path)

@@ -175,11 +175,16 @@ def drive(searcher, trained, at_once, stop_after=None):
         searcher.on_trial_complete(trial, {"done": True})
 
 
+@pytest.fixture(scope="module")
+def simulated():
+    return simulate(**SMALL)
+
+
 @pytest.mark.parametrize(("at_once", "stop_after"), [(1, 5), (4, 7), (16, 11)])
 def test_the_searcher_gives_one_result_on_any_cluster_and_across_a_restore(
-    at_once, stop_after, tmp_path
+    at_once, stop_after, simulated, tmp_path
 ):
-    expected, done = simulate(**SMALL)
+    expected, done = simulated
     trained = {}
     first = EnsembleSearcher(SPACE, LABELS, lambda n: outputs(trained[n]), **SMALL)
     drive(first, trained, at_once, stop_after)

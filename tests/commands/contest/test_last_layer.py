@@ -73,6 +73,7 @@ def test_three_classes_agree_with_scipy(tmp_path):
     assert model(torch.tensor(x))[7].argmax() == row.rival
 
 
+@pytest.mark.slow
 def test_compas_meets_the_exact_figures(outside_data, tmp_path):
     """Marx, Calmon and Ustun's coding, whose columns are collinear, by Newton's method."""
     file = outside_data / "tables/compas-arrest-marx.csv"
