@@ -22,6 +22,11 @@ def _joined(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
+def _softmax_is_auto(value: Any) -> Any:
+    """Early runs recorded that name."""
+    return "auto" if value == "softmax" else value
+
+
 class DataSettings(Settings):
     """Tables, and folders of images. Weights from `rayx train` remember these."""
 
@@ -76,7 +81,9 @@ class InputSettings(DataSettings):
 class HeadSettings(Settings):
     """The last layer, and HCM, the head that says which predictions to distrust."""
 
-    head: Literal["auto", "hcm", "gaussian", "squared"] = option(
+    head: Annotated[
+        Literal["auto", "hcm", "gaussian", "squared"], BeforeValidator(_softmax_is_auto)
+    ] = option(
         "auto",
         "'auto' is logits, or for regression 'gaussian': predictions and then their log-variances. "
         "'squared' is predictions alone. 'hcm' trains with an HCM head.",
