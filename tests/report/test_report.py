@@ -20,7 +20,7 @@ from rayx.analyzing import write_report
 from rayx.cli import app
 from rayx.commands.rashomon.results import RashomonSet
 from rayx.data.loans import synthetic_loans
-from rayx.report.cases import _cases
+from rayx.report.cases import explored
 from rayx.report.page import _chart
 from rayx.report.section import Chart, Report
 
@@ -216,7 +216,7 @@ def test_a_hundred_thousand_cases_are_filtered_sorted_and_grouped(tmp_path):
     loans = synthetic_loans(100_000).replace({"job": {"care": "</script><b>"}})
     costs = np.random.default_rng(0).random(len(loans)).round(4) / 10 + 1e-5
     columns, weights = (loans[["applicant", "income"]], loans.drop(columns="income")), 1 / costs
-    cases = _cases(*columns, loans["sex"], None, costs, weights=weights)
+    cases = explored(*columns, loans["sex"], None, costs, weights=weights)
     cases |= {"epsilon": 0.05, "relative": True}
     write_report(tmp_path / "r.html", Report("many", [], [], [], [], lambda: cases))
     assert (tmp_path / "r.html").stat().st_size < 8e6
