@@ -10,7 +10,7 @@ import psutil
 def make_problem(model, data, weights, **options):
     from rayx.commands.rashomon.settings import RashomonSettings
     from rayx.film import Projection, find_sites
-    from rayx.jobs.problem import Problem
+    from rayx.jobs.objective import Problem
     from rayx.models.reference import example_inputs, fit, load_reference
 
     settings = RashomonSettings.parse(**options)

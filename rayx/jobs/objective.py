@@ -1,7 +1,7 @@
 """Running and judging models that lie near the reference, on an evaluator."""
 
-from dataclasses import replace
-from typing import Any, Generic
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -11,13 +11,38 @@ from rayx.cluster.evaluations import Startup
 from rayx.core.bound import Bound, Estimate
 from rayx.core.device import FELL_BACK
 from rayx.core.outcomes import Outcomes
+from rayx.data import Splits
+from rayx.data.split import count_of
+from rayx.film.gradients import Curvature
+from rayx.film.modulation import Projection
 from rayx.film.outputs import MemberOutputs
-from rayx.jobs.problem import Own, Problem
 from rayx.models.architecture import private_copy
 from rayx.models.own_outputs import own_arrays
 from rayx.models.predictor import Predictor
+from rayx.settings.equally_good import EquallyGoodSettings
 
 Arrays = dict[str, np.ndarray]
+Own = TypeVar("Own", bound=EquallyGoodSettings)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem(Generic[Own]):
+    """All that an evaluator needs. Of a large model, `predictor` is only the tail, and `splits`
+    hold the features that enter it. Of train they have only what the search uses.
+    """
+
+    predictor: Predictor
+    projection: Projection
+    splits: Splits
+    settings: Own
+    curvature: Curvature | None = field(default=None, kw_only=True)
+    """Of the loss, if it was estimated once for all evaluators."""
+
+    @property
+    def output_bytes(self) -> int:
+        """About the size of one model's stored outputs."""
+        samples = sum(map(count_of, self.splits.held_out.values()))
+        return 4 * (self.predictor.task.width + 3) * samples
 
 
 class Objective(Generic[Own]):

@@ -1,59 +1,26 @@
 """From a trained model to what the evaluators of a search among equally good models need."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from rayx.analysis.bounds import bounds_of, loss_bound
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
-from rayx.data import Split, Splits
-from rayx.data.split import count_of
-from rayx.film.gradients import Curvature
+from rayx.data import Split
 from rayx.film.modulation import Projection, unprojected
 from rayx.film.sites import Site, find_sites, foldable
+from rayx.jobs.attempt import where_from
 from rayx.jobs.depth import Depth
 from rayx.jobs.loading import load_head, load_projection
+from rayx.jobs.objective import Own, Problem
 from rayx.jobs.writing import with_hcm_head, write_reference
-from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference, example_inputs
 from rayx.runs import Record, RunWriter, layout
 from rayx.settings.equally_good import EquallyGoodSettings
-
-Own = TypeVar("Own", bound=EquallyGoodSettings)
-
-
-@dataclass(frozen=True, eq=False)
-class Problem(Generic[Own]):
-    """All that an evaluator needs. Of a large model, `predictor` is only the tail, and `splits`
-    hold the features that enter it. Of train they have only what the search uses.
-    """
-
-    predictor: Predictor
-    projection: Projection
-    splits: Splits
-    settings: Own
-    curvature: Curvature | None = field(default=None, kw_only=True)
-    """Of the loss, if it was estimated once for all evaluators."""
-
-    @property
-    def output_bytes(self) -> int:
-        """About the size of one model's stored outputs."""
-        samples = sum(map(count_of, self.splits.held_out.values()))
-        return 4 * (self.predictor.task.width + 3) * samples
-
-    def write(
-        self, writer: RunWriter, reference: Reference, outputs: dict[str, np.ndarray], **search: Any
-    ) -> dict[str, Any]:
-        """Store the projection, and the whole `reference` with its `outputs`. Returns the entries
-        of the manifest, whose `search` also has the names of the sites.
-        """
-        writer.add_file(layout.FILM, self.projection.to_bytes())
-        search["sites"] = [site.name for site in self.projection.sites]
-        return {**write_reference(writer, reference, outputs, self.settings), "search": search}
 
 
 def sites_of(reference: Reference, settings: EquallyGoodSettings) -> list[Site]:
@@ -92,6 +59,25 @@ def set_up(
     # A tail keeps its modules' names, so its head fits the whole model.
     reference = replace(reference, predictor=replace(reference.predictor, head=predictor.head))
     return reference, Problem(predictor, projection, working.splits, settings)
+
+
+def write_start(
+    writer: RunWriter,
+    reference: Reference,
+    problem: Problem,
+    outputs: dict[str, np.ndarray],
+    sources: Mapping[str, Any],
+    search: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Store the projection, and the whole `reference` with its `outputs`. Returns the entries of
+    the manifest, whose `search` gains the names of the sites.
+    """
+    writer.add_file(layout.FILM, problem.projection.to_bytes())
+    return {
+        **write_reference(writer, reference, outputs, problem.settings),
+        "search": {**search, "sites": [site.name for site in problem.projection.sites]},
+        "sources": where_from(**sources),
+    }
 
 
 def _with_measured_epsilon(settings: Own, reference: Reference) -> Own:

@@ -16,7 +16,7 @@ from rayx.commands.alternatives.optimizers import Descent, Evolution
 from rayx.commands.alternatives.prices import Prices
 from rayx.commands.alternatives.settings import AlternativesSettings
 from rayx.data.split import parts_of
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Problem
 from rayx.runs.groups import Groups
 
 PATHS: list[dict[str, Any]] = [
@@ -77,11 +77,8 @@ class GapObjective(PathObjective):
         graded = self.gives_gradients(self.prepared(train.take(slice(8)).inputs))
         optimizer = (Descent if graded else Evolution)(self, train, groups.rule, config["loyalty"])
         rates = start = self._val_rates(prices)
-        widest, offset, seen = (
-            prices.spans(start).max(),
-            np.zeros_like(start),
-            np.zeros((2, *start.shape)),
-        )
+        widest = prices.spans(start).max()
+        offset, seen = np.zeros_like(start), np.zeros((2, *start.shape))
         for stage in range(-1, settings.stages + 2):
             total, tallies = torch.zeros_like(self.origin), np.zeros_like(seen)
             for step in range(settings.steps):

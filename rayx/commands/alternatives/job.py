@@ -29,10 +29,10 @@ from rayx.core.summary import Summary
 from rayx.data.split import SPLIT_NAMES
 from rayx.film.modulation import Projection, unprojected
 from rayx.film.sites import Site, last_layer_site
-from rayx.jobs.attempt import Attempt, where_from
+from rayx.jobs.attempt import Attempt
 from rayx.jobs.depth import choose_depth
 from rayx.jobs.forecast import Forecast, allocation_here, held_out_metrics, probe
-from rayx.jobs.problem import set_up, sites_of
+from rayx.jobs.problem import set_up, sites_of, write_start
 from rayx.jobs.reference import load, trained
 from rayx.jobs.runner import Runner, unbatched
 from rayx.models.reference import Reference, example_inputs
@@ -111,8 +111,7 @@ def alternatives(
                     search |= problem.groups.write(writer)
                 else:
                     search["columns"] = [config["column"] for config in whole.configs]
-                about = problem.write(writer, reference, workers.outputs, **search)
-                return {**about, "sources": where_from(**sources)}
+                return write_start(writer, reference, problem, workers.outputs, sources, search)
 
             writer = attempt.begin(describe, workers.about)
             with progress_bar("Searching", len(left), show=progress) as advance:

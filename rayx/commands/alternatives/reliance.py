@@ -18,7 +18,7 @@ from rayx.data.own_cells import own_cells
 from rayx.data.preprocess import to_tensors
 from rayx.data.schema import Encoder
 from rayx.data.split import SPLIT_NAMES
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Problem
 from rayx.models.training import weights_of
 from rayx.tables.names import find_column
 
@@ -62,10 +62,8 @@ class RelianceProblem(Problem[AlternativesSettings]):
         order = random.permutation(np.flatnonzero(Outcomes.of(whole).amounts))
         order = order[: 2 * _ROWS if split != "train" else _ROWS]
         turns = 1 + np.arange(min(-(-_ROWS // len(order)), _MOST_SHUFFLES, len(order) - 1))
-        rows, donors = (
-            np.tile(order, len(turns)),
-            np.concatenate([np.roll(order, n) for n in turns]),
-        )
+        rows = np.tile(order, len(turns))
+        donors = np.concatenate([np.roll(order, n) for n in turns])
         if whole.weights is not None:
             donors = Outcomes.of(whole).drawn(len(rows), random)
         mixed = whole.take(rows)
@@ -89,13 +87,9 @@ class RelianceObjective(PathObjective):
         origin = self.origin.cpu().numpy()
         rows = [self._measured(origin, pairs) | {"end": "reference", "member": False}]
         for end, sign in (("least", 1), ("greatest", -1)):
-            tried = [
-                rows[0],
-                *(self._measured(z, pairs) for z in self._towards(sign, pairs["train"])),
-            ]
-            best = min(
-                (row for row in tried if row["within"]), key=lambda r: sign * r["val_reliance"]
-            )
+            tried = [self._measured(z, pairs) for z in self._towards(sign, pairs["train"])]
+            within = [row for row in (rows[0], *tried) if row["within"]]
+            best = min(within, key=lambda row: sign * row["val_reliance"])
             rows.append(best | {"end": end, "member": True})
         return stacked(rows)
 
@@ -105,10 +99,8 @@ class RelianceObjective(PathObjective):
         row = self.row(z)
         for split in ("val", "test"):
             plain, mixed = (self._losses(z, each) for each in pairs[split])
-            mixed, outcomes = (
-                mixed.reshape(-1, len(plain)).mean(0),
-                self._task.weighted(pairs[split][0]),
-            )
+            mixed = mixed.reshape(-1, len(plain)).mean(0)
+            outcomes = self._task.weighted(pairs[split][0])
             loss = max(float(outcomes.mean(plain)), 1e-30)
             row[f"{split}_reliance"] = ratio = float(outcomes.mean(mixed)) / loss
             row[f"{split}_reliance_error"] = outcomes.error(mixed - ratio * plain) / loss

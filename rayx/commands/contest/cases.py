@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from rayx.commands.contest.plan import BatchConfig
 from rayx.core.errors import InputError, blaming, listing
 from rayx.core.feedback import notice
 from rayx.data import Split
@@ -98,17 +99,6 @@ def _as_table(source: Any) -> Any:
         source = pd.DataFrame(rows).infer_objects()
         source.attrs[UNTYPED] = True
     return source
-
-
-class BatchConfig(TypedDict):
-    """Cases that are solved together. Ranges are [start, stop] in `CaseQueue.cases`."""
-
-    first: int
-    """The trial of the first case."""
-    rows: list[int]
-    block: list[int]
-    whole: bool
-    """Whether to return the witnesses' whole outputs."""
 
 
 class CaseQueue:

@@ -17,7 +17,7 @@ from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.jobs.attempt import Attempt, where_from
 from rayx.jobs.forecast import Forecast, held_out_metrics, probe
-from rayx.jobs.problem import sites_of
+from rayx.jobs.problem import sites_of, write_start
 from rayx.jobs.reference import load, trained
 from rayx.jobs.runner import Runner, unbatched
 from rayx.runs import Record, RunWriter, layout
@@ -93,8 +93,8 @@ def contest(
             def describe(writer: RunWriter) -> dict[str, Any]:
                 if problem.curvature:
                     writer.add_file(layout.CURVATURE, problem.curvature.to_bytes())
-                about = problem.write(writer, reference, workers.outputs, plan=problem.plan.saved())
-                return {**about, "sources": where_from(**sources, cases=cases)}
+                given, search = {**sources, "cases": cases}, {"plan": problem.plan.saved()}
+                return write_start(writer, reference, problem, workers.outputs, given, search)
 
             limit = {"limit": settings.limit}
             writer = attempt.begin(describe, workers.about, limit, {"cases": origin})

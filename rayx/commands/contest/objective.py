@@ -6,18 +6,16 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from rayx.commands.contest.cases import BatchConfig
 from rayx.commands.contest.last_layer import LastLayer
 from rayx.commands.contest.perturbed import PerturbedModel, PerturbedNetwork
-from rayx.commands.contest.plan import Plan
+from rayx.commands.contest.plan import BatchConfig, Plan
 from rayx.commands.contest.settings import ContestSettings
 from rayx.commands.contest.weights import LinearWeights
 from rayx.commands.contest.witnesses import Batch
 from rayx.data import Split
 from rayx.film.modulation import Direct
 from rayx.film.outputs import MemberOutputs
-from rayx.jobs.objective import Arrays, Objective
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Arrays, Objective, Problem
 from rayx.models.architecture import private_copy
 from rayx.models.inference import true_fp32
 from rayx.models.movables.additive import Weighted

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import torch
@@ -91,3 +91,14 @@ def _takes_the_inputs(predictor: Predictor, site: Site, samples: Split) -> bool:
     slope = (x * y).sum(0) / x.square().sum(0).clamp(min=1e-300)
     in_line = (y - slope * x).abs().amax(0) <= 1e-4 * features.abs().amax(0)
     return bool((in_line & ((slope != 0) | (inputs == inputs[0]).all(0))).all())
+
+
+class BatchConfig(TypedDict):
+    """Cases that are solved together. Ranges are [start, stop] in `CaseQueue.cases`."""
+
+    first: int
+    """The trial of the first case."""
+    rows: list[int]
+    block: list[int]
+    whole: bool
+    """Whether to return the witnesses' whole outputs."""

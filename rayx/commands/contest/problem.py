@@ -17,7 +17,8 @@ from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import unprojected
 from rayx.film.sites import Site, last_layer_site
 from rayx.jobs.depth import choose_depth
-from rayx.jobs.problem import Problem, set_up
+from rayx.jobs.objective import Problem
+from rayx.jobs.problem import set_up
 from rayx.models.inference import default_device
 from rayx.models.movables.additive import Weighted
 from rayx.models.reference import Reference, example_inputs

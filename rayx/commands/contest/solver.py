@@ -128,9 +128,7 @@ class Solver:
             rate = torch.where(better, fitted, torch.where(live, rate / 4, rate))
             point = tried.where(better, point)
             value, slope = choose(better, new_value, value), choose(better, new_slope, slope)
-        gain, met = (
-            _dot(slope, point.tangent(self._model.solve(slope))) / 2,
-            self.meets(point, target),
-        )
+        gain = _dot(slope, point.tangent(self._model.solve(slope))) / 2
+        met = self.meets(point, target)
         floor = value.where(gain <= _SETTLED * value + 1e-12, value - 20 * gain * rate.clamp(min=1))
         return point, value.where(met, torch.inf), floor.where(met, -torch.inf)

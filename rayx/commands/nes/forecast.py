@@ -35,10 +35,8 @@ def forecast(
 def _seconds(trainer: Trainer, training: Training, device: str) -> float:
     recipe = trainer.final if training.final else trainer.proxy
     few = trainer.splits.train.take(slice(_TIMED_STEPS * recipe.batch_size))
-    pair, short = (
-        few.take(slice(2)),
-        replace(recipe, epochs=2, samples=len(few), early_stop="never"),
-    )
+    short = replace(recipe, epochs=2, samples=len(few), early_stop="never")
+    pair = few.take(slice(2))
     splits = replace(trainer.splits, train=few, val=pair, test=pair)
     with seeded(0):
         epochs = replace(trainer, splits=splits, proxy=short, final=short).train(training, device)

@@ -77,45 +77,39 @@ def nes(
         check: Load everything, estimate the time, and stop.
         progress: Show a progress bar.
     """
-    earlier = None if pool is None else TrainingPool(pool)
-    settings = NESSettings.parse(**{**(earlier.defaults() if earlier else {}), **options})
+    reused = None if pool is None else TrainingPool(pool)
+    settings = NESSettings.parse(**{**(reused.defaults() if reused else {}), **options})
     with (
         Attempt(out, "nes", resume=resume_if_exists) as attempt,
         allocated(
             settings, settings.ensemble_size if settings.method == "random" else settings.budget
         ) as allocation,
     ):
-        settings = attempt.continued(settings)
-        known = attempt.earlier.task.as_trained() if attempt.earlier else None
-        schema = attempt.earlier.about.model.schema_ if attempt.earlier else None
+        settings, earlier = attempt.continued(settings), attempt.earlier
+        known = earlier.task.as_trained() if earlier else None
+        schema = earlier.about.model.schema_ if earlier else None
         found_data = read_data(
             data, val=val, test=test, context=ReadContext(settings, schema, task=known)
         )
-        found_data = replace(found_data, goes_on=bool(attempt.earlier))
+        found_data = replace(found_data, goes_on=bool(earlier))
         name, cells = find_space(
-            _usual_space(found_data, settings, earlier) if space is None else space
+            _usual_space(found_data, settings, reused) if space is None else space
         )
-        budgets = _budgets(settings, attempt.earlier, name)
-        raised = (
-            {"budget": budgets[-1]}
-            if attempt.earlier and budgets != attempt.earlier.history("budget")
-            else {}
-        )
+        budgets = _budgets(settings, earlier, name)
         settings = settings.model_copy(update={"budget": budgets[-1]})
-        trainings = (
-            settings.ensemble_size * len(budgets)
-            if settings.method == "random"
-            else settings.budget
-        )
-        seed = earlier.search["training_seed"] if earlier else settings.seed
+        extended = earlier and budgets != earlier.history("budget")
+        raised = {"budget": settings.budget} if extended else {}
+        only_members = settings.method == "random"
+        trainings = settings.ensemble_size * len(budgets) if only_members else settings.budget
+        seed = reused.search["training_seed"] if reused else settings.seed
         trainer = prepare_trainer(found_data, name, cells, settings, seed)
         trainer = replace(trainer, splits=with_ood(trainer.splits, ood))
         attempt.check_data(trainer.splits)
         network = with_made_up_weights(_first_network(trainer))
-        check_probe(network, attempt.earlier.about.probe if attempt.earlier else None, str(out))
-        pooled = earlier.open_for(trainer, name) if earlier else []
+        check_probe(network, earlier.about.probe if earlier else None, str(out))
+        pooled = reused.open_for(trainer, name) if reused else []
         drawn_from = {"seed": seed, "cells": hashlib.sha256("\n".join(pooled).encode()).hexdigest()}
-        if attempt.earlier and attempt.earlier.manifest.get("drawn_from", drawn_from) != drawn_from:
+        if earlier and earlier.manifest.get("drawn_from", drawn_from) != drawn_from:
             raise InputError(
                 f"{out} was started with another --pool, or that has grown. Give the same."
             )
@@ -132,7 +126,7 @@ def nes(
             lambda new: _describe(new, trainer, name, settings) | rest, asdict(allocation), raised
         )
         with progress_bar("Searching", trainings, show=progress) as advance:
-            log = TrainingLog(writer, trainer, earlier, advance)
+            log = TrainingLog(writer, trainer, reused, advance)
             searcher = EnsembleSearcher(
                 cells,
                 trainer.splits.val.labels,
@@ -144,10 +138,8 @@ def nes(
                 untrained=trainer.zero_cost,
                 **settings.model_dump(include=set(MethodSettings.model_fields)),
             )
-            if attempt.earlier:
-                searcher.set_state(
-                    searcher.get_state() | {"finished": log.take_over(attempt.earlier)}
-                )
+            if earlier:
+                searcher.set_state(searcher.get_state() | {"finished": log.take_over(earlier)})
             if searcher.next_training() is not None:
                 _train_all(trainer, searcher, log, writer, settings, allocation)
         assert searcher.finding
@@ -196,15 +188,8 @@ def prepare_trainer(data: Any, name: str, space: Any, settings: NESSettings, see
     preprocess = replace(preprocess, reorder=name in BUILT_IN)
     preprocess.check(splits.train)
     proxy, final = recipes(settings, name, input_shape(splits.train, preprocess), len(splits.train))
-    trainer = Trainer(
-        space,
-        splits,
-        preprocess,
-        proxy,
-        final if settings.final else proxy,
-        seed,
-        settings.post_hoc,
-    )
+    final = final if settings.final else proxy
+    trainer = Trainer(space, splits, preprocess, proxy, final, seed, settings.post_hoc)
     with blaming(f"The space {name} failed"):
         network = _first_network(trainer)
     check_on_device(network, splits.train, preprocess)
@@ -277,12 +262,10 @@ def _write_ensemble(
     trials = record.trials.set_index("trial")
     members = [n for n in finding.members if n in record.outputs("test").ids]
     if not members:
-        causes = (
-            trials["failure"].dropna().tolist() if "failure" in trials else ["no connected cell"]
-        )
+        causes = trials["failure"].dropna() if "failure" in trials else ["no connected cell"]
         raise InputError(
-            f"No member could be trained: {causes[-1]}. Try a lower --lr or a smaller network, "
-            f"with --pool {writer.root} to reuse the proxies."
+            f"No member could be trained: {list(causes)[-1]}. Try a lower --lr or a smaller "
+            f"network, with --pool {writer.root} to reuse the proxies."
         )
     if len(members) < settings.ensemble_size:
         notice(f"Only {len(members)} of the {settings.ensemble_size} members could be trained.")

@@ -32,9 +32,7 @@ class TrainingLog(TrialCallback):
     ) -> None:
         super().__init__()
         self._writer, self._space, self._pool, self._advance = writer, trainer.space, pool, advance
-        self._array, self._headline = (
-            f"val_{n}" for n in (trainer.task.array, trainer.task.headline)
-        )
+        self._array, self._headline = f"val_{trainer.task.array}", f"val_{trainer.task.headline}"
         self.channel: Channel | None = None
         self._unread: dict[int, np.ndarray] = {}
         self._stored = Stack([], [])

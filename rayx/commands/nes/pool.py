@@ -88,11 +88,7 @@ class TrainingPool:
         if not training.final:
             return Product(scores, {f"val_{array}": record.outputs("val").of([trial])[0]})
         ood, head = self._trainer.splits.ood, record.root / layout.head_file(trial)
-        splits = [
-            "val",
-            "test",
-            *(["ood"] if ood and ood.fingerprint == record.ood else []),
-        ]
+        splits = ["val", "test", *(["ood"] if ood and ood.fingerprint == record.ood else [])]
         stacks = {
             f"{s}_{n}": record.stack(f"{s}_{n}").of([trial])
             for s in splits

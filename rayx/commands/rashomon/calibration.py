@@ -53,10 +53,6 @@ def calibrate_rate(reach: Callable[[list[dict[str, float]]], Sequence[float]], p
     for done in range(4):
         draws = range(2**31 + 10 * done, 2**31 + 10 * done + 10)
         share = float(np.median(reach([{"rate": rate, "draw": draw} for draw in draws])))
-        rate = min(
-            0.9,
-            rate
-            * (np.clip(1 / max(share, 1e-3), 0.1, 5) if math.isfinite(share) else 0.1)
-            ** (0.8 / power),
-        )
+        factor = np.clip(1 / max(share, 1e-3), 0.1, 5) if math.isfinite(share) else 0.1
+        rate = min(0.9, rate * factor ** (0.8 / power))
     return float(f"{rate:.2g}")

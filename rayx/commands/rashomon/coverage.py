@@ -9,8 +9,7 @@ import torch
 from rayx.commands.rashomon.objective import RashomonObjective
 from rayx.film.gradients import Curvature, Gain, Gradients
 from rayx.film.modulation import Direct
-from rayx.jobs.objective import Arrays
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Arrays, Problem
 
 # In units of the mean curvature. Long, narrow steps leave the quadratic model, and need more.
 _AIMED_DAMPING, _BROAD_DAMPING = 0.7, 0.05
@@ -49,12 +48,8 @@ class CoverageObjective(RashomonObjective):
         direction = self._goal.direction(config, self)
         if direction is None or not direction.any():
             key = [self._settings.seed, config["island"], config["generation"], config["place"]]
-            direction = (
-                0.02
-                * torch.tensor(
-                    np.random.default_rng(key).standard_normal(len(self._centre))
-                ).float()
-            )
+            normal = np.random.default_rng(key).standard_normal(len(self._centre))
+            direction = 0.02 * torch.tensor(normal).float()
         else:
             left = self._room * (1 - self._used(self._loss, self._at_centre).value)
             direction = self._curvature.scaled(direction, left, self._damping)
@@ -86,10 +81,8 @@ class CoverageObjective(RashomonObjective):
         data.
         """
         best, least, task = (origin, self._reference), 0.0, self._task
-        if (
-            not self._settings.temperature_scaling
-            or task.overconfidence(self._goal.reference[:1]) is None
-        ):
+        scales = self._settings.temperature_scaling
+        if not scales or task.overconfidence(self._goal.reference[:1]) is None:
             return best
         rows = np.unique(np.linspace(0, len(self._goal.samples) - 1, _COOLING_SAMPLES).astype(int))
         shares = self._gradients.outcomes.take(rows).shares
@@ -103,10 +96,8 @@ class CoverageObjective(RashomonObjective):
         )
         for share in np.arange(1, 9) * 0.07:
             val = self._arrays(share * direction, ["val"])
-            if (
-                not (used := self._used(self._loss, val).value) < least
-                or self._share_of_bound(val) > 0.5
-            ):
+            used = self._used(self._loss, val).value
+            if not used < least or self._share_of_bound(val) > 0.5:
                 break
             best, least = (share * direction, val), used
         return best
@@ -120,10 +111,8 @@ class CoverageObjective(RashomonObjective):
         A step held exactly at a bound would break it on fresh data half of the time. On a small
         validation set the margin is capped at half the room, or nothing would be left to search.
         """
-        start, fitting = (
-            np.array([self._used(b, self._at_centre).value for b in self._bounds]),
-            None,
-        )
+        start = np.array([self._used(bound, self._at_centre).value for bound in self._bounds])
+        fitting = None
         for _ in range(_MOST_PASSES):
             tried = step, self._arrays(self._centre + step * direction, ["val"])
             shares, errors = np.transpose([self._used(bound, tried[1]) for bound in self._bounds])
@@ -133,9 +122,6 @@ class CoverageObjective(RashomonObjective):
                 fitting = tried
             if _NEAR_ENOUGH < used <= 1:
                 break
-            step *= (
-                float(np.clip((_AIM / max(used, 1e-3)) ** 0.45, 0.25, 2))
-                if np.isfinite(used)
-                else 0.25
-            )
+            factor = (_AIM / max(used, 1e-3)) ** 0.45 if np.isfinite(used) else 0
+            step *= float(np.clip(factor, 0.25, 2))
         return fitting or tried

@@ -14,7 +14,7 @@ from rayx.data.splitting import cut, stratified_order
 from rayx.film.evaluator import CACHE_BYTES
 from rayx.jobs.depth import Depth
 from rayx.jobs.forecast import Forecast, held_out_metrics, probe
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Problem
 from rayx.jobs.runner import announced
 from rayx.models.predictor import Predictor
 from rayx.models.reference import Reference
@@ -28,11 +28,10 @@ _PROCESS_BYTES = 0.35e9
 _ROUND_SECONDS = 0.03
 
 
-def forecast(
-    problem: Problem, method: Method, total: int, allocation: Allocation, disk_bytes: int
-) -> Forecast:
-    """Upper estimates for `total` candidates, from timing one. Each is taken for a member."""
+def forecast(problem: Problem, method: Method, keep: int, allocation: Allocation) -> Forecast:
+    """Upper estimates, from timing one candidate. All count as members, and `keep` are stored."""
     splits, task = problem.splits, problem.predictor.task
+    total = method.evaluations(task)
     few, held_out = splits.train, sum(map(count_of, splits.held_out.values()))
     if len(few) > _TIMED_SAMPLES:
         few, _ = cut(replace(few, groups=None), _TIMED_SAMPLES, 0)
@@ -51,7 +50,7 @@ def forecast(
         task,
         held_out_metrics(task, announced(objective.reference()).outputs, splits),
         memory_bytes=int(_RAY_BYTES + 3 * data + allocation.evaluators * each),
-        disk_bytes=disk_bytes + weights,
+        disk_bytes=weights + problem.output_bytes * min(keep, total),
     )
 
 

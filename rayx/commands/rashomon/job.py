@@ -22,10 +22,11 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Task
-from rayx.jobs.attempt import Attempt, where_from
+from rayx.jobs.attempt import Attempt
+from rayx.jobs.problem import write_start
 from rayx.jobs.runner import announced
 from rayx.models.inference import torch_threads
-from rayx.runs import Record
+from rayx.runs import Record, RunWriter
 from rayx.runs.usage import search_seconds
 from rayx.searchers.strategy import import_cma
 from rayx.settings import takes
@@ -73,7 +74,8 @@ def rashomon(
         Attempt(out, "rashomon", resume=resume_if_exists) as attempt,
         allocated(settings, method_of(settings).round_size) as allocation,
     ):
-        if settings.minutes and not (settings.budget or attempt.earlier):
+        earlier = attempt.earlier
+        if settings.minutes and not (settings.budget or earlier):
             settings = settings.model_copy(update={"budget": MOST_CANDIDATES})
         method = method_of(settings := attempt.continued(settings))
         _advise_islands(method, allocation)
@@ -84,18 +86,12 @@ def rashomon(
             if check and depth.large:
                 cost = forecast_of_large(reference, depth, train, method, allocation)
                 return cost.summary(attempt.notices)
-            reference, problem = problem_of(
-                reference, depth, train, method, attempt.earlier, progress
-            )
-        task, earlier, settings = problem.predictor.task, attempt.earlier, problem.settings
+            reference, problem = problem_of(reference, depth, train, method, earlier, progress)
+        task, settings = problem.predictor.task, problem.settings
         method, raised = _with_budget(method_of(settings), earlier, task)
-        total = method.evaluations(task)
         keep = _KEPT_BYTES // problem.output_bytes if settings.keep is None else settings.keep
         if check:
-            cost = forecast(
-                problem, method, total, allocation, problem.output_bytes * min(keep, total)
-            )
-            return cost.summary(attempt.notices)
+            return forecast(problem, method, keep, allocation).summary(attempt.notices)
         if finished := attempt.finished(raised):
             return finished
         reference.architecture.check_form()
@@ -109,18 +105,17 @@ def rashomon(
             pool = runner.pool
             import_cma()  # It takes a second, in which the evaluators are starting anyway.
             outputs, _, evaluator = announced(pool.call("reference")[0])
-            search = earlier.about.search if earlier else method.calibrate(pool, progress=progress)
-            search = search if earlier else search | {"keep": keep, "train_samples": len(train)}
-            origin, workers = (
-                {"sources": where_from(**sources)},
-                asdict(pool.allocation) | evaluator,
-            )
-            writer = attempt.begin(
-                lambda new: problem.write(new, reference, outputs, **search) | origin,
-                workers,
-                raised,
-            )
-            limit = TimeLimit.of(settings, earlier, began)
+            if earlier:
+                search = earlier.about.search
+            else:
+                search = method.calibrate(pool, progress=progress)
+                search |= {"keep": keep, "train_samples": len(train)}
+
+            def describe(writer: RunWriter) -> dict[str, Any]:
+                return write_start(writer, reference, problem, outputs, sources, search)
+
+            writer = attempt.begin(describe, workers := asdict(pool.allocation) | evaluator, raised)
+            limit, total = TimeLimit.of(settings, earlier, began), method.evaluations(task)
             with progress_bar("Searching", limit.seconds or total, show=progress) as advance:
                 log = RoundLog(writer, problem, search["keep"], limit.counting(advance))
                 rounds = method.rounds(search, problem, log.feedback)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rayx.cluster.evaluations import Evaluation
 from rayx.core.feedback import notice
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Problem
 from rayx.runs import Record, RunWriter
 from rayx.runs.writer import TrialRecord
 from rayx.searchers import Rounds

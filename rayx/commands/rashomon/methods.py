@@ -17,7 +17,7 @@ from rayx.core.feedback import progress_bar
 from rayx.core.task import Task
 from rayx.film.modulation import Masks, Projection, unprojected
 from rayx.film.sites import Site
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Problem
 from rayx.searchers import LatentSearcher, Rounds
 from rayx.searchers.coverage import CoverageSearcher
 from rayx.searchers.grid import GridSearcher
@@ -130,9 +130,9 @@ class Diverse(Method):
         ]
         if not self.settings.grid:
             return {"sigma": sigmas[0]}
-        shared = {"dim", "budget", "islands", "start", "covariance", "epsilon", "lambda_"}
+        shared = {"dim", "islands", "start", "covariance", "epsilon", "lambda_"}
         variants = [
-            v.model_dump(include=shared - {"budget"}) | {"sigma": s}
+            v.model_dump(include=shared) | {"sigma": s}
             for v, s in zip(self._variants, sigmas, strict=True)
         ]
         return {"variants": variants}
@@ -145,14 +145,11 @@ class Diverse(Method):
             )
             return Rounds(LatentSearcher(sigma=measured["sigma"], **shared))
         pairs = enumerate(zip(measured["variants"], self._variants, strict=True))
-        return Rounds(
-            GridSearcher(
-                [
-                    own | {"budget": v.budget, "seed": (settings.seed + 7919 * at) % 2**63}
-                    for at, (own, v) in pairs
-                ]
-            )
-        )
+        variants = [
+            own | {"budget": v.budget, "seed": (settings.seed + 7919 * at) % 2**63}
+            for at, (own, v) in pairs
+        ]
+        return Rounds(GridSearcher(variants))
 
 
 class _Listed(Method):
@@ -166,15 +163,9 @@ class _Listed(Method):
         return self.in_a_round * self.settings.islands
 
     def rounds(self, measured: dict[str, Any], problem: Problem, feedback: Feedback) -> Rounds:
-        listed = ListSearcher(
-            [
-                self._config(draw, measured)
-                for draw in range(self.evaluations(problem.predictor.task))
-            ],
-            metric="val_loss",
-            mode="min",
-        )
-        return Rounds(listed, size=self.round_size)
+        draws = range(self.evaluations(problem.predictor.task))
+        configs = [self._config(draw, measured) for draw in draws]
+        return Rounds(ListSearcher(configs, metric="val_loss", mode="min"), size=self.round_size)
 
     def _config(self, draw: int, measured: dict[str, Any]) -> dict[str, Any]:
         return {"draw": draw}

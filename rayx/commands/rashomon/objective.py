@@ -12,8 +12,7 @@ from rayx.commands.rashomon.goals import goal_named
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.task import CandidateMetrics
 from rayx.film.evaluator import Evaluator
-from rayx.jobs.objective import Arrays, Objective
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Arrays, Objective, Problem
 
 
 class CandidateObjective(Objective[RashomonSettings]):
@@ -101,10 +100,8 @@ class RashomonObjective(CandidateObjective):
     def many(self, configs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Train and val are run for all at once. Only members go on to the other splits."""
         latents = [config["z"] for config in configs]
-        raws, vals = (
-            self._evaluator.logits_of_many(latents, "train"),
-            self._arrays.of_many(latents, "val"),
-        )
+        raws = self._evaluator.logits_of_many(latents, "train")
+        vals = self._arrays.of_many(latents, "val")
 
         def arrays_of(at: int, splits: list[str]) -> Arrays:
             return vals[at] if splits == ["val"] else self._arrays(latents[at], splits)

@@ -20,7 +20,8 @@ from rayx.film.modulation import Direct
 from rayx.film.sites import Site
 from rayx.jobs.attempt import Attempt
 from rayx.jobs.depth import TRAIN_SAMPLES, Depth, choose_depth
-from rayx.jobs.problem import Problem, set_up, sites_of
+from rayx.jobs.objective import Problem
+from rayx.jobs.problem import set_up, sites_of
 from rayx.jobs.reference import load, trained
 from rayx.models.architecture import Architecture
 from rayx.models.inference import default_device

@@ -13,7 +13,7 @@ from rayx.core.bound import Bound
 from rayx.data import read_data
 from rayx.film.modulation import Direct
 from rayx.film.sites import find_sites
-from rayx.jobs.problem import Problem
+from rayx.jobs.objective import Problem
 from rayx.models.reference import example_inputs, fit, prepare
 from support import blob_splits
 
