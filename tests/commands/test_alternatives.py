@@ -264,3 +264,11 @@ def test_reliance_needs_no_value_and_moves_a_category_as_a_whole(tmp_path):
     rows = json.loads(done.stdout)["reliance"]
     assert [row["column"] for row in rows] == ["skill", "sex"]
     assert all(row["least"] < row["reference"] < row["greatest"] for row in rows)
+
+
+def test_reliance_is_the_same_on_the_pool(ray_session, tmp_path):
+    options = {"reliance": "proxy", "steps": 2, **OPTIONS}
+    (here,) = rayx.alternatives(MODEL, TABLE, tmp_path / "here", **options).reliance
+    (there,) = rayx.alternatives(MODEL, TABLE, tmp_path / "pool", evaluators=1, **options).reliance
+    for end in ("reference", "least", "greatest"):
+        assert there[end] == pytest.approx(here[end], rel=1e-3)

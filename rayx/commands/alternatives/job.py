@@ -12,6 +12,7 @@ from rayx.cluster.evaluations import Evaluation
 from rayx.commands.alternatives.gaps import PATHS, GapObjective, GapProblem
 from rayx.commands.alternatives.protected import columns_of, read_groups, terms_of
 from rayx.commands.alternatives.reliance import (
+    ENDS,
     RelianceObjective,
     RelianceProblem,
     cells_by_split,
@@ -197,6 +198,8 @@ def _write(writer: RunWriter, paths: list[Evaluation]) -> int:
     for path in paths:
         if not path.arrays:
             raise InputError(f"The search failed: {path.scores.get('failure')}")
+        if "column" in path.config:  # Evaluators return no arrays of text.
+            path.arrays["end"] = np.array(ENDS)
         trials = range(first, first + len(path.arrays["z"]))
         writer.add_trials([*unbatched(path, trials, path.config, partial(_is_stored, path))])
         first = trials.stop

@@ -22,6 +22,8 @@ from rayx.jobs.objective import Problem
 from rayx.models.training import weights_of
 from rayx.tables.names import find_column
 
+ENDS = ("reference", "least", "greatest")
+"""The models of a column's result, in order."""
 _ROWS, _MOST_SHUFFLES = 8192, 16
 """A small split is shuffled several times over, to about that many rows."""
 _ROUNDS, _STIFFNESS = 3, 10.0
@@ -85,12 +87,12 @@ class RelianceObjective(PathObjective):
         if not self.gives_gradients(self.prepared(pairs["train"][0].take(slice(8)).inputs)):
             raise InputError("--reliance needs a model that gives gradients, and this gives none.")
         origin = self.origin.cpu().numpy()
-        rows = [self._measured(origin, pairs) | {"end": "reference", "member": False}]
-        for end, sign in (("least", 1), ("greatest", -1)):
+        rows = [self._measured(origin, pairs) | {"member": False}]
+        for sign in (1, -1):
             tried = [self._measured(z, pairs) for z in self._towards(sign, pairs["train"])]
             within = [row for row in (rows[0], *tried) if row["within"]]
             best = min(within, key=lambda row: sign * row["val_reliance"])
-            rows.append(best | {"end": end, "member": True})
+            rows.append(best | {"member": True})
         return stacked(rows)
 
     @torch.no_grad()

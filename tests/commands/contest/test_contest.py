@@ -170,7 +170,7 @@ def test_cases_are_added_without_a_new_curvature(contested, model, tmp_path, mon
         contest(model, out)
 
 
-def test_a_limit_is_raised_and_sheets_keep_the_work_linear(model, tmp_path, monkeypatch):
+def test_a_limit_is_raised_and_blocks_keep_the_work_linear(model, tmp_path, monkeypatch):
     monkeypatch.setattr(cases_module, "_BLOCK", 5)
     contest(model, tmp_path, limit=7)
     assert rayx.resume(tmp_path, model=model, data=DATA, limit=13).cases == 13
