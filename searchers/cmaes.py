@@ -1,21 +1,18 @@
 """rayx's searcher for an ordinary Tune search space."""
 
 import math
-import secrets
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from ray.tune.result import DEFAULT_METRIC
 
 from rayx.core.errors import InputError
-from rayx.core.summary import strict_json
 from rayx.searchers.curves import Curve, Trial
 from rayx.searchers.encoding import ABSENT, Encoding
-from rayx.searchers.plain_cmaes import OverSpace, PlainCMAESSearcher, check_strategy
+from rayx.searchers.plain_cmaes import OverSpace, PlainCMAESSearcher
 from rayx.searchers.screening import Screening
 from rayx.searchers.space import Path, SearchSpace, lookup
-from rayx.searchers.state import JsonSearcher, as_number
+from rayx.searchers.state import JsonSearcher, as_number, checked_objective
 
 
 class CMAESSearcher(OverSpace, JsonSearcher):
@@ -58,12 +55,9 @@ class CMAESSearcher(OverSpace, JsonSearcher):
         warm_start: Any = None,
         time_attr: str | None = "training_iteration",
     ) -> None:
-        check_strategy(mode, sigma, population)
-        super().__init__(metric=metric or (DEFAULT_METRIC if mode else None), mode=mode)
-        self._points, self._warm_start = list(points_to_evaluate or []), warm_start
-        self._sigma, self._population, self._time_attr = sigma, population, time_attr
-        self._seed = secrets.randbits(63) if seed is None else seed
-        self._space: SearchSpace | None = None
+        super().__init__(*checked_objective(metric, mode))
+        self._configure(points_to_evaluate, sigma, population, seed)
+        self._warm_start, self._time_attr = warm_start, time_attr
         self._started: Screening | None = None
         self._saved: dict[str, Any] | None = None
         """A restored search, until the space is known."""
@@ -85,7 +79,7 @@ class CMAESSearcher(OverSpace, JsonSearcher):
         return self._search.population
 
     def point_of(self, trial_id: str) -> list[float]:
-        """Of a running trial. Unlike its config in a log, this loses nothing as JSON."""
+        """A running trial's point. Unlike its config in a log, this loses nothing as JSON."""
         return self._running[trial_id].point
 
     def start_from(self, ranked: np.ndarray) -> None:
@@ -161,12 +155,8 @@ class CMAESSearcher(OverSpace, JsonSearcher):
         return {
             "metric": self._metric,
             "mode": self._mode,
-            "seed": self._seed,
-            "sigma": self._sigma,
-            "population": self._population,
+            **self._configuration(),
             "time_attr": self._time_attr,
-            # Points that hold objects cannot be saved, and must be given again.
-            "points": self._points if strict_json(self._points) == self._points else None,
             "suggested": self._suggested,
             "running": {name: asdict(trial) for name, trial in self._running.items()},
             "search": self._started.get_state() if self._started else self._saved,
@@ -174,16 +164,13 @@ class CMAESSearcher(OverSpace, JsonSearcher):
 
     def set_state(self, state: dict[str, Any]) -> None:
         if "history" in state:
-            plain = PlainCMAESSearcher(
-                self._space.template if self._space else None, None, None, self._points
-            )
+            space = self._space.template if self._space else None
+            plain = PlainCMAESSearcher(space, points_to_evaluate=self._points)
             plain.set_state(state)
             self.__setstate__(vars(plain))
             return
-        if state["points"] is None and not self._points:
-            raise InputError("Give this searcher the points_to_evaluate that it was saved with.")
-        self._points = self._points or state["points"]
-        for name in ("metric", "mode", "seed", "sigma", "population", "time_attr", "suggested"):
+        self._reconfigure(state)
+        for name in ("metric", "mode", "time_attr", "suggested"):
             setattr(self, f"_{name}", state[name])
         self._running = {name: Trial.restored(each) for name, each in state["running"].items()}
         self._started, self._saved = None, state["search"]

@@ -42,30 +42,23 @@ class CoverageSearcher(GenerationalSearcher):
         self._feedback = feedback
         self._learnt: list[dict[str, list[Any]]] = []
         """From each generation: the samples that it was first to flip, and its steps."""
-        self._adopt(
-            {"samples": samples, "dim": dim, "budget": budget, "islands": islands, "seed": seed}
-        )
+        search = {"dim": dim, "budget": budget, "islands": islands}
+        self._adopt({"samples": samples, **search, "seed": seed})
 
     def _settings(self) -> dict[str, Any]:
         return self._given
 
     def _adopt(self, settings: dict[str, Any]) -> None:
         self._given, self._seed = settings, settings["seed"]
-        self._search = SearchSettings.parse(
-            **{key: settings[key] for key in ("dim", "budget", "islands")}
-        )
+        search = {key: settings[key] for key in ("dim", "budget", "islands")}
+        self._search = SearchSettings.parse(**search)
 
     def _start(self) -> None:
         dim = self._search.dim
+        keys = [(self._seed, 1, island) for island in range(self._search.islands)]
+        size, diagonal = population_size(dim), dim > 100
         self._islands = [
-            Strategy(
-                [0.0] * dim,
-                1,
-                (self._seed, 1, island),
-                population=population_size(dim),
-                diagonal=dim > 100,
-            )
-            for island in range(self._search.islands)
+            Strategy([0.0] * dim, 1, key, population=size, diagonal=diagonal) for key in keys
         ]
         self._flipped = np.zeros(self._given["samples"], bool)
         self._tries = np.zeros(self._given["samples"], int)
@@ -80,11 +73,10 @@ class CoverageSearcher(GenerationalSearcher):
             self._learn(learnt)
         self._broad = generation % _BROAD_EVERY == 0
         random = np.random.default_rng([self._seed, 2, generation])
-        own = (
-            [{"mix": mix} for island in self._islands for mix in island.ask()]
-            if self._broad
-            else self._aims(size, random)
-        )
+        if self._broad:
+            own = [{"mix": mix} for island in self._islands for mix in island.ask()]
+        else:
+            own = self._aims(size, random)
         shared = {"generation": generation, "step": self._steps[self._broad]}
         return [
             {**config, **shared, "island": at // population, "place": at % population}

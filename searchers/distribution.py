@@ -138,16 +138,13 @@ class Distribution:
         step = weights @ steps
 
         self.mean = self.mean + self._scale * step  # (42)
-        self.sigma_path = (1 - c_sigma) * self.sigma_path + math.sqrt(
-            c_sigma * (2 - c_sigma) * mu
-        ) * (step @ self._inverse_root)  # (43)
+        gain, whitened = math.sqrt(c_sigma * (2 - c_sigma) * mu), step @ self._inverse_root
+        self.sigma_path = (1 - c_sigma) * self.sigma_path + gain * whitened  # (43)
         length = np.linalg.norm(self.sigma_path) / expected_length
-        settled = length / math.sqrt(1 - (1 - c_sigma) ** (2 * self.generation + 2)) < 1.4 + 2 / (
-            n + 1
-        )
-        self.covariance_path = (1 - c_c) * self.covariance_path + settled * math.sqrt(
-            c_c * (2 - c_c) * mu
-        ) * step  # (45)
+        warmed_up = math.sqrt(1 - (1 - c_sigma) ** (2 * self.generation + 2))
+        settled = length / warmed_up < 1.4 + 2 / (n + 1)
+        gain = settled * math.sqrt(c_c * (2 - c_c) * mu)
+        self.covariance_path = (1 - c_c) * self.covariance_path + gain * step  # (45)
         kept = 1 - c_1 - c_mu + (not settled) * c_1 * c_c * (2 - c_c)
         self.covariance = (
             kept * self.covariance

@@ -56,7 +56,7 @@ class Encoding:
         return list(dict.fromkeys(path for path, _ in (*self._axis, *self._choice)))
 
     def described(self) -> Any:
-        """As JSON, to tell whether a saved search is of this space."""
+        """The space as JSON, to tell whether a saved search is of this space."""
         return strict_json([list(map(asdict, self.axes)), self._outlines])
 
     def uniform(self, count: int, random: np.random.Generator) -> np.ndarray:
@@ -68,9 +68,8 @@ class Encoding:
         result, first_choice = points.copy(), len(self.axes)
         for column, axis in enumerate(self.axes):
             if axis.step:
-                result[:, column] = [
-                    axis.encode(axis.decode(u)) for u in points[:, column].tolist()
-                ]
+                values = map(axis.decode, points[:, column].tolist())
+                result[:, column] = list(map(axis.encode, values))
         for column, (_, branch) in enumerate((*self._axis, *self._choice)):
             for choice, option in branch:
                 result[points[:, first_choice + choice] != option, column] = np.nan
@@ -114,11 +113,8 @@ class Encoding:
             column = self._axis[path, branch]
             if value is ABSENT:
                 return {}
-            return (
-                {column: self.axes[column].encode(value)}
-                if self.axes[column].holds(value)
-                else None
-            )
+            axis = self.axes[column]
+            return {column: axis.encode(value)} if axis.holds(value) else None
         if branch and value is not ABSENT and (isinstance(value, str) or not items_of(part)):
             return {} if _same(value, part) else None
         if branch and items_of(value) and len(items_of(value)) != len(items_of(part)):
@@ -138,7 +134,7 @@ class Encoding:
         branch: Branch,
         value_at: Callable[[Path], Any],
     ) -> dict[int, float] | None:
-        """Of the options that fit, the one that explains the most values."""
+        """The columns of the option that fits a config and explains most of its values."""
         number, fitting = self._choice[path, branch], []
         for index, option in enumerate(choice.categories):
             inner = self._located(option, path, (*branch, (number, index)), value_at)

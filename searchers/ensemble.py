@@ -14,6 +14,7 @@ from rayx.nas.methods import Finding, run_method
 from rayx.nas.search import Search, Step, Trained
 from rayx.nas.space import Space
 from rayx.nas.training import Training
+from rayx.runs import upgrade
 from rayx.searchers.state import JsonSearcher, Uncopied, as_number
 from rayx.settings import MethodSettings
 
@@ -103,8 +104,7 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        earlier_release = {"zero_cost": False, "stop_early": False}
-        self._settings = MethodSettings.parse(**earlier_release | state["settings"])
+        self._settings = MethodSettings.parse(**upgrade.nes_settings(state["settings"]))
         self._pool = list(state["pool"])
         self._earlier = list(state["earlier"])
         self._finished = {
@@ -153,10 +153,8 @@ class EnsembleSearcher(Uncopied, JsonSearcher):
         try:
             with torch_threads(1):  # The cores are busy training, and the bits stay the same.
                 if self._steps is None:
-                    self._steps = run_method(
-                        Search(self._space, self._settings, self._pool, self._zero_cost),
-                        earlier=self._earlier,
-                    )
+                    search = Search(self._space, self._settings, self._pool, self._zero_cost)
+                    self._steps = run_method(search, earlier=self._earlier)
                     return next(self._steps)
                 return self._steps.send(results)
         except StopIteration as end:

@@ -4,11 +4,10 @@ from abc import abstractmethod
 from itertools import filterfalse
 from typing import Any
 
-from ray.tune.result import DEFAULT_METRIC
 from ray.tune.search import Searcher
 
 from rayx.core.errors import InputError
-from rayx.searchers.state import JsonSearcher, as_number
+from rayx.searchers.state import JsonSearcher, as_number, checked_objective
 
 
 class GenerationalSearcher(JsonSearcher):
@@ -19,9 +18,7 @@ class GenerationalSearcher(JsonSearcher):
     """
 
     def __init__(self, metric: str | None, mode: str | None) -> None:
-        if mode not in (None, "min", "max"):
-            raise InputError(f"mode must be 'min' or 'max', not {mode!r}.")
-        super().__init__(metric=metric or (DEFAULT_METRIC if mode else None), mode=mode)
+        super().__init__(*checked_objective(metric, mode))
         self._history: list[list[float | None]] = []
         self._configs: list[dict[str, Any]] | None = None
         self._live: dict[str, int] = {}

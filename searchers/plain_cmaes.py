@@ -18,9 +18,32 @@ from rayx.searchers.strategy import Strategy, population_size
 class OverSpace:
     """For a searcher that is told of its space, metric and mode either at once or by the Tuner."""
 
-    _space: SearchSpace | None
+    _space: SearchSpace | None = None
     _metric: Any
     _mode: Any
+
+    def _configure(
+        self, points: list[Any] | None, sigma: float, population: int | None, seed: int | None
+    ) -> None:
+        if not 0 < sigma <= 1:
+            raise InputError(f"sigma is a share of each range, above 0 and at most 1, not {sigma}.")
+        if population is not None and population < 3:
+            raise InputError(f"population must be at least 3, not {population}.")
+        self._points, self._sigma, self._population = list(points or []), sigma, population
+        self._seed = secrets.randbits(63) if seed is None else seed
+
+    def _configuration(self) -> dict[str, Any]:
+        # Points that hold objects cannot be saved, and must be given again.
+        points = self._points if strict_json(self._points) == self._points else None
+        strategy = {"sigma": self._sigma, "population": self._population}
+        return {**strategy, "seed": self._seed, "points": points}
+
+    def _reconfigure(self, saved: dict[str, Any]) -> None:
+        """Take over what `_configuration` gave."""
+        if saved["points"] is None and not self._points:
+            raise InputError("Give this searcher the points_to_evaluate that it was saved with.")
+        points = self._points or saved["points"]
+        self._configure(points, saved["sigma"], saved["population"], saved["seed"])
 
     def _set_space(self, space: SearchSpace) -> None:
         raise NotImplementedError
@@ -36,15 +59,6 @@ class OverSpace:
                 return False
             self._set_space(space)
         return True
-
-
-def check_strategy(mode: str | None, sigma: float, population: int | None) -> None:
-    if mode not in (None, "min", "max"):
-        raise InputError(f"mode must be 'min' or 'max', not {mode!r}.")
-    if not 0 < sigma <= 1:
-        raise InputError(f"sigma is a share of each range, above 0 and at most 1, not {sigma}.")
-    if population is not None and population < 3:
-        raise InputError(f"population must be at least 3, not {population}.")
 
 
 class PlainCMAESSearcher(OverSpace, GenerationalSearcher):
@@ -66,11 +80,7 @@ class PlainCMAESSearcher(OverSpace, GenerationalSearcher):
         seed: int | None = None,
     ) -> None:
         super().__init__(metric, mode)
-        check_strategy(mode, sigma, population)
-        self._points = list(points_to_evaluate or [])
-        self._sigma, self._population = sigma, population
-        self._seed = secrets.randbits(63) if seed is None else seed
-        self._space: SearchSpace | None = None
+        self._configure(points_to_evaluate, sigma, population, seed)
         self._saved_axes: list[Any] | None = None
         if space:
             self._set_space(SearchSpace(space))
@@ -96,21 +106,11 @@ class PlainCMAESSearcher(OverSpace, GenerationalSearcher):
 
     def _settings(self) -> dict[str, Any]:
         axes = self._space and strict_json([asdict(axis) for axis in self._space.axes])
-        return {
-            "sigma": self._sigma,
-            "population": self._population,
-            "seed": self._seed,
-            # Points that hold objects cannot be saved, and must be given again.
-            "points": self._points if strict_json(self._points) == self._points else None,
-            "axes": axes,
-        }
+        return {**self._configuration(), "axes": axes}
 
     def _adopt(self, settings: dict[str, Any]) -> None:
-        self._sigma, self._population = settings["sigma"], settings["population"]
-        self._seed, self._saved_axes = settings["seed"], settings["axes"]
-        if settings["points"] is None and not self._points:
-            raise InputError("Give this searcher the points_to_evaluate that it was saved with.")
-        self._points = self._points or settings["points"]
+        self._reconfigure(settings)
+        self._saved_axes = settings["axes"]
 
     def _start(self) -> None:
         self._strategy: Strategy | None = None

@@ -63,14 +63,12 @@ class Rounds(JsonSearcher):
         if trial_id not in self._live:
             return
         first, count = self._live.pop(trial_id)
-        scores = (
-            [{"failure": "the round failed"}] * count if error or not result else result["scores"]
-        )
+        lost = [{"failure": "the round failed"}] * count
+        scores = lost if error or not result else result["scores"]
         for number, score in enumerate(scores, first):
             failed = "failure" in score
-            self._inner.on_trial_complete(
-                str(number), None if failed else flatten_dict(score), failed
-            )
+            own = None if failed else flatten_dict(score)
+            self._inner.on_trial_complete(str(number), own, failed)
 
     def replay(self, scores: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """Go through the rounds that an earlier run finished, and return their candidates."""

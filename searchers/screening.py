@@ -70,9 +70,8 @@ class Screening:
         samples, effective = self._untried(samples, random)
         chosen = 0
         if len(self._known) >= _ENOUGH_TO_SCREEN or self._earlier:
-            mean, deviation = self._surrogate.predict(
-                *self._evidence(running[-_WINDOW:]), self._features(effective)
-            )
+            x, y = self._evidence(running[-_WINDOW:])
+            mean, deviation = self._surrogate.predict(x, y, self._features(effective))
             chosen = int(np.argmin(mean - deviation))
         self._tried.add(_key(effective[chosen]))
         return samples[chosen]
@@ -102,11 +101,8 @@ class Screening:
         self._distribution.update(_ranked(fresh))
         best = min(each.curve.last for each in fresh)
         self._stalled = 0 if best < self._best else self._stalled + 1
-        self._best, self._known, self._earlier = (
-            min(best, self._best),
-            self._known[-_WINDOW:],
-            [],
-        )
+        self._best = min(best, self._best)
+        self._known, self._earlier = self._known[-_WINDOW:], []
         self._surrogate.fit(*self._evidence([]))
 
     @property

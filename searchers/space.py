@@ -76,11 +76,8 @@ class Axis:
         if not self.step:
             return 0
         value = self.decode(unit)
-        edges = [
-            value + side * self.step / 2
-            for side in (-1, 1)
-            if self.holds(value + side * self.step * 0.999)
-        ]
+        sides = (side for side in (-1, 1) if self.holds(value + side * self.step * 0.999))
+        edges = [value + side * self.step / 2 for side in sides]
         return min((abs(self.encode(edge) - unit) for edge in edges), default=0)
 
     def decode(self, unit: float) -> float | int:
@@ -115,7 +112,7 @@ class SearchSpace:
             raise InputError(
                 f"{name_of(grids[0][0])} is a grid_search, which CMA-ES cannot run. Use a choice."
             )
-        self._template = space
+        self.template = space
         self.axes: list[Axis] = []
         self.choices: list[tuple[Path, sample.Categorical]] = []
         for path, domain in domains:
@@ -130,24 +127,19 @@ class SearchSpace:
                     "Compute it in the trainable."
                 )
 
-    @property
-    def template(self) -> dict[str, Any]:
-        return self._template
-
     def check(self, point: dict[str, Any]) -> None:
         """Refuse a given point that the space could not have given."""
-        self.completed(
-            point, self.config([0.5] * len(self.axes), random := np.random.default_rng(0)), random
-        )
+        random = np.random.default_rng(0)
+        self.completed(point, self.config([0.5] * len(self.axes), random), random)
 
     def completed(
         self, point: dict[str, Any], drawn: dict[str, Any], random: np.random.Generator
     ) -> dict[str, Any]:
         """The point, with what it leaves open taken from `drawn`."""
-        return dict(_completed(self._template, point, drawn, (), random))
+        return dict(_completed(self.template, point, drawn, (), random))
 
     def config(self, point: list[float], random: np.random.Generator) -> dict[str, Any]:
-        config = _copy(self._template)
+        config = _copy(self.template)
         for axis, unit in zip(self.axes, point, strict=False):
             assign_value(config, axis.path, axis.decode(unit))
         for path, choice in self.choices:
@@ -157,12 +149,9 @@ class SearchSpace:
 
 def _refuse_unsearchable(value: Any, path: Path) -> None:
     """Tune does not look inside a choice."""
-    if isinstance(value, sample.Function) or (
-        isinstance(value, dict) and value.keys() & {"grid_search", "eval"} and len(value) == 1
-    ):
-        kind = (
-            "grid_search" if isinstance(value, dict) and "grid_search" in value else "sample_from"
-        )
+    keys = list(value) if isinstance(value, dict) else []
+    if isinstance(value, sample.Function) or keys in (["grid_search"], ["eval"]):
+        kind = "grid_search" if keys == ["grid_search"] else "sample_from"
         raise InputError(
             f"{name_of(path)} is a {kind} inside a choice, which CMA-ES cannot search. Use a "
             "choice, or compute it in the trainable."

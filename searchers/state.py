@@ -5,8 +5,10 @@ import math
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from ray.tune.result import DEFAULT_METRIC
 from ray.tune.search import Searcher
 
+from rayx.core.errors import InputError
 from rayx.core.summary import strict_json
 
 
@@ -34,6 +36,13 @@ class JsonSearcher(Searcher):
 
     def restore(self, checkpoint_path: str) -> None:
         self.set_state(json.loads(Path(checkpoint_path).read_text()))
+
+
+def checked_objective(metric: str | None, mode: str | None) -> tuple[str | None, str | None]:
+    """A searcher's metric and mode. A mode alone is of the number that a trainable returns."""
+    if mode not in (None, "min", "max"):
+        raise InputError(f"mode must be 'min' or 'max', not {mode!r}.")
+    return metric or (DEFAULT_METRIC if mode else None), mode
 
 
 def as_number(value: Any) -> float | None:

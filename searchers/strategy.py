@@ -10,7 +10,7 @@ import numpy as np
 
 
 def import_cma() -> Any:
-    """On first use, since it brings in scipy.stats and pyplot."""
+    """Import pycma on first use, since it brings in scipy.stats and pyplot."""
     with warnings.catch_warnings(action="ignore"):
         return import_module("cma")
 

@@ -33,10 +33,8 @@ class ArchitectureTrainable(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._epochs, self._started = (
-            self._task.train(Training.of(new_config), self._device),
-            time.time(),
-        )
+        self._epochs = self._task.train(Training.of(new_config), self._device)
+        self._started = time.time()
         return True
 
     def step(self) -> dict[str, Any]:

@@ -26,9 +26,8 @@ class Channel:
     """A mailbox on the node that creates it. It can be passed to any task, actor or trial."""
 
     def __init__(self) -> None:
-        self._mailbox: Any = (
-            ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=this_node()).remote()
-        )
+        here: Any = ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=this_node())
+        self._mailbox = here.remote()
 
     def send(self, key: Hashable, payload: Any) -> None:
         """Returns once the payload has arrived, so the sender's node may then be lost."""

@@ -29,20 +29,8 @@ from rayx.trainables.predictions import log_arrays, log_serialized
 from rayx.trainables.shipping import Shipment
 
 SEARCHABLE = (
-    "optimizer",
-    "lr",
-    "momentum",
-    "weight_decay",
-    "batch_size",
-    "epochs",
-    "early_stop",
-    "seed",
-    "head",
-    "hcm_lambda",
-    "hcm_loss",
-    "hcm_power",
-    "mixup",
-    "mixup_target",
+    *("optimizer", "lr", "momentum", "weight_decay", "batch_size", "epochs", "early_stop", "seed"),
+    *("head", "hcm_lambda", "hcm_loss", "hcm_power", "mixup", "mixup_target"),
 )
 
 
@@ -103,11 +91,9 @@ def settings_for(base: TrainSettings, config: Mapping[str, Any]) -> TrainSetting
 
 
 def _judged(predictor: Predictor, val: Split, test: Split) -> dict[str, float]:
-    task, (on_val, on_test) = (
-        predictor.task,
-        (predictor.outputs(s.inputs, 512) for s in (val, test)),
-    )
-    return task.judge(on_val, val, "val") | task.judge(on_test, test, "test")
+    on_val, on_test = (predictor.outputs(split.inputs, 512) for split in (val, test))
+    judge = predictor.task.judge
+    return judge(on_val, val, "val") | judge(on_test, test, "test")
 
 
 def _train(config: dict[str, Any], task: Shipment, keep_weights: bool) -> None:
@@ -126,17 +112,12 @@ def _train(config: dict[str, Any], task: Shipment, keep_weights: bool) -> None:
                 tune.report(dict.fromkeys(metrics, math.nan))
                 return
             if epoch.last:
-                predictor = (
-                    with_post_hoc(predictor, splits.train, settings.seed)
-                    if settings.post_hoc
-                    else predictor
-                )
+                if settings.post_hoc:
+                    predictor = with_post_hoc(predictor, splits.train, settings.seed)
                 labels = {f"{name}_labels": splits[name].labels for name in ("val", "test")}
                 log_arrays(predictor.logged(splits.held_out) | labels)
                 if keep_weights:
                     layer = predictor.model.layer if isinstance(predictor.model, EndToEnd) else None
-                    log_serialized(
-                        serialize_weights(predictor.model, {"hcm_layer": layer}),
-                        predictor.head.to_bytes() if predictor.head else None,
-                    )
+                    head = predictor.head.to_bytes() if predictor.head else None
+                    log_serialized(serialize_weights(predictor.model, {"hcm_layer": layer}), head)
             tune.report(metrics | device_note(device, resources.get("GPU", 0)))

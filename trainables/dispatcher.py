@@ -58,7 +58,7 @@ class Broken(Exception):
 
 
 def free_places(pool: str) -> None:
-    """Those of a dispatcher that has died. Ray would hold them until the driver ends."""
+    """Remove a dead dispatcher's placement groups. Ray would hold them until the driver ends."""
     for place in placement_group_table().values():
         if place["name"].startswith(pool) and place["state"] != "REMOVED":
             with suppress(ValueError):
@@ -251,9 +251,8 @@ class Dispatcher:
     def _could_not_start(self, error: RayError, failures: float) -> None:
         """One bad node is no reason to stop, as long as others work."""
         raised = isinstance(error, RayTaskError | GetTimeoutError)
-        if self._ready or (
-            failures < _FAILED_STARTS * (1 + bool(self._peak)) and (self._peak or not raised)
-        ):
+        allowed = _FAILED_STARTS * (1 + bool(self._peak))
+        if self._ready or (failures < allowed and (self._peak or not raised)):
             return
         self._break(
             f"An evaluator could not start: {describe(getattr(error, 'cause', error))}"
@@ -268,9 +267,8 @@ class Dispatcher:
         return await turn
 
     def _usual(self, factor: float, seconds: float) -> float:
-        return (
-            factor * median(self._seconds) + seconds if self._alike and self._seconds else math.inf
-        )
+        known = self._alike and self._seconds
+        return factor * median(self._seconds) + seconds if known else math.inf
 
     def _assign(self) -> None:
         """Give idle evaluators the waiting jobs, and then second copies of those that are late."""
@@ -280,11 +278,8 @@ class Dispatcher:
                 self._running[job] = time.monotonic()
             else:
                 job = next((job for job in self._running if job.wants_a_backup), None)  # type: ignore[assignment]
-                delay = (
-                    math.inf
-                    if job is None
-                    else self._running[job] + self._usual(*_LATE) - time.monotonic()
-                )
+                due = math.inf if job is None else self._running[job] + self._usual(*_LATE)
+                delay = due - time.monotonic()
                 if delay > 0:
                     if self._timer:
                         self._timer.cancel()
@@ -314,23 +309,15 @@ class Dispatcher:
             if time.monotonic() - start > limit and not (job.method and job.timeouts):
                 answer.add_done_callback(lambda late: late.exception())
                 job.timeouts += 1
-                self._lost(
-                    job,
-                    f"it timed out twice, after {limit:.3g} s"
-                    if job.timeouts >= _TIMEOUTS_TO_FAIL
-                    else None,
-                )
+                given_up = job.timeouts >= _TIMEOUTS_TO_FAIL
+                self._lost(job, f"it timed out twice, after {limit:.3g} s" if given_up else None)
                 return False
         error = answer.exception()
         if error and not (job.method and isinstance(error, RayTaskError)):
             job.crashes += blame(error)
             cause = f": {describe(error.cause)}" if isinstance(error, RayTaskError) else ""
-            self._lost(
-                job,
-                f"it crashed {CRASHES_TO_FAIL} evaluators{cause}"
-                if job.crashes >= CRASHES_TO_FAIL
-                else None,
-            )
+            failure = f"it crashed {CRASHES_TO_FAIL} evaluators{cause}"
+            self._lost(job, failure if job.crashes >= CRASHES_TO_FAIL else None)
             return False
         job.copies -= 1
         if self._running.pop(job, None) is None:  # Its other copy was quicker.

@@ -80,9 +80,8 @@ def _of_the_machine(error: Exception) -> bool:
 
 def _sorted_out(result: Any) -> Outcome:
     outcome = Outcome({})
-    for path, value in flatten(
-        result if isinstance(result, Mapping) else {"value": result}
-    ).items():
+    named = result if isinstance(result, Mapping) else {"value": result}
+    for path, value in flatten(named).items():
         name = "/".join(map(str, path))
         if name in _RESERVED:
             raise ValueError(f"the name {name!r} is rayx's own; call that result something else")

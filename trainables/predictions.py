@@ -77,9 +77,8 @@ def log_weights(model: Any) -> None:
 
 
 def log_serialized(weights: bytes, head: bytes | None = None) -> None:
-    _on_the_driver(
-        _write_files, {layout.WEIGHTS: weights} | ({layout.TRIAL_HEAD: head} if head else {})
-    )
+    files = {layout.WEIGHTS: weights} | ({layout.TRIAL_HEAD: head} if head else {})
+    _on_the_driver(_write_files, files)
 
 
 def _write_files(folder: Location, files: dict[str, bytes]) -> None:
@@ -100,9 +99,8 @@ def _on_the_driver(write: Callable[[Location, Any], None], content: Any) -> None
         write(folder, content)
         return
     there = NodeAffinitySchedulingStrategy(_driver_node(), soft=False)
-    ray.get(
-        ray.remote(write).options(num_cpus=0, scheduling_strategy=there).remote(folder, content)
-    )
+    task = ray.remote(write).options(num_cpus=0, scheduling_strategy=there)
+    ray.get(task.remote(folder, content))
 
 
 def _trial_folder() -> Location | None:

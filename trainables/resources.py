@@ -28,13 +28,13 @@ class Machine:
 @dataclass(frozen=True)
 class Allocation:
     evaluators: int
-    """Those that fit the cluster as it is."""
+    """How many fit the cluster as it is."""
     cpus: float
     gpus: float
     most: int = field(default=0, compare=False)
-    """Those that would be used if further nodes joined."""
+    """How many would be used if further nodes joined."""
     room: int = field(default=0, compare=False)
-    """Those that the cluster could hold, if there were work for them. 0 until it has a worker."""
+    """How many the cluster could hold, if there were work. 0 until it has a worker."""
     reserved: float | None = field(default=None, compare=False)
     """The CPUs that each takes from Ray, if that is fewer than it uses."""
     patience: float | None = field(default=PATIENCE_SECONDS, compare=False)
@@ -60,9 +60,8 @@ def asked_gpus(settings: PoolSettings) -> float | None:
 def least(settings: PoolSettings) -> Machine:
     """The smallest machine on which an evaluator fits."""
     gpus = asked_gpus(settings)
-    return Machine(
-        settings.cpus_per_evaluator or 1, bool(settings.device) * 1 if gpus is None else gpus
-    )
+    gpus = bool(settings.device) * 1 if gpus is None else gpus
+    return Machine(settings.cpus_per_evaluator or 1, gpus)
 
 
 def allocate(
@@ -104,6 +103,5 @@ def allocate(
         )
     while settings.cpus_per_evaluator is None and room(cpus + 1) >= evaluators:
         cpus += 1
-    return Allocation(
-        evaluators, cpus, gpus, most, fitting, patience=settings.wait or PATIENCE_SECONDS
-    )
+    patience = settings.wait or PATIENCE_SECONDS
+    return Allocation(evaluators, cpus, gpus, most, fitting, patience=patience)
