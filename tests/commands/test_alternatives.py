@@ -104,6 +104,7 @@ def test_a_cut_run_resumes_to_the_same_answer_and_is_reported(found, tmp_path):
     assert (tmp_path / "report.html").read_text().count("<img") == 2
 
 
+@pytest.mark.slow
 def test_the_pool_finds_what_one_process_does(found, ray_session, tmp_path):
     pooled = rayx.alternatives(
         MODEL, TABLE, tmp_path / "run", protected="sex", evaluators=2, **OPTIONS
