@@ -18,7 +18,7 @@ class HCMOutput:
     magnitude: torch.Tensor
     """R̂, (samples,). Never negative."""
     direction: torch.Tensor
-    """d̂, (samples, D). Not normalised: how far it is from the sphere is the doubt."""
+    """d̂, (samples, D). Not normalised: how far it is from the sphere is the uncertainty."""
     targets: Targets
 
     @property

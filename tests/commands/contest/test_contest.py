@@ -218,7 +218,7 @@ def test_a_case_that_cannot_be_flipped_is_not_called_safe(tmp_path, capsys):
     assert (
         pd.read_csv(tmp_path / "cases.csv")[["member", "flip_cost", "rival"]].isna().all(axis=None)
     )
-    shows.contest(found)
+    shows.of_a_run("contest", found)
     said = capsys.readouterr().out + " ".join(
         rayx.analyze(tmp_path, report=tmp_path / "r.html").findings
     )
