@@ -20,7 +20,7 @@ from rayx.core.device import chosen_device, note_unusable_gpu
 from rayx.trainables.resources import Machine
 
 _LONGEST_PARENT = 26
-"""Of Ray's folder, in bytes: the paths of the sockets in it are limited to 107."""
+"""The longest path of Ray's folder, in bytes: those of the sockets in it are limited to 107."""
 _ENVIRONMENT = {
     # ray.init waits for ever if a worker that was started in advance dies.
     "RAY_enable_worker_prestart": "false",

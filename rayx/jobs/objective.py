@@ -36,7 +36,7 @@ class Problem(Generic[Own]):
     splits: Splits
     settings: Own
     curvature: Curvature | None = field(default=None, kw_only=True)
-    """Of the loss, if it was estimated once for all evaluators."""
+    """The curvature of the loss, if it was estimated once for all evaluators."""
 
     @property
     def output_bytes(self) -> int:

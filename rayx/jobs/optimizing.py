@@ -84,13 +84,8 @@ def optimize(
                 f"No candidate gave a value: {errors[0] if errors else 'all were NaN'}"
             )
         failed = int(trials[settings.metric].isna().sum())
-        return attempt.finish(
-            evaluations=len(trials),
-            failed=failed,
-            best=best,
-            **usage,
-            search_seconds=search_seconds(trials),
-        )
+        usage = {**usage, "search_seconds": search_seconds(trials)}
+        return attempt.finish(evaluations=len(trials), failed=failed, best=best, **usage)
 
 
 def _round_size(searcher: Searcher, budget: int, evaluators: int) -> int:

@@ -76,9 +76,9 @@ class TrialRunner:
         writer: RunWriter,
         allocation: Allocation,
         timeout: float | None,
+        constants: Collection[str] = (),
         *,
         keep_weights: bool = False,
-        constants: Collection[str] = (),
     ) -> None:
         """`constants` are the flat names of values that only a trial's weights are to keep."""
         resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
@@ -86,9 +86,7 @@ class TrialRunner:
         self._writer, self._allocation = writer, allocation
         self._timeout, self._keep_weights = timeout, keep_weights
         record = Record(writer.root)
-        self._labels = {
-            split: record.labels(split) for split in SPLITS if record.has_samples(split)
-        }
+        self._labels = {name: record.labels(name) for name in SPLITS if record.has_samples(name)}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self.rows = {row["trial"]: row for row in record.rows}
         columns = {name for row in self.rows.values() for name in row}  # All rows are to be alike.
@@ -157,16 +155,12 @@ class TrialRunner:
     def _predictions(self, folder: Location) -> dict[str, np.ndarray]:
         """What the trial logged, if it is of the run's samples."""
         arrays = read_logged(folder)
-        labels = {
-            split: arrays.pop(f"{split}_labels") for split in SPLITS if f"{split}_labels" in arrays
-        }
+        labels = {s: arrays.pop(f"{s}_labels") for s in SPLITS if f"{s}_labels" in arrays}
         for split, given in labels.items():
             if split not in self._labels:
                 self._labels[split] = given
                 self._writer.add_samples(split, [f"{split}/{n}" for n in range(len(given))], given)
-        shaped = all(
-            self._shapes.setdefault(name, v.shape) == v.shape for name, v in arrays.items()
-        )
+        shaped = all(self._shapes.setdefault(k, v.shape) == v.shape for k, v in arrays.items())
         same = all(np.array_equal(self._labels[split], given) for split, given in labels.items())
         return arrays if shaped and same else {}
 
@@ -207,15 +201,10 @@ class _Recorder(TrialCallback):
                 return
             cause = f": {failure}" if is_device_fault(failure) else ""
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
-        row = {
-            "trial": number,
-            "stage": self._stage,
-            **self._searcher.extra_columns(trial.trial_id),
-        }
+        row = {"trial": number, "stage": self._stage} | self._searcher.extra_columns(trial.trial_id)
         row |= {"contender": config.pop("contender")} if "contender" in config else {}
-        row |= flatten(strict_json(without(config, self._runner.constants)), CONFIG) | {
-            k: v for k, v in results.items() if k not in row
-        }
+        columns = flatten(strict_json(without(config, self._runner.constants)), CONFIG)
+        row |= columns | {name: value for name, value in results.items() if name not in row}
         self._runner.write(row | ({"failure": failure} if failure else {}), trial)
         self._failures += [failure] if failure else []
         self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
@@ -226,9 +215,8 @@ class _Recorder(TrialCallback):
                     f"The trainable reports no {self._metric}. Give --metric {meant}, and a new "
                     "--out."
                 )
-        check_early_failures(
-            self._failures, self._runner.succeeded > 0, min(_MOST_EARLY_FAILURES, self._count)
-        )
+        most = min(_MOST_EARLY_FAILURES, self._count)
+        check_early_failures(self._failures, self._runner.succeeded > 0, most)
 
 
 def _crashed(trial: Trial, failure: str) -> bool:

@@ -25,47 +25,27 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
         return section  # The vote, the split and the ranges all take the trials as independent.
     section.findings += _at_equal_cost(found)
     if "logs" in found:
-        section.findings.append(
-            f"There are {len(found['logs'])} logs, which must all agree. {_verdicts(found)}"
-        )
-        rows = [
-            (
-                log["log"],
-                log["conclusion"]["winner"] or "none",
-                _WORDS[log["naive"]],
-                f"{log['share']:.3f}",
-                _WORDS[log["verdict"]],
-                _WORDS[log["split"]["verdict"]],
-            )
-            for log in found["logs"]
-        ]
-        header = ["log", "winner", "naive", "share", "vote", "split"]
-        section.parts.append(
-            Table(f"What follows is of the least decisive, {found['log']}.", header, rows, True)
-        )
+        agree = f"There are {len(found['logs'])} logs, which must all agree."
+        section.findings.append(f"{agree} {_verdicts(found)}")
+        section.parts.append(_by_log(found))
     else:
         section.findings += [f"{_verdicts(found)} {_evidence(found)}"]
     at_kappa = [row for row in found["sensitivity"] if row["kappa"] == found["kappa"]]
-    if {"better", "not-better"} <= {
-        verdict for row in at_kappa for verdict in row["verdicts"].values()
-    }:
+    verdicts = {verdict for row in at_kappa for verdict in row["verdicts"].values()}
+    if {"better", "not-better"} <= verdicts:
         shares = sentence_list(f"{row['share']:.0%} by {row['rule']}" for row in at_kappa)
         section.findings.append(f"The rule alone can reverse this: {a} wins {shares}.")
     section.findings += _deceivability(found)
-    section.parts += [
-        *(
-            Chart(
-                f"The best {found['metric']} that a search finds for its {curve['unit']}: the "
-                "median and the middle 80% of searches drawn from these trials.",
-                partial(_best_by_budget, found=found, curve=curve),
-            )
-            for curve in found.get("budgets", ())
-        ),
-        Chart(f"The share of subsamples in which {a} beats {b}.", lambda ax: _shares(ax, found)),
-        _sensitivity(found),
-    ]
+    for curve in found.get("budgets", ()):
+        caption = (
+            f"The best {found['metric']} that a search finds for its {curve['unit']}: the median "
+            "and the middle 80% of searches drawn from these trials."
+        )
+        section.parts.append(Chart(caption, partial(_best_by_budget, found=found, curve=curve)))
+    caption = f"The share of subsamples in which {a} beats {b}."
+    section.parts += [Chart(caption, lambda ax: _shares(ax, found)), _sensitivity(found)]
     if reversals := found.get("clear_reversals"):
-        rows = [(r["contender"], _range(r), r["trials"]) for r in reversals]  # type: ignore[misc]
+        rows = [(r["contender"], _range(r), r["trials"]) for r in reversals]
         caption = (
             "Narrower searches, within this log, from which the naive rule concludes the opposite."
         )
@@ -73,8 +53,18 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
     return section
 
 
+def _by_log(found: Mapping[str, Any]) -> Table:
+    rows = []
+    for log in found["logs"]:
+        winner, naive = log["conclusion"]["winner"] or "none", _WORDS[log["naive"]]
+        vote, split = _WORDS[log["verdict"]], _WORDS[log["split"]["verdict"]]
+        rows.append((log["log"], winner, naive, f"{log['share']:.3f}", vote, split))
+    header = ["log", "winner", "naive", "share", "vote", "split"]
+    return Table(f"What follows is of the least decisive, {found['log']}.", header, rows, True)
+
+
 def conclusion_of(found: Mapping[str, Any]) -> tuple[str, str]:
-    """What it is, and how sure."""
+    """Two texts: which contender wins, if either does, and how sure that is."""
     a, b, own = found["a"], found["b"], found.get("conclusion")
     if own is None:
         return f"This summary of {a} against {b} has no conclusion.", "`rayx defend` gives one."
@@ -140,7 +130,7 @@ def more_trials(found: Mapping[str, Any]) -> list[str]:
 
 
 def _at_equal_cost(found: Mapping[str, Any]) -> list[str]:
-    """Said where the contenders' costs differ, or their trials were stopped."""
+    """A comparison at equal cost, if the contenders' costs differ or trials were stopped."""
     for curve in found.get("budgets", ()):
         if found["at"] or max(curve["spent"]) > _UNEQUAL * min(curve["spent"]):
             a, b = (amount(best[1][-1]) for best in curve["best"])
@@ -203,14 +193,9 @@ def _sensitivity(found: Mapping[str, Any]) -> Table:
     kappas = sorted({entry["kappa"] for entry in entries})
     near = kappas[max(0, kappas.index(found["kappa"]) - 1) :][:3]
     rows = [
-        (
-            entry["rule"],
-            entry["kappa"],
-            f"{entry['share']:.3f}",
-            *map(_WORDS.get, entry["verdicts"].values()),
-        )
-        for entry in entries
-        if entry["kappa"] in near
+        (e["rule"], e["kappa"], f"{e['share']:.3f}", *map(_WORDS.get, e["verdicts"].values()))
+        for e in entries
+        if e["kappa"] in near
     ]
     header = ["rule", "κ", "share", *(f"δ = {delta}" for delta in entries[0]["verdicts"])]
     return Table(f'The vote on "{found["a"]} is better" under other choices.', header, rows)
@@ -220,9 +205,7 @@ def _shares(ax: Any, found: Mapping[str, Any]) -> None:
     entries, delta = found["sensitivity"], found["delta"]
     for rule in dict.fromkeys(entry["rule"] for entry in entries):
         own = [entry for entry in entries if entry["rule"] == rule]
-        ax.plot(
-            [entry["kappa"] for entry in own], [entry["share"] for entry in own], ".-", label=rule
-        )
+        ax.plot([e["kappa"] for e in own], [e["share"] for e in own], ".-", label=rule)
     ax.axhspan(delta, 1 - delta, color="0.93", zorder=0, label=f"undecided at δ = {delta:g}")
     ax.vlines(found["kappa"], *found["interval"], color="0.2", linewidth=1.2, label="95% interval")
     ax.set(xlabel="κ", ylabel="share", ylim=(-0.03, 1.03), xscale="log")

@@ -35,31 +35,23 @@ def ensemble_section(found: Summary | None) -> Section:
         f"best member ({found.best_member})": test["best_member"],
         "mean member": test["mean_member"],
     }
-    return Section(
-        _TITLE,
-        [ensemble_finding(found), *_temperature_finding(found)],
-        parts=[
-            Chart(
-                "NLL of the generalized mean of order r. The band is where it is guaranteed.",
-                lambda ax: _curve(ax, found),
-            ),
-            Chart(
-                "The test samples on which the mean is at least as good as the average member: "
-                f"{found.guarantee:.1%} at r = {found.r:g}.",
-                lambda ax: _guarantee(ax, found),
-            ),
-            Chart(
-                "Calibration on test data. A dot's area shows its samples.",
-                lambda ax: _calibration(ax, found),
-            ),
-            Table(
-                "On test data; r, the best member and the selection were chosen on validation "
-                f"data. Selected, in order: {listing(found.selection, 20)}.",
-                ["models", *map(measure_name, test["ensemble"])],
-                [(name, *map(measure_text, m, m.values())) for name, m in rows.items()],
-            ),
-        ],
+    section = Section(_TITLE, [ensemble_finding(found), *_temperature_finding(found)])
+    caption = "NLL of the generalized mean of order r. The band is where it is guaranteed."
+    section.parts.append(Chart(caption, lambda ax: _curve(ax, found)))
+    caption = (
+        "The test samples on which the mean is at least as good as the average member: "
+        f"{found.guarantee:.1%} at r = {found.r:g}."
     )
+    section.parts.append(Chart(caption, lambda ax: _guarantee(ax, found)))
+    caption = "Calibration on test data. A dot's area shows its samples."
+    section.parts.append(Chart(caption, lambda ax: _calibration(ax, found)))
+    caption = (
+        "On test data; r, the best member and the selection were chosen on validation data. "
+        f"Selected, in order: {listing(found.selection, 20)}."
+    )
+    cells = [(name, *map(measure_text, m, m.values())) for name, m in rows.items()]
+    section.parts.append(Table(caption, ["models", *map(measure_name, test["ensemble"])], cells))
+    return section
 
 
 def ensemble_finding(found: Mapping[str, Any]) -> str:
@@ -123,9 +115,8 @@ def _curve(ax: Any, found: Summary) -> None:
     places = _orders_axis(ax, curve["r"])
     ax.plot(places, curve["val_nll"], ".-", label="validation")
     ax.plot(places, curve["test_nll"], ".-", label="test")
-    ax.axhline(
-        found.test["mean_member"]["nll"], color="C1", linestyle=":", label="mean member, test"
-    )
+    mean = found.test["mean_member"]["nll"]
+    ax.axhline(mean, color="C1", linestyle=":", label="mean member, test")
     at = np.interp(np.clip(found.r, -99, 99), np.clip(curve["r"], -99, 99), places)
     ax.axvline(at, color="0.3", linewidth=0.8, label=f"r = {found.r:g}")
     ax.set_ylabel("NLL")

@@ -19,7 +19,7 @@ _UNFINISHED = ("failed", "pruned", "running")
 
 
 def best_trial(log: TrialLog, metric: str, mode: str) -> dict[str, Any] | None:
-    """Its `config` holds the hyperparameters that vary in the log, and no constants."""
+    """The best trial's id, value, status and the hyperparameters that vary in the log."""
     order = ranked(log, metric, mode)
     if not len(order):
         return None
@@ -88,34 +88,21 @@ def search_section(
         )
     more = len(varying) - len(shown)
     cut = f" {more} more hyperparameter(s) vary; --export-trials has all." if more else ""
-    columns = [
-        c for c in ("trial", "source", metric, f"{metric}_std", "seeds", *shown) if c in log.table
-    ]
-    top = log.table.iloc[order[:_MOST_ROWS]][columns]
-    section.parts += [
-        Chart(
-            "Each trial in order, and the best so far.", lambda ax: _progress(ax, log, metric, mode)
-        ),
-        *(
-            Chart(
-                f"{metric} against {short_name(c)}.",
-                partial(_effect, log, c, metric, group),
-            )
-            for c in log.parameters((metric,))[:_MOST_PARAMETERS]
-            if pd.api.types.is_numeric_dtype(log.table[c]) and log.table[c].nunique() > 2
-        ),
-        Table(
-            f"The best trials.{cut}",
-            list(map(short_name, columns)),
-            list(top.itertuples(index=False)),
-        ),
-    ]
+    wanted = ("trial", "source", metric, f"{metric}_std", "seeds", *shown)
+    columns = [column for column in wanted if column in log.table]
+    top = list(log.table.iloc[order[:_MOST_ROWS]][columns].itertuples(index=False))
+    caption = "Each trial in order, and the best so far."
+    section.parts.append(Chart(caption, lambda ax: _progress(ax, log, metric, mode)))
+    for column in log.parameters((metric,))[:_MOST_PARAMETERS]:
+        if pd.api.types.is_numeric_dtype(log.table[column]) and log.table[column].nunique() > 2:
+            caption = f"{metric} against {short_name(column)}."
+            section.parts.append(Chart(caption, partial(_effect, log, column, metric, group)))
+    section.parts.append(Table(f"The best trials.{cut}", list(map(short_name, columns)), top))
     if group:
         rows = [list(row.values()) for row in by_group(log, group, metric, mode)]
         header = [short_name(group), "trials", "failed", "best", "median", "mean"]
-        section.parts.append(
-            Table(f"{metric} by {header[0]}.", header, rows[:50], in_terminal=True)
-        )
+        caption = f"{metric} by {header[0]}."
+        section.parts.append(Table(caption, header, rows[:50], in_terminal=True))
     return section
 
 
@@ -130,17 +117,11 @@ def failures_section(log: TrialLog, metric: str | None) -> Section | None:
     causes = np.where(failed, messages, f"no finite {metric}")
     listed = table[["trial", *shown]].assign(cause=causes)[failed | diverged]
     cause, count = next(iter(listed["cause"].value_counts().items()))
-    return Section(
-        "Failed trials",
-        [f"{len(listed):,} trial(s) failed or diverged; {count:,} with: {cause}"],
-        parts=[
-            Table(
-                f"The first {_MOST_FAILURES}." if len(listed) > _MOST_FAILURES else "",
-                list(map(short_name, listed.columns)),
-                list(listed.head(_MOST_FAILURES).itertuples(index=False)),
-            )
-        ],
-    )
+    finding = f"{len(listed):,} trial(s) failed or diverged; {count:,} with: {cause}"
+    caption = f"The first {_MOST_FAILURES}." if len(listed) > _MOST_FAILURES else ""
+    header = list(map(short_name, listed.columns))
+    rows = list(listed.head(_MOST_FAILURES).itertuples(index=False))
+    return Section("Failed trials", [finding], parts=[Table(caption, header, rows)])
 
 
 def _finite(log: TrialLog, metric: str) -> np.ndarray:
@@ -167,13 +148,8 @@ def _progress(ax: Any, log: TrialLog, metric: str, mode: str) -> None:
         values, counted = values[order], counted[order]
     count = np.arange(1, len(values) + 1)
     ax.scatter(count, values, s=12, alpha=0.5, rasterized=True, label="trial")
-    ax.step(
-        count,
-        (np.fmin if mode == "min" else np.fmax).accumulate(counted),
-        "C1",
-        where="post",
-        label="best so far",
-    )
+    best = (np.fmin if mode == "min" else np.fmax).accumulate(counted)
+    ax.step(count, best, "C1", where="post", label="best so far")
     ax.set_xlabel("trials")
     ax.xaxis.get_major_locator().set_params(integer=True)
     _label_metric(ax, values, metric)
@@ -185,11 +161,10 @@ def _effect(log: TrialLog, column: str, metric: str, group: str | None, ax: Any)
     names = np.array([cell(name) for name in log.table[group]] if group else [""] * len(x))
     names = names if len(set(names)) <= 8 else np.full(len(x), "")
     drawn = {}
-    for index, name in enumerate(dict.fromkeys(names)):
-        if np.isfinite(x[names == name]).any():
-            drawn[name] = ax.scatter(
-                x[names == name], y[names == name], s=12, alpha=0.6, c=f"C{index}", rasterized=True
-            )
+    for at, name in enumerate(dict.fromkeys(names)):
+        own = names == name
+        if np.isfinite(x[own]).any():
+            drawn[name] = ax.scatter(x[own], y[own], s=12, alpha=0.6, c=f"C{at}", rasterized=True)
     if any(drawn):
         ax.legend(drawn.values(), drawn.keys())
     ax.set(xlabel=short_name(column), xscale="log" if _spans_decades(x) else "linear")

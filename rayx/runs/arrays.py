@@ -38,7 +38,7 @@ class ArrayFile:
 
     @cached_property
     def header(self) -> tuple[tuple[int, ...], np.dtype[Any], int]:
-        """Its shape, its type, and where the values start."""
+        """The array's shape and type, and where in the file its values start."""
         with undamaged(self.location), self.location.open() as file:
             np.lib.format.read_magic(file)
             shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
@@ -57,7 +57,7 @@ class ArrayFile:
 
 
 class HeldArray(ArrayFile):
-    """The same in memory."""
+    """An array in memory, read as an `ArrayFile` is."""
 
     def __init__(self, values: np.ndarray) -> None:
         super().__init__(Location("a trial's log"))

@@ -49,7 +49,7 @@ class FileLock:
         self.release = self._lock.release
 
     def check(self) -> None:
-        """It cannot be lost."""
+        """Does nothing: a lock on a local file cannot be lost."""
 
 
 class Lease:
@@ -60,11 +60,8 @@ class Lease:
 
     def __init__(self, root: Location) -> None:
         self._root, self._file = root, root / layout.LOCK
-        self._own = {
-            "token": secrets.token_hex(8),
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-        }
+        token = secrets.token_hex(8)
+        self._own = {"token": token, "host": socket.gethostname(), "pid": os.getpid()}
         held = self._read()
         for _ in range(_MISSED_BEATS * _BEAT_SECONDS if held else 0):
             time.sleep(1)

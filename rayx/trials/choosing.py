@@ -1,7 +1,6 @@
 """Which trials of a search may be members of its ensemble, and which are."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,12 +69,10 @@ def ranked(log: TrialLog, metric: str, mode: str) -> np.ndarray:
 
 
 def finished_trials(logs: Sequence[TrialLog], among: Sequence[Any]) -> list[Any]:
-    """All of them, if none finished."""
-    stopped = {
-        member_name(log, logs, trial)
-        for log in logs
-        for trial in log.table["trial"][cut_short(log)]
-    }
+    """The trials of `among` that finished, or all of them if none did."""
+    stopped = set()
+    for log in logs:
+        stopped |= {member_name(log, logs, trial) for trial in log.table["trial"][cut_short(log)]}
     finished = [trial for trial in among if trial not in stopped]
     if among and not finished:
         notice("No trial ran to its end, so the members are trials that were stopped.")
@@ -83,18 +80,16 @@ def finished_trials(logs: Sequence[TrialLog], among: Sequence[Any]) -> list[Any]
 
 
 def best_first(logs: Sequence[TrialLog], among: Sequence[Any], goal: tuple[str, str]) -> list[Any]:
-    """Those that finished first, and without those that have no value."""
+    """The trials of `among` that have a value: finished ones first, then from the best down."""
     places = {}
     for log in logs:
         metric = log.column(goal[0], "metric")
         costs = log.numbers(metric) * (1 if goal[1] == "min" else -1)
-        for trial, *place in zip(
-            log.table["trial"], standings(log, metric, goal[1]), costs, strict=True
-        ):
+        standing = standings(log, metric, goal[1])
+        for trial, *place in zip(log.table["trial"], standing, costs, strict=True):
             places[member_name(log, logs, trial)] = place
-    return sorted(
-        (trial for trial in among if np.isfinite(places[trial][1])), key=places.__getitem__
-    )
+    valued = [trial for trial in among if np.isfinite(places[trial][1])]
+    return sorted(valued, key=places.__getitem__)
 
 
 def shortlist(
@@ -111,11 +106,11 @@ def shortlist(
         trials = [trials[at] for at in np.argsort(-sum(sums), kind="stable")[:top]]
     if not trials:
         raise InputError(f"No trial that logged predictions has a value of {goal and goal[0]}.")
-    return {split: replace(own, stack=own.stack.of(trials)) for split, own in logged.items()}
+    return {split: own.of_trials(trials) for split, own in logged.items()}
 
 
 def selected_ensemble(logged: dict[str, Predictions]) -> Summary:
-    """Its `selection` are the members."""
+    """The analysis of an ensemble selected from the trials; `selection` lists its members."""
     first = next(iter(logged.values()))
     splits: Any = {split: (own.stack, own.outcomes) for split, own in logged.items()}
     found = analyze_ensemble(**splits, task=first.task, names=first.stack.ids, selected=True)

@@ -47,7 +47,9 @@ def with_predictions(
 def with_metrics(
     task: Task, outputs: np.ndarray, labels: np.ndarray, logged: Mapping[str, float]
 ) -> list[Comparison]:
-    """Of a classifier's `outputs`. A loss of unknown kind counts only where there is no other."""
+    """Each logged score beside the one that a classifier's `outputs` give. A loss of unknown kind
+    counts only where there is no other.
+    """
     right, losses = outputs.argmax(1) == labels, _losses(task, outputs, labels)
     loss, guessing, count = float(losses.mean()), _guessing(task, labels), len(labels)
     found, vague = [], []

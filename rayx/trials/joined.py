@@ -27,7 +27,7 @@ def _sound(log: TrialLog) -> list[object]:
 
 
 def joined_predictions(logs: Sequence[TrialLog]) -> dict[str, Predictions]:
-    """Of the trials that are in the tables, did not fail, and logged every split."""
+    """By split, the outputs of the listed trials that did not fail and logged every split."""
     each = [(log, logged) for log in logs if (logged := log.predictions() or _separate_arrays(log))]
     splits = [split for split in ("val", "test") if any(split in logged for _, logged in each)]
     joined: dict[str, Predictions] = {}
@@ -57,19 +57,17 @@ def joined_arrays(logs: Sequence[TrialLog], name: str) -> Stack:
 
 
 def _separate_arrays(log: TrialLog) -> dict[str, Predictions]:
-    """Regression trials of the first release logged `prediction`, `sigma` and `targets` alone."""
+    """Only for older logs, whose regression trials have `prediction`, `sigma` and `targets`."""
     found = {}
     for split in ("val", "test"):
         if not len(targets := log.arrays(f"{split}_targets").of(_sound(log))):
             continue
         if (targets[:] != targets[0]).any():
             raise InputError(f"The trials logged other {split} targets. Choose some with --where.")
-        mean, sigma = (
-            log.arrays(f"{split}_{name}").of(targets.ids)[:] for name in ("prediction", "sigma")
-        )
+        mean = log.arrays(f"{split}_prediction").of(targets.ids)[:]
+        sigma = log.arrays(f"{split}_sigma").of(targets.ids)[:]
         held = HeldArray(np.stack([mean, np.maximum(sigma, 1e-12)], -1))
         stack = Stack(targets.ids, [(held, row) for row in range(len(targets))])
-        found[split] = Predictions(
-            stack, targets[0].astype(float), Regression(Regression.numbered(mean.shape[2]))
-        )
+        task = Regression(Regression.numbered(mean.shape[2]))
+        found[split] = Predictions(stack, targets[0].astype(float), task)
     return found

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ class Predictions:
     labels: np.ndarray
     task: Task = field(default_factory=Classification)
     weights: np.ndarray | None = None
-    """Of the samples, unless they count alike."""
+    """Each sample's weight, or None if they count alike."""
     clusters: np.ndarray | None = None
 
     @classmethod
@@ -41,6 +41,9 @@ class Predictions:
     @property
     def outcomes(self) -> Outcomes:
         return Outcomes.of(self)
+
+    def of_trials(self, trials: Sequence[Any]) -> "Predictions":
+        return replace(self, stack=self.stack.of(trials))
 
     def fits(self, other: "Predictions | None") -> bool:
         """Whether both are of the same samples and classes."""
@@ -89,7 +92,7 @@ class TrialLog:
     reports: Callable[[Any], list[dict[str, Any]]] | None = None
     """All that one trial reported, in order, if the log has more than its last values."""
     tune_trials: dict[Any, TuneTrial] = field(default_factory=dict)
-    """Of a Tune folder, by their ids."""
+    """The trials of a Tune folder, by their ids."""
     not_adaptive: bool = False
     """Whether it is known that no config was chosen by the results of others."""
     has_ids: bool = True
@@ -109,11 +112,8 @@ class TrialLog:
             marked = [bool(unit_of(str(cell))) for cell in cells]
             odd = [at for at, number in enumerate(numbers) if number is None]
             at = odd[culprit([str(cells.iloc[n]) for n in odd])] if odd else marked.index(True)
-            place = (
-                f"line {cells.index[at]}"
-                if cells.index.name == "line"
-                else f"trial {self.table['trial'].iloc[at]}"
-            )
+            by_line, trial = cells.index.name == "line", self.table["trial"].iloc[at]
+            place = f"line {cells.index[at]}" if by_line else f"trial {trial}"
             raise InputError(
                 f"{column} is not a column of plain numbers: {place} of {self.name} has "
                 f"{cells.iloc[at]!r}. Write all of them as 1234.5, and leave failed trials empty."

@@ -17,28 +17,28 @@ SPLITS = ("val", "test")
 _ENOUGH_TO_TELL = 20
 
 
+def _file(trial: Location, name: str) -> Location:
+    return trial / layout.PREDICTIONS / f"{name}.npy"
+
+
 def write_logged(trial: Location, arrays: Mapping[str, np.ndarray]) -> None:
     """The task's outputs come last, since they are what a reader looks for."""
     sought = (*(kind.array for kind in TASKS.values()), "targets")
     for name in sorted(arrays, key=lambda name: name.endswith(sought)):
         values = arrays[name] if name.endswith("_labels") else arrays[name][None]
-        write_array(trial / layout.PREDICTIONS / f"{name}.npy", values)
+        write_array(_file(trial, name), values)
 
 
 def read_logged(trial: Location) -> dict[str, np.ndarray]:
     folder = trial / layout.PREDICTIONS
     names = [file.removesuffix(".npy") for file in folder.entries()[1] if file.endswith(".npy")]
     arrays = {name: read_array(folder / f"{name}.npy") for name in names}
-    return {
-        name: values if name.endswith("_labels") else values[0] for name, values in arrays.items()
-    }
+    return {name: own if name.endswith("_labels") else own[0] for name, own in arrays.items()}
 
 
 def gather_array(trials: Mapping[Any, Location], name: str) -> Stack:
-    """Of the trials that logged it in its commonest shape."""
-    places = {
-        trial: folder / layout.PREDICTIONS / f"{name}.npy" for trial, folder in trials.items()
-    }
+    """The array `name` of the trials that logged it in its commonest shape."""
+    places = {trial: _file(folder, name) for trial, folder in trials.items()}
     files = {trial: ArrayFile(place) for trial, place in places.items() if place.is_file()}
     shapes = Counter(file.header[0] for file in files.values()).most_common(1)
     alike = {trial: file for trial, file in files.items() if file.header[0] == shapes[0][0]}
@@ -57,10 +57,8 @@ def gather_predictions(trials: Mapping[Any, Location]) -> dict[str, Predictions]
     for split in SPLITS:
         logged = {}
         for trial, folder in trials.items():
-            outputs, answers = (
-                folder / layout.PREDICTIONS / f"{split}_{name}.npy"
-                for name in (task.array, "labels")
-            )
+            outputs = _file(folder, f"{split}_{task.array}")
+            answers = _file(folder, f"{split}_labels")
             if outputs.is_file():
                 file, labels = ArrayFile(outputs), read_array(answers)
                 logged[trial] = (file, (file.header[0], hash(labels.tobytes())), answers)

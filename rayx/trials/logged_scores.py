@@ -23,7 +23,7 @@ _NEUTRAL = {
 
 
 def logged_scores(report: Mapping[str, Any]) -> dict[str, float]:
-    """Those that are named for validation, or if there are none, those that name no split."""
+    """A report's scores that are named for validation, or else those that name no split."""
     numbers = {
         name: parse_number(value) if isinstance(value, str) else value
         for name, value in report.items()

@@ -54,14 +54,10 @@ def read_logs(
             raise InputError("--scope best needs --metric, to know what is best.")
         best_of = (settings.metric, settings.mode or mode_from_name(settings.metric))
     codes = [getattr(settings, key, None) for key in ("group", "pair_by")]
-    hints = Hints(
-        columns=settings.columns or (),
-        wanted=[settings.metric or ""],
-        text=list(filter(None, codes)),
-    )
-    logs = [
-        _read(s, name, best_of, hints, read_run) for s, name in zip(flat, _names(flat), strict=True)
-    ]
+    wanted, text = [settings.metric or ""], list(filter(None, codes))
+    hints = Hints(columns=settings.columns or (), wanted=wanted, text=text)
+    named = zip(flat, _names(flat), strict=True)
+    logs = [_read(source, name, best_of, hints, read_run) for source, name in named]
     for log in logs:
         if settings.params:
             log.named = [log.column(name) for name in settings.params]
@@ -121,9 +117,8 @@ def merge(logs: Sequence[TrialLog]) -> TrialLog:
         tables.append(log.table.rename(columns=renamed).assign(source=log.name))
         spelling = {plain_name(column): column for column in tables[-1]} | spelling
     skipped = sum((log.skipped for log in logs), Counter[str]())
-    merged = TrialLog(
-        ", ".join(log.name for log in logs), pd.concat(tables, ignore_index=True), skipped
-    )
+    table = pd.concat(tables, ignore_index=True)
+    merged = TrialLog(", ".join(log.name for log in logs), table, skipped)
     if all(log.named is not None for log in logs):
         names = (spelling[plain_name(column)] for log in logs for column in log.named or ())
         merged.named = list(dict.fromkeys(names))
@@ -152,10 +147,8 @@ def _read(
     location = Location.of(source)
     try:
         if location.is_file():
-            if (
-                location.name in ("result.json", "progress.csv")
-                and (location.parent / "params.json").is_file()
-            ):
+            of_a_trial = location.name in ("result.json", "progress.csv")
+            if of_a_trial and (location.parent / "params.json").is_file():
                 return read_tune_folder(location.parent, name, best_of)
             if is_state(location.name):
                 return read_tune_folder(location.parent, name, best_of, location.name)
@@ -190,7 +183,7 @@ def log_of(record: Record, name: str) -> TrialLog:
 
 
 def predictions_of(record: Record, trials: Sequence[int] | None = None) -> dict[str, Predictions]:
-    """By split, of those trials or of all."""
+    """By split, the outputs that a run holds of `trials`, or of all its trials."""
     stacks = {split: record.outputs(split) for split in SPLITS if record.has_samples(split)}
     stacks = {split: own if trials is None else own.of(trials) for split, own in stacks.items()}
     return {

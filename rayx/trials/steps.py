@@ -26,14 +26,8 @@ def trainings_in(table: pd.DataFrame, ids: pd.Series | None) -> pd.Series | None
         return None
     steps = table[list(counting.values())]
     rest = table.drop(columns=steps.columns)
-    return next(
-        (
-            runs
-            for runs in _candidates(rest, steps, ids, has_epochs="epoch" in counting)
-            if _are_steps(rest, steps, runs)
-        ),
-        None,
-    )
+    candidates = _candidates(rest, steps, ids, has_epochs="epoch" in counting)
+    return next((runs for runs in candidates if _are_steps(rest, steps, runs)), None)
 
 
 def _candidates(

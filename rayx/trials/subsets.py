@@ -84,13 +84,8 @@ def averaged(log: TrialLog, over: str, settings: ReadSettings) -> TrialLog:
         row |= {f"{judged}_std": group[judged].std(skipna=False)} if judged else {}
         failed = (group["status"] == "failed").any()
         rows.append(row | {"seeds": len(group), "status": "failed" if failed else row["status"]})
-    return replace(
-        log,
-        table=pd.DataFrame(rows),
-        predictions=dict,
-        arrays=lambda _: Stack([], []),
-        reports=None,
-    )
+    table = pd.DataFrame(rows)
+    return replace(log, table=table, predictions=dict, arrays=lambda _: Stack([], []), reports=None)
 
 
 def _config_columns(
@@ -104,11 +99,7 @@ def _config_columns(
         for column in log.parameters((seed, metric), seeds=True)
         if pd.api.types.is_numeric_dtype(table[column]) or not table[column].is_unique
     ]
-    keys += [
-        column
-        for column in ("experiment", "contender")
-        if column in table and column not in (*keys, seed)
-    ]
+    keys += [c for c in ("experiment", "contender") if c in table and c not in (*keys, seed)]
     by = listing(map(short_name, keys), 20) or "no column"
     if table.duplicated([*keys, seed]).any():
         raise InputError(

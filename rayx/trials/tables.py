@@ -36,7 +36,7 @@ def from_frame(
     skipped: Counter[str] | None = None,
     best_of: tuple[str, str] | None = None,
 ) -> TrialLog:
-    """Give a foreign table a row for each trial, and the columns `trial` and `status`."""
+    """Give another tool's table a row for each trial, and the columns `trial` and `status`."""
     if table.empty:
         raise InputError(f"{name} holds no trials.")
     table = table.copy(deep=False)
@@ -63,11 +63,8 @@ def from_frame(
     words = (
         pd.Series("", table.index) if states is None else states.astype(str).str.strip().str.lower()
     )
-    status = np.select(
-        [words.isin(_FAILED), words.isin(_RUNNING), words == "pruned"],
-        ["failed", "running", "pruned"],
-        "finished",
-    )
+    matches = [words.isin(_FAILED), words.isin(_RUNNING), words == "pruned"]
+    status = np.select(matches, ["failed", "running", "pruned"], "finished")
     table = table.assign(trial=np.arange(len(table)) if ids is None else ids, status=status)
     log = TrialLog(name, table, skipped or Counter(), named=named, has_ids=ids is not None)
     if reports and table["trial"].is_unique:

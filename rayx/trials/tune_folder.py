@@ -35,7 +35,7 @@ class _Found:
     with_predictions: set[str] = field(default_factory=set)
     states: list[Location] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
-    """Of the files and folders beside the trials."""
+    """The names of the files and folders beside the trials."""
     skipped: Counter[str] = field(default_factory=Counter)
 
 
@@ -111,8 +111,8 @@ def read_tune_folder(
 def _keep_one_run(found: _Found, states: States, others: States) -> None:
     """A trial that no state lists yet goes with those whose ids start alike."""
     if any(trial.from_tune for trial in found.trials):
-        foreign = sum(not trial.from_tune for trial in found.trials)
-        found.skipped["Lightning logs beside Tune's trials"] += foreign
+        lightning = sum(not trial.from_tune for trial in found.trials)
+        found.skipped["Lightning logs beside Tune's trials"] += lightning
         found.trials = [trial for trial in found.trials if trial.from_tune]
     if not others:
         return
@@ -140,14 +140,11 @@ def _table(rows: list[tuple[dict[str, Any], dict[str, Any]]]) -> pd.DataFrame:
             row[f"reported_{key}"] = row.pop(key)
     table = pd.DataFrame([{**own, **row} for row, own in rows])
     if "timestamp" in table and "time_total_s" in table:
-        ended, took = (
-            pd.to_numeric(table[c], errors="coerce") for c in ("timestamp", "time_total_s")
-        )
-        table["started"] = ended - took
+        ended = pd.to_numeric(table["timestamp"], errors="coerce")
+        table["started"] = ended - pd.to_numeric(table["time_total_s"], errors="coerce")
     repeat = table.groupby("trial").cumcount()  # Copies of a folder share their ids.
-    table["trial"] = table["trial"].where(
-        repeat == 0, table["trial"] + "#" + (repeat + 1).astype(str)
-    )
+    numbered = table["trial"] + "#" + (repeat + 1).astype(str)
+    table["trial"] = table["trial"].where(repeat == 0, numbered)
     return table
 
 
@@ -171,11 +168,8 @@ def _explore(root: Location) -> _Found:
         for _ in range(_DEEPEST):
             deeper = []
             for folder, (trial, folders, files) in zip(level, each(_visit, level), strict=True):
-                real = (
-                    folder.path
-                    if root.filesystem or not Path(folder.path).is_symlink()
-                    else str(Path(folder.path).resolve())
-                )
+                linked = not root.filesystem and Path(folder.path).is_symlink()
+                real = str(Path(folder.path).resolve()) if linked else folder.path
                 if real in seen:
                     continue
                 seen.add(real)
@@ -188,9 +182,7 @@ def _explore(root: Location) -> _Found:
                 else:
                     found.names.update(files, folders)
                     found.states += [folder / f for f in files if is_state(f)]
-                    deeper += [
-                        folder / name for name in folders if not name.startswith((".", "__MACOSX"))
-                    ]
+                    deeper += [folder / f for f in folders if not f.startswith((".", "__MACOSX"))]
             level = deeper
     return found
 
@@ -207,16 +199,12 @@ def _visit(folder: Location) -> tuple[TuneTrial | None, list[str], list[str]]:
     trial = read_trial(folder, files)
     # A user's own result.json or params.json may lie beside the trials.
     reported = any("training_iteration" in r or "trial_id" in r for r in trial.reports[:1])
-    holds_others = any(
-        not name.startswith("checkpoint") and name != layout.PREDICTIONS for name in folders
-    )
+    holds_others = any(not f.startswith("checkpoint") and f != layout.PREDICTIONS for f in folders)
     return trial if reported or trial.error or not holds_others else None, folders, files
 
 
 def _dependence(found: _Found, table: pd.DataFrame) -> Iterator[str]:
-    searcher_state = any(
-        name.startswith(("searcher-state", "search_gen_state")) for name in found.names
-    )
+    searcher_state = any(n.startswith(("searcher-state", "search_gen_state")) for n in found.names)
     # Since Ray 1.0, only random and grid search number their trials.
     modern = "checkpoint_dir_name" in table or "warmup_time" in table
     numbered = table["trial"].str.match(_RANDOM_SEARCH_ID).any()

@@ -17,7 +17,7 @@ def is_state(name: str) -> bool:
 def read_states(
     files: list[Location], chosen: str | None, skipped: Counter[str]
 ) -> tuple[States, States]:
-    """Those of the trials to be read, and those of other runs that had the same name.
+    """The states of the trials to be read, and those of other runs that had the same name.
 
     A folder's run is that of the state file `chosen`, or else its latest. A restored run has
     several files, which share trials. Later files come later by name.
@@ -56,8 +56,6 @@ def _states_in(file: Location) -> States:
         entry = entry[0] if isinstance(entry, list) else entry
         state = json.loads(entry) if isinstance(entry, str) else entry
         wanted = ("status", "config", "relative_logdir")
-        states[str(state["trial_id"])] = {
-            "trial_id": str(state["trial_id"]),
-            **{key: state[key] for key in wanted if isinstance(state.get(key), str | dict)},
-        }
+        own = {key: state[key] for key in wanted if isinstance(state.get(key), str | dict)}
+        states[str(state["trial_id"])] = {"trial_id": str(state["trial_id"]), **own}
     return states

@@ -140,9 +140,7 @@ def _csv_reports(text: str, skipped: Counter[str]) -> list[dict[str, Any]]:
     whole = [row for row in rows if len(row) == len(header) and row != header]
     skipped["cut or damaged lines"] += sum(len(row) != len(header) for row in rows)
     reports = [{k: _value(k, cell) for k, cell in zip(header, row, strict=True)} for row in whole]
-    return [
-        {key: value for key, value in report.items() if value is not None} for report in reports
-    ]
+    return [{k: value for k, value in report.items() if value is not None} for report in reports]
 
 
 def _value(column: str, cell: str) -> Any:

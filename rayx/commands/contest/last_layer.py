@@ -25,9 +25,8 @@ def ends_in(predictor: Predictor, site: Site, inputs: Inputs) -> bool:
     """Whether the model's outputs are that layer's, with nothing done to them afterwards."""
     layer, task = predictor.model.get_submodule(site.module), predictor.task
     own = task.raw(layer(predictor.features(inputs, site.module))).detach()
-    return (
-        task.gap(own, task.raw(predictor.run(predictor.scorer, inputs, 64)[:, : task.width])) < 1e-5
-    )
+    whole = task.raw(predictor.run(predictor.scorer, inputs, 64)[:, : task.width])
+    return task.gap(own, whole) < 1e-5
 
 
 class LastLayer(PerturbedModel):
@@ -73,10 +72,8 @@ class LastLayer(PerturbedModel):
         weights = (squares / diagonal).sum(1).clamp(min=1e-12) * self._shares
         over_features = design.T * (weights / weights.sum()) @ design
         ridge = over_features.diag().mean().clamp(min=1e-12).expand(len(over_features))
-        return (
-            (over_outputs + _RIDGE * diagonal.diag()).inverse(),
-            (over_features + _RIDGE * ridge.diag()).inverse(),
-        )
+        inverse = (over_outputs + _RIDGE * diagonal.diag()).inverse()
+        return inverse, (over_features + _RIDGE * ridge.diag()).inverse()
 
     def _matrices(self, z: Tensor) -> Tensor:
         """z as (latents, outputs, columns of the design). In z the weights come before the bias."""

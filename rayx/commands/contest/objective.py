@@ -67,10 +67,8 @@ class ContestObjective(Objective[ContestSettings]):
         reference = torch.tensor(problem.raw[rows])
         batch = Batch(self._model, problem.plan, task, problem.cases.take(rows), reference)
         latents, rivals, converged = batch.witnesses(self._settings.steps)
-        found = [
-            self._judged(z, place, config)
-            for place, z in enumerate(latents.float().cpu().numpy(), rows.start)
-        ]
+        places = enumerate(latents.float().cpu().numpy(), rows.start)
+        found = [self._judged(z, place, config) for place, z in places]
         result = {name: np.stack([each[name] for each in found]) for name in found[0]}
         result["exact"] &= converged.cpu().numpy()
         if self._settings.ranges:
@@ -90,9 +88,8 @@ class ContestObjective(Objective[ContestSettings]):
         if block not in self._blocks:
             problem, inputs = self._problem, self._problem.cases.take(slice(*block)).inputs
             how = {"device": self.device, "fast": self._settings.fast}
-            self._blocks = {
-                block: MemberOutputs(problem.predictor, problem.projection, {"it": inputs}, **how)
-            }
+            outputs = MemberOutputs(problem.predictor, problem.projection, {"it": inputs}, **how)
+            self._blocks = {block: outputs}
         return self._blocks[block].evaluator.logits(z, "it").T[:, : self._task.width].cpu()
 
     def _judged(self, latent: np.ndarray, place: int, config: BatchConfig) -> dict[str, Any]:

@@ -61,9 +61,8 @@ class Batch:
         least = possible = torch.full_like(z[:, 0], torch.inf)
         for rival in rivals.T:
             solver = self._against(rival)
-            point, cost, floor = solver.converge(
-                solver.project(solver.at(self._origin), margin), margin, least
-            )
+            start = solver.project(solver.at(self._origin), margin)
+            point, cost, floor = solver.converge(start, margin, least)
             z, aimed = choose(cost < least, point.z, z), choose(cost < least, rival, aimed)
             least, possible = least.minimum(cost), possible.minimum(floor)
         return z, aimed, least <= possible

@@ -79,22 +79,15 @@ def nes(
     """
     reused = None if pool is None else TrainingPool(pool)
     settings = NESSettings.parse(**{**(reused.defaults() if reused else {}), **options})
-    with (
-        Attempt(out, "nes", resume=resume_if_exists) as attempt,
-        allocated(
-            settings, settings.ensemble_size if settings.method == "random" else settings.budget
-        ) as allocation,
-    ):
+    most = settings.ensemble_size if settings.method == "random" else settings.budget
+    attempt = Attempt(out, "nes", resume=resume_if_exists)
+    with attempt, allocated(settings, most) as allocation:
         settings, earlier = attempt.continued(settings), attempt.earlier
         known = earlier.task.as_trained() if earlier else None
         schema = earlier.about.model.schema_ if earlier else None
-        found_data = read_data(
-            data, val=val, test=test, context=ReadContext(settings, schema, task=known)
-        )
-        found_data = replace(found_data, goes_on=bool(earlier))
-        name, cells = find_space(
-            _usual_space(found_data, settings, reused) if space is None else space
-        )
+        context = ReadContext(settings, schema, task=known)
+        given = replace(read_data(data, val=val, test=test, context=context), goes_on=bool(earlier))
+        name, cells = find_space(_usual_space(given, settings, reused) if space is None else space)
         budgets = _budgets(settings, earlier, name)
         settings = settings.model_copy(update={"budget": budgets[-1]})
         extended = earlier and budgets != earlier.history("budget")
@@ -102,7 +95,7 @@ def nes(
         only_members = settings.method == "random"
         trainings = settings.ensemble_size * len(budgets) if only_members else settings.budget
         seed = reused.search["training_seed"] if reused else settings.seed
-        trainer = prepare_trainer(found_data, name, cells, settings, seed)
+        trainer = prepare_trainer(given, name, cells, settings, seed)
         trainer = replace(trainer, splits=with_ood(trainer.splits, ood))
         attempt.check_data(trainer.splits)
         network = with_made_up_weights(_first_network(trainer))
@@ -215,15 +208,10 @@ def _describe(
     writer: RunWriter, trainer: Trainer, space: str, settings: NESSettings
 ) -> dict[str, Any]:
     recipes = {"proxy": asdict(trainer.proxy), "final": asdict(trainer.final)}
-    return {
-        "settings": settings.model_dump(),
-        "search": {"space": space, "training_seed": trainer.seed, **recipes},
-        "model": {
-            "outputs": trainer.task.width,
-            **describe_inputs(trainer.splits, trainer.preprocess),
-        },
-        **write_data(writer, trainer.splits, trainer.task, samples=settings.samples),
-    }
+    search = {"space": space, "training_seed": trainer.seed, **recipes}
+    model = {"outputs": trainer.task.width, **describe_inputs(trainer.splits, trainer.preprocess)}
+    data = write_data(writer, trainer.splits, trainer.task, samples=settings.samples)
+    return {"settings": settings.model_dump(), "search": search, "model": model, **data}
 
 
 def _train_all(
@@ -237,11 +225,10 @@ def _train_all(
     with workers_for(settings, allocation) as allocation, ExitStack() as patches:
         internals.keep_idle_workers(patches)
         log.channel = channel = Channel()
+        cpus, gpus = allocation.place.cpus, allocation.gpus
         try:
             run_tuner(
-                ArchitectureTrainable.on(
-                    trainer, channel, cpus=allocation.place.cpus, gpus=allocation.gpus
-                ),
+                ArchitectureTrainable.on(trainer, channel, cpus=cpus, gpus=gpus),
                 writer.root,
                 log,
                 fail_fast=False,
@@ -269,9 +256,6 @@ def _write_ensemble(
         )
     if len(members) < settings.ensemble_size:
         notice(f"Only {len(members)} of the {settings.ensemble_size} members could be trained.")
-    content = {
-        "members": members,
-        "graphs": [asdict(trainer.space.graph(trials["cell"][number])) for number in members],
-        "surrogates": finding.surrogates,
-    }
+    graphs = [asdict(trainer.space.graph(trials["cell"][number])) for number in members]
+    content = {"members": members, "graphs": graphs, "surrogates": finding.surrogates}
     writer.add_file(layout.ENSEMBLE, json.dumps(strict_json(content)).encode())

@@ -25,12 +25,9 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
     size = Size(*(search["final"][key] for key in ("width", "depth", "stride")))
     shape = saved.input_shape
     with seeded(0):
+        inputs = tuple(shape) if isinstance(shape, list) else shape
+        file = record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
+        checkpoint = load_checkpoint(record, file)
         return build_with_weights(
-            lambda outputs: cells.build(
-                cell, tuple(shape) if isinstance(shape, list) else shape, outputs, size
-            ),
-            saved.outputs,
-            load_checkpoint(
-                record, record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
-            ),
+            lambda outputs: cells.build(cell, inputs, outputs, size), saved.outputs, checkpoint
         ).eval()

@@ -96,7 +96,6 @@ class TrainingLog(TrialCallback):
             self._failures.append(product.scores["failure"])
         else:
             self._unread[number] = product.arrays[self._array]
-            self._best = max(
-                -math.inf if self._best is None else self._best, product.scores[self._headline]
-            )
+            best = -math.inf if self._best is None else self._best
+            self._best = max(best, product.scores[self._headline])
         self._advance(1, f"trainings, best {self._best or 0:.1%}")

@@ -73,12 +73,11 @@ class TrainingPool:
 
     def find(self, training: Training) -> Product | None:
         recipe = self._trainer.final if training.final else self._trainer.proxy
-        row = self._found.get(
-            (recipe, self._trainer.space.graph(training.cell).key, training.repeat)
-        )
-        if row is None or (
-            training.final and (row["stage"], row["cell"]) != ("final", training.cell)
-        ):
+        graph = self._trainer.space.graph(training.cell)
+        row = self._found.get((recipe, graph.key, training.repeat))
+        if row is None:
+            return None
+        if training.final and (row["stage"], row["cell"]) != ("final", training.cell):
             return None
         if row.get("stopped") is True and not training.stops_at(row["early_loss"]):
             return None
@@ -89,14 +88,7 @@ class TrainingPool:
             return Product(scores, {f"val_{array}": record.outputs("val").of([trial])[0]})
         ood, head = self._trainer.splits.ood, record.root / layout.head_file(trial)
         splits = ["val", "test", *(["ood"] if ood and ood.fingerprint == record.ood else [])]
-        stacks = {
-            f"{s}_{n}": record.stack(f"{s}_{n}").of([trial])
-            for s in splits
-            for n in (array, "hcm", "energy", *FROM_FEATURES)
-        }
-        return Product(
-            scores,
-            {name: stack[0] for name, stack in stacks.items() if len(stack)},
-            record.weights_file(trial).read(),
-            head.read() if head.is_file() else None,
-        )
+        names = [f"{s}_{n}" for s in splits for n in (array, "hcm", "energy", *FROM_FEATURES)]
+        arrays = {name: own[0] for name in names if len(own := record.stack(name).of([trial]))}
+        weights = record.weights_file(trial).read()
+        return Product(scores, arrays, weights, head.read() if head.is_file() else None)

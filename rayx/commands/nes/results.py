@@ -46,7 +46,7 @@ class FoundEnsemble:
         return analyze_ensemble(val, test, task=task, r=r, names=range(len(self.trials)))
 
     def test_outputs(self) -> np.ndarray:
-        """Of the ensemble as a whole."""
+        """The ensemble's combined outputs on the test samples."""
         stack, task = self._outputs("test")[0], self.record.task
         return task.combine(stack[:], self.combined.r, member_weights(None, len(stack)))
 
@@ -62,16 +62,10 @@ class FoundEnsemble:
             best = task.log_likelihood(block, outcomes.labels).max(0)
             return np.array([-best.mean() * len(outcomes), np.mean(differ or 0)])
 
-        oracle, disagreement = np.sum(list(Labelled(stack, labels, task).map(of_block)), 0) / len(
-            labels
-        )
-        shown = [
-            "trial",
-            "cell",
-            "repeat",
-            "parameters",
-            *(c for c in trials if c.startswith("test_")),
-        ]
+        totals = np.sum(list(Labelled(stack, labels, task).map(of_block)), 0)
+        oracle, disagreement = totals / len(labels)
+        tested = [column for column in trials if column.startswith("test_")]
+        shown = ["trial", "cell", "repeat", "parameters", *tested]
         rows = self.members[shown].astype({"parameters": int}).to_dict("records")
         return {
             "task": task.name,

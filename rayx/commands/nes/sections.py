@@ -24,15 +24,10 @@ def _task(measures: Mapping[str, Any]) -> type[Task]:
 def member_rows(measures: Mapping[str, Any]) -> tuple[list[str], list[tuple[Any, ...]]]:
     """A header, and a row for each member."""
     keys = (_task(measures).headline, "loss")
-    rows = [
-        (
-            at,
-            *(measure_text(key, m[f"test_{key}"]) for key in keys),
-            f"{m['parameters']:,}",
-            m["cell"],
-        )
-        for at, m in enumerate(measures["members"])
-    ]
+    rows = []
+    for at, member in enumerate(measures["members"]):
+        scores = [measure_text(key, member[f"test_{key}"]) for key in keys]
+        rows.append((at, *scores, f"{member['parameters']:,}", member["cell"]))
     return ["member", measure_name(keys[0]), "NLL", "parameters", "cell"], rows
 
 
@@ -61,29 +56,21 @@ def architectures_section(found: FoundEnsemble, measures: Mapping[str, Any]) -> 
         Chart("Each training on validation data, in the order asked for.", partial(_course, found)),
     ]
     if found.surrogates:
-        parts += [
-            Chart(
-                "The accuracy surrogate, on cells that it was not fitted on.", partial(_fit, found)
-            ),
-            Chart(
-                "The diversity embedding's two main directions. Cells far apart should disagree.",
-                partial(_embedding, found),
-            ),
-        ]
+        caption = "The accuracy surrogate, on cells that it was not fitted on."
+        parts.append(Chart(caption, partial(_fit, found)))
+        caption = "The diversity embedding's two main directions. Cells far apart should disagree."
+        parts.append(Chart(caption, partial(_embedding, found)))
     drawn = {member["cell"]: graph for member, graph in zip(members, found.graphs, strict=True)}
     for cell, graph in list(drawn.items())[:_MOST_DRAWN]:
         numbers = " and ".join(str(at) for at, own in enumerate(members) if own["cell"] == cell)
         for kind, piece in _pieces(graph).items():
             caption = f"The {kind}cell of member {numbers}. A node sums what enters it."
             parts.append(Chart(caption, partial(_cell, *piece)))
-    parts.append(
-        Table(
-            f"The members, on test data. Two of them differ on {measures['disagreement']:.1%} of "
-            "the samples; the best one for each sample would give an NLL of "
-            f"{measures['oracle_nll']:.4f}.",
-            *member_rows(measures),
-        )
+    caption = (
+        f"The members, on test data. Two of them differ on {measures['disagreement']:.1%} of the "
+        f"samples; the best one for each sample would give an NLL of {measures['oracle_nll']:.4f}."
     )
+    parts.append(Table(caption, *member_rows(measures)))
     return Section(TITLE, findings(measures), found.caveats(), parts)
 
 
@@ -103,14 +90,10 @@ def _ranked_by(found: FoundEnsemble) -> str:
 
 
 def _course(found: FoundEnsemble, ax: Any) -> None:
-    trials = found.record.trials
-    for label, rows in (
-        ("others", trials[~trials["trial"].isin(found.trials)]),
-        ("members", found.members),
-    ):
-        ax.plot(
-            rows["trial"], rows[f"val_{found.record.task.headline}"], "o", markersize=4, label=label
-        )
+    trials, score = found.record.trials, f"val_{found.record.task.headline}"
+    others = trials[~trials["trial"].isin(found.trials)]
+    for label, rows in (("others", others), ("members", found.members)):
+        ax.plot(rows["trial"], rows[score], "o", markersize=4, label=label)
     ax.set(xlabel="trial", ylabel=f"validation {_ranked_by(found)}")
     ax.locator_params(axis="x", integer=True)
     ax.yaxis.set_major_formatter("{x:.1%}")
@@ -167,28 +150,17 @@ def _cell(names: dict[int, str], edges: list[tuple[int, int]], ax: Any) -> None:
         aside = 0.13 * (-1) ** depth * (len(row) == 1 and 0 < depth < max(level.values()))
         place |= {node: ((at + 0.5) / len(row) + aside, -depth) for at, node in enumerate(row)}
     size = 8 if len(names) < 10 else 6
+    style = {"ha": "center", "va": "center", "size": size, "parse_math": False}
     boxes = {}
     for node, name in names.items():
         colour = next((c for word, c in _COLOURS.items() if word in name), "0.93")
         label = "+" if name == "sum" else name.removeprefix("nor_").replace("_", " ")
-        box = {
-            "boxstyle": "round,pad=0.25",
-            "facecolor": colour,
-            "edgecolor": "0.5",
-            "linewidth": 0.5,
-        }
-        text = ax.text(
-            *place[node], label, ha="center", va="center", size=size, bbox=box, parse_math=False
-        )
-        boxes[node] = text.get_bbox_patch()
+        box = {"boxstyle": "round,pad=0.25", "fc": colour, "ec": "0.5", "linewidth": 0.5}
+        boxes[node] = ax.text(*place[node], label, bbox=box, **style).get_bbox_patch()
     for (start, end), count in Counter(edges).items():
         arrow = {"arrowstyle": "-|>", "color": "0.4", "linewidth": 0.7 * count, "mutation_scale": 7}
         bend = 0.3 * (level[end] - level[start] > 1 and place[start][0] == place[end][0])
-        arrow |= {
-            "patchA": boxes[start],
-            "patchB": boxes[end],
-            "connectionstyle": f"arc3,rad={bend}",
-        }
+        arrow.update(patchA=boxes[start], patchB=boxes[end], connectionstyle=f"arc3,rad={bend}")
         ax.annotate("", place[end], place[start], arrowprops=arrow, zorder=1)
     ax.set(xlim=(0, 1), ylim=(-max(level.values()) - 0.4, 0.4))
     ax.set_axis_off()

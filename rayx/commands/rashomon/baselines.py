@@ -59,10 +59,8 @@ class WeightDropout(_OfWeights):
         return self._share_of_bound(self._logged(self._dropped(config), ["val"]))
 
     def _dropped(self, config: Mapping[str, Any]) -> Predictor:
-        candidate, settings = self._copy(), self._settings
-        drop_weights(
-            candidate.model, settings.method, config["rate"], settings.seed, config["draw"]
-        )
+        candidate, method, seed = self._copy(), self._settings.method, self._settings.seed
+        drop_weights(candidate.model, method, config["rate"], seed, config["draw"])
         return candidate
 
 
@@ -87,14 +85,12 @@ class WeightAttack(_OfWeights):
         step, retreats, moved = _FIRST_STEP * _norm(parameters), 0, False
         for _ in range(_MOST_STEPS):
             scores = self._task.options(candidate.raw(candidate.prepared(inputs)), reference)[0]
-            gradients = torch.autograd.grad(
-                scores[target] - scores[possible].mean(), parameters, materialize_grads=True
-            )
+            lead = scores[target] - scores[possible].mean()
+            gradients = torch.autograd.grad(lead, parameters, materialize_grads=True)
             before = [parameter.detach().clone() for parameter in parameters]
             with torch.no_grad():
-                torch._foreach_add_(
-                    parameters, gradients, alpha=step / max(_norm(gradients), 1e-12)
-                )
+                scale = step / max(_norm(gradients), 1e-12)
+                torch._foreach_add_(parameters, gradients, alpha=scale)
                 if self._share_of_bound(self._logged(candidate, ["val"])) <= 1:
                     step *= 0.5 if retreats else _GROWTH
                     retreats, moved = retreats + bool(retreats), True

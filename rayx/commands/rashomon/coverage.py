@@ -91,9 +91,8 @@ class CoverageObjective(RashomonObjective):
             pull = cast(torch.Tensor, task.overconfidence(raw.detach()))
             return raw * pull * raw.new_tensor(shares[places, None])
 
-        direction = -self._curvature.solve(
-            self._gradients(rows, confidence, origin), _AIMED_DAMPING
-        )
+        gradient = self._gradients(rows, confidence, origin)
+        direction = -self._curvature.solve(gradient, _AIMED_DAMPING)
         for share in np.arange(1, 9) * 0.07:
             val = self._arrays(share * direction, ["val"])
             used = self._used(self._loss, val).value

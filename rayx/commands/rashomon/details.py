@@ -1,6 +1,7 @@
 """The sections for an auditor: groups, a few telling members, sites, and a grid of settings."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,8 @@ def detail_sections(
     return [section for section in sections if isinstance(section, Section)]
 
 
-def _bars(
-    ax: Any, names: Sequence[str], values: Sequence[float], label: str, **options: Any
-) -> None:
-    ax.barh(range(len(names)), values, **options)
+def _bars(names: list[str], values: list[float], label: str, ax: Any, errors: Any = None) -> None:
+    ax.barh(range(len(names)), values, xerr=errors)
     ax.set_yticks(range(len(names)), [name[-28:] for name in names])
     ax.invert_yaxis()
     ax.set_xlabel(label)
@@ -50,38 +49,18 @@ def _bars(
 def _groups(groups: Sequence[Mapping[str, Any]]) -> Section:
     shown = groups[:_MOST_BARS]
     errors = np.abs([np.subtract(g["interval"], g["ambiguity"]) for g in shown]).T
-    return Section(
-        "By group",
-        [difference_sentence(groups, "ambiguity", "ambiguity")],
-        parts=[
-            Chart(
-                "Ambiguity, with 95% intervals for the sampling of the test data.",
-                lambda ax: _bars(
-                    ax,
-                    [g["group"] for g in shown],
-                    [g["ambiguity"] for g in shown],
-                    "ambiguity",
-                    xerr=errors,
-                ),
-            ),
-            Table(
-                "On test data.",
-                ["group", "samples", "ambiguity", "95% interval", "discrepancy", "viable range"],
-                [
-                    (
-                        g["group"],
-                        g["samples"],
-                        f"{g['ambiguity']:.1%}",
-                        "{:.1%} to {:.1%}".format(*g["interval"]),
-                        f"{g['discrepancy']:.1%}",
-                        amount(g["vpr"]),
-                    )
-                    for g in groups
-                ],
-                in_terminal=True,
-            ),
-        ],
-    )
+    names, values = [g["group"] for g in shown], [g["ambiguity"] for g in shown]
+    caption = "Ambiguity, with 95% intervals for the sampling of the test data."
+    chart = Chart(caption, partial(_bars, names, values, "ambiguity", errors=errors))
+    rows = []
+    for g in groups:
+        ambiguity, discrepancy = f"{g['ambiguity']:.1%}", f"{g['discrepancy']:.1%}"
+        interval = "{:.1%} to {:.1%}".format(*g["interval"])
+        rows.append((g["group"], g["samples"], ambiguity, interval, discrepancy, amount(g["vpr"])))
+    header = ["group", "samples", "ambiguity", "95% interval", "discrepancy", "viable range"]
+    table = Table("On test data.", header, rows, in_terminal=True)
+    finding = difference_sentence(groups, "ambiguity", "ambiguity")
+    return Section("By group", [finding], parts=[chart, table])
 
 
 def _witnesses(few: Mapping[str, Any]) -> Section:
@@ -104,22 +83,14 @@ def _witnesses(few: Mapping[str, Any]) -> Section:
 def _sites(sites: Sequence[Mapping[str, Any]]) -> Section:
     top = sorted(sites, key=lambda site: -site["tvd"])[:_MOST_BARS]
     names = [f"layer {s['site']}" if s["site"][:1].isdecimal() else s["site"] for s in top]
-    return Section(
-        "Where the members differ",
-        parts=[
-            Chart(
-                "The drop in TVD from the reference, on validation data, when one site is switched "
-                "off. --top-sites searches only the most sensitive.",
-                lambda ax: _bars(ax, names, [site["tvd"] for site in top], "drop in TVD"),
-            ),
-            Chart(
-                "Likewise, the drop in changed decisions.",
-                lambda ax: _bars(
-                    ax, names, [site["disagreement"] for site in top], "drop in disagreement"
-                ),
-            ),
-        ],
+    tvd = partial(_bars, names, [site["tvd"] for site in top], "drop in TVD")
+    changed = partial(_bars, names, [site["disagreement"] for site in top], "drop in disagreement")
+    caption = (
+        "The drop in TVD from the reference, on validation data, when one site is switched off. "
+        "--top-sites searches only the most sensitive."
     )
+    charts = [Chart(caption, tvd), Chart("Likewise, the drop in changed decisions.", changed)]
+    return Section("Where the members differ", parts=[*charts])
 
 
 def _grid(found: RashomonSet, variants: Sequence[Mapping[str, Any]]) -> Section:
@@ -129,14 +100,11 @@ def _grid(found: RashomonSet, variants: Sequence[Mapping[str, Any]]) -> Section:
         if len(found.members):
             within = found.members["val_loss"] <= found.limit("val", variant["epsilon"])
             own = ((found.members["variant"] == number) & within).to_numpy()
-        shares = (
-            f"{share:.1%}" for share in multiplicity(found.changed[own], found.weights).values()
-        )
+        measures = multiplicity(found.changed[own], found.weights)
+        shares = (f"{share:.1%}" for share in measures.values())
         settings = (variant[key] for key in ("epsilon", "dim", "sigma", "lambda_", "start"))
         tried = int((found.trials["variant"] == number).sum()) if len(found.trials) else 0
         rows.append((*settings, tried, int(own.sum()), *shares))
     header = ["ε", "d", "σ₀", "λ", "start", "evaluations", "members", "ambiguity", "discrepancy"]
-    return Section(
-        "The grid",
-        parts=[Table("Each setting by itself, at its own ε.", header, rows, in_terminal=True)],
-    )
+    table = Table("Each setting by itself, at its own ε.", header, rows, in_terminal=True)
+    return Section("The grid", parts=[table])

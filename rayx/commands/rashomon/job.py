@@ -70,10 +70,8 @@ def rashomon(
     settings = RashomonSettings.parse(**options)
     began = time.monotonic()
     sources = {"weights": weights, "data": data, "val": val, "test": test, "ood": ood}
-    with (
-        Attempt(out, "rashomon", resume=resume_if_exists) as attempt,
-        allocated(settings, method_of(settings).round_size) as allocation,
-    ):
+    attempt = Attempt(out, "rashomon", resume=resume_if_exists)
+    with attempt, allocated(settings, method_of(settings).round_size) as allocation:
         earlier = attempt.earlier
         if settings.minutes and not (settings.budget or earlier):
             settings = settings.model_copy(update={"budget": MOST_CANDIDATES})
@@ -96,12 +94,8 @@ def rashomon(
             return finished
         reference.architecture.check_form()
         how: Any = {"alike": not settings.retrains, "together": settings.together}
-        with (
-            ThreadPoolExecutor(1) as meanwhile,
-            round_runner(
-                method.objective, {"problem": problem}, settings, allocation, **how
-            ) as runner,
-        ):
+        running = round_runner(method.objective, {"problem": problem}, settings, allocation, **how)
+        with ThreadPoolExecutor(1) as meanwhile, running as runner:
             pool = runner.pool
             import_cma()  # It takes a second, in which the evaluators are starting anyway.
             outputs, _, evaluator = announced(pool.call("reference")[0])

@@ -85,9 +85,8 @@ class CoverageSearch(Method):
     def rounds(self, measured: dict[str, Any], problem: Problem, feedback: Feedback) -> Rounds:
         shared = self.settings.model_dump(include={"dim", "budget", "islands", "seed"})
         metric = goal_named(self.settings.goal or CoverageObjective.goal).metric
-        return Rounds(
-            CoverageSearcher(len(problem.splits.train), feedback, metric=metric, **shared)
-        )
+        searcher = CoverageSearcher(len(problem.splits.train), feedback, metric=metric, **shared)
+        return Rounds(searcher)
 
 
 class Diverse(Method):
@@ -117,10 +116,8 @@ class Diverse(Method):
                     lambda probes: reach([z + rest for z in probes]), dim, self.settings.seed
                 )
 
-        auto = {
-            dim: measure(dim)
-            for dim in sorted({v.dim for v in self._variants if v.sigma == "auto"})
-        }
+        dims = sorted({v.dim for v in self._variants if v.sigma == "auto"})
+        auto = {dim: measure(dim) for dim in dims}
         # Probes measure against the run's own ε, and the excess loss grows as σ².
         sigmas = [
             auto[v.dim] * math.sqrt(float(v.epsilon) / float(self.settings.epsilon))
@@ -131,18 +128,14 @@ class Diverse(Method):
         if not self.settings.grid:
             return {"sigma": sigmas[0]}
         shared = {"dim", "islands", "start", "covariance", "epsilon", "lambda_"}
-        variants = [
-            v.model_dump(include=shared) | {"sigma": s}
-            for v, s in zip(self._variants, sigmas, strict=True)
-        ]
-        return {"variants": variants}
+        pairs = zip(self._variants, sigmas, strict=True)
+        return {"variants": [v.model_dump(include=shared) | {"sigma": s} for v, s in pairs]}
 
     def rounds(self, measured: dict[str, Any], problem: Problem, feedback: Feedback) -> Rounds:
         settings = self.settings
         if not settings.grid:
-            shared = settings.model_dump(
-                include={"dim", "budget", "islands", "start", "covariance", "seed"}
-            )
+            names = {"dim", "budget", "islands", "start", "covariance", "seed"}
+            shared = settings.model_dump(include=names)
             return Rounds(LatentSearcher(sigma=measured["sigma"], **shared))
         pairs = enumerate(zip(measured["variants"], self._variants, strict=True))
         variants = [

@@ -57,7 +57,7 @@ class RashomonSet(EquallyGood):
 
     @cached_property
     def viable_range(self) -> np.ndarray:
-        """In the shape of the targets."""
+        """Each test sample's spread over the members and the reference, in the targets' shape."""
         return deque(self._ranges(np.arange(len(self.members))), maxlen=1)[0]
 
     def growth(self, order: np.ndarray) -> dict[str, np.ndarray]:
@@ -76,17 +76,15 @@ class RashomonSet(EquallyGood):
 
     @cached_property
     def capacity(self) -> np.ndarray | None:
-        """(samples,), if the task has one."""
+        """Each test sample's Rashomon capacity, (samples,), if the task has one."""
 
         def of_block(samples: slice, block: np.ndarray) -> Any:
             return self.task.capacity(np.concatenate([self._outputs[None, samples], block]))
 
         kept, alone = self.stack(f"test_{self.task.array}"), self.task.capacity(self._outputs[None])
-        return (
-            np.concatenate([*map_blocks(of_block, kept)])
-            if len(kept) and alone is not None
-            else alone
-        )
+        if not len(kept) or alone is None:
+            return alone
+        return np.concatenate([*map_blocks(of_block, kept)])
 
     def measures(self) -> dict[str, Any]:
         trials, members, mean = self.trials, self.members, self.outcomes.mean
@@ -122,11 +120,8 @@ def advice(found: RashomonSet) -> str | None:
         errors = trials["failure"].dropna() if "failure" in trials else []
         cause = f"; the first error was {next(iter(errors))}" if len(errors) else ""
         return f"No candidate has a validation loss{cause}."
-    settings, search, cures = (
-        found.settings,
-        found.record.about.search,
-        ["a larger --epsilon or --budget"],
-    )
+    settings, search = found.settings, found.record.about.search
+    cures = ["a larger --epsilon or --budget"]
     if sigma := search.get("sigma"):
         smaller = "--sigma auto" if settings.sigma != "auto" else f"--sigma {sigma / 4:.2g}"
         cures = [smaller, *["--start zeros"] * (settings.start != "zeros"), *cures]

@@ -15,15 +15,7 @@ from rayx.commands.rashomon.results import RashomonSet, advice
 from rayx.core.summary import amount
 from rayx.core.task import Task
 from rayx.report.equally_good import range_findings, range_tables
-from rayx.report.section import (
-    Card,
-    Chart,
-    Gallery,
-    Section,
-    Table,
-    cell,
-    measure_name,
-)
+from rayx.report.section import Card, Chart, Gallery, Section, Table, cell, measure_name
 
 TITLE = "Equally good models that disagree"
 AIM_AT_THEM = (
@@ -38,14 +30,9 @@ def sample_table(found: RashomonSet) -> pd.DataFrame:
     task, changed = found.task, found.changed
     rivals = np.full(len(found.labels), None)
     if len(contested := np.flatnonzero(changed.any(0))):
-        rivals[contested] = task.text(
-            np.stack(
-                [
-                    task.rival(found.predicted[changed[:, at], at], found.reference_predicted[at])
-                    for at in contested
-                ]
-            )
-        )
+        own = found.reference_predicted
+        each = [task.rival(found.predicted[changed[:, at], at], own[at]) for at in contested]
+        rivals[contested] = task.text(np.stack(each))
     columns = {
         "sample": found.record.samples("test")["id"],
         "label": task.text(found.labels),
@@ -59,17 +46,11 @@ def sample_table(found: RashomonSet) -> pd.DataFrame:
 
 def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     """Each measure's name, value and meaning."""
+    by_some = f"of samples get another {task.wording.decision} from some member"
+    by_one = "of samples get another from one member alone"
     rows = [
-        (
-            "ambiguity",
-            f"{measures['ambiguity']:.2%}",
-            f"of samples get another {task.wording.decision} from some member",
-        ),
-        (
-            "discrepancy",
-            f"{measures['discrepancy']:.2%}",
-            "of samples get another from one member alone",
-        ),
+        ("ambiguity", f"{measures['ambiguity']:.2%}", by_some),
+        ("discrepancy", f"{measures['discrepancy']:.2%}", by_one),
         ("viable range", amount(measures["vpr"]), f"mean spread of {task.wording.followed}"),
     ]
     if measures["capacity"] is not None:
@@ -81,18 +62,11 @@ def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str
 def main_sections(found: RashomonSet, measures: Mapping[str, Any]) -> list[Section]:
     overview = Section(TITLE)
     if "val_loss" in found.trials:
-        overview.parts.append(
-            Chart(
-                "Every candidate. Those within the bound are members.", partial(_candidates, found)
-            )
-        )
+        caption = "Every candidate. Those within the bound are members."
+        overview.parts.append(Chart(caption, partial(_candidates, found)))
     if "log_fitness" in found.trials:
-        overview.parts.append(
-            Chart(
-                "The progress of CMA-ES: each island's best fitness in a generation.",
-                partial(_fitness, found),
-            )
-        )
+        caption = "The progress of CMA-ES: each island's best fitness in a generation."
+        overview.parts.append(Chart(caption, partial(_fitness, found)))
     if not measures["members"]:
         overview.findings.append(str(advice(found)))
         return [overview]
@@ -108,20 +82,13 @@ def main_sections(found: RashomonSet, measures: Mapping[str, Any]) -> list[Secti
         *range_findings(measures),
         AIM_AT_THEM,
     ]
+    by_epsilon = "Among the members that meet a tighter ε. A search at that ε would find more."
+    by_budget = "Ambiguity as the search went on. If it still rises, more budget finds more."
+    caption = "On test data. Each is a lower bound that grows with the budget."
     overview.parts += [
-        Chart(
-            "Among the members that meet a tighter ε. A search at that ε would find more.",
-            partial(_over_epsilon, found),
-        ),
-        Chart(
-            "Ambiguity as the search went on. If it still rises, more budget finds more.",
-            partial(_over_evaluations, found),
-        ),
-        Table(
-            "On test data. Each is a lower bound that grows with the budget.",
-            ["measure", "at least", "meaning"],
-            measure_rows(task, measures),
-        ),
+        Chart(by_epsilon, partial(_over_epsilon, found)),
+        Chart(by_budget, partial(_over_evaluations, found)),
+        Table(caption, ["measure", "at least", "meaning"], measure_rows(task, measures)),
         *range_tables(measures),
     ]
     shown = measures["ambiguity"] and found.record.shows_samples
@@ -134,22 +101,14 @@ def _candidates(found: RashomonSet, ax: Any) -> None:
     shown = trials[~far] if (~far).sum() > 1 else trials
     for member, name, colour in ((False, "outside", "0.6"), (True, "member", "C0")):
         part = shown[shown["member"] == member]
-        ax.scatter(
-            part["val_loss"],
-            part["val_disagreement"],
-            s=10,
-            c=colour,
-            alpha=0.6,
-            label=name,
-            rasterized=True,
-        )
+        x, y = part["val_loss"], part["val_disagreement"]
+        ax.scatter(x, y, s=10, c=colour, alpha=0.6, label=name, rasterized=True)
     ax.locator_params(axis="x", nbins=5)
     if found.bounds_loss:
         ax.axvline(limit, color="C1", label="bound")
     ax.plot(low, 0, "k*", markersize=10, label="reference")
-    beyond = (
-        f" ({len(trials) - len(shown)} more lie further right)" if len(shown) < len(trials) else ""
-    )
+    hidden = len(trials) - len(shown)
+    beyond = f" ({hidden} more lie further right)" if hidden else ""
     ax.set(xlabel=f"validation loss{beyond}", ylabel="decisions changed")
     ax.yaxis.set_major_formatter("{x:.1%}")
     ax.legend()
@@ -165,9 +124,8 @@ def _over_epsilon(found: RashomonSet, ax: Any) -> None:
     losses = found.members["val_loss"].to_numpy()
     order = np.argsort(losses, kind="stable")
     epsilons = np.linspace(0, float(found.settings.epsilon), 41)
-    counts = losses[order].searchsorted(
-        [found.limit("val", epsilon) for epsilon in epsilons], "right"
-    )
+    limits = [found.limit("val", epsilon) for epsilon in epsilons]
+    counts = losses[order].searchsorted(limits, "right")
     for name, values in growth(found.changed[order], found.weights).items():
         ax.plot(epsilons, values[counts], label=name)
     ax.set(xlabel="ε", ylim=(0, None))
@@ -187,49 +145,28 @@ def _contested(found: RashomonSet) -> Section:
     """Ranked by how evenly the members are divided, then by the viable range."""
     table, members = sample_table(found), len(found.members)
     table["lead"] = (2 * table["disagreeing"] - members).abs()
-    table = table[table["disagreeing"] > 0].sort_values(
-        ["lead", "viable_range"], ascending=[True, False]
-    )
-    pictures = found.record.thumbnails()
-    cards = [
-        Card(
-            None if pictures is None else pictures[row.Index],
-            row.sample,
-            [
-                f"True: {cell(row.label)}",
-                f"Reference: {cell(row.reference)}",
-                f"{row.disagreeing:,} of {members:,} members differ, such as: {cell(row.rival)}",
-            ],
-        )
-        for row in table.head(_MOST_SAMPLES).itertuples()
-    ]
+    table = table[table["disagreeing"] > 0]
+    table = table.sort_values(["lead", "viable_range"], ascending=[True, False])
+    pictures, cards = found.record.thumbnails(), []
+    for row in table.head(_MOST_SAMPLES).itertuples():
+        differ = f"{row.disagreeing:,} of {members:,} members differ, such as: {cell(row.rival)}"
+        lines = [f"True: {cell(row.label)}", f"Reference: {cell(row.reference)}", differ]
+        cards.append(Card(None if pictures is None else pictures[row.Index], row.sample, lines))
     caption = "The test samples that divide the members most evenly."
     return Section("The most contested samples", parts=[Gallery(caption, cards)])
 
 
 def _parts(found: RashomonSet) -> Section:
-    """By class, by label or by target."""
+    """The section that gives the ambiguity and scores of each class, label or target."""
     task, score = found.task, measure_name(found.task.wording.part_score)
-    rows = [
-        (
-            name,
-            outcomes.rows,
-            multiplicity(changed, outcomes.weights)["ambiguity"],
-            scores[0],
-            scores.min(),
-            scores.max(),
-        )
-        for name, changed, scores, outcomes in task.parts(
-            np.concatenate([found.reference_predicted[None], found.predicted]), found.outcomes
-        )
-    ]
+    decisions, rows = np.concatenate([found.reference_predicted[None], found.predicted]), []
+    for name, changed, scores, outcomes in task.parts(decisions, found.outcomes):
+        ambiguity = multiplicity(changed, outcomes.weights)["ambiguity"]
+        rows.append((name, outcomes.rows, ambiguity, scores[0], scores.min(), scores.max()))
     table = pd.DataFrame(rows, columns=["name", "samples", "ambiguity", "own", "lowest", "highest"])
     table = table.sort_values("ambiguity", ascending=False, kind="stable")
-    top, shown, section = (
-        table.iloc[0],
-        table.head(_MOST_PARTS).iloc[::-1],
-        Section(f"By {task.wording.part}"),
-    )
+    top, shown = table.iloc[0], table.head(_MOST_PARTS).iloc[::-1]
+    section = Section(f"By {task.wording.part}")
     text = "{:.1%}".format if score in ("recall", "accuracy") else amount
     if top["ambiguity"]:
         section.findings.append(
@@ -244,33 +181,20 @@ def _parts(found: RashomonSet) -> Section:
             f"{areas[0]:.4f}."
         )
     which = f" The {_MOST_PARTS} most contested." if len(table) > _MOST_PARTS else ""
-    cells = [
-        (*row[:2], f"{row[2]:.1%}", *map(text, row[3:])) for row in table.itertuples(index=False)
-    ]
+    listed = table.head(100).itertuples(index=False)
+    cells = [(*row[:2], f"{row[2]:.1%}", *map(text, row[3:])) for row in listed]
+    header = ["samples", "ambiguity", f"reference's {score}", "lowest", "highest"]
+    caption = f"The members' range of {score}. The dot is the reference."
     section.parts += [
         Chart(f"Ambiguity by {task.wording.part}.{which}", partial(_bars, shown)),
-        Chart(
-            f"The members' range of {score}. The dot is the reference.",
-            partial(_ranges, shown, score, text),
-        ),
-        Table(
-            "",
-            [
-                task.wording.part,
-                "samples",
-                "ambiguity",
-                f"reference's {score}",
-                "lowest",
-                "highest",
-            ],
-            cells[:100],
-        ),
+        Chart(caption, partial(_ranges, shown, score, text)),
+        Table("", [task.wording.part, *header], cells),
     ]
     return section
 
 
 def _aurocs(found: RashomonSet) -> list[float]:
-    """The reference's, then each member's."""
+    """The test AUROC of the reference, and then of each member."""
     positive, stack = found.labels == 1, found.stack("test_true_prob")
     own = np.exp(of_true_class(found.record.reference("test"), found.labels))
     every = (own if member < 0 else stack[member] for member in range(-1, len(stack)))

@@ -12,7 +12,7 @@ from rayx.runs.usage import search_seconds
 Advance = Callable[[int, str], None]
 MOST_CANDIDATES = 100_000
 _ENDING_SHARE = 0.04
-"""Of the time, for measuring the set and shutting down."""
+"""The share of the time that is kept for measuring the set and shutting down."""
 
 
 class TimeLimit:

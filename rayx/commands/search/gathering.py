@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -74,11 +73,8 @@ def hand_back(run: Run, where: str | Path) -> None:
     record, (log,) = Record(run.record.root), read_logs([where], ReadSettings())
     names = [f"{split}_{name}" for split in _SPLITS for name in (record.task.array, *_SCORES)]
     for number, trial in enumerate(run.summary.tune_trials):
-        folder, rows = (
-            log.tune_trials[trial].folder,
-            {name: record.stack(name).of([number]) for name in names},
-        )
-        arrays = {name: row[0] for name, row in rows.items() if len(row)}
+        folder = log.tune_trials[trial].folder
+        arrays = {name: own[0] for name in names if len(own := record.stack(name).of([number]))}
         arrays |= {f"{s}_labels": record.labels(s) for s in _SPLITS if record.has_samples(s)}
         with blaming(f"{folder} cannot be written"):
             write_logged(folder, arrays)
@@ -113,9 +109,8 @@ class _Gathering:
             members, r, task = self._best(top, goal), 1, Classification()
         with RunWriter(out) as writer:
             for split, own in logged.items():
-                writer.add_samples(
-                    split, [f"{split}/{n}" for n in range(len(own.labels))], own.labels
-                )
+                ids = [f"{split}/{n}" for n in range(len(own.labels))]
+                writer.add_samples(split, ids, own.labels)
             writer.begin("search", {"settings": {"metric": goal and goal[0]}})
             stacks = {f"{split}_{task.array}": own.stack for split, own in logged.items()}
             for split in _SPLITS:
@@ -140,16 +135,13 @@ class _Gathering:
         return (logged_scores(saved[0]) if saved else {}) or logged_scores(own.row())
 
     def _predictions(self, held_out: Mapping[str, Split]) -> dict[str, Predictions]:
-        """Of the trials that have weights: as they were logged, or else computed."""
+        """By split, the outputs of the trials that have weights: as logged, or else computed."""
         if logged := self.logged:
-            trials = [
-                trial for trial in next(iter(logged.values())).stack.ids if trial in self._files
-            ]
+            ids = next(iter(logged.values())).stack.ids
+            trials = [trial for trial in ids if trial in self._files]
             if not trials:
                 raise InputError("No trial both saved its weights and logged its predictions.")
-            return {
-                split: replace(own, stack=own.stack.of(trials)) for split, own in logged.items()
-            }
+            return {split: own.of_trials(trials) for split, own in logged.items()}
         trials = finished_trials([self._log], list(self._files)) if held_out else []
         each = [self._outputs(trial, held_out) for trial in trials]
         computed = {}
@@ -161,13 +153,10 @@ class _Gathering:
         return computed
 
     def _outputs(self, trial: Any, held_out: Mapping[str, Split]) -> dict[str, np.ndarray]:
-        checkpoint, task = (
-            from_safetensors(f"trial {trial}", self._weights(trial)),
-            Classification(),
-        )
-        predictor = Predictor(
-            load_trial_model(self._build, checkpoint, task, None), Preprocess(), task
-        )
+        checkpoint = from_safetensors(f"trial {trial}", self._weights(trial))
+        task = Classification()
+        model = load_trial_model(self._build, checkpoint, task, None)
+        predictor = Predictor(model, Preprocess(), task)
         with blaming(f"The model of trial {trial} cannot be run on the validation data"):
             return {name: predictor.outputs(split.inputs) for name, split in held_out.items()}
 

@@ -76,15 +76,12 @@ def search(
         progress: Show a progress bar.
     """
     settings = TuningSettings.parse(**options)
-    settings = settings.model_copy(
-        update={"mode": settings.mode or mode_from_name(settings.metric)}
-    )
+    mode = settings.mode or mode_from_name(settings.metric)
+    settings = settings.model_copy(update={"mode": mode})
     trainable, space = _function(trainable, "--trainable"), _space(space, settings)
     total = settings.budget * settings.seeds
-    with (
-        Attempt(out, "search", resume=resume_if_exists) as attempt,
-        allocated(settings, total) as allocation,
-    ):
+    attempt = Attempt(out, "search", resume=resume_if_exists)
+    with attempt, allocated(settings, total) as allocation:
         about = {**settings.model_dump(), "space": digested(outline(space))}
         before = attempt.earlier.about.settings if attempt.earlier else about
         attempt.check_same(before | {"space": digested(before["space"])}, about)
@@ -97,25 +94,17 @@ def search(
             return _searched({**finished, "ensemble": ensemble}, Record(out), space)
         with workers_for(settings, allocation) as allocation, user_code_by_value():
             writer = attempt.begin(lambda _: {"settings": about}, asdict(allocation), raised)
+            constants = text_constants(space)
             runner = TrialRunner(
-                trainable,
-                writer,
-                allocation,
-                settings.timeout,
-                keep_weights=True,
-                constants=text_constants(space),
+                trainable, writer, allocation, settings.timeout, constants, keep_weights=True
             )
             with progress_bar("Searching", total, show=progress) as advance:
                 advance(len(runner.rows), "trials")
                 while left := [number for number in range(total) if number not in runner.rows]:
                     searcher = SeededSearcher(space, settings, left, runner.rows)
+                    asha = _scheduling(settings)
                     runner.run_searcher(
-                        searcher,
-                        "main",
-                        settings.metric,
-                        advance,
-                        len(left),
-                        **_scheduling(settings),
+                        searcher, "main", settings.metric, advance, len(left), **asha
                     )
         found = attempt.finish(_found(open_run(out).log(), space, settings))
         return _searched(found, Record(writer.root), space)
@@ -164,9 +153,8 @@ def _found(log: TrialLog, space: dict[str, Any], settings: TuningSettings) -> di
     assert log.record and settings.mode
     metric = log.column(settings.metric, "metric")
     values = pd.Series(log.numbers(metric), log.table.index).where(log.table["status"] != "failed")
-    means = values.groupby(log.table["trial"] // settings.seeds).transform(
-        lambda own: own.mean(skipna=False)
-    )
+    by_seed = values.groupby(log.table["trial"] // settings.seeds)
+    means = by_seed.transform(lambda own: own.mean(skipna=False))
     by_config = replace(log, table=log.table.assign(**{metric: means}))
     if best := best_trial(by_config, metric, settings.mode):
         row = log.table.set_index("trial").loc[best["trial"]]

@@ -89,12 +89,7 @@ def describe_task(writer: RunWriter, task: Any) -> dict[str, Any]:
     from rayx.models.probe import take_probe
 
     reference = task.reference
-    data = write_data(
-        writer,
-        reference.splits,
-        reference.predictor.task,
-        samples=task.settings.samples,
-        pictures=False,
-    )
+    splits, samples = reference.splits, task.settings.samples
+    data = write_data(writer, splits, reference.predictor.task, samples=samples, pictures=False)
     probed = reference.architecture.family == "user"
     return _about(task) | data | {"probe": take_probe(*task.made_up()) if probed else None}

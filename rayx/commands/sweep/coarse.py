@@ -26,12 +26,8 @@ def widen(
     for number in range(1, coarse.rounds + 1):
         if not unsettled:
             break
-        configs = paired_configs(
-            {name: spaces[name] for name in unsettled},
-            coarse.trials,
-            (plan.seed, number),
-            spread=True,
-        )
+        ranges = {name: spaces[name] for name in unsettled}
+        configs = paired_configs(ranges, coarse.trials, (plan.seed, number), spread=True)
         with progress_bar(f"Coarse round {number}", len(configs), show=progress) as advance:
             values = np.array(runner.run(configs, "coarse", metric, advance), dtype=float)
         scores = np.where(np.isfinite(values), values if mode == "max" else -values, -np.inf)

@@ -61,10 +61,8 @@ def sweep(
     will_read([plan.data, plan.train])
     spaces = plan.spaces()
     group, recorded = plan.k * len(spaces), _recorded(plan, settings)
-    with (
-        Attempt(out, "sweep", resume=resume_if_exists) as attempt,
-        allocated(settings, group * plan.r) as allocation,
-    ):
+    attempt = Attempt(out, "sweep", resume=resume_if_exists)
+    with attempt, allocated(settings, group * plan.r) as allocation:
         before = attempt.earlier.about.settings if attempt.earlier else recorded
         attempt.check_same(before | {"contenders": digested(before["contenders"])}, recorded)
         sizes = attempt.earlier.history("r") if attempt.earlier else [plan.r]
@@ -95,19 +93,14 @@ def sweep(
                 lambda new: head | describe_task(new, task), asdict(allocation), raised
             )
             trainable = task.trainable(keep_weights=plan.keep_weights) if task else own
+            constants, keep = text_constants(*spaces.values()), plan.keep_weights
             runner = TrialRunner(
-                trainable,
-                writer,
-                allocation,
-                settings.timeout,
-                keep_weights=plan.keep_weights,
-                constants=(constants := text_constants(*spaces.values())),
+                trainable, writer, allocation, settings.timeout, constants, keep_weights=keep
             )
             if plan.coarse:
                 spaces = widen(runner, spaces, plan, plan.coarse, progress)
-            found = _main_stage(
-                runner, writer, _configs(spaces, plan, sizes), plan, looks, progress
-            )
+            configs = _configs(spaces, plan, sizes)
+            found = _main_stage(runner, writer, configs, plan, looks, progress)
         ranges = {name: without(own, constants) for name, own in _described(spaces).items()}
         return attempt.finish(found, ranges=ranges)
 
@@ -166,16 +159,12 @@ def _main_stage(
             if all(found.conclusion["winner"] for found in defenses):
                 break
     failed = int((log.table["status"] == "failed").sum())
-    return {
-        "trials": last,
-        "stopped_early": early,
-        "failed": failed,
-        "defenses": defenses,
-    } | usage_of(log.table)
+    outcome = {"trials": last, "stopped_early": early, "failed": failed, "defenses": defenses}
+    return outcome | usage_of(log.table)
 
 
 def _defenses(log: TrialLog, plan: Spec, trials: int, groups: int | None) -> list[Summary]:
-    """Of the first `trials`: a resumed sweep may hold more, and must judge as it did before."""
+    """Each pair's defense on the first `trials`, since a resumed sweep may hold more."""
     given = DefendSettings.parse(rule=plan.rule, **({"k": plan.k, "r": groups} if groups else {}))
     first = replace(log, table=log.table.iloc[:trials])
     return [defend_logs([first], pair, (plan.metric, plan.mode), given) for pair in plan.pairs]

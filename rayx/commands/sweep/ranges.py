@@ -36,9 +36,8 @@ class Range:
         step, log = (self.high - self.low) / 2, self.kind.startswith("log")
         if edge == "low":
             low = max(self.low / 10 if log else self.low - step, self.limits[0])
-            return replace(
-                self, low=max(math.floor(low), int(log)) if self.kind.endswith("int") else low
-            )
+            low = max(math.floor(low), int(log)) if self.kind.endswith("int") else low
+            return replace(self, low=low)
         high = min(self.high * 10 if log else self.high + step, self.limits[1])
         return replace(self, high=math.ceil(high) if self.kind.endswith("int") else high)
 
@@ -70,10 +69,8 @@ def parse_space(given: Mapping[Any, Any], where: str, prefix: str = "") -> Range
             space[name] = value
             continue
         entries = {str(k).lower().replace("_", "").replace("-", ""): v for k, v in value.items()}
-        lone_list = len(entries.keys() - {"limits"}) == 1 and all(
-            isinstance(v, list) for v in entries.values()
-        )
-        if entries.keys() & set(_KINDS) or lone_list:
+        only_lists = all(isinstance(entry, list) for entry in entries.values())
+        if entries.keys() & set(_KINDS) or (only_lists and len(entries.keys() - {"limits"}) == 1):
             space[name] = _distribution(entries, f"{where}: {name}")
         else:
             space |= parse_space(value, where, f"{name}/")
@@ -86,9 +83,8 @@ def draw(
     """Independent configs; or with `spread` a Latin hypercube, which is sure to try every edge."""
     units = random.random((count, len(space)))
     if spread:
-        units = (
-            units + random.permuted(np.tile(np.arange(count), (len(space), 1)), axis=1).T
-        ) / count
+        strata = random.permuted(np.tile(np.arange(count), (len(space), 1)), axis=1)
+        units = (units + strata.T) / count
     return [config_at(space, row.tolist()) for row in units]
 
 
@@ -118,11 +114,8 @@ def _distribution(entries: dict[str, Any], where: str) -> Range | Choice:
             raise InputError(f"{where} needs a list of values, such as choice: [32, 64].")
         return Choice(tuple(entries[kind]))
     low, high = _ends(entries[kind], f"{where}: {kind}")
-    if (
-        not math.isfinite(high - low)
-        or (kind.startswith("log") and low <= 0)
-        or (kind.endswith("int") and (low % 1 or high % 1))
-    ):
+    fractional = kind.endswith("int") and (low % 1 or high % 1)
+    if not math.isfinite(high - low) or (kind.startswith("log") and low <= 0) or fractional:
         raise InputError(
             f"{where}: {kind} needs finite ends, above 0 for a log scale and whole for integers."
         )
@@ -171,12 +164,10 @@ def paired_configs(
     The contenders take turns, so that a sweep that is cut short still has pairs.
     """
     seeds = np.random.default_rng(key).choice(2**31, count, replace=False).tolist()
-    drawn = {
-        name: draw(
-            space, count, np.random.default_rng([*key, 1, zlib.crc32(name.encode())]), spread=spread
-        )
-        for name, space in spaces.items()
-    }
+    drawn = {}
+    for name, space in spaces.items():
+        random = np.random.default_rng([*key, 1, zlib.crc32(name.encode())])
+        drawn[name] = draw(space, count, random, spread=spread)
     return [
         {**drawn[name][i], "contender": name, "seed": seed}
         for i, seed in enumerate(seeds)
