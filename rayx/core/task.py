@@ -92,6 +92,11 @@ def batch_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
     return (each * weights).sum() / weights.sum().clamp(min=1e-30)
 
 
+def half_line(positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ends 0 and ∞ where `positive` is set, and elsewhere −∞ and 0."""
+    return np.where(positive, 0, -np.inf), np.where(positive, np.inf, 0)
+
+
 @dataclass(frozen=True)
 class Task(ABC):
     """The tasks are named in `rayx.analysis.tasks`. A task's fields are saved with a run."""
@@ -332,6 +337,18 @@ class Task(ABC):
     @abstractmethod
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """(..., samples): is the decision another one? Against the targets: is it wrong?"""
+
+    @abstractmethod
+    def margins(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """(..., samples, margins): the numbers on which each decision turns, such as the log-odds
+        less those of the threshold. `reference` has the outputs of the model to be compared with.
+        """
+
+    @abstractmethod
+    def margin_limits(self, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends, (samples, margins) each and maybe infinite, between which all
+        of a sample's `margins` must lie for the decision to be that of the `reference` outputs.
+        """
 
     @property
     def has_cut_off(self) -> bool:

@@ -20,7 +20,7 @@ from rayx.analysis.uncertainty import entropy, least_confidence
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes, Truth
-from rayx.core.task import TEMPERATURE, CandidateMetrics, Part, Task, Wording, batch_mean
+from rayx.core.task import TEMPERATURE, CandidateMetrics, Part, Task, Wording, batch_mean, half_line
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -277,6 +277,17 @@ class Classification(Task):
 
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return decisions != reference
+
+    def margins(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Of more than two classes, the log-odds of the reference's against its likeliest rival."""
+        if outputs.shape[-1] == 2:
+            return self.rule.margin(outputs)[..., None]
+        own = self.decide(reference)[:, None] == np.arange(outputs.shape[-1])
+        decided, rival = (np.where(among, outputs, -np.inf).max(-1) for among in (own, ~own))
+        return (decided - rival)[..., None]
+
+    def margin_limits(self, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return half_line((self.decide(reference)[:, None] == 1) | (reference.shape[-1] > 2))
 
     @property
     def has_cut_off(self) -> bool:

@@ -22,7 +22,7 @@ from rayx.analysis.tasks.classification import Classification
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes, Truth
-from rayx.core.task import TEMPERATURE, Part, Task, Wording, batch_mean
+from rayx.core.task import TEMPERATURE, Part, Task, Wording, batch_mean, half_line
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -168,6 +168,13 @@ class MultiLabel(Classification):
 
     def changed(self, decisions: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return (decisions != reference).any(-1)
+
+    def margins(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """One for each label."""
+        return self.rule.margin(outputs)
+
+    def margin_limits(self, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return half_line(self.decide(reference) == 1)
 
     @property
     def has_cut_off(self) -> bool:

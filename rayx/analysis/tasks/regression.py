@@ -23,7 +23,7 @@ from rayx.analysis.uncertainty import correlations, coverage
 from rayx.core.errors import InputError
 from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.summary import amount
-from rayx.core.task import Part, Rescaling, Task, Wording, batch_mean
+from rayx.core.task import Part, Rescaling, Task, Wording, batch_mean, half_line
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -315,6 +315,16 @@ class Regression(Task):
         if self.threshold is not None:
             return (decisions > self.threshold) != (reference > self.threshold)
         return np.abs(decisions - reference) > self.tolerance
+
+    def margins(self, outputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Each target's prediction in its own unit, less the threshold if there is one."""
+        return outputs[..., 0].astype(float) - (self.threshold or 0)
+
+    def margin_limits(self, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = self.margins(reference, reference)
+        if self.threshold is None:
+            return own - self.tolerance, own + self.tolerance
+        return half_line(own > 0)
 
     @property
     def has_cut_off(self) -> bool:
