@@ -150,7 +150,7 @@ def cnn():
     )
 
 
-def fit_cnn(x, y, seed, epochs=8):
+def fit_cnn(x, y, seed, epochs=5):
     """x is (samples, 1, 28, 28), from 0 to 1."""
     import torch
 
