@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# An auditor with a raw table and a fitted pipeline: could this applicant have been decided
-# otherwise, and is there an equally good model that treats women and men more alike?
+# An auditor with a raw table and a fitted pipeline: would retraining change this applicant's
+# decision, and is there an equally good model that treats women and men more alike?
 set -euo pipefail
 
 # Stand-ins for your files: simulated loans with text and gaps, and a pipeline fitted on a part.
@@ -45,7 +45,8 @@ PYTHON
 printf 'job,age,income,debt\ncare,34,29000,7500\n' >applicant.csv
 own=(--model model.py:load --data loans.csv --label repaid --split-column split)
 
-rayx contest "${own[@]}" --cases applicant.csv --out runs/applicant
+rayx stability "${own[@]}" --cases applicant.csv --out runs/applicant
+rayx contest "${own[@]}" --cases applicant.csv --out runs/worst
 rayx alternatives "${own[@]}" --protected sex --out runs/fairer
 rayx export runs/fairer --model model.py:load --out fairer.joblib
 rayx predict runs/fairer --model model.py:load --data applicant.csv --out decided.csv

@@ -17,6 +17,7 @@ from .commands.rashomon.job import rashomon as rashomon
 from .commands.rashomon.sites import sites as sites
 from .commands.run import open_run as open_run
 from .commands.search.job import search as search
+from .commands.stability.job import stability as stability
 from .commands.sweep.job import sweep as sweep
 from .commands.train.job import train as train
 from .core.errors import InputError as InputError

@@ -19,6 +19,7 @@ def resume(
     test: Any = None,
     ood: Any = None,
     cases: Any = None,
+    fit: Any = None,
     progress: bool = False,
     **options: Any,
 ) -> Summary:
@@ -32,9 +33,10 @@ def resume(
         weights, data, val, test, ood: Needed only if they have moved, or were code or objects. They
             must not have changed.
         cases: More cases for a contest. Default: those that it was last given.
+        fit: The function that `stability` was given.
         progress: Show progress bars.
     """
     inputs = {"model": model, "weights": weights, "data": data, "val": val, "test": test}
     given = ResumeSettings.parse(**options).model_dump(exclude_unset=True)
-    given |= inputs | {"ood": ood, "cases": cases, "progress": progress}
+    given |= inputs | {"ood": ood, "cases": cases, "fit": fit, "progress": progress}
     return open_run(run).resume(**{name: own for name, own in given.items() if own is not None})

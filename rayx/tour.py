@@ -12,6 +12,7 @@ from rayx.commands.alternatives.job import alternatives
 from rayx.commands.contest.job import contest
 from rayx.commands.nes.job import nes
 from rayx.commands.rashomon.job import rashomon
+from rayx.commands.stability.job import stability
 from rayx.commands.sweep.job import sweep
 from rayx.commands.train.job import train
 from rayx.core.errors import InputError
@@ -23,7 +24,7 @@ from rayx.runs import check_out
 from rayx.settings import DeviceSettings, takes
 from rayx.tables.exports import save
 
-_RUNS = ("train", "contest", "alternatives", "rashomon", "nes", "sweep")
+_RUNS = ("train", "stability", "contest", "alternatives", "rashomon", "nes", "sweep")
 _ABOUT = (
     "The data is synthetic: 20,000 made-up loan applications. A small network predicts who repays. "
     "It is not told the applicants' sex, but the women earn less, so it approves fewer of them."
@@ -47,8 +48,10 @@ _OPTIMIZERS = {
 
 @takes(DeviceSettings)
 def demo(out: str | Path | None = None, *, progress: bool = False, **options: Any) -> Summary:
-    """Train a small network, contest its decisions, find a fairer one, search for an ensemble, set
-    Adam against SGD, and write one report. `out` defaults to a new runs/demo-N.
+    """Train a small network, see which decisions retraining would change, contest some, find a
+    fairer model, search for an ensemble, set Adam against SGD, and write one report.
+
+    `out` defaults to a new runs/demo-N.
     """
     DeviceSettings.parse(**options)
     folder = Path(
@@ -63,6 +66,7 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
     runs = {"train": train("mlp", out=folder / "train", **shared)}
     audited = {"model": "mlp", "weights": runs["train"].out, **shared}
     with ray_session():
+        runs["stability"] = stability(out=folder / "stability", by="sex", refits=8, **audited)
         runs["contest"] = contest(out=folder / "contest", limit=64, epsilon=0.01, **audited)
         runs["alternatives"] = alternatives(out=folder / "alternatives", protected="sex", **audited)
         runs["rashomon"] = rashomon(out=folder / "rashomon", budget=100, epsilon=0.01, **audited)
@@ -83,7 +87,8 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
         of_nes = analyze(runs["nes"].out, ensemble=False)
         of_sweep = analyze(runs["sweep"].out, uncertainty=False)
         parts = [
-            analyze(runs["contest"].out, by="sex"),
+            analyze(runs["stability"].out),
+            analyze(runs["contest"].out),
             analyze(runs["alternatives"].out),
             analyze(runs["rashomon"].out, ensemble=False, uncertainty=False),
             of_nes,

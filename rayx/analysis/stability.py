@@ -104,6 +104,12 @@ def _near(task: Task, own: np.ndarray) -> np.ndarray:
     return near / near.sum(0)
 
 
+def distances(task: Task, own: np.ndarray) -> np.ndarray:
+    """(cases,): how far the model's own margins are from a change of decision."""
+    margin, (low, high) = task.margins(own, own), task.margin_limits(own)
+    return np.minimum(margin - low, high - margin).min(1)
+
+
 def spread(task: Task, own: np.ndarray, refits: np.ndarray) -> np.ndarray:
     """(cases, margins): the standard deviation over refits. Of a regression, that of each target's
     prediction, in its unit.

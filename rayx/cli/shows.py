@@ -109,6 +109,11 @@ def predict(summary: Summary) -> None:
             f"{amount(summary.threshold)}, and {summary.unfamiliar:,} as unfamiliar, for "
             f"{unfamiliar} above {amount(summary.unfamiliar_threshold)}.{differ}"
         )
+    if "unstable" in summary:
+        say(
+            f"{summary.unstable:,} are unstable: retraining has a chance of 5% or more to change "
+            "them."
+        )
     if coverage := summary.get("coverage"):
         size = amount(coverage["mean_size"])
         kind, size = (

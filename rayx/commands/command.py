@@ -92,8 +92,9 @@ RESUME = Command(
             source(name, "Only if it has moved, or was file.py:function.")
             for name in ("weights", "data", "val", "test", "ood")
         ),
+        code("fit", "The function of `rayx stability --fit`."),
         source("cases", "More cases for a contest.", "FILE"),
     ],
     ResumeSettings,
-    "model data cases budget limit address evaluators",
+    "model data cases budget refits limit address evaluators",
 )

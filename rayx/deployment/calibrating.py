@@ -90,7 +90,11 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
 
 def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
     parts, labels, groups, digests, names = [], [], [], [], []
-    given = None if by is None else RowGroups(cells_of(data), by, "--by", deployment.record)
+    given = (
+        None
+        if by is None
+        else RowGroups(cells_of(data), by, "--by", deployment.record.about.model.schema_)
+    )
     used, column = UsedSamples(deployment), deployment.record.split_by
     for batch in deployment.batches(data, None):
         if not batch.labelled or np.isnan(batch.labels).any():

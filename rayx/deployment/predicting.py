@@ -25,7 +25,7 @@ from rayx.deployment.flags import spoken
 from rayx.deployment.inputs import shape_by
 from rayx.deployment.observed import Observed
 from rayx.deployment.rules import Rules, promises
-from rayx.deployment.run import Run
+from rayx.deployment.run import Columns, Run
 from rayx.deployment.unused import UsedSamples
 from rayx.deployment.verifying import verified
 from rayx.jobs.loading import opened_once
@@ -58,9 +58,10 @@ def write_predictions(
     shape_by(run, data)
     validation = verified(run, model, settings.member, val, data)
     stored_only = promises(settings) and calibration is None
-    deployment = Deployment(run, opened_once(run.record, model), settings, stored_only=stored_only)
+    model = opened_once(run.record, model)
+    deployment = Deployment(run, model, settings, stored_only=stored_only)
     rules = Rules.of(deployment, settings, calibration)
-    rows = _Rows(deployment, rules, groups)
+    rows = _Rows(deployment, rules, groups, run.more_columns(model))
     with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
         for batch in deployment.batches(data, settings.columns):
             blocks = [rows.of(*block) for block in deployment.blocks(batch)]
@@ -76,7 +77,9 @@ def write_predictions(
         members=len(deployment.members),
         r=deployment.r,
         temperature=deployment.temperature,
-        advice=_NOT_AIMED.format(agreed) if deployment.is_whole_set and agreed else None,
+        advice=_NOT_AIMED.format(agreed)
+        if deployment.is_whole_set and run.modulated and agreed
+        else None,
         validation=validation,
     )
 
@@ -94,13 +97,16 @@ def _groups(data: Any, settings: PredictSettings, record: Record) -> RowGroups |
     source, flag = (
         (settings.by, "--by") if settings.groups is None else (settings.groups, "--groups")
     )
-    return RowGroups(cells_of(data), source, flag, record)
+    return RowGroups(cells_of(data), source, flag, record.about.model.schema_)
 
 
 class _Rows:
     """Makes the table, and keeps the counts for the summary."""
 
-    def __init__(self, deployment: Deployment, rules: Rules, groups: RowGroups | None) -> None:
+    def __init__(
+        self, deployment: Deployment, rules: Rules, groups: RowGroups | None, more: Columns | None
+    ) -> None:
+        self._more, self._more_counts = more, Counter[str]()
         self._record, self._task, self._shown = (
             deployment.record,
             deployment.task,
@@ -135,6 +141,11 @@ class _Rows:
             columns["class_name"] = task.text(prediction)
         own = task.columns(scored.mean)
         columns |= {name: own.pop(name) for name in list(own)[:1]}
+        more = self._more(batch, reference) if self._more else {}
+        self._more_counts.update(
+            {k: int(own.sum()) for k, own in more.items() if own.dtype == bool}
+        )
+        columns |= more
         if self._varies_reference:
             columns["reference"] = shown.text(task.decide(reference))
         decisions = task.decide(task.tempered(outputs, self._temperature))
@@ -216,6 +227,7 @@ class _Rows:
         self._warn(drift)
         return {
             **{name: counts[name] for name in ("samples", "contested", "unfamiliar")},
+            **self._more_counts,
             "flagged": counts["flag"],
             "accuracy": None,
             **{name: float(values[0]) for name, values in tally.items()},

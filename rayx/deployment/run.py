@@ -1,7 +1,7 @@
 """A run folder as models. torch is imported only when one is loaded."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from torch import nn
 
     from rayx.data import Preprocess
+
+
+Columns = Callable[[Any, np.ndarray], dict[str, np.ndarray]]
+"""From some samples, as a `Split`, and the reference's outputs on them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +195,10 @@ class Run:
     def needs_model(self) -> bool:
         """Whether its model is the user's own code, which commands on it must be given again."""
         return self.record.about.model.family == "user" and not self.record.has_model_file
+
+    def more_columns(self, build: Any) -> Columns | None:
+        """What it adds to the table of `rayx predict`. Those of yes and no are also counted."""
+        return None
 
     def log(self, name: str = "the run") -> TrialLog:
         """Its trials, for `analyze` and `defend`."""

@@ -19,7 +19,7 @@ from rayx.runs.manifest import GIVEN_AGAIN
 from rayx.runs.upgrade import predated, settings_to_compare
 from rayx.settings import BoundSettings, PoolSettings, Settings, flag
 
-_MAY_CHANGE = {*PoolSettings.model_fields, "budget", "limit"}
+_MAY_CHANGE = {*PoolSettings.model_fields, "budget", "limit", "refits"}
 
 Own = TypeVar("Own", bound=Settings)
 

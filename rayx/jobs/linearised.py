@@ -48,12 +48,17 @@ chosen on the development problems of benchmarks/stability_models.py.
 CAVEATS = {
     "linear": "It leaves out the refitting of any steps before the linear model.",
     "trees": "It moves the trees' leaves, and only roughly allows for other splits and seeds.",
-    "network": "It moves all the weights a little, and only roughly allows for other seeds. For a "
-    "very small network, retraining changes more decisions.",
+    "network": "It moves all the weights a little, and only roughly allows for other seeds. For "
+    "convolutional and very small networks, real refits have changed about twice as many "
+    "decisions.",
     "last layer": "It moves only the last layer. If the layers before that were trained on this "
     "data too, retraining changes more decisions.",
 }
 """For each kind of model, a sentence on what the estimate leaves out."""
+_BEYOND_A_TOLERANCE = (
+    "Do not rely on it here. A prediction moves beyond the tolerance by large, rare changes, such "
+    "as other splits, and for boosted trees this estimate has missed nearly all of those."
+)
 
 
 class _Gradients:
@@ -154,6 +159,8 @@ class Linearised:
         is_tail = whole is not None and whole.model is not reference.model
         self.kind, self._depth, most = _moving_part(predictor, splits.train, is_tail)
         self.caveat = CAVEATS[self.kind]
+        if self.kind != "linear" and not (self._task.takes_logits or self._task.has_cut_off):
+            self.caveat = _BEYOND_A_TOLERANCE
         self._predictor = self._depth.shortcut.tail if self._depth.shortcut else predictor
         layer = self._depth.sites[0].module if self._depth.sites else ""
         self._gradients = _Gradients(self._predictor, layer, seed)

@@ -100,7 +100,7 @@ def load_head(record: Record, trial: int | None) -> PostHocHead | None:
 
 def load_trial(record: Record, build: Any, trial: int) -> nn.Module:
     """A trial of a sweep or a search."""
-    name = record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
+    name = record.weights_name(trial)
     checkpoint, saved = load_checkpoint(record, name), record.about.model
     checkpoint = replace(checkpoint, name=f"trial {trial}'s {checkpoint.origin.get('source')}")
     if saved.family:  # rayx's own trainable.

@@ -21,9 +21,6 @@ from rayx.runs.writer import TrialRecord
 from rayx.settings.pool import PoolSettings
 from rayx.trainables.resources import Allocation
 
-_CONFIGS_IN_A_ROUND = 4
-"""For each evaluator."""
-
 
 class Usage(TypedDict):
     """The most evaluators that ran at once, and the share of their time that went into results."""
@@ -62,6 +59,8 @@ class Runner:
     """More configs than this go to the pool."""
     records_failures: bool = False
     """Whether an error in this process becomes that config's `failure`, as it does on the pool."""
+    per_round: int = 4
+    """Configs for each evaluator. A kill loses a round, and a round waits for its slowest."""
 
     @property
     def needs_pool(self) -> bool:
@@ -89,15 +88,23 @@ class Runner:
 
         def run(_: Location, record: Callable[[list[Evaluation]], None]) -> Usage:
             for number, config in enumerate(self.configs):
-                began, result = time.time(), self._result(objective, config)
-                arrays = {name: own for name, own in result.items() if np.ndim(own)}
-                scores = {k: np.asarray(own).item() for k, own in result.items() if k not in arrays}
-                scores |= {"eval_started": began, "eval_seconds": time.time() - began}
-                record([Evaluation(number, config, scores, arrays)])
+                record([self._evaluation(objective, number, config)])
             return Usage(evaluators=0, utilisation=None)
 
         startup = announced(objective.reference())
         yield Workers(startup.outputs, {"evaluators": 0} | startup.evaluator, run)
+
+    def here(self, config: Any) -> Evaluation:
+        """One config, in this process."""
+        objective = self.objective(self.problem, device_of(allocation_here(self.settings)))
+        return self._evaluation(objective, 0, config)
+
+    def _evaluation(self, objective: Any, number: int, config: Any) -> Evaluation:
+        began, result = time.time(), self._result(objective, config)
+        arrays = {name: own for name, own in result.items() if np.ndim(own)}
+        scores = {k: np.asarray(own).item() for k, own in result.items() if k not in arrays}
+        scores |= {"eval_started": began, "eval_seconds": time.time() - began}
+        return Evaluation(number, config, scores, arrays)
 
     def _result(self, objective: Any, config: Any) -> dict[str, Any]:
         try:
@@ -125,7 +132,7 @@ class Runner:
 
             def run(folder: Location, record: Callable[[list[Evaluation]], None]) -> Usage:
                 listed = ListSearcher(self.configs, metric=self.metric, mode="max")
-                size = _CONFIGS_IN_A_ROUND * pool.allocation.at_once
+                size = self.per_round * pool.allocation.at_once
                 runner.run(Rounds(listed, size=size), folder, record)
                 return cast(Usage, pool.usage())
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,22 @@ from torch import nn
 from rayx.core.rule import DecisionRule
 from rayx.data.schema import Encoder
 from rayx.models.architecture import Architecture, private_copy
+
+
+class TrainingRows(NamedTuple):
+    """What a model is fitted on again."""
+
+    inputs: Any
+    """As `Model.outputs` takes them."""
+    labels: np.ndarray
+    weights: np.ndarray | None
+    counts: np.ndarray
+    """How often each row was drawn."""
+
+    @property
+    def repeated(self) -> np.ndarray:
+        """The places of the rows, each as often as it was drawn."""
+        return np.arange(len(self.counts)).repeat(self.counts)
 
 
 class Model(Architecture):
@@ -41,6 +57,14 @@ class Model(Architecture):
     def with_weights(self, network: nn.Module) -> "Model":
         """A model of the same kind, with the weights of a network like its `movable` one."""
 
+    def refit_obstacle(self, *, weighted: bool) -> str | None:
+        """Why it has no `refit`, on rows that are `weighted` or not; None if it has."""
+        return "it does not hold the settings with which it was trained"
+
+    def refit(self, rows: TrainingRows, seed: int | None, threads: int = 1) -> "Model":
+        """A model that is trained as this one was, on those rows. No `seed` means its own."""
+        raise NotImplementedError
+
     def class_weights(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         """The class weights that it was fitted with, given each class's training rows and the sum
         of their sample weights.
@@ -63,6 +87,13 @@ class TableModel(Model, Encoder):
 
     @abstractmethod
     def with_weights(self, network: nn.Module) -> "TableModel": ...
+
+    def make_opaque(self) -> None:
+        """From now on, stand as its outputs alone. That suits every model, but nothing can move."""
+
+    def own_form(self, cells: Any, labels: np.ndarray) -> tuple[Any, Any]:
+        """The X and y that its owner would fit it on."""
+        return cells, labels
 
     def has_weights(self, weights: Mapping[str, Any]) -> bool:
         """Whether it can be the model whose network had that state dict."""

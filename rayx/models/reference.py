@@ -295,7 +295,7 @@ def rebuild(
         sized = task if task.names else replace(task, names=("",) * max(2, outputs))
         return EndToEnd(model, layer, sized)
 
-    return build_with_weights(build, outputs, checkpoint)
+    return build_with_weights(build, outputs, checkpoint) if checkpoint.tensors else build(outputs)
 
 
 def describe_inputs(splits: Splits, preprocess: Preprocess) -> dict[str, Any]:

@@ -63,7 +63,25 @@ TERMS = [
         "capacity",
         "How many classes are in play for a sample; 1 means that all models agree.",
     ),
-    Term("Witness", "[Ww]itness", "A model that decides a given case otherwise."),
+    Term(
+        "Refit",
+        "[Rr]efit",
+        "Your model, trained again in the same way on a bootstrap sample or with another seed.",
+    ),
+    Term(
+        "Churn", "[Cc]hurn", "The share of decisions that one retraining would change, on average."
+    ),
+    Term(
+        "Unstable",
+        "[Uu]nstable",
+        "Of a decision: retraining changes it at least one time in twenty.",
+    ),
+    Term(
+        "Margin",
+        "[Mm]argin\\b",
+        "How far a model's own log-odds or prediction lie from another decision.",
+    ),
+    Term("Witness", "[Ww]itness", "A model that was aimed at one case, to decide it otherwise."),
     Term(
         "Flip cost",
         "flip cost|[Ff]lips are|that flip",
@@ -72,7 +90,7 @@ TERMS = [
     Term(
         "Divergence",
         "diverge(s|nce)",
-        "How far the witness's probabilities lie from your model's, as a rise in loss.",
+        "How far the closest witness's probabilities lie from your model's, as a rise in loss.",
     ),
     Term(
         "Site",

@@ -1,14 +1,15 @@
 """The cases that a run was asked about, in the lists in which they were added."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rayx.core.task import Task
 from rayx.runs import layout
 from rayx.runs.arrays import read_array
 from rayx.runs.record import Record, read_table
@@ -24,8 +25,8 @@ class CaseList:
 
     number: int
     table: pd.DataFrame
-    """Each one's `id`, `row`, `label` and `source`; the `key` of its inputs, the `trial` that
-    solves those, and the first trial of that one's `sheet`.
+    """Each one's `id`, `row`, `label` and `source`; any estimated `chance`; and in a contest the
+    `key` of its inputs, the `trial` that solves those, and the first trial of that one's `sheet`.
     """
     outputs: np.ndarray
     """The reference's."""
@@ -61,19 +62,31 @@ def case_lists(record: Record) -> list[CaseList]:
 
 
 class Cases:
-    """Those of a run's cases whose `trial` is among the first that were `solved`."""
+    """The cases in some `lists` of a run: all, or those of the first trials that were `solved`."""
 
-    def __init__(self, record: Record, solved: float = math.inf) -> None:
-        self.record, self.lists = record, case_lists(record)
+    def __init__(
+        self, record: Record, solved: int | None = None, lists: slice = slice(None)
+    ) -> None:
+        self.record, self.lists = record, case_lists(record)[lists]
         none = pd.DataFrame(columns=["id", "row", "key", "label", "trial", "sheet", "source"])
         self.listed = pd.concat([each.table for each in self.lists] or [none], ignore_index=True)
         """All the cases, solved or not."""
         self.listed_outputs = np.concatenate(
             [each.outputs for each in self.lists] or [record.reference("val")[:0]]
         )
-        self.table = self.listed[self.listed["trial"] < solved]
+        self.table = self.listed if solved is None else self.listed[self.listed["trial"] < solved]
         """Indexed by their place among all that are listed."""
         self.outputs = self.listed_outputs[self.table.index]
+
+    def first_columns(self, task: Task) -> dict[str, Any]:
+        """For cases.csv: `sample`, any `label`, and `prediction`, in that task's words."""
+        labels = [np.asarray(label) for label in self.table["label"]]
+        known = np.array([not np.isnan(label).any() for label in labels], bool)
+        columns: dict[str, Any] = {"sample": self.table["id"].to_numpy()}
+        if known.any():
+            targets = task.targets(np.stack(list(compress(labels, known))), "cases")
+            columns["label"] = where_known(task.text(targets), known)
+        return columns | {"prediction": task.text(task.decide(self.outputs))}
 
     def thumbnails(self) -> list[np.ndarray] | None:
         """One for each case, if the run has them."""
@@ -105,3 +118,9 @@ class Cases:
             return None
         alone = pd.Series(-1 - np.arange(len(own)), own.index)
         return own.groupby(["source", numbers.fillna(alone)]).ngroup().to_numpy()
+
+
+def where_known(values: Any, known: np.ndarray) -> pd.Series:
+    """A column with those values where `known` is set, and empty cells elsewhere."""
+    own = pd.Series(values, np.flatnonzero(known))
+    return (own.astype("Int64") if own.dtype.kind == "i" else own).reindex(range(len(known)))

@@ -87,9 +87,9 @@ def groups_of_test(record: Record, source: Any) -> np.ndarray:
 class RowGroups:
     """The groups of new or calibration data, batch by batch."""
 
-    def __init__(self, data: Any, source: Any, flag: str, record: Record) -> None:
+    def __init__(self, data: Any, source: Any, flag: str, schema: dict[str, Any] | None) -> None:
         """`source` is a column or an array in `data`, FILE:NAME, an .npy file, or the values."""
-        schema, source = record.about.model.schema_ or {}, _plain(source)
+        schema, source = schema or {}, _plain(source)
         self._apart, self._count, self._last = not is_a_name(source), 0, -1
         if isinstance(data, pd.DataFrame) and not self._apart:
             source = data[find_column(source, list(data.columns))]

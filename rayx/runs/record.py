@@ -222,9 +222,9 @@ class Record:
         added = [marker["ood"] for _, marker in self._shards if "ood" in marker]
         return added[-1] if added else self._first_ood
 
-    def weights_file(self, trial: int) -> Location:
-        """Of a trial that has weights of its own, which lie beside its outputs."""
-        return self.weighted[trial] / layout.WEIGHTS
+    def weights_name(self, trial: int) -> str:
+        """Within the run, the file of a trial that has weights of its own."""
+        return f"{layout.SHARDS}/{self.weighted[trial].name}/{layout.WEIGHTS}"
 
     @cached_property
     def weighted(self) -> dict[int, Location]:

@@ -226,6 +226,12 @@ class RunWriter:
         self.add_file(f"{folder}/{layout.MARKER}", json.dumps(marker).encode())
         self._shards += 1
 
+    def discard(self) -> None:
+        """Remove the run, which has turned out to be of no use."""
+        for name in layout.OWN_NAMES:
+            (self.root / name).remove()
+        self.close()
+
     def finish(self, summary: Mapping[str, Any]) -> None:
         """Mark the run as complete. Paths are left out: a folder may move."""
         self.add_file(layout.SUMMARY, _json({k: v for k, v in summary.items() if k != "out"}))

@@ -45,6 +45,7 @@ class ResumeSettings(PoolSettings):
     """How far the run goes."""
 
     budget: Count | None = option(None, "A larger total than the run had.")
+    refits: Count | None = option(None, "For stability: more refits than the run had.")
     limit: Count | None = option(None, "For a contest: go on to the first N cases.")
 
 

@@ -90,3 +90,8 @@ def _as_text(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running =1+1. rayx's reader removes it."""
     risky = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
     return f"'{value}" if risky else value
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Its rows, with None for an empty cell."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -75,8 +75,8 @@ def test_a_users_files_from_the_command_line(ray_session, tmp_path):
 @pytest.mark.slow
 def test_the_demo(tmp_path):
     summary = cli_json("demo", cwd=tmp_path)
-    contested, fairer = (answer["finding"] for answer in summary["answers"][:2])
-    assert contested.startswith("Yes") and "For example" in contested and fairer.startswith("Yes")
+    stable, contested, fairer = (answer["finding"] for answer in summary["answers"][:3])
+    assert "unstable" in stable and "worst case" in contested and fairer.startswith("Yes")
     assert all(
         text in (tmp_path / summary["report"]).read_text()
         for text in ("synthetic", "Does Adam beat SGD?")

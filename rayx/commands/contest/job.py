@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rayx.cluster.evaluations import Evaluation
-from rayx.commands.contest.cases import CaseQueue, read_cases, with_cells
+from rayx.commands.contest.cases import CaseQueue
 from rayx.commands.contest.objective import ContestObjective
 from rayx.commands.contest.problem import problem_of
 from rayx.commands.contest.results import Contest
@@ -16,6 +16,7 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.jobs.attempt import Attempt, where_from
+from rayx.jobs.cases import read_cases, with_cells
 from rayx.jobs.forecast import Forecast, held_out_metrics, probe
 from rayx.jobs.problem import sites_of, write_start
 from rayx.jobs.reference import load, trained

@@ -16,7 +16,8 @@ from rayx.core.outcomes import Outcomes
 from rayx.film.gradients import Curvature, Gradients
 from rayx.film.modulation import unprojected
 from rayx.film.sites import Site, last_layer_site
-from rayx.jobs.depth import choose_depth
+from rayx.jobs.depth import Depth, choose_depth
+from rayx.jobs.linearised import Linearised
 from rayx.jobs.objective import Problem
 from rayx.jobs.problem import set_up
 from rayx.models.inference import default_device
@@ -34,12 +35,16 @@ def problem_of(
     earlier: Record | None,
     progress: bool,
 ) -> tuple[Reference, ContestProblem]:
-    """The reference with its HCM head, and the problem. Of train that has what the steps use, in
+    """The reference with its HCM head, and the problem. The queue's new cases get their chance of
+    changing. Of train that has what the steps use, in
     their order, drawn by the samples' weights.
     """
     depth = choose_depth(reference, sites, settings, earlier)
     train = depth.train_of(reference.splits, None, settings.seed)
     reference, problem = set_up(reference, depth, train, settings, earlier, progress=progress)
+    if queue.new:
+        working = replace(reference, predictor=problem.predictor, splits=problem.splits)
+        _add_chances(queue, working, reference, depth, settings.seed)
     problem, plan = _recorded(reference, problem, earlier) if earlier else _new(reference, problem)
     if not plan.to_convergence:
         train, count = problem.splits.train, max(1, settings.steps) * plan.step_samples
@@ -49,6 +54,20 @@ def problem_of(
         problem = replace(problem, splits=replace(problem.splits, train=train))
     cases = depth.features(queue.cases)
     return reference, ContestProblem(**vars(problem), plan=plan, cases=cases, raw=queue.raw)
+
+
+def _add_chances(
+    queue: CaseQueue, working: Reference, whole: Reference, depth: Depth, seed: int
+) -> None:
+    """Give the new cases their chance of changing, if that can be estimated."""
+    assert queue.new
+    try:
+        estimator = Linearised(working, seed, whole)
+    except InputError as error:
+        notice(str(error))
+        return
+    queue.new.table["chance"] = estimator.estimate(depth.features(queue.new_cases))[0]
+    queue.new.table["caveat"] = estimator.caveat
 
 
 def _recorded(whole: Reference, problem: Problem, earlier: Record) -> tuple[Problem, Plan]:

@@ -10,11 +10,14 @@ import pandas as pd
 import safetensors
 
 from rayx.analysis.proportions import share_and_size, wilson_interval
+from rayx.analysis.stability import UNSTABLE, distances
 from rayx.commands.equally_good import EquallyGood
 from rayx.core.outcomes import Outcomes
+from rayx.core.task import Task
 from rayx.runs import layout
-from rayx.runs.cases import Cases
+from rayx.runs.cases import Cases, where_known
 from rayx.runs.record import Record
+from rayx.tables.exports import records
 
 _EPSILONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 _CHEAPEST, _MOST_ANSWERS = 10, 5
@@ -64,14 +67,15 @@ class Contest(EquallyGood):
         return bool(said.dropna().all()) and (said.notna().all().item() or _is_linear(self.record))
 
     @cached_property
-    def _of_trials(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each distinct input: the best witness of its sheet or −1, what that one decides, and
-        the lowest and highest followed value within the bounds.
+    def _of_trials(self) -> tuple[np.ndarray, ...]:
+        """For each distinct input: the best witness of its block or −1, what that one decides, the
+        lowest and highest followed value within the bounds, and its witnesses' least divergence.
         """
         task, models, firsts = self.task, self.models, self.cases.listed.drop_duplicates("trial")
         outputs = self.cases.listed_outputs[firsts.index]
         rivals = task.decide(outputs).copy()
         best, ends = np.full(len(firsts), -1), np.stack([task.followed(outputs, rivals)] * 2)
+        least = np.full(len(firsts), np.nan)
         predicted, followed, own_ends = map(
             self.record.stack, ("sheet_predicted", "sheet_followed", "ends")
         )
@@ -91,33 +95,24 @@ class Contest(EquallyGood):
             decisions = predicted.of(own["trial"])[:]
             changed = task.changed(decisions, rivals[rows])
             first = changed.argmax(0)
+            least[rows] = np.fmin.reduce(np.where(changed, own[["divergence"]], np.nan))
             best[rows] = np.where(changed.any(0), own["member"].to_numpy()[first], -1)
             rivals[rows] = decisions[first, np.arange(len(rows))]
             if len(within := own["trial"][own["val_share"] <= 1]):
                 widen(rows, followed.of(within)[:])
-        return best, rivals, ends
+        return best, rivals, ends, least
 
-    def _table(self, text: Any) -> pd.DataFrame:
+    def _table(self, shown: Task) -> pd.DataFrame:
         task, trial = self.task, self.cases.table["trial"].to_numpy(int)
-        best, rivals, ends = self._of_trials
+        best, rivals, ends, least = self._of_trials
         models = self.models.assign(holds_on_test=self.hold_on_test(self.models))
         witness = models.reindex(best[trial]).reset_index(drop=True)
 
-        def cells(decisions: np.ndarray, known: np.ndarray) -> pd.Series:
-            own = pd.Series(text(decisions), np.flatnonzero(known))
-            return (own.astype("Int64") if own.dtype.kind == "i" else own).reindex(
-                range(len(trial))
-            )
-
-        labels = [np.asarray(label) for label in self.cases.table["label"]]
-        labelled = np.array([not np.isnan(label).any() for label in labels], bool)
-        columns: dict[str, Any] = {"sample": self.cases.table["id"].to_numpy()}
-        if labelled.any():
-            targets = np.stack([label for label, has in zip(labels, labelled, strict=True) if has])
-            columns["label"] = cells(task.targets(targets, "cases"), labelled)
-        columns["prediction"] = text(task.decide(self.cases.outputs))
-        columns["rival"] = cells(rivals[trial][best[trial] >= 0], best[trial] >= 0)
+        columns, found = self.cases.first_columns(shown), best[trial] >= 0
+        columns["chance"] = self.cases.table.reindex(columns=["chance"])["chance"].to_numpy(float)
+        columns["rival"] = where_known(shown.text(rivals[trial][found]), found)
         columns |= {name: witness[name] for name in _OF_A_WITNESS}
+        columns["divergence"] = least[trial]
         columns["member"] = witness["member"].astype("Int64")
         columns["contested"] = witness["val_share"] <= 1
         columns["holds_on_test"] = witness["holds_on_test"].astype("boolean")
@@ -128,6 +123,8 @@ class Contest(EquallyGood):
             columns["viable_range"] = (high - low)[widest]
             if low.shape[1] > 1:
                 columns["viable_of"] = np.array(task.names, object)[widest[1]]
+        if task.takes_logits or task.has_cut_off:
+            columns["margin"] = distances(task, self.cases.outputs)
         if self.cases.table["source"].nunique() > 1:
             columns["source"] = self.cases.table["source"].to_numpy()
         return pd.DataFrame(columns)
@@ -135,17 +132,32 @@ class Contest(EquallyGood):
     @cached_property
     def written(self) -> pd.DataFrame:
         """cases.csv, with decisions written as `rayx predict` writes them."""
-        return self._table(self.record.written_task.text)
+        return self._table(self.record.written_task)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The same with the names of the classes."""
-        return self._table(self.task.text)
+        """cases.csv, with the names of the classes."""
+        return self._table(self.task)
 
     @cached_property
-    def cheapest(self) -> pd.DataFrame:
-        """Ranked by divergence, which is far less noisy than the cost."""
-        return self.table.dropna(subset="member").sort_values("divergence", kind="stable")
+    def ranked(self) -> pd.DataFrame:
+        """The cases from the likeliest to change down. Without chances, by their margins."""
+        keys = self.table.filter(["chance", "margin", "divergence"]).columns.tolist()
+        return self.table.sort_values(
+            keys, ascending=[key != "chance" for key in keys], kind="stable"
+        )
+
+    def _chances(self) -> dict[str, Any]:
+        """The `churn` and the share `unstable`, if every case has a chance."""
+        chance = self.table["chance"]
+        if chance.isna().any() or chance.empty:
+            return dict.fromkeys(("churn", "unstable", "contested_but_stable", "caveat"))
+        return {
+            "caveat": self.cases.table["caveat"].iloc[-1],
+            "churn": float(chance.mean()),
+            "unstable": float((chance >= UNSTABLE).mean()),
+            "contested_but_stable": int((self.table["contested"] & (chance < UNSTABLE)).sum()),
+        }
 
     def curve(self, cases: pd.DataFrame) -> dict[str, list[float]]:
         """The share of those cases that have a witness within each bound on the loss alone."""
@@ -178,14 +190,16 @@ class Contest(EquallyGood):
         if len(asked) > _MOST_ANSWERS:
             return []
         places = {pair: at for at, pair in enumerate(every)}
-        return _records(self.table.iloc[[places[pair] for pair in asked]])
+        return records(self.table.iloc[[places[pair] for pair in asked]])
 
     def measures(self) -> dict[str, Any]:
         table, trials = self.table, self.trials
-        contested = table[table["contested"]]
+        contested, shown = table[table["contested"]], _CHEAPEST * self.record.shows_samples
+        cheapest = table.dropna(subset="member").sort_values("divergence", kind="stable")
         return {
             "task": self.task.name,
             "cases": len(table),
+            **self._chances(),
             "evaluations": len(trials),
             "effective_cases": self.share_contested()[1],
             "contested": len(contested),
@@ -200,7 +214,8 @@ class Contest(EquallyGood):
             "vpr": float(table["viable_range"].mean()) if "viable_range" in table else None,
             "curve": self.curve(table),
             "by_class": self.by(table["prediction"].to_numpy()) if self.task.has_classes else None,
-            "cheapest": _records(self.cheapest.head(_CHEAPEST * self.record.shows_samples)),
+            "cheapest": records(cheapest.head(shown)),
+            "least_stable": records(self.ranked.head(shown)),
             **self.meaning(self.cases.outputs),
         }
 
@@ -218,7 +233,3 @@ def _is_linear(record: Record) -> bool:
     tensors = safetensors.deserialize(record.unchanged(layout.WEIGHTS))
     weight, *rest = sorted((list(own["shape"]) for _, own in tensors), key=len, reverse=True)
     return weight[1:] == [width] and rest in ([], [weight[:1]])
-
-
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")

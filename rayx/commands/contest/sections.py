@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rayx.analysis.stability import UNSTABLE
 from rayx.commands.contest.results import Contest
 from rayx.commands.equally_good import small_validation_warning
 from rayx.core.summary import amount
 from rayx.core.task import Task
+from rayx.report.chances import case_sentence, chance_text
 from rayx.report.equally_good import range_findings, range_tables
 from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
 
-_TITLE = "Can an equally good model decide otherwise?"
+_TITLE = "The worst case: a model aimed at each decision"
 _NEARLY_ALL, _ENOUGH_CASES = 0.9, 20
 _MOST_CARDS, _MOST_CURVES = 18, 8
 
 Measures = Mapping[str, Any]
-_MOST_CELLS = 14
 
 
 def _cost(measures: Measures, value: float) -> str:
@@ -37,9 +38,7 @@ def _with_error(measures: Measures, case: Mapping[Any, Any]) -> str:
 
 
 def _answer(task: Task, measures: Measures, case: Mapping[str, Any]) -> str:
-    cells = [f"{name} {cell(value)}" for name, value in case.get("case", {}).items()]
-    shown = f" ({', '.join(cells[:_MOST_CELLS])}{', …' * (len(cells) > _MOST_CELLS)})" * bool(cells)
-    text = f"Case {case['sample']}{shown}: your model says {cell(case['prediction'])}. "
+    text = f"{case_sentence(case)} "
     if case["member"] is None:
         text += (
             "No model was found that decides otherwise, at any cost. That does not show that there "
@@ -47,15 +46,22 @@ def _answer(task: Task, measures: Measures, case: Mapping[str, Any]) -> str:
         )
     elif case["contested"]:
         text += (
-            f"An equally good model, member {case['member']}, says {cell(case['rival'])}. It costs "
+            f"In the worst case, an equally good model that was aimed at this case, member "
+            f"{case['member']}, says {cell(case['rival'])}. It costs "
             f"{_with_error(measures, case)} in validation loss, and "
             f"{'holds' if case['holds_on_test'] else 'breaks'} the bound on test data."
         )
     else:
         text += (
-            f"Member {case['member']} says {cell(case['rival'])}, but it costs "
+            f"Member {case['member']} was aimed at it and says {cell(case['rival'])}, but it costs "
             f"{_with_error(measures, case)} in validation loss, and is outside the bound."
         )
+    if (
+        case["contested"]
+        and (case.get("chance") or 0) < UNSTABLE
+        and case.get("chance") is not None
+    ):
+        text += " Retraining would rarely give such a model, so this decision is not arbitrary."
     if "viable_range" in case:
         what = task.wording.followed + (f" ({case['viable_of']})" if "viable_of" in case else "")
         what = f"the probability of {case['prediction']}" if task.has_classes else what
@@ -69,7 +75,7 @@ def _answer(task: Task, measures: Measures, case: Mapping[str, Any]) -> str:
 def _findings(task: Task, measures: Measures) -> list[str]:
     cases, contested = measures["cases"], measures["contested"]
     lines = [
-        f"An equally good model (validation {measures['within']}) was found to change the "
+        f"An equally good model (validation {measures['within']}) could be aimed to change the "
         f"{task.wording.decision} of {contested:,} of {cases:,} case(s): "
         f"{measures['ambiguity']:.1%}."
     ]
@@ -104,8 +110,7 @@ def _warnings(measures: Measures) -> list[str]:
     if measures["ambiguity"] >= _NEARLY_ALL and cases >= _ENOUGH_CASES:
         warnings.append(
             "The bound is so wide that nearly every case flips, so being contested says little "
-            "about a case. Compare the cases by their costs, or tighten the bound with --epsilon "
-            "or --within."
+            "about a case. Go by its chance of changing."
         )
     if measures["no_witness"]:
         warnings.append(
@@ -133,26 +138,33 @@ def _curve_table(measures: Measures, groups: Sequence[Measures] = (), name: str 
     return Table(caption, [name, "cases", "median cost", *epsilons], rows, name == "group")
 
 
-def _cheapest_table(measures: Measures) -> Table:
-    return Table(
-        "The cheapest cases, by how far the witness diverges from your model on validation data.",
-        ["case", "prediction", "rival", "flip cost", "divergence", "member"],
-        [
-            (
-                *(case[key] for key in ("sample", "prediction", "rival")),
-                _with_error(measures, case),
-                _cost(measures, case["divergence"]),
-                case["member"],
-            )
-            for case in measures["cheapest"]
-        ],
-        in_terminal=True,
+def _ranked_table(measures: Measures) -> Table:
+    rows = [
+        (
+            case["sample"],
+            case["prediction"],
+            None if case["chance"] is None else chance_text(case["chance"]),
+            amount(case["margin"]) if "margin" in case else None,
+            case["rival"],
+            None if case["member"] is None else _with_error(measures, case),
+            case["member"],
+        )
+        for case in measures["least_stable"]
+    ]
+    caption = (
+        "The cases that retraining is likeliest to change. The margin, your model's own distance "
+        "from the threshold, ranks them about as well. The flip cost ranks them worse."
     )
+    header = ["case", "prediction", "chance", "margin", "rival", "flip cost", "member"]
+    return Table(caption, header, rows, in_terminal=True)
 
 
 def _overview(task: Task, measures: Measures) -> Section:
     findings = _findings(task, measures) + range_findings(measures)
-    tables = [_curve_table(measures), *[_cheapest_table(measures)] * bool(measures["cheapest"])]
+    tables = [
+        _curve_table(measures),
+        *([_ranked_table(measures)] if measures.get("least_stable") else []),
+    ]
     return Section(_TITLE, findings, _warnings(measures), [*tables])
 
 
@@ -161,6 +173,8 @@ def terminal_section(task: Task, measures: Measures) -> Section:
     if not measures["answers"]:
         return _overview(task, measures)
     lines = [_answer(task, measures, case) for case in measures["answers"]]
+    if caveat := measures.get("caveat"):
+        lines.append(f"The chance is an estimate from the one model. {caveat}")
     lines.append(f"Equally good means validation {measures['within']}.")
     contested = sum(case["contested"] for case in measures["answers"])
     lines += _meaning(task, {**measures, "cases": len(measures["answers"]), "contested": contested})
@@ -257,7 +271,8 @@ def _on_test(found: Contest, measures: Measures, ax: Any) -> None:
 
 def _pictures(found: Contest, measures: Measures) -> list[Section]:
     pictures = found.cases.thumbnails()
-    if pictures is None or found.cheapest.empty:
+    ranked = found.ranked.dropna(subset="member")
+    if pictures is None or ranked.empty:
         return []
 
     def gallery(caption: str, cases: pd.DataFrame) -> Gallery:
@@ -268,6 +283,11 @@ def _pictures(found: Contest, measures: Measures) -> list[Section]:
                 [
                     *([f"True: {cell(case['label'])}"] if pd.notna(case.get("label")) else []),
                     f"Your model: {cell(case['prediction'])}",
+                    *(
+                        [f"Chance: {chance_text(case['chance'])}"]
+                        if pd.notna(case["chance"])
+                        else []
+                    ),
                     f"Member {case['member']}: {cell(case['rival'])}",
                     f"Cost: {_with_error(measures, case)}",
                 ],
@@ -276,7 +296,7 @@ def _pictures(found: Contest, measures: Measures) -> list[Section]:
         ]
         return Gallery(caption, cards)
 
-    rest = found.cheapest.iloc[_MOST_CARDS:]
-    parts: list[Any] = [gallery("The cheapest to flip.", found.cheapest.head(_MOST_CARDS))]
-    parts += [gallery("The dearest.", rest.tail(_MOST_CARDS // 3).iloc[::-1])] * bool(len(rest))
+    rest = ranked.iloc[_MOST_CARDS:]
+    parts: list[Any] = [gallery("The likeliest to change.", ranked.head(_MOST_CARDS))]
+    parts += [gallery("The firmest.", rest.tail(_MOST_CARDS // 3).iloc[::-1])] * bool(len(rest))
     return [Section("The cases", parts=parts)]

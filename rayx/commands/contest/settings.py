@@ -33,7 +33,7 @@ class ContestSettings(EquallyGoodSettings):
 
 
 COMMAND = Command(
-    "For each case, find the cheapest model that decides it otherwise.",
+    "For each case, aim at the closest model that decides it otherwise: the worst case.",
     "--model mlp --data digits --limit 20 --out runs/c",
     [MODEL, DATA, OUT, WEIGHTS, CASES, *HELD_OUT, *SEARCHING],
     ContestSettings,

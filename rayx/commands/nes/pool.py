@@ -90,5 +90,5 @@ class TrainingPool:
         splits = ["val", "test", *(["ood"] if ood and ood.fingerprint == record.ood else [])]
         names = [f"{s}_{n}" for s in splits for n in (array, "hcm", "energy", *FROM_FEATURES)]
         arrays = {name: own[0] for name in names if len(own := record.stack(name).of([trial]))}
-        weights = record.weights_file(trial).read()
+        weights = record.unchanged(record.weights_name(trial))
         return Product(scores, arrays, weights, head.read() if head.is_file() else None)

@@ -45,10 +45,8 @@ class RashomonReport(RunReport):
 
     def answer(self, measures: Measures) -> Answer:
         question = "Do equally good models disagree with yours?"
-        flags = [
-            *flags_of(self.record, TrainSettings, but=["post_hoc"]),
-            *flags_of(self.record, BoundSettings),
-        ]
+        usual = list(flags_of(self.record, TrainSettings, but=["post_hoc"]))
+        flags = [*usual, *flags_of(self.record, BoundSettings)]
         aim = command("contest", *inputs_of(self.record), *flags, "--out", "runs/contest")
         test, share = self.record.outcomes("test"), measures["ambiguity"]
         samples, size = test.rows, measures.get("effective_samples", test.independent_size)
@@ -74,8 +72,8 @@ class RashomonReport(RunReport):
             f"On other samples like these, expect {between(share * size, size)}. A longer search "
             f"would find more. {measures['holds_on_test']:.0%} of the models are equally good on "
             f"test data too. {meaning_of_bounds(self.record)}",
-            "A search that aims at each case usually finds far more:",
-            aim,
+            "These were found by searching. For the chance that retraining changes a decision:",
+            command("stability", *inputs_of(self.record), *usual, "--out", "runs/stability"),
         )
 
     def sections(self) -> list[Section]:

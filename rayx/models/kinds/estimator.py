@@ -21,7 +21,7 @@ from rayx.core.user_code import PRIVATE_PREFIX
 from rayx.data import sparse
 from rayx.data.schema import text_of
 from rayx.models.checkpoints import has_weights
-from rayx.models.model import TableModel
+from rayx.models.model import TableModel, TrainingRows
 from rayx.models.movables.agreement import disagreement, network_outputs, normalised
 from rayx.models.movables.movable import Form
 from rayx.runs import upgrade
@@ -31,6 +31,8 @@ _SURE, _TIE = np.log(1e-4), 1e-5
 """Below that log-probability a library's float32 has few digits left; within that logit of the
 threshold, only the model's own predict() can say which side a row is on.
 """
+_IMPOSSIBLE = np.log(np.finfo(float).eps)
+"""Stands for the logarithm of a probability of 0, as in scikit-learn's log loss."""
 _FIRST_ROWS = 4096
 
 
@@ -87,7 +89,10 @@ class Estimator(TableModel):
 
     def outputs(self, rows: pd.DataFrame) -> np.ndarray:
         with self._on(rows) as x:
-            return normalised(self._chain.outputs(self.own, x), self.task)
+            found = normalised(self._chain.outputs(self.own, x), self.task)
+        if self.task not in ("classification", "multilabel"):
+            return found
+        return np.nan_to_num(found, nan=np.nan, posinf=-_IMPOSSIBLE, neginf=_IMPOSSIBLE)
 
     def _decisions(self, cells: pd.DataFrame) -> np.ndarray | None:
         with self._on(cells) as x:
@@ -114,7 +119,37 @@ class Estimator(TableModel):
         found = self._chain.class_weights(rows, weights)
         return None if found is None or np.ptp(found) == 0 else found
 
+    # Its refits.
+
+    def own_form(self, cells: pd.DataFrame, labels: np.ndarray) -> tuple[Any, Any]:
+        if self.classes:
+            labels = np.asarray(self._chain.classes)[labels]
+        with self._on(cells.reset_index(drop=True)) as x:
+            return x, labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+    def refit_obstacle(self, *, weighted: bool) -> str | None:
+        from rayx.models.movables.cloning import obstacle
+
+        return obstacle(self.own, weighted=weighted)
+
+    def refit(self, rows: TrainingRows, seed: int | None, threads: int = 1) -> "Estimator":
+        """A model that judges itself on a part of its rows must not meet copies there of those
+        that it learns from, so it gets each row once, weighted by its count.
+        """
+        from rayx.models.movables.cloning import holds_rows_out, unfitted, weights_keyword
+
+        keyword, places, weights = weights_keyword(self.own), rows.repeated, rows.weights
+        if keyword and rows.counts.max() > 1 and holds_rows_out(self.own):
+            places = np.flatnonzero(rows.counts)
+            weights = rows.counts * (1.0 if weights is None else weights)
+        x, y = self.own_form(rows.inputs.iloc[places], rows.labels[places])
+        given = {} if weights is None else {str(keyword): weights[places]}
+        return Estimator(unfitted(self.own, seed, threads).fit(x, y, **given))
+
     # Its movable form.
+
+    def make_opaque(self) -> None:
+        self.take_form({"form": {"opaque": True}})
 
     def saved_form(self) -> dict[str, Any]:
         return {"form": asdict(self._form or Form())}
@@ -122,12 +157,13 @@ class Estimator(TableModel):
     def take_form(self, saved: Mapping[str, Any]) -> None:
         form = Form(**upgrade.estimator_form(saved))
         if form != self._form:
-            self._form = form
+            self._form, self.continuous = form, form.opaque or self._chain.continuous
             vars(self).pop("_network", None)
 
     @cached_property
     def _network(self) -> nn.Module:
-        return self._chain.network(self._form or Form())
+        form = self._form or Form()
+        return nn.Identity() if form.opaque else self._chain.network(form)
 
     def movable(self) -> nn.Module:
         return self._network
@@ -147,6 +183,8 @@ class Estimator(TableModel):
                 )
             with self._on(cells.iloc[:_FIRST_ROWS]) as x:
                 self.take_form({"form": {"sparse": self._chain.is_sparse(x)}})
+        if self._form and self._form.opaque:
+            return self.outputs(cells).astype(np.float32)
         with self._on(cells) as x:
             return self._chain.inputs(x, self._form or Form())
 

@@ -14,6 +14,10 @@ from rayx.models.movables.trees import Trees, signs_in
 class HistogramBoosting(Trees):
     """It has no public way to its trees. The check against its own predictions guards this one."""
 
+    def refit_settings(self) -> dict[str, Any]:
+        """By itself it stops early or not by the number of rows, which a refit may change."""
+        return {"early_stopping": bool(self.model.do_early_stopping_)}
+
     def categories(self) -> dict[int, Sequence[Any]]:
         if self.model.is_categorical_ is None:
             return {}

@@ -55,6 +55,12 @@ class LightGBM(Trees):
         if objective in _CLASSES and self.classes is None:
             self.classes, self.task = range(max(2, len(self.base()))), "classification"
 
+    def refit_settings(self) -> dict[str, Any]:
+        """The data on which it was stopped early is not known, but its number of rounds is."""
+        stopping = (name for name in self.model.get_params() if name.startswith("early_stopping"))
+        rounds = self.model.best_iteration_ or self.model.n_estimators
+        return {"n_estimators": rounds, "verbose": -1, **dict.fromkeys(stopping, 0)}
+
     def _lines(self, key: str) -> list[str]:
         return re.findall(rf"(?m)^{key}=(.*)$", self._text)
 

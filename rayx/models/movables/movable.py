@@ -23,6 +23,8 @@ class Form:
     sparse: bool = False
     constrained: bool = True
     """Whether members keep the constraints that the model declares."""
+    opaque: bool = False
+    """Whether nothing moves: the network is given the model's own outputs, and returns them."""
     inner: bool = False
     """Whether something is done to the network's outputs afterwards."""
 
@@ -47,6 +49,8 @@ class Movable:
         self.names: Sequence[str] | None = getattr(model, "feature_names_in_", None)
         self.width: int | None = getattr(model, "n_features_in_", None)
         self.task: str | None = "regression" if self.classes is None else "classification"
+        if isinstance(self.classes, list) and all(np.size(own) == 2 for own in self.classes):
+            self.task, self.classes = "multilabel", None
         self.threshold: float | None = None
         """The threshold that the library stores with the model, if any."""
 
@@ -76,6 +80,9 @@ class Movable:
         if not hasattr(whole, "predict_proba"):
             return np.asarray(whole.decision_function(x), float).reshape(count_of(x), -1)
         found = np.asarray(whole.predict_proba(x), float)
+        found = (
+            found[..., 1].T if found.ndim == 3 else found
+        )  # A forest gives a pair for each label.
         with np.errstate(divide="ignore"):
             return np.log(found) - (np.log1p(-found) if self.task == "multilabel" else 0)
 
@@ -99,6 +106,10 @@ class Movable:
     def has_constraints(self) -> bool:
         """Whether it declares any, such as monotone trees or weights of one sign."""
         return False
+
+    def refit_settings(self) -> dict[str, Any]:
+        """The parameters that a clone needs, to be fitted alike from the training rows alone."""
+        return {}
 
     # The model as a network.
 
@@ -145,7 +156,8 @@ def count_of(x: Any) -> int:
 
 def unsupported(what: str) -> InputError:
     return InputError(
-        f"rayx cannot take {what}. It takes torch modules; scikit-learn's linear models, MLPs and "
+        f"rayx cannot move {what}. It moves torch modules; scikit-learn's linear models, MLPs and "
         "gradient boosting; the boosted trees of XGBoost, LightGBM and CatBoost; and a "
-        "CalibratedClassifierCV around any of those estimators."
+        "CalibratedClassifierCV around any of those estimators. `rayx stability` takes any "
+        "estimator that it can refit."
     )

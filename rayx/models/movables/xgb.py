@@ -78,6 +78,10 @@ class XGBoost(Trees):
         elif self._objective in _CLASSES:
             self.classes, self.task = range(max(2, len(self.base()))), "classification"
 
+    def refit_settings(self) -> dict[str, Any]:
+        """The data on which it was stopped early is not known, but its number of rounds is."""
+        return {"n_estimators": self._booster.num_boosted_rounds(), "early_stopping_rounds": None}
+
     def categories(self) -> dict[int, Sequence[Any]]:
         return self._categories
 

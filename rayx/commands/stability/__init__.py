@@ -1,0 +1,1 @@
+"""`rayx stability`: the chance that retraining would change each decision."""

@@ -1,0 +1,142 @@
+"""The refits that a run still lacks: where they are done, and what is written of each."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rayx.cluster.evaluations import Evaluation
+from rayx.commands.stability.procedures import Procedure
+from rayx.commands.stability.refits import CONTROL, RefitProblem, Refits, mismatch
+from rayx.commands.stability.results import CONTROL_FILE
+from rayx.commands.stability.settings import StabilitySettings
+from rayx.core.errors import InputError
+from rayx.core.feedback import progress_bar
+from rayx.jobs.forecast import Forecast
+from rayx.jobs.runner import Runner, Usage
+from rayx.runs import Record, RunWriter
+from rayx.runs.arrays import read_array
+from rayx.runs.writer import TrialRecord
+
+_RAY_SECONDS = 25
+"""Refits that take longer than this in a row are quicker on the pool, though that must start."""
+_JUDGED_AFTER = 3
+"""With so many refits, the procedure is held against the model."""
+
+
+class Schedule:
+    """The control comes first. Unless the pool was asked for, it is fitted in this process, and its
+    time decides whether the others are too.
+    """
+
+    def __init__(
+        self,
+        procedure: Procedure,
+        settings: StabilitySettings,
+        earlier: Record | None,
+        own: np.ndarray,
+    ) -> None:
+        """`own` are the model's outputs on validation data."""
+        self._procedure, self._own, self._total = procedure, own, settings.refits or 0
+        self._val = f"val_{procedure.task.array}"
+        self._done = len(earlier.trials) if earlier else 0
+        self._judged = (
+            list(earlier.stack(self._val)[:_JUDGED_AFTER]) if earlier and self._done else []
+        )
+        file = earlier.root / CONTROL_FILE if earlier else None
+        self._control = read_array(file) if file and file.is_file() else None
+        numbers = [CONTROL] * (self._control is None) + list(range(self._done, self._total))
+        configs, problem = [{"refit": n} for n in numbers], RefitProblem(procedure, settings)
+        self._runner = Runner(Refits, problem, configs, settings, "val_loss", 1, True, 2)
+
+    def _first_here(self, progress: bool) -> tuple[list[Evaluation], Runner]:
+        """The first refit, unless it is for the pool, and the runner of the rest."""
+        runner = self._runner
+        if replace(runner, configs=runner.configs[:1]).needs_pool or not runner.configs:
+            return [], runner
+        with progress_bar("Refitting once", 1, show=progress):
+            first = runner.here(runner.configs[0])
+        _check_control(first)
+        most = math.floor(_RAY_SECONDS / max(first.scores["eval_seconds"], 1e-3))
+        return [first], replace(
+            runner, configs=runner.configs[1:], most_here=max(1, most), per_round=4
+        )
+
+    def forecast(self, known: Forecast) -> Forecast:
+        if not (configs := self._runner.configs):
+            return known
+        _check_control(first := self._runner.here(configs[0]))
+        seconds = first.scores["eval_seconds"]
+        here = math.floor(_RAY_SECONDS / max(seconds, 1e-3))
+        evaluators = replace(self._runner, most_here=max(1, here)).allocation().evaluators
+        total, counts = (
+            seconds * math.ceil(len(configs) / evaluators),
+            {"refits": self._total - self._done},
+        )
+        return replace(
+            known,
+            counts=counts,
+            seconds=total,
+            seconds_per={"refit": seconds},
+            evaluators=evaluators,
+        )
+
+    def run(
+        self, begin: Callable[[dict[str, Any]], RunWriter], progress: bool
+    ) -> tuple[RunWriter, Usage]:
+        """`begin` starts the run, given its pool. A run whose procedure is refused is removed."""
+        first, runner = self._first_here(progress)
+        with (
+            runner.started() as workers,
+            progress_bar("Refitting", self._total, show=progress) as advance,
+        ):
+            writer = begin(workers.about)
+
+            def record(evaluations: list[Evaluation]) -> None:
+                for evaluation in evaluations:
+                    self._write(writer, evaluation)
+                    advance(evaluation.config["refit"] != CONTROL, "refits")
+
+            advance(self._done, "refits")
+            try:
+                record(first)
+                usage = workers.run(writer.root, record)
+            except _Refused:
+                writer.discard()
+                raise
+        return writer, usage
+
+    def _write(self, writer: RunWriter, evaluation: Evaluation) -> None:
+        _, config, scores, arrays = evaluation
+        if config["refit"] == CONTROL:
+            _check_control(evaluation)
+            self._control = arrays[self._val]
+            writer.add_array(CONTROL_FILE, self._control)
+            return
+        if len(self._judged) < _JUDGED_AFTER and self._val in arrays:
+            self._judged.append(arrays[self._val])
+            if len(self._judged) == min(_JUDGED_AFTER, self._total):
+                self._judge()
+        content = arrays.pop("weights").tobytes() if "weights" in arrays else None
+        writer.add_trials([TrialRecord({"trial": config["refit"], **scores}, arrays)], content)
+
+    def _judge(self) -> None:
+        assert self._control is not None
+        task, val = self._procedure.task, self._procedure.held_out["val"]
+        if reason := mismatch(task, val, self._own, self._control, np.stack(self._judged)):
+            raise _Refused(reason)
+
+
+class _Refused(InputError):
+    """The procedure is not the one that made the model."""
+
+
+def _check_control(evaluation: Evaluation) -> None:
+    if evaluation.config["refit"] == CONTROL and (failure := evaluation.scores.get("failure")):
+        raise _Refused(
+            f"The model cannot be trained again on its train split: {failure.rstrip('.')}. Give "
+            "--fit file.py:function, which takes (x, y, seed) and returns a trained model, or "
+            "--refits 0 for an estimate."
+        )
