@@ -30,9 +30,21 @@ parser.add_argument("folder", type=Path)
 parser.add_argument("--out", type=Path, required=True)
 parser.add_argument("--sets", nargs="+", default=list(PUBLISHED))
 parser.add_argument("--splits", type=int, default=20)
+parser.add_argument("--models", type=int, default=5, help="1 will do for the scores")
 args = parser.parse_args()
 torch.set_num_threads(1)
 logging.getLogger("rayx").setLevel(logging.ERROR)
+
+
+def together(runs):
+    combined = rayx.analyze(runs, uncertainty=False).ensemble
+    return {
+        "RMSE": combined.test["ensemble"]["rmse"],
+        "NLL": combined.test["ensemble"]["nll"],
+        "RMSE at r = 1": combined.test["mixture"]["rmse"],
+        "NLL at r = 1": combined.test["mixture"]["nll"],
+        "RMSE of one": combined.test["mean_member"]["rmse"],
+    }
 
 
 def measured(name, split):
@@ -49,15 +61,10 @@ def measured(name, split):
             )
         return out
 
-    five = [trained(seed) for seed in range(5)]
-    combined = rayx.analyze(five, uncertainty=False).ensemble
-    first, hcm = (rayx.analyze(run).uncertainty["scores"] for run in (five[0], trained(0, "hcm")))
-    return {
-        "RMSE": combined.test["ensemble"]["rmse"],
-        "NLL": combined.test["ensemble"]["nll"],
-        "RMSE at r = 1": combined.test["mixture"]["rmse"],
-        "NLL at r = 1": combined.test["mixture"]["nll"],
-        "RMSE of one": combined.test["mean_member"]["rmse"],
+    runs = [trained(seed) for seed in range(args.models)]
+    first, hcm = (rayx.analyze(run).uncertainty["scores"] for run in (runs[0], trained(0, "hcm")))
+    return (together(runs) if len(runs) > 1 else {}) | {
+        "RMSE of the first": first["sigma"]["rmse"],
         "RMSE with HCM": hcm["hcm"]["rmse"],
         "Spearman: Gaussian head": first["sigma"]["spearman"],
         "Spearman: HCM": hcm["hcm"]["spearman"],
@@ -70,4 +77,8 @@ for name in args.sets:
     rows = pd.DataFrame([measured(name, split) for split in range(args.splits)]).fillna(0)
     print(f"{name}: Deep Ensembles have RMSE {PUBLISHED[name][0]} and NLL {PUBLISHED[name][1]}")
     for measure, values in rows.items():
-        print(f"  {measure:26}{values.mean():7.3f} ± {values.sem():.3f}", flush=True)
+        print(
+            f"  {measure:26}{values.mean():7.3f} ± {values.sem():.3f}, {(values > 0).sum()} above "
+            "0",
+            flush=True,
+        )

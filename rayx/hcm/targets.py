@@ -142,6 +142,8 @@ class Arc(Targets):
     centre: torch.Tensor
     unit: torch.Tensor
     _RADIANS = 5
+    _UNRECORDED_DIVISOR = 100
+    """The `length_divisor` of a state that has none, as rayx 0.1.0 saved it."""
 
     def __init__(self, targets: Any) -> None:
         super().__init__()
@@ -151,7 +153,15 @@ class Arc(Targets):
         low, high = y.amin(0), y.amax(0)
         self.register_buffer("centre", (low + high) / 2)
         self.register_buffer("unit", torch.where(high > low, high - low, 1) / self._RADIANS)
+        self.register_buffer("length_divisor", low.new_ones(()))
         self.dim = 2 * self.centre.numel()
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        state, prefix = args[:2]
+        if f"{prefix}unit" in state:
+            recorded = f"{prefix}length_divisor" in state
+            self.register_buffer("length_divisor", self.unit.new_ones(()) if recorded else None)
+        super()._load_from_state_dict(*args, **kwargs)
 
     @classmethod
     def for_task(cls, count: int, targets: Any = None) -> "Arc":
@@ -167,9 +177,12 @@ class Arc(Targets):
 
     def direction(self, outputs: torch.Tensor) -> torch.Tensor:
         """From angles and a length. Slight noise shortens d̂ by far less than the error with which
-        a network would trace a circle in plain coordinates.
+        a network would trace a circle in plain coordinates. Too large a `length_divisor` keeps the
+        length from being learnt, and u then follows the target instead of the error.
         """
-        return self._on_circle(outputs[:, 1:]) * (1 - outputs[:, :1] / 100)
+        divisor = getattr(self, "length_divisor", None)
+        shortening = outputs[:, :1] / (self._UNRECORDED_DIVISOR if divisor is None else divisor)
+        return self._on_circle(outputs[:, 1:]) * (1 - shortening)
 
     def encode(self, y: torch.Tensor) -> torch.Tensor:
         return self._on_circle((y.reshape(len(y), self.dim // 2) - self.centre) / self.unit)

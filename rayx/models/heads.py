@@ -9,7 +9,7 @@ from torch import nn
 from rayx.core.errors import InputError
 from rayx.core.task import Task
 from rayx.data import Inputs
-from rayx.hcm import HCMHead, HCMOutput
+from rayx.hcm import Arc, HCMHead, HCMOutput
 from rayx.hcm.targets import SPHERES
 from rayx.models.architecture import seeded
 from rayx.models.checkpoints import metadata_of
@@ -18,6 +18,8 @@ from rayx.models.inference import Wrapper, call_model, logits_in
 
 NO_LAYER = "the model does not end in a dense layer on one vector of features for each sample"
 _HIDDEN = 64
+_LENGTH_DIVISOR = 10.0
+"""A post-hoc head takes few and large steps, which would leave the length of an `Arc` noisy."""
 
 
 def feature_layer(model: nn.Module, inputs: Inputs) -> str | None:
@@ -87,6 +89,8 @@ class PostHocHead(nn.Module):
         self.register_buffer("scale", torch.ones(()))
         self.hidden = nn.Linear(features, max(_HIDDEN, 2 * len(task.names)))
         sphere = SPHERES[task.sphere].for_task(len(task.names), targets)
+        if isinstance(sphere, Arc):
+            sphere.register_buffer("length_divisor", torch.tensor(_LENGTH_DIVISOR))
         self.head = HCMHead(self.hidden.out_features, sphere)
         self.familiarity: Familiarity | None = None
 

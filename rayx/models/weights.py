@@ -16,6 +16,8 @@ _OF_TRAINING = re.compile(
     r"^[^.]*(optim|sched|scaler|rng|callbacks|loops)|^(opt|epoch|step|global_step|(best_)?loss)\b"
     r"|\bstate\.\d+\.\w+$|\bparam_groups\b|num_batches_tracked$"
 )
+_OPTIONAL = ("num_batches_tracked", "length_divisor")
+"""Buffers that batch norm and `rayx.hcm.Arc` can be loaded without."""
 
 
 def build_with_weights(
@@ -107,7 +109,7 @@ def _match_keys(model: nn.Module, checkpoint: Checkpoint) -> dict[str, str]:
     keys = max((matches(*pair) for pair in prefixes), key=len)
     loaded = {id(own[key]) for key in keys}  # Tied weights are often saved under one name only.
     missing = [key for key, value in own.items() if id(value) not in loaded]
-    missing = [key for key in missing if not key.endswith("num_batches_tracked")]
+    missing = [key for key in missing if not key.endswith(_OPTIONAL)]
     if missing:
         raise InputError(
             f"The weights in {checkpoint.name} do not fit the model: {len(missing)} of its "

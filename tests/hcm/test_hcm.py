@@ -2,15 +2,20 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score, roc_curve
+from torch import nn
 
 import rayx
 from rayx.analysis import uncertainty
 from rayx.hcm import Arc, Doubled, HCMHead, HCMLoss, HCMOutput, OneHot, Vector, mixup
+from rayx.models.checkpoints import Checkpoint
+from rayx.models.weights import build_with_weights
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # R̂ = 2 and ‖d̂‖ = 0.5.
@@ -93,6 +98,32 @@ def test_sigma_follows_noise_that_varies_with_all_targets_positive():
     example = runpy.run_path(str(EXAMPLES / "noisy_regression.py"))
     model, _, y = example["fit"](Arc, shift=10, seed=1)
     assert y.min() > 0 and example["correlation"](model) >= 0.8
+
+
+def test_a_saved_arc_keeps_the_form_that_it_was_trained_with(tmp_path):
+    def build():
+        return nn.Sequential(HCMHead(1, Arc(torch.tensor([-2.5, 2.5]))))
+
+    new = build().state_dict() | {"0.linear.weight": torch.tensor([[0.0], [0.5], [0.0]])}
+    old = {key: new[key] for key in new if "divisor" not in key}
+    model, x = build(), torch.ones(1, 1)
+    for state, u in ((old, 0.005), (new, 0.5), (old, 0.005)):
+        model.load_state_dict(state)
+        assert model.state_dict().keys() == state.keys()
+        given = build_with_weights(lambda _: build(), 1, Checkpoint("weights", state))
+        assert [model(x).u.item(), given(x).u.item()] == pytest.approx([u, u], rel=1e-4)
+
+
+@pytest.mark.parametrize("head", ["hcm", "gaussian"])
+def test_u_rises_with_noise_that_is_unrelated_to_the_target(head, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (3000, 2)).astype("f4")
+    y = 3 * x[:, 0] + (1 + x[:, 1]) / 2 * random.normal(size=3000)
+    options = {"task": "regression", "head": head, "epochs": 15}
+    rayx.train("mlp", (x[:2000], y[:2000]), tmp_path / "run", **options)
+    rayx.predict(tmp_path / "run", x[2000:], tmp_path / "p.csv")
+    rows = pd.read_csv(tmp_path / "p.csv")
+    assert spearmanr(rows["u"], abs(rows["prediction"] - y[2000:])).statistic > 0.25
 
 
 def test_u_is_high_on_the_boundary_of_two_moons():
