@@ -7,10 +7,13 @@ import numpy as np
 import scipy  # Its subpackages are imported on first use.
 
 from rayx.analysis.guarantees import score_reaching
-from rayx.analysis.quality import auroc
+from rayx.analysis.quality import auroc, share_below
+from rayx.core.outcomes import Outcomes
 
 FROM_FEATURES = ("knn", "mahalanobis", "flip-cost", "fdbd")
 """The scores of `rayx.models.familiarity`."""
+MARGIN = "margin"
+"""exp(−distance from the threshold, or between the two likeliest classes), so 1 at the boundary."""
 
 
 def hcm_u(magnitude: Any, length: Any) -> Any:
@@ -64,6 +67,18 @@ def fpr_at_95(familiar: np.ndarray, ood: np.ndarray) -> float:
 def ood_auroc(familiar: np.ndarray, ood: np.ndarray) -> float:
     scores = np.concatenate([familiar, ood])
     return auroc(scores, np.arange(len(scores)) >= len(familiar))
+
+
+def auroc_gain(scores: np.ndarray, baseline: np.ndarray, wrong: Outcomes) -> tuple[float, float]:
+    """By how much the AUROC for errors exceeds the `baseline`'s on the same samples, and the
+    standard error of that (DeLong et al. 1988). `wrong` has a boolean for each sample.
+    """
+    influence, gain = np.zeros(len(wrong)), 0.0
+    for side, sign in ((~wrong.labels, -1), (wrong.labels, 1)):
+        own, other = (share_below(each[side], each[~side], None) for each in (scores, baseline))
+        gain = sign * float(np.mean(own - other))
+        influence[side] = (sign * (own - other) - gain) / side.mean()
+    return gain, wrong.error(influence)
 
 
 def correlations(scores: np.ndarray, errors: np.ndarray) -> dict[str, float]:

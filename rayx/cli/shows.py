@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from rayx.commands import part
+from rayx.core.errors import listing
 from rayx.core.summary import Summary, amount
 from rayx.report.terminal import (
     say,
@@ -14,7 +15,12 @@ from rayx.report.terminal import (
 )
 
 _MOST_CLASSES = 20
-_QUANTITIES = {"max-softmax": "1 − confidence", "sigma": "σ"}
+_QUANTITIES = {
+    "max-softmax": "1 − confidence",
+    "sigma": "σ",
+    "margin": "exp(−margin)",
+    "columns": "a cell's distance",
+}
 
 
 def of_a_run(name: str, summary: Summary) -> None:
@@ -101,13 +107,15 @@ def predict(summary: Summary) -> None:
     say(f"{summary.members:,} model(s) predicted {summary.samples:,} samples{right}.", "bold")
     differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
     if summary.score:
-        errors, unfamiliar = (
-            _QUANTITIES.get(s, s) for s in (summary.score, summary.unfamiliar_score)
-        )
         say(
-            f"{summary.flagged:,} are flagged as likely errors, for {errors} above "
-            f"{amount(summary.threshold)}, and {summary.unfamiliar:,} as unfamiliar, for "
-            f"{unfamiliar} above {amount(summary.unfamiliar_threshold)}.{differ}"
+            f"{summary.flagged:,} are flagged as likely errors, for "
+            f"{_QUANTITIES.get(summary.score, summary.score)} above {amount(summary.threshold)}"
+            f"{_unfamiliar(summary)}.{differ}"
+        )
+    if len(areas := summary.val_auroc) > 1:
+        say(
+            f"At finding errors in the validation data, {summary.score} has an AUROC of "
+            f"{areas[summary.score]:.3f}, and the model's own margin {areas['margin']:.3f}."
         )
     if "unstable" in summary:
         say(
@@ -147,6 +155,17 @@ def predict(summary: Summary) -> None:
         say_next("Have a person look at the samples that are flagged, unfamiliar or for review.")
     else:
         say_next("For a guarantee, add --coverage 0.9 or --max-error 0.02 to this command.")
+
+
+def _unfamiliar(summary: Summary) -> str:
+    if not (score := summary.unfamiliar_score):
+        return ""
+    causes = [f"{name} ({count:,})" for name, count in summary.unfamiliar_columns.items()]
+    return f", and {summary.unfamiliar:,} as unfamiliar, " + (
+        f"most often for their {listing(causes, 3)}"
+        if causes
+        else f"for {_QUANTITIES.get(score, score)} above {amount(summary.unfamiliar_threshold)}"
+    )
 
 
 def _coverage_by_class(coverage: dict[str, Any]) -> None:

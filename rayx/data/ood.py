@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch.nn.functional as F
 
 from rayx.core.errors import InputError
@@ -30,16 +31,18 @@ def read_ood(
     schema = for_new_samples(schema, like.sample_shape, ())
     arity = len(parts_of(like.inputs))
     context = ReadContext(schema=schema, arity=arity, labels=False, encoder=encoder)
-    batches, count, text = [], 0, bool(encoder and encoder.tokens)
+    batches, cells, count, text = [], [], 0, bool(encoder and encoder.tokens)
     for batch in new_samples(source, context, 1000):
         shape = (like if text else batch).sample_shape
         batches.append(batch.inputs if shape == like.sample_shape else _fitted(batch.inputs, like))
+        cells += [] if batch.table is None else [batch.cells]
         if (count := count + len(batch)) >= _MOST:
             break
     if shape != like.sample_shape:
         notice(f"The --ood images were converted from shape {shape} to {like.sample_shape}.")
     inputs = join_tokens(batches) if text else join_inputs(batches)
-    return Split(inputs, np.zeros(count, np.int64), "ood", np.arange(count))
+    table = pd.concat(cells, ignore_index=True) if cells else None
+    return Split(inputs, np.zeros(count, np.int64), "ood", np.arange(count), table=table)
 
 
 def _fitted(inputs: Any, like: Split) -> np.ndarray:

@@ -9,6 +9,7 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import progress_bar
 from rayx.data import Data, Split, read_data
 from rayx.data.ood import read_ood
+from rayx.data.profile import write_profile
 from rayx.data.schema import ReadContext
 from rayx.deployment.inputs import note_inputs
 from rayx.deployment.run import Run
@@ -27,7 +28,7 @@ def add_scores(
 ) -> dict[str, int]:
     """Fit the heads that the run lacks, and store its scores. Returns how many of each."""
     record, schema = run.record, run.record.about.model.schema_
-    if record.summary is None:
+    if not record.has_finished:
         raise InputError(f"{record.root} has not finished.")
     kept = {None, *record.outputs("test").ids, *record.weighted}
     members = [member for member in run.members if member.trial in kept]
@@ -46,15 +47,17 @@ def add_scores(
         if not (predictor.familiarity or isinstance(predictor.model, EndToEnd)):
             heads[trial] = heads.get(trial) or _completed_head(predictor, splits["train"])
             models.predictors[at] = replace(predictor, head=heads[trial])
-    if None in heads.values() and ood is None:
+    if None in heads.values() and ood is None and not record.about.model.takes_table:
         raise InputError(f"No HCM head can be fitted: {NO_LAYER}.")
     with RunWriter.reopen(record.root) as writer:
         for trial in filter(heads.get, heads):
             taken = (record.root / layout.head_file(trial)).is_file()
             name = layout.later_head_file(trial) if taken else layout.head_file(trial)
             writer.add_file(name, heads[trial].to_bytes())
+        write_profile(writer, splits, schema, models.encoder, private=not record.shows_samples)
         _log(writer, models, splits, progress)
-    return {"members": len(members), "heads": len(heads), "ood_samples": len(splits.get("ood", ()))}
+    fitted = sum(head is not None for head in heads.values())
+    return {"members": len(members), "heads": fitted, "ood_samples": len(splits.get("ood", ()))}
 
 
 def _completed_head(predictor: Predictor, train: Split) -> PostHocHead | None:

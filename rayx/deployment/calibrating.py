@@ -38,6 +38,8 @@ class Calibration:
     """Those of --split-by."""
     source: str
     hashes: Hashes | None
+    counts: Any
+    """For a table, the histograms of its columns."""
 
     @property
     def draws(self) -> int:
@@ -85,16 +87,15 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
     assert scored
     groups = None if by is None else groups_of_test(record, by)
     hashes, labels = UsedSamples(deployment).held_out("test"), record.labels("test")
-    return Calibration(scored, labels, groups, clusters, "the run's test split", hashes)
+    counts = deployment.profile.saved["counts"]["test"] if deployment.profile else None
+    return Calibration(scored, labels, groups, clusters, "the run's test split", hashes, counts)
 
 
 def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
     parts, labels, groups, digests, names = [], [], [], [], []
-    given = (
-        None
-        if by is None
-        else RowGroups(cells_of(data), by, "--by", deployment.record.about.model.schema_)
-    )
+    counts: Any = 0
+    schema = deployment.record.about.model.schema_
+    given = None if by is None else RowGroups(cells_of(data), by, "--by", schema)
     used, column = UsedSamples(deployment), deployment.record.split_by
     for batch in deployment.batches(data, None):
         if not batch.labelled or np.isnan(batch.labels).any():
@@ -108,6 +109,7 @@ def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
             parts.append(scored)
             digests.append(used.digests(part, reference))
         labels.append(deployment.task.targets(batch.labels, "calibration"))
+        counts += deployment.profile.counts(batch) if deployment.profile else 0
         groups += [given.of(batch)] if given else []
         names += [np.asarray(batch.groups)] if column else []
     every, named = np.concatenate(digests), np.concatenate(names) if names else None
@@ -121,6 +123,7 @@ def _of_data(deployment: Deployment, data: Any, by: Any) -> Calibration:
         None if named is None else pd.factorize(named)[0],
         "--calibration",
         Hashes.of(every),
+        counts,
     )
 
 

@@ -13,6 +13,7 @@ from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import notice
 from rayx.data import Split
+from rayx.data.profile import read_profile
 from rayx.data.schema import ReadContext, for_new_samples
 from rayx.data.sources import new_samples
 from rayx.deployment.run import Member, Run
@@ -44,6 +45,8 @@ class Deployment:
         self._reference = Models(run, build, [run.reference]) if alone else None
         self.r = run.r if settings.order is None else settings.order
         self.temperature = 1.0 if settings.temperature == "auto" else settings.temperature
+        self.profile, self.ordinary_rows = read_profile(self.record)
+        """For a table: what its columns held, and the scores of held-out rows under that."""
         self.val = self.stored("val")
         if settings.temperature == "auto":
             if self.val is None:
@@ -90,7 +93,8 @@ class Deployment:
             shared = name in FROM_FEATURES and self.run.varies_reference
             return stack if len(stack := arrays(name)) == count or shared else ()
 
-        return score(self.task, of_all, self.r, member_weights(None, count), self.temperature)
+        scored = score(self.task, of_all, self.r, member_weights(None, count), self.temperature)
+        return scored.with_columns(record.column_scores(split))
 
     def first_on(self, split: str) -> np.ndarray | None:
         """The stored outputs of the model that `blocks` gives as the reference."""
@@ -134,6 +138,7 @@ class Deployment:
                 )
             weights, known = member_weights(None, len(each)), defaultdict[str, Any](tuple, arrays)
             scored = score(self.task, known.__getitem__, self.r, weights, self.temperature)
+            scored = scored.with_columns(self.profile.scores(part) if self.profile else None)
             yield part, scored, outputs, reference[name][rows]
 
     def _outputs(self, models: Models, batch: Split) -> list[Arrays]:

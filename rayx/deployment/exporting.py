@@ -111,6 +111,9 @@ def _flagging(
     deployment = Deployment(run, build, settings, stored_only=stored_only)
     _check_count(deployment.members, settings)
     rules = Rules.of(deployment, settings, calibration)
+    if run.record.about.model.is_estimator and rules.names_columns:
+        notice("The program never sees the table's cells, so only `rayx predict` has `unfamiliar`.")
+        del rules.flags["unfamiliar"]
     about = {"members": len(deployment.members), "r": deployment.r, **rules.described(settings)}
     about |= {"temperature": deployment.temperature, "task": deployment.task.saved()}
     return program_of(run, Flagging(deployment, rules, build), about), about

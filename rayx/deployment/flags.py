@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rayx.analysis.uncertainty import flag_threshold
+from rayx.analysis.quality import auroc
+from rayx.analysis.uncertainty import MARGIN, flag_threshold
 from rayx.core.errors import InputError, listing
+from rayx.core.feedback import notice
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
 from rayx.deployment.deployment import Deployment
 from rayx.settings import RuleSettings
-from rayx.trials.scores import HCM, best_for_errors, best_for_unfamiliar
+from rayx.trials.scores import COLUMNS, HCM, best_for_errors, best_for_unfamiliar
 
 _RECOMPUTED = 1e-5
 """A score that ties with its limit, as a constant σ does, may exceed it by this share later on."""
@@ -34,7 +37,9 @@ class Flag:
 
 
 def choose_flags(deployment: Deployment, settings: RuleSettings) -> dict[str, Flag]:
-    """`flag` for likely errors and `unfamiliar`, by validation data. Without that, neither."""
+    """`flag` for likely errors and `unfamiliar`, by validation data. Without that, neither. A table
+    whose run knows nothing of its columns gets no `unfamiliar`.
+    """
     val, task, record = deployment.val, deployment.task, deployment.record
     if val is None:
         if settings.score or settings.unfamiliar_score or settings.tolerance is not None:
@@ -42,27 +47,42 @@ def choose_flags(deployment: Deployment, settings: RuleSettings) -> dict[str, Fl
         return {}
     has_hcm = all(predictor.has_hcm for predictor in deployment.models.predictors)
     names = [name for name in val.scores if name != HCM or has_hcm]
-    for_errors, for_unfamiliar = (
-        _named(name, names, task) for name in (settings.score, settings.unfamiliar_score)
-    )
+    truth = record.outcomes("val")
+    ordinary = {name: Outcomes(val.scores[name], None, truth.clusters) for name in names}
+    ordinary |= {COLUMNS: deployment.ordinary_rows} if deployment.ordinary_rows else {}
+    for_errors = _named(settings.score, names, task)
+    for_unfamiliar = _named(settings.unfamiliar_score, list(ordinary), task)
     if settings.tolerance is not None:
         if for_errors not in (None, HCM):
             raise InputError("--tolerance is a limit on u. Leave it out, or give --score u.")
         for_errors = _named("u", names, task)
-    for_errors = (
-        for_errors or best_for_errors(task, val, record.labels("val"), names) or task.plain_score
-    )
+    for_errors = for_errors or best_for_errors(task, val, truth, names) or task.plain_score
     for_unfamiliar = for_unfamiliar or best_for_unfamiliar(
-        task, val, deployment.stored("ood"), names, rows=record.about.model.takes_rows
+        task, val, deployment.stored("ood"), names, record
     )
-    clusters = record.outcomes("val").clusters
 
     def flag(score: str, tolerance: float | None) -> Flag:
-        return Flag(
-            score, flag_threshold(val.scores[score], tolerance, settings.quantile, clusters)
-        )
+        own = ordinary[score]
+        return Flag(score, flag_threshold(own.labels, tolerance, settings.quantile, own.clusters))
 
-    return {"flag": flag(for_errors, settings.tolerance), "unfamiliar": flag(for_unfamiliar, None)}
+    flags = {"flag": flag(for_errors, settings.tolerance)}
+    if for_unfamiliar is None:
+        notice(
+            "The run holds nothing of what its table's columns were like, so no row is judged as "
+            "unfamiliar. `rayx uncertainty RUN --data TABLE` adds that."
+        )
+        return flags
+    return flags | {"unfamiliar": flag(for_unfamiliar, None)}
+
+
+def beside_margin(deployment: Deployment, flag: Flag | None) -> dict[str, float]:
+    """The AUROC for errors on validation data of the flag's score, and of the margin."""
+    val = deployment.val
+    if not (flag and val and MARGIN in val.scores):
+        return {}
+    wrong = deployment.task.changed(val.predicted, deployment.record.labels("val"))
+    names = (flag.score, MARGIN) if wrong.any() else ()
+    return {spoken(name): auroc(val.scores[name], wrong) for name in names}
 
 
 def _named(given: str | None, names: list[str], task: Task) -> str | None:

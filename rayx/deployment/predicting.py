@@ -12,7 +12,7 @@ import pandas as pd
 from rayx.analysis.drift import Drift
 from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.uncertainty import FROM_FEATURES
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
@@ -21,7 +21,7 @@ from rayx.data import Split
 from rayx.data.libraries import cells_of
 from rayx.deployment.calibrating import wants_groups
 from rayx.deployment.deployment import Deployment
-from rayx.deployment.flags import spoken
+from rayx.deployment.flags import beside_margin, spoken
 from rayx.deployment.inputs import shape_by
 from rayx.deployment.observed import Observed
 from rayx.deployment.rules import Rules, promises
@@ -72,6 +72,7 @@ def write_predictions(
     agreed = found["samples"] - found["contested"]
     return Summary(
         found,
+        val_auroc=beside_margin(deployment, rules.flags.get("flag")),
         task=deployment.task.name,
         rule=deployment.record.terms["rule"],
         members=len(deployment.members),
@@ -125,10 +126,16 @@ class _Rows:
         )
         known = (val or deployment.val).scores if deployment.val else {}
         watched = [name for name in watched if name in known and (val or name in FROM_FEATURES)]
-        self._drift = None
-        if watched:
+        self._profile, self._drift, columns = deployment.profile, None, {}
+        if profile := self._profile:
+            counts = (
+                rules.calibration.counts if rules.calibration else profile.saved["counts"]["val"]
+            )
+            columns = dict(zip(profile.names, counts, strict=True))
+        if watched or columns:
             clusters = (rules.calibration or self._record.outcomes("val")).clusters
-            self._drift = Drift({name: known[name] for name in watched}, clusters)
+            self._drift = Drift({name: known[name] for name in watched}, clusters, columns)
+        self._causes: Counter[str] = Counter()
         self._observed, self._used = Observed(self._task), UsedSamples(deployment)
         self._digests: list[np.ndarray] = []
 
@@ -159,10 +166,19 @@ class _Rows:
         # A column keeps the place that it had when it came first.
         flag = {"flag": said["flag"]} if "flag" in said else {}
         table = pd.DataFrame(columns | flag | own | {k: self._text(k, v) for k, v in said.items()})
+        if self._rules.names_columns:
+            table["unfamiliar_column"] = self._named(batch, said["unfamiliar"])
         self._counts.update(samples=len(batch), contested=int((columns["disagreeing"] > 0).sum()))
         if batch.labelled:
             table.insert(1, "label", self._labels(batch, scored, said, table["prediction"]))
         return table
+
+    def _named(self, batch: Split, unfamiliar: np.ndarray) -> pd.Series:
+        """The column that makes each unfamiliar row so. It is added to the counts."""
+        assert self._profile
+        causes = self._profile.causes(batch)
+        self._causes.update(causes[unfamiliar])
+        return pd.Series(causes, dtype="string").where(unfamiliar)
 
     def _said(self, batch: Split, scored: Scored) -> dict[str, np.ndarray]:
         rules, limits, groups = self._rules, None, None
@@ -177,7 +193,8 @@ class _Rows:
             sizes = said["set"].sum(1) if "set" in said else (said["upper"] - said["lower"]).mean(1)
             self._counts["size"] += float(sizes.sum())
         if self._drift:
-            self._drift.add(scored.scores, batch.groups)
+            columns = self._profile.counts(batch) if self._profile else ()
+            self._drift.add(scored.scores, batch.groups, columns)
         return said | ({} if groups is None else {"group": groups})
 
     def check_groups(self) -> None:
@@ -223,11 +240,12 @@ class _Rows:
             rules["review"] |= {"samples": counts["review"], "observed": self._observed.error}
         drift = self._drift.verdict() if self._drift else None
         if drift:
-            drift["score"] = spoken(str(drift["score"]))
+            drift["score"] = drift["score"] and spoken(drift["score"])
         self._warn(drift)
         return {
             **{name: counts[name] for name in ("samples", "contested", "unfamiliar")},
             **self._more_counts,
+            "unfamiliar_columns": dict(self._causes.most_common()),
             "flagged": counts["flag"],
             "accuracy": None,
             **{name: float(values[0]) for name, values in tally.items()},
@@ -242,9 +260,11 @@ class _Rows:
                 if self._rules.calibration
                 else ("validation", "The model may be worse on them than it was there")
             )
+            moved = drift["columns"] or [drift | {"column": drift["score"]}]
             notice(
-                f"As a whole, these samples have drifted from the {known} data: the "
-                f"distributions of {drift['score']} lie {drift['distance']:.0%} apart. {lapses}."
+                f"As a whole, these samples have drifted from the {known} data: the distributions "
+                f"of {listing(own['column'] for own in moved)} lie {'up to ' * (len(moved) > 1)}"
+                f"{moved[0]['distance']:.0%} apart. {lapses}."
             )
         hashes = self._rules.calibration and self._rules.calibration.hashes
         if hashes and hashes.were_copied_to(np.concatenate(self._digests)):

@@ -18,7 +18,7 @@ from rayx.deployment.run import Member, Run
 from rayx.jobs.loading import load_head
 from rayx.models.heads import Scorer
 from rayx.models.inference import Wrapper, call_like, call_model
-from rayx.trials.scores import HCM
+from rayx.trials.scores import COLUMNS, HCM
 
 
 def example_of(run: Run) -> tuple[Tensor, ...]:
@@ -61,6 +61,7 @@ class Flagging(Deployed):
         super().__init__(scorers[0], run.preprocess, run)
         self.scorers = nn.ModuleList(scorers)
         self._has_hcm = all(predictor.has_hcm for predictor in deployment.models.predictors)
+        self._profile = None if run.record.about.model.is_estimator else deployment.profile
         self.takes_groups = bool(rules.coverage and rules.coverage.groups)
         self.register_buffer(
             "limits", torch.tensor(rules.coverage.limits if rules.coverage else [[0]])
@@ -88,6 +89,8 @@ class Flagging(Deployed):
         if pairs:
             unfamiliar = torch.stack([own[:, width + 2 :] for _, own in pairs]).mean(0)
             scores |= zip(pairs[0][0].names, unfamiliar.unbind(1), strict=True)
+        if self._profile:
+            scores[COLUMNS] = self._profile(parts[0])
         said = self._rules.said(scores, mean, variance, limits)
         return {"prediction": task.decide(mean), task.array: mean, **said}
 

@@ -15,6 +15,7 @@ from rayx.deployment.calibrating import (
 from rayx.deployment.deployment import Deployment
 from rayx.deployment.flags import Flag, choose_flags, spoken
 from rayx.settings import RuleSettings
+from rayx.trials.scores import COLUMNS
 
 
 def promises(settings: RuleSettings) -> bool:
@@ -44,12 +45,17 @@ class Rules:
         )
         return cls(deployment.task, flags, coverage, calibration)
 
+    @property
+    def names_columns(self) -> bool:
+        """Whether `unfamiliar` goes by a table's own cells."""
+        return "unfamiliar" in self.flags and self.flags["unfamiliar"].score == COLUMNS
+
     def said(self, scores: dict[str, Any], mean: Any, variance: Any, limits: Any) -> dict[str, Any]:
         """From arrays or tensors. `limits` are each sample's row of the coverage's."""
         said = self.coverage.of(self.task, mean, variance, limits) if self.coverage else {}
         said |= {name: flag.of(scores) for name, flag in self.flags.items()}
-        shown = {"error_score": "flag", "unfamiliar_score": "unfamiliar"} if self.flags else {}
-        return said | {name: scores[self.flags[own].score] for name, own in shown.items()}
+        shown = {"flag": "error_score", "unfamiliar": "unfamiliar_score"}
+        return said | {shown[k]: scores[own.score] for k, own in self.flags.items() if k in shown}
 
     def described(self, settings: RuleSettings) -> dict[str, Any]:
         """For a summary, and for the file beside an exported program."""

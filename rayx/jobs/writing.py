@@ -10,6 +10,8 @@ from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data import Split, Splits
 from rayx.data.hashes import write_hashes_and_clusters
+from rayx.data.profile import write_profile
+from rayx.data.schema import Encoder
 from rayx.data.split import SPLIT_NAMES
 from rayx.data.thumbnails import thumbnails
 from rayx.models.checkpoints import serialize_weights
@@ -52,16 +54,28 @@ def write_reference(
             "outputs": reference.outputs,
             "fingerprint": hashlib.sha256(weights).hexdigest(),
         },
-        **write_data(writer, reference.splits, reference.predictor.task, samples=settings.samples),
+        **write_data(
+            writer,
+            reference.splits,
+            reference.predictor.task,
+            samples=settings.samples,
+            encoder=reference.architecture.encoder,
+        ),
     }
 
 
 def write_data(
-    writer: RunWriter, splits: Splits, task: Task, *, samples: bool, pictures: bool = True
+    writer: RunWriter,
+    splits: Splits,
+    task: Task,
+    *,
+    samples: bool,
+    pictures: bool = True,
+    encoder: Encoder | None = None,
 ) -> dict[str, Any]:
     """Store the held-out samples' outcomes; return the manifest's `task` and `data`. Without
     `samples`, each is known only by its place in the data. Without `pictures`, no cells or
-    thumbnails are kept.
+    thumbnails are kept. `encoder` is the model, if it takes a table's cells as they are.
     """
     for name in ("val", "test"):
         own = splits[name] if samples else replace(splits[name], names=None, index=None)
@@ -69,6 +83,8 @@ def write_data(
     pictures = pictures and samples
     writer.add_cells("test", splits.test.cells if pictures else None, splits.schema)
     write_hashes_and_clusters(writer, splits)
+    every = {name: splits[name] for name in SPLIT_NAMES} | {"ood": splits.ood}
+    write_profile(writer, every, splits.schema, encoder, private=not samples)
     if pictures and (small := thumbnails(splits.test)) is not None:
         writer.add_array(layout.THUMBNAILS, small)
     data = {

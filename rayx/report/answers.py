@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rayx.analysis.uncertainty import MARGIN
 from rayx.core.errors import listing
 from rayx.core.summary import amount
 from rayx.report.defense import conclusion_of, more_trials
@@ -76,11 +77,13 @@ def of_uncertainty(found: Measures, suggest: Suggest | None) -> Answer:
     predicting = ("--data", "NEW", "--coverage", 0.9, "--out", "predictions.csv")
     size = flags["effective_errors"]
     whose = "The ensemble's predictions" if found["members"] > 1 else "Those"
+    margin = None if best == MARGIN else found["flags"].get(MARGIN)
+    beside = f" The margin alone catches {margin['errors_caught']:.0%}." if margin else ""
     return Answer(
         question,
         f"{whose} where {SCORES[best]}. They are {flags['flagged']:.1%} of the test samples, and "
         f"hold {flags['errors_caught']:.0%} of the errors. Of the rest, "
-        f"{flags['error_of_the_rest']:.1%} are wrong.",
+        f"{flags['error_of_the_rest']:.1%} are wrong.{beside}",
         f"With {errors:,} errors in the test data, the share that is caught is "
         f"{between(flags['errors_caught'] * size, size)} (95% interval).",
         "To flag new samples, and get a guarantee for them:" * bool(suggest),

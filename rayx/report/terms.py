@@ -13,6 +13,7 @@ class Term(NamedTuple):
 
 
 SCORES = {
+    "margin": "the model's own margin is small, so that it nearly decided otherwise",
     "max-softmax": "the model's confidence is low",
     "entropy": "the probability is spread over several classes",
     "energy": "the evidence for every class is weak",
@@ -23,6 +24,7 @@ SCORES = {
     "mahalanobis": "the features lie far from those of the training samples",
     "flip-cost": "a tiny change of the model would alter the decision",
     "fdbd": "the sample lies near the boundaries between the classes",
+    "columns": "a cell is unlike those of the training rows",
 }
 """When each score is high."""
 
@@ -75,11 +77,6 @@ TERMS = [
         "Unstable",
         "[Uu]nstable",
         "Of a decision: retraining changes it at least one time in twenty.",
-    ),
-    Term(
-        "Margin",
-        "[Mm]argin\\b",
-        "How far a model's own log-odds or prediction lie from another decision.",
     ),
     Term("Witness", "[Ww]itness", "A model that was aimed at one case, to decide it otherwise."),
     Term(
@@ -173,6 +170,11 @@ TERMS = [
         "HCM",
         "A score of uncertainty from hyperspherical confidence mapping, a small extra head on the "
         "model.",
+    ),
+    Term(
+        "Margin",
+        r"\bmargin\b",
+        "How far a prediction lies from the threshold, or its class from the next likeliest.",
     ),
     *(
         Term(name, rf"(?<![\w-]){name}\b", f"A score that is high when {SCORES[name]}.")

@@ -7,17 +7,28 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.guarantees import conformal_limits, coverage_of_scores
-from rayx.analysis.uncertainty import FROM_FEATURES, risk_by_coverage
+from rayx.analysis.uncertainty import FROM_FEATURES, MARGIN, risk_by_coverage
 from rayx.core.summary import amount
 from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
+from rayx.report.terms import SCORES
 from rayx.runs.record import Record
-from rayx.trials.scores import HCM
+from rayx.trials.scores import COLUMNS, HCM
 from rayx.trials.uncertainty import Uncertainty
 
 _TITLE = "Which predictions to distrust"
 _MOST_SAMPLES, _MOST_TRIALS = 16, 10
 _COVERAGE = 0.9
-_ORDER = (HCM, "max-softmax", "entropy", "energy", "disagreement", "sigma", *FROM_FEATURES)
+_ORDER = (
+    MARGIN,
+    HCM,
+    "max-softmax",
+    "entropy",
+    "energy",
+    "disagreement",
+    "sigma",
+    *FROM_FEATURES,
+    COLUMNS,
+)
 _COLUMNS = {
     "val_spearman": "size of the error: val Spearman",
     "spearman": "test Spearman",
@@ -35,7 +46,7 @@ def _shown(name: str) -> str:
 
 def _quantity(name: str) -> str:
     """What a score's values are. All rise with uncertainty."""
-    return "1 − confidence" if name == "max-softmax" else _shown(name)
+    return {"max-softmax": "1 − confidence", MARGIN: "exp(−margin)"}.get(name, _shown(name))
 
 
 def _rounded(value: float | None) -> str:
@@ -136,25 +147,24 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
     scores, best = measures["scores"], measures["recommended"]
     key, measure = (
         ("spearman", "rank correlation with the error")
-        if "within_1_sigma" in measures
+        if MARGIN not in scores
         else ("test_auroc", "AUROC")
     )
     if best is None:
-        lines = [
-            "No score can be chosen: there is no error on validation data, or no score varies."
-        ]
+        lines = ["No score can be chosen, since none varies."]
     else:
-        beside = (
-            f"; HCM's u has {_rounded(scores[HCM][key])}" if best != HCM and HCM in scores else ""
-        )
+        others = [name for name in (MARGIN, HCM) if name != best and name in scores]
+        beside = "".join(f"; {_shown(name)} has {_rounded(scores[name][key])}" for name in others)
+        why = "no score is clearly better" if best == MARGIN else "it is the best score"
         lines = [
-            f"To find errors, use {_shown(best)}, the best score on validation data. Its {measure} "
-            f"on test data is {_rounded(scores[best][key])}{beside}."
+            f"To find errors, use {_shown(best)}: {why} on validation data. Its {measure} on test "
+            f"data is {_rounded(scores[best][key])}{beside}."
         ]
     if unfamiliar := measures.get("recommended_for_unfamiliar"):
-        area = scores[unfamiliar].get("ood_auroc")
+        area = scores.get(unfamiliar, {}).get("ood_auroc")
         lines.append(
-            f"To find unfamiliar inputs, use {_shown(unfamiliar)}."
+            f"To find unfamiliar inputs, use {_shown(unfamiliar)}"
+            + (f", which is high when {SCORES[COLUMNS]}." if unfamiliar == COLUMNS else ".")
             + (
                 f" Against the --ood samples its AUROC is {area:.3f}."
                 if area
@@ -192,7 +202,7 @@ def _risk(found: Uncertainty, ax: Any) -> None:
             risk[kept],
             linewidth=1.2,
             color=f"C{(*_ORDER, name).index(name)}",
-            linestyle="--" if name in FROM_FEATURES else "-",
+            linestyle="--" if name in (*FROM_FEATURES, COLUMNS) else "-",
             label=_shown(name),
         )
     ax.set(xlabel="predictions used", ylabel="errors among them", ylim=(0, None))

@@ -20,6 +20,7 @@ ROWS = "rows.parquet"
 MARKER = "shard.json"
 CURVATURE = f"{REFERENCE}/curvature.safetensors"
 CASES = "cases.csv"
+PROFILE = f"{SAMPLES}/profile.json"
 THUMBNAILS = f"{SAMPLES}/test_thumbnails.npy"
 
 PREDICTIONS = "rayx_predictions"
@@ -61,6 +62,11 @@ def later_head_file(trial: int | None) -> str:
 def cells_file(samples: str) -> str:
     """The rows of the user's table, for the test split or a list of cases."""
     return f"{SAMPLES}/{samples}_cells.parquet"
+
+
+def column_scores_file(split: str, fingerprint: str | None = None) -> str:
+    """A run may have several --ood sets, which their `fingerprint` tells apart."""
+    return f"{SAMPLES}/{split}{f'-{fingerprint[:16]}' if fingerprint else ''}_columns.npy"
 
 
 def groups_file(split: str) -> str:

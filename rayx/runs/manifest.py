@@ -35,6 +35,11 @@ class ModelEntry(_Entry):
         return (self.schema_ or {})["estimator"]
 
     @property
+    def takes_table(self) -> bool:
+        """Whether its data is a table, other than the sentences of a text model."""
+        return (self.schema_ or {}).get("kind") == "table" and self.family != "hf"
+
+    @property
     def takes_rows(self) -> bool:
         """Whether a sample is one row of numbers, as from a table."""
         return bool(self.input_shape) and len(self.parts[0][0]) == 1 and self.family != "hf"

@@ -304,6 +304,17 @@ class Record:
             return None
         return needed_columns(read_table(file).to_pandas(), self.about.model.schema_)
 
+    def column_scores(self, split: str) -> np.ndarray | None:
+        """For a table: how far each row of 'val', 'test' or 'ood' lies from the training rows."""
+        file = self.root / layout.column_scores_file(split, self.ood if split == "ood" else None)
+        return read_array(file) if file.is_file() else None
+
+    @property
+    def judges_columns(self) -> bool:
+        """Whether it holds a profile of its table's columns, or enough rows to make one from."""
+        cells = (self.root / layout.cells_file("test")).is_file() and len(self.labels("test")) >= 40
+        return self.about.model.takes_table and (cells or (self.root / layout.PROFILE).is_file())
+
     def thumbnails(self) -> np.ndarray | None:
         file = self.root / layout.THUMBNAILS
         return read_array(file) if file.is_file() else None

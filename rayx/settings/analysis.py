@@ -153,11 +153,11 @@ class FlagSettings(UncertaintySettings):
 
     score: str | None = option(
         None,
-        "The score for likely errors: any that `analyze` names, such as max-softmax, entropy, "
-        "energy, disagreement, u, sigma or flip-cost. Default: the best on validation data.",
+        "The score for likely errors: any that `analyze` names, such as margin, entropy, u, sigma "
+        "or flip-cost. Default: the margin, unless another is clearly better on validation data.",
     )
     unfamiliar_score: str | None = option(
-        None, "Likewise for unfamiliar inputs, such as fdbd, knn or mahalanobis."
+        None, "Likewise for unfamiliar inputs, such as fdbd or knn. A table's default is columns."
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,17 @@ import pandas as pd
 
 from rayx.analysis import uncertainty as formulas
 from rayx.analysis.blocks import map_blocks
-from rayx.analysis.quality import auroc
+from rayx.analysis.uncertainty import MARGIN
+from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
+from rayx.runs import Record
 
-HCM = "hcm"
+HCM, COLUMNS = "hcm", "columns"
 _CLEARLY_BETTER = 0.02
+_LEAST_GAIN, _SIGMAS, _FEWEST_ERRORS = 0.005, 2.5, 5
+"""To replace the margin, a score must gain this much AUROC, by this many standard errors, on
+validation data with at least so many errors.
+"""
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,12 @@ class Scored:
     predicted: np.ndarray
     variance: np.ndarray | None
     """HCM's σ̂²."""
+
+    def with_columns(self, scores: np.ndarray | None) -> "Scored":
+        """With the scores of a table's own cells, if these samples have any."""
+        if scores is None or len(scores) != len(self.mean):
+            return self
+        return replace(self, scores=self.scores | {COLUMNS: scores})
 
     @classmethod
     def joined(cls, parts: list["Scored"]) -> "Scored":
@@ -80,35 +92,41 @@ def score(
     return Scored(scores, mean, task.decide(mean), variance)
 
 
-def best_for_errors(task: Task, val: Scored, labels: np.ndarray, names: list[str]) -> str | None:
-    """None if there is no error on validation data, or no score varies."""
-    wrong = task.changed(val.predicted, labels)
+def best_for_errors(task: Task, val: Scored, truth: Outcomes, names: list[str]) -> str | None:
+    """The margin, unless another score's AUROC on validation data is clearly higher.
 
-    def rank(scores: np.ndarray) -> float:
-        measures = task.tracking(scores, lambda: val.mean, labels)
-        return (measures | {"auroc": auroc(scores, wrong)})[task.ranked_by]
-
-    ranks = {name: round(rank(val.scores[name]), 5) for name in names}
-    return max((n for n in ranks if np.isfinite(ranks[n])), key=ranks.__getitem__, default=None)
+    A regression without a threshold has no margin. There it is the score that best follows the
+    size of the error, or None if no score varies.
+    """
+    scores = {name: val.scores[name] for name in names if name != COLUMNS}
+    if MARGIN not in scores:
+        each = {n: task.tracking(own, lambda: val.mean, truth.labels) for n, own in scores.items()}
+        ranks = {name: round(own[task.ranked_by], 5) for name, own in each.items()}
+        return max((n for n in ranks if np.isfinite(ranks[n])), key=ranks.__getitem__, default=None)
+    wrong = Outcomes(task.changed(val.predicted, truth.labels), None, truth.clusters)
+    if min(wrong.labels.sum(), (~wrong.labels).sum()) < _FEWEST_ERRORS:
+        return MARGIN
+    gains = {name: formulas.auroc_gain(own, scores[MARGIN], wrong) for name, own in scores.items()}
+    clear = [n for n, (gain, error) in gains.items() if gain > max(_LEAST_GAIN, _SIGMAS * error)]
+    return max(clear, key=gains.__getitem__, default=MARGIN)
 
 
 def best_for_unfamiliar(
-    task: Task, val: Scored, ood: Scored | None, names: list[str], *, rows: bool
-) -> str:
+    task: Task, val: Scored, ood: Scored | None, names: list[str], record: Record | None
+) -> str | None:
     """By a fixed order, unless the user's own unfamiliar samples clearly favour another score.
 
-    fDBD and KNN lead on OpenOOD's images, but they ignore how large the features are. That is what
-    gives away `rows` of numbers far outside their range.
+    A table is judged by its columns, or not at all: trees give an absurd row ordinary outputs. fDBD
+    and KNN lead on OpenOOD's images, but they ignore how large the features are. That is what gives
+    away rows of numbers far outside their range.
     """
-    order = [
-        *["fdbd", "knn"] * (not rows),
-        "mahalanobis",
-        "energy",
-        "disagreement",
-        task.plain_score,
-    ]
-    usual = next(name for name in order if name in names)
-    if ood is None or usual not in ood.scores:
+    if record and record.about.model.takes_table:
+        usual = COLUMNS if record.judges_columns else None
+    else:
+        rows = record and record.about.model.takes_rows
+        order = [*["fdbd", "knn"] * (not rows), "mahalanobis", "energy", "disagreement"]
+        usual = next((name for name in order if name in names), task.plain_score)
+    if ood is None or usual is None or usual not in ood.scores or usual not in names:
         return usual
     areas = {
         name: formulas.ood_auroc(val.scores[name], ood.scores[name])

@@ -48,6 +48,9 @@ class Uncertainty:
             split: score(self.task, partial(self._of_members, split), r, weights[weights > 0])
             for split in stacks
         }
+        if record := logs[0].record:
+            for split, scored in self.splits.items():
+                self.splits[split] = scored.with_columns(record.column_scores(split))
         self.choosing, self.judging = next(iter(logged)), list(logged)[-1]
         self.task = self.task.calibrated(
             lambda: self.splits[self.choosing].mean, logged[self.choosing]
@@ -76,16 +79,14 @@ class Uncertainty:
     def measures(self, settings: UncertaintySettings) -> dict[str, Any]:
         scores = {name: self._quality(name) for name in self.names}
         val, record = self.splits[self.choosing], self._logs[0].record
-        best = best_for_errors(self.task, val, self.labels[self.choosing], self.names)
-        rows = bool(record and record.about.model.takes_rows)
-        unfamiliar = best_for_unfamiliar(
-            self.task, val, self.splits.get("ood"), self.names, rows=rows
-        )
+        truth = Outcomes(self.labels[self.choosing], None, self.clusters[self.choosing])
+        best = best_for_errors(self.task, val, truth, self.names)
+        unfamiliar = best_for_unfamiliar(self.task, val, self.splits.get("ood"), self.names, record)
         has_hcm, plain = HCM in scores, scores[self.task.plain_score]
         flags = {
             name: self.flags(name, settings)[1]
-            for name in dict.fromkeys([HCM if has_hcm else best, best])
-            if name
+            for name in dict.fromkeys([HCM if has_hcm else best, best, formulas.MARGIN])
+            if name in scores
         }
         ranked = has_hcm and (len(self._trials) > 1 or "rmse" in plain)
         return {

@@ -101,9 +101,9 @@ def test_without_a_head_there_is_no_u_until_one_is_added(tmp_path):
     run = rayx.train("mlp", "digits", tmp_path / "run", epochs=6, post_hoc=False).out
     before = {file: file.read_bytes() for file in Path(run).rglob("*.*")}
     analysis = rayx.analyze(run)
-    assert list(analysis.uncertainty["scores"]) == ["max-softmax", "entropy", "energy"]
+    assert list(analysis.uncertainty["scores"]) == ["margin", "max-softmax", "entropy", "energy"]
     assert any("no HCM outputs" in finding for finding in analysis.findings)
-    assert rayx.predict(run, "digits", tmp_path / "p.csv").score == "max-softmax"
+    assert rayx.predict(run, "digits", tmp_path / "p.csv").score == "margin"
     assert "u" not in pd.read_csv(tmp_path / "p.csv")
     with pytest.raises(rayx.InputError, match="val samples are not in this data"):
         rayx.uncertainty(run, (NOISE, np.arange(200) % 10))
@@ -131,9 +131,7 @@ def test_foreign_samples_are_added_to_a_rashomon_set(searched, tmp_path):
     assert found.trials == searched.evaluations
     assert "shared by all members" in found.uncertainty["hcm"]
     assert all(row["ood_auroc"] > 0.6 for row in found.uncertainty["scores"].values())
-    assert found.uncertainty["recommended"] == max(
-        found.uncertainty["scores"], key=lambda n: found.uncertainty["scores"][n]["val_auroc"]
-    )
+    assert found.uncertainty["recommended"] == "margin"
 
 
 @pytest.mark.slow
@@ -250,12 +248,13 @@ def test_flags_go_by_the_score_that_is_asked_for_or_that_is_best(trained, tmp_pa
     def flagged(run, **options):
         score = rayx.predict(run, "digits", tmp_path / "p.csv", **options).score
         table = pd.read_csv(tmp_path / "p.csv")
-        values = table["u"] if score == "u" else -table["confidence"]
+        second, first = np.sort(table.filter(regex="^p_"))[:, -2:].T
+        values = table["u"] if score == "u" else second / first
         assert values[table["flag"]].min() >= values[~table["flag"]].max()
         return score
 
     assert flagged(trained, score="u") == "u"
-    assert flagged(trained) == rayx.analyze(trained).uncertainty["recommended"] == "max-softmax"
+    assert flagged(trained) == rayx.analyze(trained).uncertainty["recommended"] == "margin"
     perfect = shutil.copytree(trained, tmp_path / "run") / "reference"
     wrong = np.load(perfect / "val_log_probs.npy").argmax(2) != rayx.open_run(
         trained

@@ -192,3 +192,28 @@ def test_a_search_that_died_before_its_summary_ends_with_the_same_table(tmp_path
     resume(run := shutil.copytree(RUNS / "reliance", tmp_path / "reliance", ignore=unfinished))
     again, written = (pd.read_csv(each / "reliance.csv") for each in (run, RUNS / "reliance"))
     pd.testing.assert_frame_equal(again[written.columns], written, atol=1e-5)
+
+
+def test_a_stored_head_gives_the_u_that_its_run_recorded(tmp_path):
+    (model, data), run = inputs_of("regression"), RUNS / "regression"
+    rayx.predict(run, data, tmp_path / "p.csv", model=model, member=0)
+    magnitude, length = np.load(run / "shards/000000/test_hcm.npy")[0].T
+    u = pd.read_csv(tmp_path / "p.csv")["u"]
+    np.testing.assert_allclose(u, magnitude * abs(length - 1), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["contest-trees", "contest-pipeline"])
+def test_its_stored_test_rows_say_what_is_unfamiliar(kind, tmp_path):
+    run, (model, data) = shutil.copytree(RUNS / kind, tmp_path / "run"), inputs_of(kind)
+    rows, out = data[data.split == "train"].drop(columns="split"), tmp_path / "p.csv"
+    assert rayx.predict(run, rows, out, model=model).unfamiliar < 0.1 * len(rows)
+    absurd = rayx.predict(run, rows.assign(debt=9e9), out, model=model)
+    assert absurd.unfamiliar_columns == {"debt": len(rows)}
+    assert [own["column"] for own in absurd.drift["columns"]] == ["debt"]
+
+    (run / "samples/test_cells.parquet").unlink()
+    blind = rayx.predict(run, rows, out, model=model)
+    assert "unfamiliar" not in pd.read_csv(out)
+    assert any("no row is judged as unfamiliar" in notice for notice in blind.notices)
+    rayx.uncertainty(run, data, model=model)
+    assert rayx.predict(run, rows.assign(debt=9e9), out, model=model).unfamiliar == len(rows)

@@ -16,7 +16,7 @@ from rayx.analysis.means import check_log_probs, combine, combine_tensors, log_n
 from rayx.analysis.predictions import balanced_weights, of_true_class
 from rayx.analysis.quality import Tally
 from rayx.analysis.tasks.comparison import Comparison
-from rayx.analysis.uncertainty import entropy, least_confidence
+from rayx.analysis.uncertainty import MARGIN, entropy, least_confidence
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes, Truth
@@ -232,7 +232,9 @@ class Classification(Task):
             return -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
 
         probs = mean.double().exp()
+        margin = self.rule.margin(mean.topk(2).values if self.threshold is None else mean)
         return {
+            MARGIN: (-margin.double().abs()).exp(),
             "max-softmax": probs.scatter(-1, self.decide(mean)[..., None], 0).sum(-1),
             "entropy": entropy(mean),
             "disagreement": entropy(combine_tensors(outputs, 1)) - entropy(outputs).mean(0),
@@ -322,7 +324,9 @@ class Classification(Task):
     ) -> dict[str, np.ndarray]:
         """Disagreement is the mutual information of member and class."""
         of_members = np.tensordot(weights, entropy(outputs), 1)
+        rivals = np.partition(mean, -2)[..., -2:] if self.threshold is None else mean
         return {
+            MARGIN: np.exp(-np.abs(self.rule.margin(rivals)), dtype=float),
             "max-softmax": least_confidence(mean, self.decide(mean)),
             "entropy": entropy(mean),
             "disagreement": entropy(combine(outputs, 1, weights)) - of_members,

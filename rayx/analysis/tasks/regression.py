@@ -19,7 +19,7 @@ from rayx.analysis import gaussians
 from rayx.analysis.chance import rank_correlation
 from rayx.analysis.means import combine_tensors
 from rayx.analysis.quality import ErrorTally
-from rayx.analysis.uncertainty import correlations, coverage
+from rayx.analysis.uncertainty import MARGIN, correlations, coverage
 from rayx.core.errors import InputError
 from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.summary import amount
@@ -257,7 +257,14 @@ class Regression(Task):
 
     def tensor_uncertainties(self, outputs: Tensor, mean: Tensor) -> dict[str, Tensor]:
         spreads = {"sigma": mean[..., 1], "disagreement": outputs[..., 0].std(0, correction=0)}
-        return {k: (own / own.new_tensor(self._units)).norm(dim=-1) for k, own in spreads.items()}
+        scores = {k: (own / own.new_tensor(self._units)).norm(dim=-1) for k, own in spreads.items()}
+        return self._margin(mean) | scores
+
+    def _margin(self, mean: Any) -> dict[str, Any]:
+        """Under a threshold, in standard deviations of the target. Of an array or a tensor."""
+        if self.threshold is None:
+            return {}
+        return {MARGIN: math.e ** (-abs(mean[:, 0, 0] - self.threshold) / self.scale[0])}
 
     def tempered(self, outputs: Any, temperature: float) -> Any:
         tempered = outputs * 1
@@ -366,7 +373,8 @@ class Regression(Task):
     ) -> dict[str, np.ndarray]:
         means = outputs[..., 0].astype(float)
         _, spread = gaussians.closed_form(means, 0, 1, weights[:, None, None])
-        return {"sigma": self._size(mean[..., 1]), "disagreement": self._size(spread)}
+        scores = {"sigma": self._size(mean[..., 1]), "disagreement": self._size(spread)}
+        return self._margin(mean) | scores
 
     def tracking(
         self, scores: np.ndarray, outputs: Callable[[], np.ndarray], targets: np.ndarray

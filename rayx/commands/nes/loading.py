@@ -26,8 +26,7 @@ def load_cell_network(record: Record, space: Any, trial: int, cell: str) -> nn.M
     shape = saved.input_shape
     with seeded(0):
         inputs = tuple(shape) if isinstance(shape, list) else shape
-        file = record.weights_file(trial).path.removeprefix(f"{record.root.path}/")
-        checkpoint = load_checkpoint(record, file)
+        checkpoint = load_checkpoint(record, record.weights_name(trial))
         return build_with_weights(
             lambda outputs: cells.build(cell, inputs, outputs, size), saved.outputs, checkpoint
         ).eval()
