@@ -17,7 +17,8 @@ import rayx
 import stored
 from rayx.analysis.tasks import Classification
 from rayx.cli import app
-from rayx.report.answers import of_rashomon
+from rayx.commands.contest.report import ContestReport
+from rayx.commands.rashomon.report import RashomonReport
 from rayx.settings import TrainSettings
 
 metrics = pytest.importorskip("fairlearn.metrics")
@@ -130,7 +131,9 @@ def test_weights_remember_the_rule_and_suggested_commands_keep_it(tmp_path):
     }
     trained = rayx.train("linear", file, tmp_path / "model", **options)
     record = rayx.open_run(trained.out).record
-    aim = shlex.split(of_rashomon({"ambiguity": 0, "members": 0}, record).command)[1:-2]
+    aim = shlex.split(
+        RashomonReport(rayx.open_run(record.root)).answer({"ambiguity": 0, "members": 0}).command
+    )[1:-2]
     by_weights = ["contest", "--model", "linear", "--data", file, "--weights", trained.out]
     for at, words in enumerate((aim, by_weights)):
         more = ["--limit", 3, "--out", tmp_path / str(at), "--json"]
@@ -154,7 +157,7 @@ def test_a_program_and_predict_decide_at_the_threshold(tmp_path):
     }
     options = {"threshold": THRESHOLD, "positive": 0, "limit": 20, "ranges": False}
     run = rayx.contest(model, data, tmp_path / "run", **options).out
-    assert "--flags" in rayx.analyze(run).answers[0]["command"]
+    assert "--flags" in ContestReport(rayx.open_run(run)).export_command("witness")
     inputs, given = torch.tensor(data["test"][0]).float(), {"model": model, "member": 0}
     with torch.no_grad():
         logits = rayx.open_run(run).members[0].load(model)(inputs)
