@@ -11,6 +11,7 @@ from .analyzing import defend as defend
 from .analyzing import read_trials as read_trials
 from .cluster.session import ray_session as ray_session
 from .commands.alternatives.job import alternatives as alternatives
+from .commands.audit.job import audit as audit
 from .commands.contest.job import contest as contest
 from .commands.nes.job import nes as nes
 from .commands.rashomon.job import rashomon as rashomon

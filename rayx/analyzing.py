@@ -2,8 +2,6 @@
 
 import html
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +14,14 @@ from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary
 from rayx.deployment.run import Run
-from rayx.report.contents import answers_of, cases_of, sections_of
+from rayx.report.contents import page_of, write_report
 from rayx.report.ensemble import ensemble_samples
-from rayx.report.provenance import audited
 from rayx.report.rule import unusual_terms
-from rayx.report.section import Report, Section, Table
+from rayx.report.section import Report, Section
 from rayx.report.study import Study
 from rayx.runs.targets import check_target
 from rayx.settings import AnalyzeSettings, DefendSettings, ReadSettings, takes
-from rayx.tables.exports import TABLE_SUFFIXES, export_table, save
+from rayx.tables.exports import TABLE_SUFFIXES, export_table
 from rayx.trials.defense.defending import defend_logs
 from rayx.trials.log import TrialLog
 from rayx.trials.reading import Source, each_source, merge, objective, read_logs
@@ -75,19 +72,12 @@ def analyze(
         logs, runs = _read(sources, settings)
         study = Study(logs, reports_of(logs, runs, settings), settings, compare)
         found = Analysis(study.measures, **measures_by_command(study.reports))
-        found.sections = sections_of(study)
-    where = [without_credentials(str(s)) for s in each_source(sources) if isinstance(s, str | Path)]
-    of_runs = [n for log in study.logs if log.record for n in log.record.about.notices]
-    found.page = Report(
-        study.log.name,
-        answers_of(study, where[0] if len(where) == len(logs) == 1 else None),
-        [_audited(log, study) for log in logs],
-        found.sections,
-        [*of_runs, *notices],
-        partial(cases_of, study),
-    )
+        where = [str(s) for s in each_source(sources) if isinstance(s, str | Path)]
+        folder = without_credentials(where[0]) if len(where) == len(logs) == 1 else None
+        found.page = page_of(study, folder, notices)
+    found.sections = found.page.sections
     found.update(
-        answers=list(map(asdict, found.page.answers)),
+        answers=[answer.saved() for answer in found.page.answers],
         findings=[finding for section in found.sections for finding in section.findings],
         terms=[
             *dict.fromkeys(s for log in study.logs if log.record for s in unusual_terms(log.record))
@@ -114,21 +104,8 @@ def _read(sources: Sequence[Any], settings: ReadSettings) -> tuple[list[TrialLog
     return logs, runs
 
 
-def _audited(log: TrialLog, study: Study) -> Table:
-    for report in study.reports:
-        if report.log is log:
-            return audited(log, (report.measures or {}).get("within"), report.repeat_command())
-    return audited(log)
-
-
 def _is_one_file(first: str | Path, second: str | Path) -> bool:
     return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
-
-
-def write_report(path: str | Path, report: Report) -> None:
-    from rayx.report.page import render
-
-    save(path, render(report).encode(errors="replace"))
 
 
 def _samples(study: Study) -> pd.DataFrame:
@@ -153,7 +130,7 @@ def _samples(study: Study) -> pd.DataFrame:
     )
 
 
-@takes(ReadSettings)
+@takes(ReadSettings, gate=False)
 def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataFrame:
     """A row for each trial of rayx runs, Tune folders, or CSV, Parquet and JSON Lines tables.
 

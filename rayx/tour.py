@@ -1,12 +1,11 @@
 """`rayx demo`: a tour of rayx on made-up loan applications, which needs no download."""
 
 import os
-from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rayx.analyzing import Analysis, analyze, write_report
+from rayx.analyzing import Analysis, analyze
 from rayx.cluster.session import ray_session
 from rayx.commands.alternatives.job import alternatives
 from rayx.commands.contest.job import contest
@@ -19,6 +18,7 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices
 from rayx.core.summary import Summary
 from rayx.data.loans import synthetic_loans
+from rayx.report.contents import write_report
 from rayx.report.section import Report
 from rayx.runs import check_out
 from rayx.settings import DeviceSettings, takes
@@ -99,7 +99,7 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
         runs,
         out=str(folder),
         about=_ABOUT,
-        answers=list(map(asdict, page.answers)),
+        answers=[answer.saved() for answer in page.answers],
         ensemble=of_sweep.ensemble,
         uncertainty=of_nes.uncertainty,
         report=str(report),

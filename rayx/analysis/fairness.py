@@ -164,7 +164,21 @@ def described(counts: Counts, judged: Judged, names: list[str]) -> dict[str, Any
             row[f"{rate}_interval"] = wilson_interval(values[at] * size, size) if size else None
         groups.append(row)
     measures = measures_of(counts.weights, judged)
-    return {**{name: number(value) for name, value in measures.items()}, "groups": groups}
+    found: dict[str, Any] = {name: number(value) for name, value in measures.items()}
+    interval = None if found["selection_ratio"] is None else _ratio_interval(counts, judged)
+    return {**found, "selection_ratio_interval": interval, "groups": groups}
+
+
+def _ratio_interval(counts: Counts, judged: Judged) -> list[float]:
+    """95%, from resampling the clusters, or else the rows."""
+    both = np.concatenate([counts.weights[None], counts.resampled(_RESAMPLES)])
+    return np.clip(_interval(measures_of(both, judged)["selection_ratio"], counts), 0, 1).tolist()
+
+
+def _interval(values: np.ndarray, counts: Counts) -> list[float]:
+    """From a measure of the `counts` themselves, followed by that of each resampling."""
+    ends = np.nanquantile(values[1:], [0.025, 0.975])
+    return (ends + (widening(counts.outcomes) - 1) * (ends - values[0])).tolist()
 
 
 def number(value: Any) -> float | None:
@@ -179,14 +193,10 @@ def changes(paired: Counts, judged: Judged) -> dict[str, dict[str, Any] | None]:
     both = np.concatenate([paired.weights[None], paired.resampled(_RESAMPLES)])
     first, second = (measures_of(both.sum(axis), judged) for axis in (-1, -2))
     differences = {name: second[name] - first[name] for name in first}
-    wider = widening(paired.outcomes)
-
-    def interval(own: np.ndarray) -> list[float]:
-        ends = np.nanquantile(own[1:], [0.025, 0.975])
-        return (ends + (wider - 1) * (ends - own[0])).tolist()
-
     return {
-        name: {"change": float(own[0]), "interval": interval(own)} if np.isfinite(own[0]) else None
+        name: {"change": float(own[0]), "interval": _interval(own, paired)}
+        if np.isfinite(own[0])
+        else None
         for name, own in differences.items()
     }
 

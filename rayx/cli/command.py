@@ -21,6 +21,7 @@ from rayx.commands import COMMANDS
 from rayx.commands.command import Argument, Command
 from rayx.core import feedback
 from rayx.core.errors import InputError
+from rayx.core.requirements import HELP, in_words
 from rayx.core.summary import Summary, strict_json
 from rayx.report.terminal import plain
 from rayx.settings import Settings, flag
@@ -72,11 +73,17 @@ def function_for(name: str, command: Command) -> Callable[..., None]:
             shows.of_a_run(name, summary)
         else:
             getattr(shows, name)(summary)
+        for verdict in summary.get("requirements", ()):
+            style = "green" if verdict["met"] else "red"
+            feedback.console.print(plain(f"Requirement {in_words(verdict)}"), style=style)
+        if not summary.get("passed", True):
+            raise typer.Exit(3)
 
     settings = command.settings
     parameters = [
         *map(_parameter, command.arguments),
         *(_keyword(key, _flag(settings, key, own)) for key, own in settings.model_fields.items()),
+        _parameter(Argument("require", HELP, "RULES", list[str])),
         _parameter(Argument("as_json", "Print one JSON object on stdout.", kind=bool)),
     ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -193,8 +200,16 @@ def _termination_interrupts() -> Iterator[None]:
 
 
 class _NoticePrinter(logging.Handler):
+    """It gives each notice once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        feedback.console.print(f"Note: {plain(record.getMessage())}", style="yellow")
+        if (message := record.getMessage()) not in self._said:
+            self._said.add(message)
+            feedback.console.print(f"Note: {plain(message)}", style="yellow")
 
 
 @contextmanager

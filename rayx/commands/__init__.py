@@ -15,6 +15,7 @@ from typing import Any
 
 COMMANDS = (
     "train",
+    "audit",
     "stability",
     "contest",
     "alternatives",

@@ -27,7 +27,7 @@ def notice(message: str) -> None:
     """Tell the user of a choice made for them, through the `rayx` logger."""
     logger.warning(message := without_credentials(message))
     for collected in _collectors.get():
-        collected.append(message)
+        collected += [message] * (message not in collected)
 
 
 MOST_SILENCE = 8

@@ -69,13 +69,19 @@ def calibration_of(deployment: Deployment, data: Any, settings: RuleSettings) ->
         return _of_data(deployment, data, by)
     record, scored = deployment.record, deployment.stored("test", exact=True)
     prints, spent = record.about.data.fingerprints, deployment.run.test_is_spent
+    alone = deployment.run.has_only_test and deployment.temperature == 1
     clusters = record.outcomes("test").clusters if scored else None
     reasons = {
         "the run holds no test outputs of these models": scored is None,
         spent: spent,
-        "its test data is its validation data": prints.get("test", 0) == prints.get("val")
-        or bool(scored and np.array_equal(scored.mean, deployment.val.mean)),
-        "its test samples are also in train": prints.get("test", 0) == prints.get("train")
+        "its test data is its validation data": not alone
+        and (
+            prints.get("test", 0) == prints.get("val")
+            or bool(scored and np.array_equal(scored.mean, deployment.val.mean))
+        ),
+        "its test samples are also in train": (
+            prints.get("test", 0) == prints.get("train") and not alone
+        )
         or upgrade.has_seen_test(record.about),
         "the run does not hold their groups of --split-by": record.split_by and clusters is None,
     }

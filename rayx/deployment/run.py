@@ -177,6 +177,11 @@ class Run:
         return None
 
     @property
+    def has_only_test(self) -> bool:
+        """Whether its test data stands in for the other splits, on which nothing was fitted."""
+        return False
+
+    @property
     def modulated(self) -> bool:
         """Whether its members are FiLM latents on the reference."""
         return False

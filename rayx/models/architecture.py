@@ -49,6 +49,8 @@ class Architecture(ABC):
     """What a run's manifest calls its kind: builtin, torchvision, timm, hf or user."""
     name: str
     comes_trained = False
+    is_only_outputs = False
+    """Whether it is known only by its outputs on some rows, which then serve as every split."""
     takes_images = False
     wants_colour = False
     """Whether grey images are to be repeated over three channels."""

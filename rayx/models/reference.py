@@ -19,7 +19,7 @@ from rayx.data.columns import fit_encoding
 from rayx.data.numbering import from_one, renumbered, schema_of
 from rayx.data.ood import with_ood
 from rayx.data.schema import ReadContext
-from rayx.data.split import map_inputs
+from rayx.data.split import SPLIT_NAMES, map_inputs
 from rayx.models.architecture import Architecture, seeded
 from rayx.models.checkpoints import Checkpoint, read_checkpoint
 from rayx.models.checks import (
@@ -126,6 +126,9 @@ def load_reference(
     val, test, ood = map(sources.get, ("val", "test", "ood"))
     data = read_data(sources["data"], val=val, test=test, context=context)
     data = replace(data, in_sample=in_sample, goes_on=goes_on or task is not None)
+    if architecture.is_only_outputs:
+        given = data.splits.get("test") or data.splits["train"]
+        data = replace(data, splits=dict.fromkeys(SPLIT_NAMES, given), unsplit=False, goes_on=True)
     reference = prepare(architecture, data, settings, weights=weights, retrain=retrain)
     return replace(reference, splits=with_ood(reference.splits, ood, context.encoder))
 

@@ -1,6 +1,8 @@
 """Which answers, sections and cases a study's report has, and in what order."""
 
+from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from rayx.report import answers
@@ -8,12 +10,14 @@ from rayx.report.cases import of_predictions
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_section
 from rayx.report.groups import accuracy_section, rates_section
-from rayx.report.provenance import YOUR_CODE, command
+from rayx.report.provenance import YOUR_CODE, audited, command
 from rayx.report.search import failures_section, search_section
-from rayx.report.section import Answer, Section
+from rayx.report.section import Answer, Report, Section, Table
 from rayx.report.study import Study
 from rayx.report.uncertainty import uncertainty_section
 from rayx.runs.grouping import groups_of_test
+from rayx.tables.exports import save
+from rayx.trials.log import TrialLog
 
 
 def sections_of(study: Study) -> list[Section]:
@@ -38,7 +42,7 @@ def sections_of(study: Study) -> list[Section]:
 
 def answers_of(study: Study, folder: str | None) -> list[Answer]:
     """`folder` is the one source as the user named it, for the commands to run next."""
-    found = [report.answer(report.measures or {}) for report in study.measured]
+    found = [answer for report in study.measured for answer in report.answers()]
     found += map(answers.of_defense, study.defenses)
     measures, suggest = study.measures, _suggesting(study, folder)
     if measures.get("best"):
@@ -47,7 +51,7 @@ def answers_of(study: Study, folder: str | None) -> list[Answer]:
         found.append(answers.of_ensemble(study.ensemble, suggest))
     if measures["uncertainty"]:
         found.append(answers.of_uncertainty(measures["uncertainty"], suggest))
-    return [answer for answer in found if answer]
+    return found
 
 
 def _suggesting(study: Study, folder: str | None) -> answers.Suggest | None:
@@ -70,3 +74,24 @@ def cases_of(study: Study) -> dict[str, Any] | None:
     score = study.measures["uncertainty"]["recommended"] or scored.task.plain_score
     groups = None if by is None else groups_of_test(report.record, by)
     return of_predictions(scored, score, report.record, groups)
+
+
+def _audited(log: TrialLog, study: Study) -> Table:
+    for report in study.reports:
+        if report.log is log:
+            return audited(log, (report.measures or {}).get("within"), report.repeat_command())
+    return audited(log)
+
+
+def write_report(path: str | Path, report: Report) -> None:
+    from rayx.report.page import render
+
+    save(path, render(report).encode(errors="replace"))
+
+
+def page_of(study: Study, folder: str | None, notices: list[str]) -> Report:
+    """`folder` is as for `answers_of`, and `notices` are those of the analysis itself."""
+    sections, found = sections_of(study), answers_of(study, folder)
+    of_runs = [own for log in study.logs if log.record for own in log.record.about.notices]
+    tables, cases = [_audited(log, study) for log in study.logs], partial(cases_of, study)
+    return Report(study.log.name, found, tables, sections, [*of_runs, *notices], cases)

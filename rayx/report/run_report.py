@@ -54,6 +54,10 @@ class RunReport:
         """From its `measures`, or from the summary of its command."""
         return None
 
+    def answers(self) -> list[Answer]:
+        """Those with which `analyze` leads."""
+        return [answer] if (answer := self.answer(self.measures or {})) else []
+
     def sections(self) -> list[Section]:
         return []
 

@@ -62,6 +62,14 @@ class Answer:
     advice: str = ""
     command: str = ""
     """The one to run next."""
+    chart: Chart | None = None
+    """The one picture that goes with it on the page."""
+    cautions: Sequence[str] = ()
+    """Whatever changes how the finding should be read."""
+
+    def saved(self) -> dict[str, Any]:
+        """For `--json`."""
+        return {name: own for name, own in vars(self).items() if name != "chart"}
 
 
 @dataclass
@@ -73,6 +81,8 @@ class Report:
     notices: list[str]
     cases: Callable[[], dict[str, Any] | None]
     """As `rayx.report.cases` makes them. It is called only when a page is written."""
+    signed: bool = False
+    """Whether it ends with lines for a reviewer's name and signature."""
 
 
 def side_by_side(

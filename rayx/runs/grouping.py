@@ -39,7 +39,14 @@ def rates_by_group(
     record: Record, outputs: np.ndarray, source: Any, positive: str | None
 ) -> dict[str, Any]:
     """Of one classifier's `outputs` on the run's test data. Gaps need two classes."""
-    names, of = np.unique(groups_of_test(record, source), return_inverse=True)
+    return rates_of(record, outputs, groups_of_test(record, source), positive)
+
+
+def rates_of(
+    record: Record, outputs: np.ndarray, named: np.ndarray, positive: str | None
+) -> dict[str, Any]:
+    """`rates_by_group`, given the name of each test sample's group."""
+    names, of = np.unique(named, return_inverse=True)
     task, outcomes = record.task, record.outcomes("test")
     classes = task.names or task.numbered(outputs.shape[1])
     rule = task.rule.selecting(positive, classes)

@@ -88,6 +88,8 @@ class Manifest(_Entry):
     model: ModelEntry = Field(default_factory=ModelEntry)
     data: DataEntry = Field(default_factory=DataEntry)
     search: dict[str, Any] = {}
+    groups: dict[str, Any] = {}
+    """Of an audit: the names of the `groups`, and the `protected` columns that they came from."""
     sources: dict[str, Any] = {}
     inputs: dict[str, int | None] | None = None
     """Every file and folder that it read, and each file's size."""

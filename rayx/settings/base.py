@@ -16,6 +16,7 @@ from pydantic import (
 
 from rayx.core.errors import InputError, nearest
 from rayx.core.overwriting import guarded
+from rayx.core.requirements import gated
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -110,9 +111,9 @@ class Settings(BaseModel):
             ) from None
 
 
-def takes(settings: type[Settings]) -> Callable[[Function], Function]:
+def takes(settings: type[Settings], *, gate: bool = True) -> Callable[[Function], Function]:
     """Show the settings that a function accepts as `**options` in its signature and `help()`, and
-    keep it from overwriting the files that it is given.
+    keep it from overwriting the files that it is given. A `gate` also takes `require`.
     """
 
     def decorate(inner: Function) -> Function:
@@ -132,6 +133,6 @@ def takes(settings: type[Settings]) -> Callable[[Function], Function]:
         function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
         lines = [f"    {name}: {field.description}" for name, field in fields.items()]
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Settings:", *lines])
-        return cast(Function, function)
+        return cast(Function, gated(function) if gate else function)
 
     return decorate

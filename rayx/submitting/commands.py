@@ -8,6 +8,7 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from rayx.commands.run import open_run
 from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
+from rayx.core.requirements import gated, judged, requirements_in
 from rayx.core.summary import Summary
 from rayx.runs import Record, check_out, layout
 from rayx.submitting.connection import Connection
@@ -30,6 +32,7 @@ def submit(
     address: str | None = None,
     detach: bool = False,
     env: Sequence[str] | None = None,
+    require: Any = None,
     progress: bool = False,
 ) -> Summary:
     """Run a rayx command on a cluster, with rayx and the local files that it names.
@@ -43,6 +46,7 @@ def submit(
         address: The cluster's dashboard. Default: $RAY_API_SERVER_ADDRESS, or port 8265 here.
         detach: Return as soon as the job has been submitted.
         env: Names of environment variables to pass on.
+        require: Conditions on the run's summary. So is a --require in the command.
         progress: Print the job's log as it grows.
     """
     words = [str(word) for word in command if word != "--json"]
@@ -50,6 +54,13 @@ def submit(
         raise InputError(
             "Give the command as words, after --: rayx submit --address URL -- rashomon …"
         )
+    words = [
+        part for w in words for part in (w.split("=", 1) if w.startswith("--require=") else [w])
+    ]
+    rules = [rule for flag, rule in pairwise(words) if flag == "--require"]
+    requirements = [*requirements_in(require), *requirements_in(rules or None)]
+    if requirements and (detach or "--check" in words):
+        raise InputError("--require judges a finished run. Give it to `rayx fetch` instead.")
     for name in set(env or ()) - set(os.environ):
         raise InputError(f"--env {name}: there is no such variable here.")
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
@@ -76,9 +87,12 @@ def submit(
         raise
     stays = "://" in out or "--check" in words
     brought = {} if stays else _bring_home(cluster, cluster.find(job), Path(out))
-    return Summary(brought, **submitted, status="succeeded")
+    if requirements and "://" in out:
+        brought = Record(str(bundle.out)).summary or {}
+    return judged(Summary(brought, **submitted, status="succeeded"), requirements)
 
 
+@gated
 def status(job: str | None = None, *, address: str | None = None) -> Summary:
     """The state of a submitted job, or of all of them."""
     cluster = Connection(address)
@@ -95,6 +109,7 @@ def status(job: str | None = None, *, address: str | None = None) -> Summary:
     )
 
 
+@gated
 def logs(job: str | None = None, *, address: str | None = None, follow: bool = False) -> Summary:
     """What a job, by default the latest, has printed. `follow` prints it until the job ends."""
     cluster = Connection(address)
@@ -103,6 +118,7 @@ def logs(job: str | None = None, *, address: str | None = None, follow: bool = F
     return Summary(job=job, log=log, followed=follow)
 
 
+@gated
 def stop(job: str, *, address: str | None = None) -> Summary:
     """Stop a job. Its run stays on the cluster, to be fetched or resumed."""
     cluster = Connection(address)
@@ -111,6 +127,7 @@ def stop(job: str, *, address: str | None = None) -> Summary:
     return Summary(job=job, status=cluster.wait(job)[0].status.value.lower())
 
 
+@gated
 def fetch(
     job: str | None = None, *, address: str | None = None, out: str | Path | None = None
 ) -> Summary:

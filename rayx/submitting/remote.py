@@ -109,7 +109,11 @@ def run(order: dict) -> None:
         if not folder.exists():
             shutil.copytree(placed(order["seed"]), folder)
     sys.argv = ["rayx", *map(placed, order["command"])]
-    runpy.run_module("rayx", run_name="__main__")
+    try:
+        runpy.run_module("rayx", run_name="__main__")
+    except SystemExit as end:
+        if end.code != 3:  # A run that fails its --require is whole, and is judged at home.
+            raise
 
 
 def pack(order: dict) -> None:

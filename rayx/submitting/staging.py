@@ -75,7 +75,11 @@ class Bundle:
         command = RESUME if name == "resume" else part(name, "settings")
         arguments = {flag(own.name): own for own in command.arguments if own.kind is not bool}
         fields = command.settings.model_fields
-        valued = {*arguments, *(flag(key) for key in fields if fields[key].annotation is not bool)}
+        valued = {
+            "--require",
+            *arguments,
+            *(flag(key) for key in fields if fields[key].annotation is not bool),
+        }
         positional = next((own for own in command.arguments if own.positional), None)
         words = [each for w in given for each in (w.split("=", 1) if w.startswith("--") else [w])]
         if "--address" in words:

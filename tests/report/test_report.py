@@ -16,11 +16,11 @@ from typer.testing import CliRunner
 
 import rayx
 from rayx import InputError
-from rayx.analyzing import write_report
 from rayx.cli import app
 from rayx.commands.rashomon.results import RashomonSet
 from rayx.data.loans import synthetic_loans
 from rayx.report.cases import explored
+from rayx.report.contents import write_report
 from rayx.report.page import _chart
 from rayx.report.section import Chart, Report
 

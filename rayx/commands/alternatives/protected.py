@@ -40,6 +40,19 @@ def columns_of(protected: Any) -> list[str]:
     return [cut[1] if (cut := _CUT.fullmatch(term)) else term for term in terms_of(protected)]
 
 
+def groups_in(protected: Any, splits: Splits, task: Task) -> Groups:
+    """For any task, and however small they are."""
+    alone = splits.train is splits.test
+    own = {name: splits[name] for name in (["test"] if alone else SPLIT_NAMES)}
+    if names_a_function(protected):
+        protected = call(load_function(protected))
+    terms, schema = terms_of(protected), splits.schema or {}
+    columns = [_column(t, own, schema) for t in terms] or _lined_up(plain(protected), own, schema)
+    names, places = np.unique(crossed(columns, "--protected", schema), return_inverse=True)
+    parts = np.split(places, np.cumsum([len(split) for split in own.values()])[:-1])
+    return Groups(names.tolist(), task.rule, dict(zip(own, parts, strict=True)), splits.targets)
+
+
 def read_groups(
     protected: Any, splits: Splits, task: Task, settings: AlternativesSettings
 ) -> Groups:
@@ -48,15 +61,9 @@ def read_groups(
             f"Gaps are measured for two classes, and this model is for "
             f"{f'{task.width} classes' if task.has_classes else task.name}."
         )
-    own = {name: splits[name] for name in SPLIT_NAMES}
-    if names_a_function(protected):
-        protected = call(load_function(protected))
-    terms = terms_of(protected)
     schema = splits.schema or {}
-    columns = [_column(t, own, schema) for t in terms] or _lined_up(plain(protected), own, schema)
-    names, places = np.unique(crossed(columns, "--protected", schema), return_inverse=True)
-    parts = np.split(places, np.cumsum([len(split) for split in own.values()])[:-1])
-    groups = Groups(names.tolist(), task.rule, dict(zip(own, parts, strict=True)), splits.targets)
+    groups = groups_in(protected, splits, task)
+    names = groups.names
     if any(groups.judged[rate].sum() < 2 for rate in GAPS[settings.gap]):
         counts = groups.counts("val").rows.sum(1)
         sizes = [f"{name} ({count})" for name, count in zip(names, counts, strict=True)]

@@ -59,6 +59,12 @@ class AlternativesSettings(EquallyGoodSettings):
         return given
 
 
+PROTECTED = code(
+    "protected",
+    "The column that holds the groups, or FILE:COLUMN. Several are crossed: sex,race. 'age>=40' "
+    "cuts one in two.",
+    "COLUMN",
+)
 COMMAND = Command(
     "Find a fairer model that is equally good, or which columns every good model needs.",
     "--model model.py:load --data loans.csv --label repaid --protected sex --out runs/f",
@@ -66,12 +72,7 @@ COMMAND = Command(
         MODEL,
         DATA,
         OUT,
-        code(
-            "protected",
-            "The column that holds the groups, or FILE:COLUMN. Several are crossed: sex,race. "
-            "'age>=40' cuts one in two.",
-            "COLUMN",
-        ),
+        PROTECTED,
         WEIGHTS,
         *HELD_OUT,
         *SEARCHING,

@@ -6,8 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rayx.commands.stability.results import Stability
 from rayx.commands.stability.run import StabilityRun
-from rayx.commands.stability.sections import main_section, stability_sections
+from rayx.commands.stability.sections import (
+    cautions_of,
+    main_chart,
+    main_section,
+    stability_sections,
+)
 from rayx.commands.stability.settings import StabilitySettings
 from rayx.core.summary import Summary
 from rayx.report.cases import explored
@@ -39,6 +45,10 @@ class StabilityReport(RunReport):
         return self.run.found.measures(self._groups)
 
     def answer(self, measures: Measures) -> Answer:
+        return self.answer_for(self.run.found, measures)
+
+    def answer_for(self, found: Stability, measures: Measures) -> Answer:
+        """For those cases of the run."""
         cases = measures["cases"]
         if measures["answers"] and self.record.shows_samples:
             finding = "\n".join(
@@ -59,7 +69,10 @@ class StabilityReport(RunReport):
         question = (
             f"Would retraining change {'this decision' if cases == 1 else 'these decisions'}?"
         )
-        return Answer(question, finding, certainty, *self._next(measures))
+        chart = None if measures["answers"] else main_chart(found)
+        return Answer(
+            question, finding, certainty, *self._next(measures), chart, cautions_of(measures)
+        )
 
     def _next(self, measures: Measures) -> tuple[str, str]:
         review = "Have a person look at the unstable cases." if measures["unstable"] else ""

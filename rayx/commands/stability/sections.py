@@ -32,21 +32,27 @@ def main_section(task: Task, measures: Measures) -> Section:
             f"unstable, and their mean chance is {test['churn']:.1%}."
         )
     section = Section("Would retraining change a decision?", list(filter(None, findings)))
-    if measures["obstacle"]:
-        section.warnings.append(f"The model was not refitted, because {measures['obstacle']}.")
-    section.warnings += filter(None, [measures["caveat"]])
-    if failures := measures["failures"]:
-        numbers = listing((str(own["trial"]) for own in failures), 12)
-        section.warnings.append(
-            f"{len(failures):,} of {measures['evaluations']:,} refits failed and are left out, "
-            f"which may hide some instability. Their numbers are {numbers}, and the first error "
-            f"was {failures[0]['failure']}"
-        )
+    section.warnings += cautions_of(measures)
     if measures["groups"]:
         section.parts.append(_group_table(measures["groups"], "group"))
     if measures["least_stable"] and not measures["answers"]:
         section.parts.append(_least_stable(task, measures))
     return section
+
+
+def cautions_of(measures: Measures) -> list[str]:
+    found = []
+    if measures["obstacle"]:
+        found.append(f"The model was not refitted, because {measures['obstacle']}.")
+    found += filter(None, [measures["caveat"]])
+    if failures := measures["failures"]:
+        numbers = listing((str(own["trial"]) for own in failures), 12)
+        found.append(
+            f"{len(failures):,} of {measures['evaluations']:,} refits failed and are left out, "
+            f"which may hide some instability. Their numbers are {numbers}, and the first error "
+            f"was {failures[0]['failure']}"
+        )
+    return found
 
 
 def _seed(measures: Measures) -> str | None:
@@ -120,20 +126,24 @@ def _group_table(groups: Sequence[Measures], name: str) -> Table:
     return Table(f"By {name}.", header, rows, in_terminal=name == "group" and len(rows) <= 40)
 
 
+def _chance_chart(found: Stability) -> Chart:
+    caption = "Each case's chance of changing. Those above the line are unstable."
+    return Chart(caption, partial(_chances, found, _output_name(found.task)))
+
+
+def main_chart(found: Stability) -> Chart:
+    if found.estimated:
+        return _chance_chart(found)
+    caption = (
+        "The instability plot: what each refit gives for a case, against what your model gives. "
+        "Orange points are changed decisions."
+    )
+    return Chart(caption, partial(_instability, found, _output_name(found.task)))
+
+
 def stability_sections(found: Stability, measures: Measures) -> list[Section]:
-    section, name = main_section(found.task, measures), _output_name(found.task)
-    charts = [
-        Chart(
-            "Each case's chance of changing. Those above the line are unstable.",
-            partial(_chances, found, name),
-        )
-    ]
-    if not measures["estimated"]:
-        caption = (
-            "The instability plot: what each refit gives for a case, against what your model "
-            "gives. Orange points are changed decisions."
-        )
-        charts.insert(0, Chart(caption, partial(_instability, found, name)))
+    section = main_section(found.task, measures)
+    charts = [main_chart(found), *[_chance_chart(found)] * (not found.estimated)]
     if measures["groups"]:
         charts.append(
             Chart("The largest groups, with 95% intervals.", partial(_groups, measures["groups"]))

@@ -48,6 +48,11 @@ class StabilitySettings(PoolSettings, TrainSettings):
         return self
 
 
+FIT = code(
+    "fit",
+    "file.py:function(x, y, seed) that trains a model as yours was, unless it is a "
+    "scikit-learn estimator or from `rayx train`.",
+)
 COMMAND = Command(
     "For each case, give the chance that retraining would change its decision.",
     "--model model.py:load --data loans.csv --label repaid --split-column split --out runs/s",
@@ -57,11 +62,7 @@ COMMAND = Command(
         OUT,
         WEIGHTS,
         CASES,
-        code(
-            "fit",
-            "file.py:function(x, y, seed) that trains a model as yours was, unless it is a "
-            "scikit-learn estimator or from `rayx train`.",
-        ),
+        FIT,
         code("by", "Also answer for each group of this column, or of FILE:COLUMN.", "COLUMN"),
         *HELD_OUT,
         *SEARCHING,

@@ -12,6 +12,7 @@ from rayx.models.kinds.builtin import Builtin
 from rayx.models.kinds.estimator import Estimator
 from rayx.models.kinds.module import Builder, Module
 from rayx.models.kinds.published import Published
+from rayx.models.kinds.scores import Scores
 from rayx.runs.manifest import ModelEntry
 
 KINDS: list[Callable[[Any], Architecture | None]] = [
@@ -64,6 +65,8 @@ def _from_function(function: Callable[..., Any], name: str, seed: int) -> Archit
 def model_in_manifest(entry: ModelEntry) -> Architecture:
     """A manifest may be a stranger's, so it can name a network, but no file or download."""
     family, name = entry.family, entry.name.removeprefix("timm/")
+    if family == Scores.family:
+        return Scores(entry.name)
     if family == "user":
         raise InputError(
             f"This run used your own model ({name}), and a run holds no code. Pass the "
