@@ -77,7 +77,7 @@ def analyze(summary: Summary) -> None:
         say(sentence)
     if answers:
         say("Details", "underline")
-    show_sections(summary.sections, brief=True)
+    show_sections(summary.page.details, brief=True)
     for key in ("export_trials", "export_samples", "report"):
         if key in summary:
             say(f"{key.removeprefix('export_').capitalize()}: {summary[key]}")

@@ -66,7 +66,7 @@ def render(report: Report) -> str:
         files("rayx.report").joinpath(name).read_text("utf-8") for name in ("page.html", "cases.js")
     )
     return environment.from_string(page).render(
-        vars(report) | {"cases": report.cases()},
+        vars(report) | {"cases": report.cases(), "sections": report.details},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=rayx.__version__,

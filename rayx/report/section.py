@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,20 @@ class Report:
     """As `rayx.report.cases` makes them. It is called only when a page is written."""
     signed: bool = False
     """Whether it ends with lines for a reviewer's name and signature."""
+
+    @property
+    def details(self) -> list[Section]:
+        """The sections, without the charts and the cautions that stand beside an answer."""
+        drawn = {answer.chart.caption for answer in self.answers if answer.chart}
+        said = {caution for answer in self.answers for caution in answer.cautions}
+        return [
+            replace(
+                section,
+                parts=[part for part in section.parts if part.caption not in drawn],
+                warnings=[warning for warning in section.warnings if warning not in said],
+            )
+            for section in self.sections
+        ]
 
 
 def side_by_side(

@@ -1,7 +1,7 @@
 """Text for the terminal. What comes from a user is never read as markup or as an escape code."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -41,9 +41,15 @@ def table(rows: Iterable[Iterable[object]], header: Sequence[str] | None = None)
 
 
 def show_sections(
-    sections: Sequence["Section"], *, brief: bool = False, findings: bool = True
+    sections: Sequence["Section"],
+    *,
+    brief: bool = False,
+    findings: bool = True,
+    said: Collection[str] = (),
 ) -> None:
-    """Findings and small tables, then each warning once. `brief` keeps only the key tables."""
+    """Findings and small tables, then each warning once. `brief` keeps only the key tables, and
+    `said` has the cautions that were printed with an answer.
+    """
     from rayx.report.section import Table as Data
     from rayx.report.section import cell
 
@@ -54,7 +60,11 @@ def show_sections(
             if isinstance(part, Data) and (part.in_terminal or not brief):
                 say(part.caption, "dim")
                 table((map(cell, row) for row in part.rows), part.header)
-    for warning in dict.fromkeys(warning for section in sections for warning in section.warnings):
+    _warn(warning for section in sections for warning in section.warnings if warning not in said)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
         say(f"Warning: {warning}", "yellow")
 
 
@@ -78,6 +88,7 @@ def say_answer(answer: "Answer", *, asked: bool = False) -> None:
     if not asked:
         say(answer.question, "underline")
     say(answer.finding, "bold")
+    _warn(answer.cautions)
     say(answer.certainty)
 
 
