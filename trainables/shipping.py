@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray import cloudpickle
@@ -63,10 +63,15 @@ def _pickled(value: Any) -> tuple[bytes, list[Any]]:
     return stream.getvalue(), buffers
 
 
-class Shipment:
-    """An object in the object store. Its arrays cross to a node once, and are shared there."""
+class Package(NamedTuple):
+    """An object, pickled for another process of the same user."""
 
-    def __init__(self, value: Any) -> None:
+    payload: bytes
+    buffers: list[Any]
+    import_path: list[str]
+
+    @classmethod
+    def of(cls, value: Any) -> "Package":
         cure = "Remove open files, locks and the like from it and from the globals that it uses."
         with blaming("The model or objective cannot be sent to the evaluators", cure):
             try:
@@ -75,12 +80,20 @@ class Shipment:
             except Exception:  # It may be of a library that is installed in an unusual place.
                 with user_code_by_value(only=is_user_file):
                     pickled = _pickled(value)
-        self._import_path = [str(Path(entry).absolute()) for entry in sys.path]
-        self._ref = ray.put(pickled)
+        return cls(*pickled, [str(Path(entry).absolute()) for entry in sys.path])
 
     def open(self) -> Any:
         # Some things, such as a cached function, travel only by name. On the sender's machine they
         # can be imported from where it found them.
-        sys.path += [e for e in self._import_path if e not in sys.path and Path(e).is_dir()]
-        payload, buffers = ray.get(self._ref)
-        return cloudpickle.loads(payload, buffers=buffers)
+        sys.path += [e for e in self.import_path if e not in sys.path and Path(e).is_dir()]
+        return cloudpickle.loads(self.payload, buffers=self.buffers)
+
+
+class Shipment:
+    """An object in the object store. Its arrays cross to a node once, and are shared there."""
+
+    def __init__(self, value: Any) -> None:
+        self._ref = ray.put(Package.of(value))
+
+    def open(self) -> Any:
+        return ray.get(self._ref).open()

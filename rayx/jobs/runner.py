@@ -1,8 +1,9 @@
-"""Evaluating a known list of configs: in this process, or on the pool through Tune."""
+"""Evaluating a known list of configs: on this machine, or on the pool through Tune."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypedDict, cast
@@ -12,7 +13,7 @@ from torch import OutOfMemoryError
 
 from rayx.cluster.evaluations import Evaluation, Startup
 from rayx.core.device import is_device_fault
-from rayx.core.errors import describe
+from rayx.core.errors import InputError, describe
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.jobs.forecast import allocation_here, device_of
@@ -61,6 +62,9 @@ class Runner:
     """Whether an error in this process becomes that config's `failure`, as it does on the pool."""
     per_round: int = 4
     """Configs for each evaluator. A kill loses a round, and a round waits for its slowest."""
+    processes: int = 1
+    """Without the pool, so many plain processes share the work. They start sooner than Ray.
+    """
 
     @property
     def needs_pool(self) -> bool:
@@ -84,20 +88,44 @@ class Runner:
 
     @contextmanager
     def _in_this_process(self) -> Iterator[Workers]:
-        objective = self.objective(self.problem, device_of(allocation_here(self.settings)))
+        objective = self._objective()
 
         def run(_: Location, record: Callable[[list[Evaluation]], None]) -> Usage:
-            for number, config in enumerate(self.configs):
-                record([self._evaluation(objective, number, config)])
+            here = (self._evaluation(objective, *each) for each in enumerate(self.configs))
+            for evaluation in self._in_processes() if self.processes > 1 else here:
+                record([evaluation])
             return Usage(evaluators=0, utilisation=None)
 
         startup = announced(objective.reference())
         yield Workers(startup.outputs, {"evaluators": 0} | startup.evaluator, run)
 
+    def _in_processes(self) -> Iterator[Evaluation]:
+        from joblib import Parallel, delayed
+
+        from rayx.trainables.shipping import Package
+
+        package = Package.of(self)
+        # joblib shares large arrays between its processes, through one file each.
+        buffers = [np.frombuffer(each, np.uint8) for each in (package.payload, *package.buffers)]
+        jobs = (
+            delayed(_evaluated)(buffers, package.import_path, n) for n in range(len(self.configs))
+        )
+        try:
+            yield from Parallel(self.processes, return_as="generator", batch_size=1, mmap_mode="c")(
+                jobs
+            )
+        except BrokenExecutor as error:
+            raise InputError(
+                "A worker process died, perhaps for lack of memory. Continue with `rayx resume "
+                "--evaluators 1`, which uses less and survives that."
+            ) from error
+
+    def _objective(self) -> Any:
+        return self.objective(self.problem, device_of(allocation_here(self.settings)))
+
     def here(self, config: Any) -> Evaluation:
         """One config, in this process."""
-        objective = self.objective(self.problem, device_of(allocation_here(self.settings)))
-        return self._evaluation(objective, 0, config)
+        return self._evaluation(self._objective(), 0, config)
 
     def _evaluation(self, objective: Any, number: int, config: Any) -> Evaluation:
         began, result = time.time(), self._result(objective, config)
@@ -138,6 +166,14 @@ class Runner:
 
             startup = announced(pool.call("reference")[0])
             yield Workers(startup.outputs, asdict(pool.allocation) | startup.evaluator, run)
+
+
+def _evaluated(buffers: list[np.ndarray], import_path: list[str], number: int) -> Evaluation:
+    """In a worker process: one config of the packaged `Runner`."""
+    from rayx.trainables.shipping import Package
+
+    runner = Package(buffers[0].tobytes(), buffers[1:], import_path).open()
+    return runner.here(runner.configs[number])._replace(number=number)
 
 
 def announced(startup: Startup) -> Startup:

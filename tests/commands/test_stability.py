@@ -26,7 +26,7 @@ from typer.testing import CliRunner
 
 import rayx
 from rayx.cli import app
-from support import blob_splits
+from support import blob_splits, cli_json
 
 INPUTS, NUMBERS = ["income", "debt", "town"], ["income", "debt"]
 COLUMNS = {"label": "outcome", "split_column": "split"}
@@ -124,6 +124,26 @@ def test_any_pool_and_any_resumption_give_one_result(forest, run, ray_session, t
     assert rayx.open_run(tmp_path).summary.refits == 6
     assert rayx.resume(tmp_path, model=forest, data=TABLE, refits=20).refits == 20
     pd.testing.assert_frame_equal(*(rayx.open_run(each).cases for each in (tmp_path, run.out)))
+
+
+@pytest.mark.slow
+def test_plain_processes_give_the_same_refits_of_a_users_own_code(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import time, pandas as pd\nfrom sklearn.linear_model import LogisticRegression\n"
+        "class Slow(LogisticRegression):\n"
+        "    def fit(self, x, y):\n"
+        "        time.sleep(3.5)\n"
+        "        return super().fit(x, y)\n"
+        "def load():\n"
+        "    train = pd.read_csv('loans.csv').query('split == \"train\"')\n"
+        "    return Slow().fit(train[['income', 'debt']], train.outcome)\n"
+    )
+    TABLE.to_csv(tmp_path / "loans.csv", index=False)
+    words = "stability --model own.py:load --data loans.csv --label outcome --split-column split"
+    found = cli_json(*words.split(), "--refits", 4, "--out", "slow", cwd=tmp_path)
+    model = LogisticRegression().fit(TRAIN[NUMBERS], TRAIN.outcome)
+    here = rayx.stability(model, TABLE, tmp_path / "here", refits=4, **COLUMNS)
+    assert found["churn"] == pytest.approx(here.churn) and not (tmp_path / "slow/tune").exists()
 
 
 @pytest.mark.parametrize("refits", [20, 0])

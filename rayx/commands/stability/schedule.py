@@ -1,11 +1,13 @@
 """The refits that a run still lacks: where they are done, and what is written of each."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 
 from rayx.cluster.evaluations import Evaluation
 from rayx.commands.stability.procedures import Procedure
@@ -14,21 +16,23 @@ from rayx.commands.stability.results import CONTROL_FILE
 from rayx.commands.stability.settings import StabilitySettings
 from rayx.core.errors import InputError
 from rayx.core.feedback import progress_bar
-from rayx.jobs.forecast import Forecast
+from rayx.jobs.forecast import Forecast, allocation_here, device_of
 from rayx.jobs.runner import Runner, Usage
 from rayx.runs import Record, RunWriter
 from rayx.runs.arrays import read_array
 from rayx.runs.writer import TrialRecord
 
-_RAY_SECONDS = 25
-"""Refits that take longer than this in a row are quicker on the pool, though that must start."""
+_ALONE_SECONDS, _RAY_SECONDS = 12, 300
+"""Refits that take longer than the first in a row get a process for each core. If they then still
+take longer than the second, starting Ray costs little, and its pool survives a crash.
+"""
 _JUDGED_AFTER = 3
 """With so many refits, the procedure is held against the model."""
 
 
 class Schedule:
     """The control comes first. Unless the pool was asked for, it is fitted in this process, and its
-    time decides whether the others are too.
+    time decides where the others are.
     """
 
     def __init__(
@@ -59,29 +63,29 @@ class Schedule:
         with progress_bar("Refitting once", 1, show=progress):
             first = runner.here(runner.configs[0])
         _check_control(first)
-        most = math.floor(_RAY_SECONDS / max(first.scores["eval_seconds"], 1e-3))
-        return [first], replace(
-            runner, configs=runner.configs[1:], most_here=max(1, most), per_round=4
-        )
+        return [first], self._paced(replace(runner, configs=runner.configs[1:]), first)
+
+    def _paced(self, runner: Runner, first: Evaluation) -> Runner:
+        """The runner that suits refits as long as the `first`. GPUs are shared out by the pool."""
+        count, seconds = len(runner.configs), first.scores["eval_seconds"]
+        if count * seconds <= _ALONE_SECONDS:
+            return replace(runner, most_here=count)
+        processes = min(count, int(cpu_count() // max(1, runner.settings.cpus_per_evaluator or 1)))
+        on_gpu = device_of(allocation_here(runner.settings)) != "cpu"
+        joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if on_gpu or joined or count * seconds > _RAY_SECONDS * max(1, processes):
+            return replace(runner, per_round=4 if seconds < 30 else 1)
+        return replace(runner, most_here=count, processes=processes)
 
     def forecast(self, known: Forecast) -> Forecast:
         if not (configs := self._runner.configs):
             return known
         _check_control(first := self._runner.here(configs[0]))
-        seconds = first.scores["eval_seconds"]
-        here = math.floor(_RAY_SECONDS / max(seconds, 1e-3))
-        evaluators = replace(self._runner, most_here=max(1, here)).allocation().evaluators
-        total, counts = (
-            seconds * math.ceil(len(configs) / evaluators),
-            {"refits": self._total - self._done},
-        )
-        return replace(
-            known,
-            counts=counts,
-            seconds=total,
-            seconds_per={"refit": seconds},
-            evaluators=evaluators,
-        )
+        runner, seconds = self._paced(self._runner, first), first.scores["eval_seconds"]
+        workers = runner.allocation().evaluators if runner.needs_pool else max(1, runner.processes)
+        known = replace(known, counts={"refits": self._total - self._done}, evaluators=workers)
+        total = seconds * math.ceil(len(configs) / workers)
+        return replace(known, seconds=total, seconds_per={"refit": seconds})
 
     def run(
         self, begin: Callable[[dict[str, Any]], RunWriter], progress: bool
