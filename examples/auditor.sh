@@ -45,9 +45,6 @@ PYTHON
 printf 'job,age,income,debt\ncare,34,29000,7500\n' >applicant.csv
 own=(--model model.py:load --data loans.csv --label repaid --split-column split)
 
-rayx stability "${own[@]}" --cases applicant.csv --out runs/applicant
-rayx contest "${own[@]}" --cases applicant.csv --out runs/worst
-rayx alternatives "${own[@]}" --protected sex --out runs/fairer
-rayx export runs/fairer --model model.py:load --out fairer.joblib
-rayx predict runs/fairer --model model.py:load --data applicant.csv --out decided.csv
-rayx analyze runs/fairer --report audit.html
+rayx audit "${own[@]}" --protected sex --cases applicant.csv --require 'reference.auc>=0.8' --out runs/audit
+rayx export runs/audit/alternatives --model model.py:load --out fairer.joblib
+rayx predict runs/audit --model model.py:load --data applicant.csv --coverage 0.9 --out decided.csv
