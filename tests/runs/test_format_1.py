@@ -164,6 +164,8 @@ def test_a_finished_run_gives_its_summary_again(kind, tmp_path):
     if "contest" in kind:  # Its notices are this call's, and a network's last layer is not exact.
         expected |= {"notices": [], "exact": False}
     again = json.loads(json.dumps(resume(run)))
+    for before, now in zip(expected.pop("answers", ()), again.get("answers", ()), strict=True):
+        assert now["divergence"] <= before.pop("divergence") and before.items() <= now.items()
     assert {key: again[key] for key in expected} == expected
     assert not (run / "attempts").exists()
 

@@ -77,18 +77,13 @@ def of_performance(run: AuditRun, measures: Measures) -> list[Answer]:
     counts = np.array(curve["share"]) * outcomes.independent_size
     rates = np.array(curve["predicted"])
     noise = float(np.dot(curve["share"], np.sqrt(2 / np.pi * rates * (1 - rates) / counts)))
-    event = (
-        f"the class {task.names[1]}"
-        if task.has_classes and task.has_cut_off
-        else "its predictions"
-        if task.has_classes
-        else "a label"
-    )
+    event = task.names[1] if task.has_classes and task.has_cut_off else "right"
+    event = event if task.has_classes else "a yes"
     calibrated = Answer(
         "Do its probabilities mean what they say?",
-        f"They are off by {100 * curve['error']:.1f} points on average. For {event} it expects "
-        f"{outcomes.mean(said).mean():.1%} to be right, and {outcomes.mean(happened).mean():.1%} "
-        "are.",
+        f"They are off by {100 * curve['error']:.1f} points on average. It expects "
+        f"{outcomes.mean(said).mean():.1%} to be {event}, and "
+        f"{outcomes.mean(happened).mean():.1%} are.",
         "With so many samples, even exact probabilities would seem off by about "
         f"{100 * noise:.1f} points.",
         chart=Chart(
@@ -138,7 +133,8 @@ def of_groups(measures: Measures) -> Answer | None:
         (each for each in groups if each["judged"]), key=lambda each: each["selection_rate"]
     )
     low, high = (
-        f"{percent(each['selection_rate'])} of {each['group']}" for each in (judged[0], judged[-1])
+        f"{percent(each['selection_rate'])} of the group {each['group']}"
+        for each in (judged[0], judged[-1])
     )
     return Answer(
         question,

@@ -42,14 +42,14 @@ class AuditReport(RunReport):
             stable = StabilityReport(run.stability)
             answer = stable.answer_for(run.on_test, measures["stability"])
             found.append(
-                replace(answer, question="Would retraining change its decisions?", command="")
+                replace(
+                    answer, question="Would retraining change its decisions?", advice="", command=""
+                )
             )
             if measures["cases"]:
-                found.append(
-                    replace(
-                        stable.answer_for(run.stability.found, run.stability.summary), command=""
-                    )
-                )
+                answer = stable.answer_for(run.stability.found, run.stability.summary)
+                question = "Would it change the cases that you asked about?"
+                found.append(replace(answer, question=question, advice="", command="", cautions=()))
         found.append(findings.of_groups(measures))
         found += AlternativesReport(run.alternatives).answers() if run.alternatives else []
         found += [findings.of_drift(run, measures), findings.of_what_is_left_out(measures)]
