@@ -8,7 +8,7 @@ from typing import Any, Self
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.feedback import Waiting
 from rayx.settings import PoolSettings
 from rayx.trainables.channel import this_node
@@ -86,7 +86,9 @@ class EvaluatorPool:
     def wait(self, count: int | None = None) -> None:
         """Block until `count` evaluators, by default all that fit, have built their objective."""
         wanted = len(self) if count is None else count
-        self._await(self._dispatcher.wait.remote(wanted), f"{wanted} evaluators to be ready")
+        self._await(
+            self._dispatcher.wait.remote(wanted), f"{plural(wanted, 'evaluator')} to be ready"
+        )
 
     def watch(self, otherwise: str | None = None) -> None:
         """Say what the pool is waiting for, and raise if it has given up. Call it often."""

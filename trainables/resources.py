@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rayx.core.device import chosen_device
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.feedback import notice
 from rayx.settings import PoolSettings
 
@@ -96,9 +96,9 @@ def allocate(
     if evaluators > fitting:
         each = Machine(cpus, gpus)
         raise InputError(
-            f"{evaluators} evaluator(s) of {each} each were asked for, but there is room for "
-            f"{room(cpus)}: the cluster has {all_cpus:g} CPUs and {all_gpus:g} GPUs on "
-            f"{len(machines)} node(s). Lower --evaluators, --cpus-per-evaluator or "
+            f"You asked for {plural(evaluators, 'evaluator')} of {each} each, but there is room "
+            f"for {room(cpus)}: the cluster has {all_cpus:g} CPUs and {all_gpus:g} GPUs on "
+            f"{plural(len(machines), 'node')}. Lower --evaluators, --cpus-per-evaluator or "
             "--gpus-per-evaluator" + (", or say --device cpu." if gpus and not all_gpus else ".")
         )
     while settings.cpus_per_evaluator is None and room(cpus + 1) >= evaluators:

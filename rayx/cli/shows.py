@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from rayx.commands import part
-from rayx.core.errors import listing
+from rayx.core.errors import listing, plural
 from rayx.core.summary import Summary, amount
 from rayx.report.terminal import (
     say,
@@ -96,21 +96,30 @@ def defend(summary: Summary) -> None:
 
 def uncertainty(summary: Summary) -> None:
     others = (
-        f", also on {summary.ood_samples:,} samples of another kind" if summary.ood_samples else ""
+        f", also on {plural(summary.ood_samples, 'sample')} of another kind"
+        if summary.ood_samples
+        else ""
     )
-    say(f"Fitted {summary.heads} head(s), and scored {summary.members:,} model(s){others}.", "bold")
+    say(
+        f"Fitted {plural(summary.heads, 'head')}, and scored "
+        f"{plural(summary.members, 'model')}{others}.",
+        "bold",
+    )
     say_next("See which score does best:", _report_command(summary))
 
 
 def predict(summary: Summary) -> None:
     right = f": {_verdict(summary, summary)}" if "nll" in summary else ""
-    say(f"{summary.members:,} model(s) predicted {summary.samples:,} samples{right}.", "bold")
+    say(
+        f"{plural(summary.members, 'model')} predicted {plural(summary.samples, 'sample')}{right}.",
+        "bold",
+    )
     differ = f" The models disagree on {summary.contested:,}." if summary.members > 1 else ""
     if summary.score:
         say(
-            f"{summary.flagged:,} are flagged as likely errors, for "
-            f"{_QUANTITIES.get(summary.score, summary.score)} above {amount(summary.threshold)}"
-            f"{_unfamiliar(summary)}.{differ}"
+            f"{plural(summary.flagged, 'is', 'are')} flagged as likely to be wrong, "
+            f"for {_QUANTITIES.get(summary.score, summary.score)} above "
+            f"{amount(summary.threshold)}{_unfamiliar(summary)}.{differ}"
         )
     if len(areas := summary.val_auroc) > 1:
         say(
@@ -119,8 +128,8 @@ def predict(summary: Summary) -> None:
         )
     if "unstable" in summary:
         say(
-            f"{summary.unstable:,} are unstable: retraining has a chance of 5% or more to change "
-            "them."
+            f"{plural(summary.unstable, 'is', 'are')} unstable, with a chance of 5% or more to "
+            "change by retraining."
         )
     if coverage := summary.get("coverage"):
         size = amount(coverage["mean_size"])
@@ -141,9 +150,9 @@ def predict(summary: Summary) -> None:
     if review := summary.get("review"):
         seen = f" Here {review['observed']:.1%} are." if review["observed"] is not None else ""
         say(
-            f"{review['samples']:,} are marked for review. With {100 * review['confidence']:g}% "
-            f"confidence, at most {100 * review['max_error']:g}% of samples like the rest are "
-            f"wrong.{seen}"
+            f"{plural(review['samples'], 'is', 'are')} marked for review. With "
+            f"{100 * review['confidence']:g}% confidence, at most {100 * review['max_error']:g}% "
+            f"of samples like the rest are wrong.{seen}"
         )
     if clusters := summary.get("calibration", {}).get("clusters"):
         say(f"That rests on {clusters:,} groups of --split-by, and each group counts once.")

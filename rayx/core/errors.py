@@ -21,6 +21,11 @@ def listing(names: Iterable[object], most: int = 6) -> str:
     return ", ".join(items[:most]) + rest
 
 
+def plural(count: int, one: str, many: str = "") -> str:
+    """'1 trial' or '2,000 trials'. `many` is the wording for several, if an s does not make it."""
+    return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to a misspelt one."""
     names = list(known)

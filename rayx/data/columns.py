@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.data.categories import categories_in, positions
 from rayx.data.schema import OPTIONS, codes, text_of
@@ -152,7 +152,7 @@ def input_columns(table: pd.DataFrame, schema: Mapping[str, Any], file: object) 
     if absent := [name for name, own in zip(schema["columns"], found, strict=True) if own is None]:
         spare = [name for name in table if name not in matched.values()]
         raise InputError(
-            f"{file} lacks the column(s) {listing(absent)}, which the model takes."
+            f"{file} lacks {plural(len(absent), 'column')} that the model takes: {listing(absent)}."
             + f" It has {listing(spare)}, which the model does not." * bool(spare)
         )
     return found

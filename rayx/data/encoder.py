@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse
 
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.data import column_order, sparse
 from rayx.data.arrays import SPLIT_WORDS
@@ -79,8 +79,8 @@ def _unnamed_columns(context: ReadContext, inputs: pd.DataFrame, file: str) -> l
         columns = [name for name in columns if name not in context.withheld]
     if encoder.width != len(columns) and columns != [sparse.COLUMN]:
         raise InputError(
-            f"The model takes {encoder.width} columns and knows no names for them, but the "
-            f"table has {inputs.shape[1]}: {listing(inputs, 30)}. Leave the others out with "
+            f"The model takes {plural(encoder.width, 'column')} and knows no names for them, but "
+            f"the table has {inputs.shape[1]}: {listing(inputs, 30)}. Leave the others out with "
             "--drop, or fit the model on a DataFrame."
         )
     return columns
@@ -141,7 +141,7 @@ def as_table(source: Any, context: ReadContext) -> tuple[pd.DataFrame, dict[str,
     if labels is None:
         return table, {}
     if len(labels := np.asarray(labels)) != len(table):
-        raise InputError(f"X has {len(table):,} rows, but y has {len(labels):,}.")
+        raise InputError(f"X has {plural(len(table), 'row')}, but y has {len(labels):,}.")
     columns, schema = labels.reshape(len(table), -1).T, context.schema or {}
     names = [LABEL] if len(columns) == 1 else [f"y{at}" for at in range(len(columns))]
     names = schema.get("labels") or ([schema["label"]] if schema else names)
@@ -159,7 +159,7 @@ def _of_array(x: Any, encoder: Encoder, known: Sequence[str] | None) -> pd.DataF
     stays_sparse = list(known) == [sparse.COLUMN] if known else issparse(x)
     wanted = encoder.width if stays_sparse else len(names)
     if wanted != (width := np.prod(x.shape[1:])):
-        raise InputError(f"The model takes {wanted} columns, and X has {width}.")
+        raise InputError(f"The model takes {plural(wanted, 'column')}, and X has {width}.")
     if stays_sparse:
         return pd.DataFrame({sparse.COLUMN: sparse.as_cells(csr_matrix(x))})
     values = x.toarray() if issparse(x) else x.reshape(len(x), -1)

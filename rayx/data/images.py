@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.pixels import Facts, facts_of, read_pixels, with_white
@@ -155,8 +155,8 @@ def _classes(
     numbers = codes(labels, schema["classes"])
     if context.labels and (numbers >= 0).any() and (numbers < 0).any():
         notice(
-            f"{(numbers < 0).sum():,} image(s) have no label, being in no folder of a class: "
-            f"{listing(dict.fromkeys(np.array(labels)[numbers < 0]), 4)}."
+            f"{plural((numbers < 0).sum(), 'image has', 'images have')} no label, being in no "
+            f"folder of a class: {listing(dict.fromkeys(np.array(labels)[numbers < 0]), 4)}."
         )
     return np.where(numbers < 0, np.nan, numbers)
 
@@ -189,7 +189,7 @@ def _newest_split(root: Path, classes: Sequence[str]) -> Path:
 def _notice_strays(files: Sequence[object], *, named: bool = True) -> None:
     if files:
         notice(
-            f"Left out {len(files):,} file(s) that are no images, are damaged, or lie in no "
+            f"Left out {plural(len(files), 'file')} for being no image, damaged, or in no "
             f"class{f': {listing(files, 4)}' * named}."
         )
 

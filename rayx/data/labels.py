@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rayx.analysis.tasks import Classification, MultiLabel, infer_task, task_named
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data.columns import number_of, place_of, words_of
@@ -53,8 +53,8 @@ def task_of(labels: pd.DataFrame, context: ReadContext, file: str) -> Task:
     count = len(distinct(labels[name]))
     if count < 2 or count > max(_FEW, len(labels) / 2):
         raise InputError(
-            f"{name} in {file} has {count:,} different value(s) in {len(labels):,} rows, so it is "
-            "no column of classes. For amounts, give --task regression."
+            f"{name} in {file} has {plural(count, 'different value')} in {len(labels):,} rows, so "
+            "it is no column of classes. For amounts, give --task regression."
         )
     if not said and count >= (_COULD_BE_AMOUNTS if numeric.all() else 100):
         notice(

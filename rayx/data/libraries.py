@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from rayx.core.errors import InputError, blaming, listing
+from rayx.core.errors import InputError, blaming, listing, plural
 from rayx.core.feedback import notice
 from rayx.data.arrays import SPLIT_WORDS
 from rayx.data.images import read_stored_images
@@ -171,7 +171,7 @@ def _from_dataset(dataset: Any, context: ReadContext, name: str) -> tuple[Any, R
     if not context.arity and not known.all():
         if not known.any():
             raise InputError(f"No row of the Dataset has a {label}.")
-        notice(f"{(~known).sum():,} row(s) of the Dataset have no {label} and are left out.")
+        notice(f"Left out {plural((~known).sum(), 'row')} of the Dataset with no {label}.")
         dataset, known = dataset.select(np.flatnonzero(known)), known[known]
     labels, classes = np.full(len(dataset), np.nan), None
     if label and known.any():

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.data.sparse import SparseRows
 from rayx.data.split import Inputs, Split, channels_first, count_of, map_inputs, parts_of
 from rayx.data.spool import Rows
@@ -104,8 +104,8 @@ class Preprocess:
             for name, values in (("--mean", self.mean), ("--std", self.std)):
                 if values and len(values) not in (1, channels):
                     raise InputError(
-                        f"{name} has {len(values)} numbers, but the images have {channels} "
-                        "channel(s). Give one number, or one for each channel."
+                        f"{name} has {len(values)} numbers, but the images have "
+                        f"{plural(channels, 'channel')}. Give one number, or one for each channel."
                     )
 
 

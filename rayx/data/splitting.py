@@ -8,7 +8,7 @@ import numpy as np
 
 from rayx.analysis.overlap import were_copied
 from rayx.analysis.tasks import Classification
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
@@ -94,7 +94,7 @@ def cut(split: Split, count: int, seed: int) -> tuple[Split, Split]:
     """A stratified sample of `count`, and the rest, each in its original order."""
     if not 0 < count < len(split):
         raise InputError(
-            f"The {split.source} data has only {len(split)} sample(s), too few to split. "
+            f"The {split.source} data has only {plural(len(split), 'sample')}, too few to split. "
             "Give more, or name --val and --test."
         )
     order = stratified_order(split.labels, seed)
@@ -146,7 +146,10 @@ def complete_splits(data: Data, trained: Cut | None, seed: int, *, unseen: bool 
     count = len(splits[donor]) // (len(missing) + 1)
     for name in missing:
         splits[name], splits[donor] = cut(splits[donor], count, seed)
-        notice(f"There is no {name} split: {len(splits[name])} samples were cut from {donor}.")
+        notice(
+            f"There is no {name} split: {plural(len(splits[name]), 'sample was', 'samples were')} "
+            f"cut from {donor}."
+        )
     task = data.task or Classification(data.class_names or ())
     return Splits(**splits, class_names=data.class_names, ood=None, schema=data.schema, task=task)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.core.task import Task
@@ -98,8 +98,9 @@ def _of_frame(
         raise InputError(f"No row of {file} has a {named['label']}.")
     if not labelled.all():
         notice(
-            f"{(~labelled).sum():,} row(s) of {file} have no {' or no '.join(labels)} and are left "
-            f"out, the first at {place_of(labels.iloc[:, 0], int(labelled.argmin()))}."
+            f"{plural((~labelled).sum(), 'row')} of {file} "
+            f"{'has' if (~labelled).sum() == 1 else 'have'} no {' or no '.join(labels)} and will "
+            f"be left out, the first at {place_of(labels.iloc[:, 0], int(labelled.argmin()))}."
         )
     table, labels = table[labelled], labels[labelled]
     if context.cuts and not known and named.keys() & {*_OF_SPLITS, "id_column"} == {"id_column"}:
@@ -156,7 +157,7 @@ def _new_rows(source: Path | pd.DataFrame, context: ReadContext, size: int) -> I
         values, own, strange = inputs_of(table, schema, context.encoder, file)
         spare = [name for name in table if name not in matched.values()]
         if context.names_spare and spare and not done:
-            notice(f"The model does not take the column(s) {listing(spare)}, which play no part.")
+            notice(f"The model does not take {plural(len(spare), 'column')}: {listing(spare)}.")
         wanted, unseen = schema.get("labels") or [schema["label"]], unseen | strange
         labelled = context.labels and all(name in matched for name in wanted)
         labels = np.full((len(table), len(wanted)), np.nan)

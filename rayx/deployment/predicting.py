@@ -12,7 +12,7 @@ import pandas as pd
 from rayx.analysis.drift import Drift
 from rayx.analysis.multiplicity import viable_range
 from rayx.analysis.uncertainty import FROM_FEATURES
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.outcomes import Outcomes
 from rayx.core.summary import Summary
@@ -38,7 +38,7 @@ from rayx.trials.scores import HCM, Scored
 
 _MOST_COMPARED = 100_000
 _NOT_AIMED = (
-    "No member disagrees on {:,} sample(s). That does not show that no equally good model would: "
+    "No member disagrees on {}. That does not show that no equally good model would: "
     "`rayx contest --cases FILE` searches for one for each sample, and often finds it."
 )
 
@@ -78,7 +78,7 @@ def write_predictions(
         members=len(deployment.members),
         r=deployment.r,
         temperature=deployment.temperature,
-        advice=_NOT_AIMED.format(agreed)
+        advice=_NOT_AIMED.format(plural(agreed, "sample"))
         if deployment.is_whole_set and run.modulated and agreed
         else None,
         validation=validation,
@@ -274,6 +274,7 @@ class _Rows:
             )
         if self._counts["ungrouped"]:
             notice(
-                f"{self._counts['ungrouped']:,} sample(s) are in a group that calibration did not "
-                "see. To keep the promise, their sets or intervals hold everything."
+                f"{plural(self._counts['ungrouped'], 'sample is', 'samples are')} in a group that "
+                "calibration did not see. To keep the promise, their sets or intervals hold "
+                "everything."
             )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.location import Location
 from rayx.core.summary import Summary
 from rayx.core.task import Task
@@ -103,7 +103,8 @@ class Run:
         """Its files as arrays: `record.stack('test_log_probs')`, `record.labels('test')`."""
 
     def __repr__(self) -> str:
-        return f"<rayx {self.record.kind} run of {len(self.trials)} trials at {self.record.root}>"
+        trials = plural(len(self.trials), "trial")
+        return f"<rayx {self.record.kind} run of {trials} at {self.record.root}>"
 
     def _repr_html_(self) -> str:
         return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{self.summary._repr_html_()}"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rayx.core.errors import InputError, blaming
+from rayx.core.errors import InputError, blaming, plural
 from rayx.core.feedback import notice
 from rayx.core.summary import amount
 from rayx.data import Split
@@ -68,7 +68,7 @@ def verified(
         trial, each = far[0]
         said = (
             f"Trial {trial} logged {each.metric} {amount(each.logged)}, but the model rebuilt from "
-            f"its weights has {amount(each.recomputed)} on {len(samples):,} samples"
+            f"its weights has {amount(each.recomputed)} on {plural(len(samples), 'sample')}"
         )
         if val is not None or (exporting and _were_logged(run, targets)):
             raise InputError(

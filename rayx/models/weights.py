@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.models.checkpoints import Checkpoint, State
 from rayx.models.probe import check_probe
@@ -50,7 +50,7 @@ def build_with_weights(
     if ignored := _left_over(checkpoint, keys):
         _check_as_deep(checkpoint, keys, ignored)
         notice(
-            f"The model has no place for {len(ignored)} tensor(s) of {checkpoint.name}: "
+            f"The model has no place for {plural(len(ignored), 'tensor')} of {checkpoint.name}: "
             f"{listing(ignored, 3)}. Check that --model is the one that was saved."
         )
     return model

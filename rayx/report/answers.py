@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.uncertainty import MARGIN
-from rayx.core.errors import listing
+from rayx.core.errors import listing, plural
 from rayx.core.summary import amount
 from rayx.report.defense import conclusion_of, more_trials
 from rayx.report.groups import between
@@ -25,8 +25,8 @@ def of_best_trial(found: Measures) -> Answer:
         "Which trial was best?",
         f"Trial {best['trial']}, with {found['metric']} {amount(best['value'])}"
         + (f": {config}." if config else "."),
-        f"The best of {found['trials']:,} trials is partly lucky, so a rerun will probably do a "
-        "little worse.",
+        f"The best of {plural(found['trials'], 'trial')} is partly lucky, so a rerun will "
+        "probably do a little worse.",
     )
 
 
@@ -42,7 +42,7 @@ def of_ensemble(found: Measures, suggest: Suggest | None) -> Answer:
         return Answer(
             question,
             finding,
-            f"{found['members']:,} finished trials were tried.",
+            f"{plural(found['members'], 'finished trial was', 'finished trials were')} tried.",
             "Use that trial alone.",
         )
     low, high = found["gain_interval"]
@@ -84,7 +84,7 @@ def of_uncertainty(found: Measures, suggest: Suggest | None) -> Answer:
         f"{whose} where {SCORES[best]}. They are {flags['flagged']:.1%} of the test samples, and "
         f"hold {flags['errors_caught']:.0%} of the errors. Of the rest, "
         f"{flags['error_of_the_rest']:.1%} are wrong.{beside}",
-        f"With {errors:,} errors in the test data, the share that is caught is "
+        f"With {plural(errors, 'error')} in the test data, the share that is caught is "
         f"{between(flags['errors_caught'] * size, size)} (95% interval).",
         "To flag new samples, and get a guarantee for them:" * bool(suggest),
         suggest("predict", *predicting) if suggest else "",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from rayx.core.errors import plural
 from rayx.core.summary import amount
 from rayx.report.section import Chart, Section, Table, sentence_list
 
@@ -104,10 +105,10 @@ def more_trials(found: Mapping[str, Any]) -> list[str]:
         return []
     if own["p"] is None:
         return [
-            f"Repeat each contender's search at least {own['more_searches']} more time(s) with "
-            "other seeds, and give all the trials, with a column `search` that tells the searches "
-            "apart. Or compare random searches, which `rayx sweep` runs. If these trials were "
-            "drawn at random, say so with --independent."
+            f"Repeat each contender's search at least {plural(own['more_searches'], 'more time')} "
+            "with other seeds, and give all the trials, with a column `search` that tells the "
+            "searches apart. Or compare random searches, which `rayx sweep` runs. If these "
+            "trials were drawn at random, say so with --independent."
         ]
     if own.get("rests_on_ranges"):
         return ["Put the ranges that you mean into the spec, and sweep again without `coarse`."]
@@ -172,8 +173,8 @@ def _deceivability(found: Mapping[str, Any]) -> list[str]:
     first = reversals[0]
     return [
         f"The ranges matter. Over the whole log {found['a']} is {_WORDS[found['naive']]}, but "
-        f"searching {first['contender']} only with {_range(first)} ({first['trials']} trials) says "
-        "the opposite, by more than chance."
+        f"searching {first['contender']} only with {_range(first)} "
+        f"({plural(first['trials'], 'trial')}) says the opposite, by more than chance."
     ]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from rayx.analysis.fairness import FEWEST, GAPS, RATES
 from rayx.analysis.proportions import wilson_interval
+from rayx.core.errors import plural
 from rayx.report.section import Chart, Section, Table, sentence_list
 from rayx.tables.groups import MISSING
 
@@ -49,7 +50,9 @@ def clearest_difference(groups: Sequence[Measures], key: str) -> tuple[Measures,
 def difference_sentence(groups: Sequence[Measures], key: str, what: str) -> str:
     if not (pair := clearest_difference(groups, key)):
         return f"No difference in {what} between the groups is beyond chance."
-    high, low = (f"{percent(g[key])} for {g['group']} ({g['samples']:,} samples)" for g in pair)
+    high, low = (
+        f"{percent(g[key])} for {g['group']} ({plural(g['samples'], 'sample')})" for g in pair
+    )
     return f"The clearest difference in {what} is {high} against {low}."
 
 

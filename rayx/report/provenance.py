@@ -6,6 +6,7 @@ from typing import Any
 
 from rayx import settings
 from rayx.analysis.bounds import bounds_of, loss_bound
+from rayx.core.errors import plural
 from rayx.report.paths import short_path
 from rayx.report.rule import decision_in_words, weighting_in_words
 from rayx.report.section import Table, sentence_list
@@ -121,5 +122,5 @@ def _data(record: Record) -> Iterator[tuple[str, str]]:
     for name, split in record.about.data.splits.items():
         yield (
             f"{_SPLITS[name]} split",
-            f"{split.samples:,} samples (SHA-256 {split.fingerprint[:_DIGITS]})",
+            f"{plural(split.samples, 'sample')} (SHA-256 {split.fingerprint[:_DIGITS]})",
         )

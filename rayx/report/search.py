@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.core.errors import listing
+from rayx.core.errors import listing, plural
 from rayx.report.section import Chart, Section, Table, cell
 from rayx.tables.names import short_name
 from rayx.trials.choosing import ranked, standings
@@ -58,7 +58,7 @@ def search_section(
     counts = log.table["status"].value_counts()
     states = [f"{counts[state]:,} {state}" for state in _UNFINISHED if state in counts]
     unit = "config" if "seeds" in log.table else "trial"
-    read = f"The log {log.name} has {len(log.table):,} {unit}{'s' * (len(log.table) != 1)}"
+    read = f"The log {log.name} has {plural(len(log.table), unit)}"
     section = Section("The search", [f"{read} ({', '.join(states)})." if states else f"{read}."])
     if goal is None:
         if log.record is None:
@@ -87,7 +87,12 @@ def search_section(
             f"No trial finished with a value, and this one is {best['status']}."
         )
     more = len(varying) - len(shown)
-    cut = f" {more} more hyperparameter(s) vary; --export-trials has all." if more else ""
+    cut = (
+        f" {plural(more, 'more hyperparameter varies', 'more hyperparameters vary')}; "
+        "--export-trials has all."
+        if more
+        else ""
+    )
     wanted = ("trial", "source", metric, f"{metric}_std", "seeds", *shown)
     columns = [column for column in wanted if column in log.table]
     top = list(log.table.iloc[order[:_MOST_ROWS]][columns].itertuples(index=False))
@@ -117,7 +122,7 @@ def failures_section(log: TrialLog, metric: str | None) -> Section | None:
     causes = np.where(failed, messages, f"no finite {metric}")
     listed = table[["trial", *shown]].assign(cause=causes)[failed | diverged]
     cause, count = next(iter(listed["cause"].value_counts().items()))
-    finding = f"{len(listed):,} trial(s) failed or diverged; {count:,} with: {cause}"
+    finding = f"{plural(len(listed), 'trial')} failed or diverged; {count:,} with: {cause}"
     caption = f"The first {_MOST_FAILURES}." if len(listed) > _MOST_FAILURES else ""
     header = list(map(short_name, listed.columns))
     rows = list(listed.head(_MOST_FAILURES).itertuples(index=False))

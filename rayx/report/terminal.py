@@ -9,6 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from rayx.core.credentials import without_credentials
+from rayx.core.errors import plural
 
 if TYPE_CHECKING:
     from rayx.report.section import Answer, Section
@@ -71,8 +72,8 @@ def _warn(warnings: Iterable[str]) -> None:
 def say_usage(summary: Mapping[str, Any]) -> None:
     if summary.get("utilisation"):
         say(
-            f"{summary['evaluators']} evaluator(s) were busy {summary['utilisation']:.0%} "
-            "of the time.",
+            f"{plural(summary['evaluators'], 'evaluator was', 'evaluators were')} busy "
+            f"{summary['utilisation']:.0%} of the time.",
             "dim",
         )
 

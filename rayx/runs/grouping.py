@@ -11,7 +11,7 @@ import pandas as pd
 
 from rayx.analysis.fairness import described
 from rayx.analysis.proportions import share_and_size
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
 from rayx.runs.cases import TEST_SPLIT, Cases
@@ -111,7 +111,7 @@ class RowGroups:
         self._count, self._last = self._count + len(batch), max(self._last, int(batch.rows.max()))
         if self._last >= len(given.table):
             raise InputError(
-                f"There are groups for {len(given.table):,} samples, and more samples."
+                f"There are groups for {plural(len(given.table), 'sample')}, and more samples."
             )
         return given.groups[batch.rows]
 
@@ -119,7 +119,7 @@ class RowGroups:
         """After the last batch: groups that go by their order must not be more than the samples."""
         if self._apart and 0 < self._count == self._last + 1 < len(self._given.table):
             raise InputError(
-                f"There are groups for {len(self._given.table):,} samples, but only "
+                f"There are groups for {plural(len(self._given.table), 'sample')}, but only "
                 f"{self._count:,} samples."
             )
 
@@ -183,7 +183,8 @@ def groups_of_cases(cases: Cases, source: Any) -> np.ndarray:
             return given.groups
         if rows is None and len(given.table) <= places.max():
             raise InputError(
-                f"--by has {len(given.table):,} values, and there are more cases ({origin})."
+                f"--by has {plural(len(given.table), 'value')}, and there are more cases "
+                f"({origin})."
             )
         groups.append(given.groups[places if rows is None else rows])
     return as_groups(pd.Series(np.concatenate(groups)[cases.table.index]), "--by")
@@ -230,9 +231,9 @@ def _by_position(
     # A table's own labels vouch for it, though it may end in rows that were left out.
     elif len(table) <= rows.max() or (labels is None and whole not in (None, len(table))):
         raise InputError(
-            f"--by has {len(table):,} values. It needs one for each of the {len(samples):,} test "
-            f"samples, or for each of the {whole or rows.max() + 1:,} rows of the data that they "
-            "were cut from."
+            f"--by has {plural(len(table), 'value')}. It needs one for each of the "
+            f"{len(samples):,} test samples, or for each of the {whole or rows.max() + 1:,} rows "
+            "of the data that they were cut from."
         )
     if labels is not None:
         theirs = [label.casefold() for label in texts_of(labels.iloc[rows])]

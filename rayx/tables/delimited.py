@@ -10,7 +10,7 @@ from itertools import chain, islice
 import numpy as np
 import pandas as pd
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.tables.cells import (
     decimal_mark,
     has_worded_categories,
@@ -108,8 +108,8 @@ class Delimited:
             )
             odd = record if short or len(cells) > len(header) else self._first or record
             raise InputError(
-                f"Line {odd.line} of {self._name} has {len(odd.cells)} cells, but the header has "
-                f"{self._width}. {cure}"
+                f"Line {odd.line} of {self._name} has {plural(len(odd.cells), 'cell')}, but the "
+                f"header has {self._width}. {cure}"
             )
         else:
             yield record

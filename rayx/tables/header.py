@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.tables.cells import MISSING, WORDS, is_number
 from rayx.tables.names import plain_name
 from rayx.tables.records import Record
@@ -51,9 +51,9 @@ def header_of(records: Sequence[Record], hints: Hints, name: object) -> Header:
     if hints.columns and names_none and (numbers or not words):
         if not first.filled <= len(hints.columns) <= len(first.cells):
             raise InputError(
-                f"{name} has no header, and line {first.line} has {len(first.cells)} cells for the "
-                f"{len(hints.columns)} columns {listing(hints.columns, 4)}. Name its own, in "
-                "order, with --columns."
+                f"{name} has no header, and line {first.line} has "
+                f"{plural(len(first.cells), 'cell')} for the {len(hints.columns)} columns "
+                f"{listing(hints.columns, 4)}. Name its own, in order, with --columns."
             )
         return Header(list(hints.columns), start, skipped)
     if (not words or numbers >= first.filled / 2) and _is_a_row(first, below):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.tasks import TASKS, logged_task
+from rayx.core.errors import plural
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.runs import layout
@@ -67,8 +68,8 @@ def gather_predictions(trials: Mapping[Any, Location]) -> dict[str, Predictions]
         ((common, count),) = Counter(key for _, key, _ in logged.values()).most_common(1)
         if count < len(logged):
             notice(
-                f"{len(logged) - count} trial(s) logged {split} predictions for other samples, or "
-                "in another order, than the rest. They are left out of the ensemble."
+                f"{plural(len(logged) - count, 'trial')} logged {split} predictions for other "
+                "samples, or in another order, than the rest. The ensemble leaves those out."
             )
         alike = {trial: entry for trial, entry in logged.items() if entry[1] == common}
         stack = Stack(list(alike), [(file, 0) for file, _, _ in alike.values()])

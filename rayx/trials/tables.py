@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.tables.cells import typed_column
@@ -92,7 +92,7 @@ def _one_row_each(
         trials[run].reports.append(report)
     notice(
         f"{name} is a log of steps or epochs, so its {len(steps):,} rows count as "
-        f"{len(trials):,} trial(s)."
+        f"{plural(len(trials), 'trial')}."
     )
     best = best_of and (find_column(best_of[0], list(steps.columns), "metric"), best_of[1])
     rows = [trial.row(trial.best_report(*best) if best else None) for trial in trials.values()]

@@ -96,7 +96,7 @@ def test_a_mistake_exits_with_2_and_no_traceback(tmp_path):
         999,
     )
     assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr.startswith("Error: 999 evaluator(s)")
+    assert done.stderr.startswith("Error: You asked for 999 evaluators")
     assert not (tmp_path / "a").exists()
 
 

@@ -111,7 +111,7 @@ def test_the_encoding_is_fitted_on_train_and_applied_again(lender, tmp_path):
     assert set(predicted["prediction"]) == {"repaid", "in default"}
     elsewhere = rayx.predict(lender / "run", new.assign(City="Bern"), tmp_path / "p.csv")
     assert "new to the model" in elsewhere.notices[-2] and elsewhere.drift["drifted"]
-    with pytest.raises(InputError, match=r"lacks the column\(s\) Age"):
+    with pytest.raises(InputError, match=r"lacks .* the model takes: Age"):
         rayx.predict(lender / "run", new.drop(columns="Age"), tmp_path / "p.csv")
 
 
@@ -278,7 +278,7 @@ def test_a_folder_of_mixed_images(scans, tmp_path):
         "cnn", scans, tmp_path / "run", split_by=r"patient\d+", epochs=12, batch_size=16
     )
     assert trained.test_accuracy == 1
-    assert any("Left out 3 file(s)" in notice and "cut.png" in notice for notice in trained.notices)
+    assert any("Left out 3 files" in notice and "cut.png" in notice for notice in trained.notices)
     data = read_data(scans)
     brightness = data.splits["train"].inputs.mean((1, 2, 3))
     assert data.class_names == ("bright spots", "dark")
@@ -325,7 +325,7 @@ def test_no_row_is_lost_and_no_column_stands_in_for_another(tmp_path):
     run = rayx.train("mlp", table, tmp_path / "run", id_column="name", epochs=2).out
     (tmp_path / "new.csv").write_text("name,T,t,y\nAnn Lee,1,1,1\nBo Li,,,\nCy Wu,2,2,0\n")
     assert rayx.predict(run, tmp_path / "new.csv", tmp_path / "p.csv").samples == 3
-    with pytest.raises(InputError, match=r"lacks the column\(s\) T"):
+    with pytest.raises(InputError, match=r"lacks .* the model takes: T"):
         rayx.predict(run, table.drop(columns="T"), tmp_path / "p.csv")
 
 
@@ -441,4 +441,4 @@ def test_new_images_in_any_folder_and_of_any_depth(tmp_path):
     assert len(found) == 40 and found[:39] == pytest.approx(expected[:39], abs=1e-5)
     assert "4,095 is white" in notices
     (tmp_path / "scans" / "b").rename(tmp_path / "scans" / "bee")
-    assert "20 image(s) have no label" in predicted("scans")[1]
+    assert "20 images have no label" in predicted("scans")[1]

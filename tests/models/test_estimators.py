@@ -144,7 +144,7 @@ def test_mistakes_are_named(tmp_path):
         (linear_model.LogisticRegression(), table, {}, "not fitted"),
         (tmp_path / "model.pkl", table, {}, "is a pickle"),
         (tmp_path / "other.json", table, {}, "no model of XGBoost, LightGBM"),
-        (model, table.drop(columns="zone"), {}, r"lacks the column\(s\) zone"),
+        (model, table.drop(columns="zone"), {}, r"lacks .* the model takes: zone"),
         (model, table, {"text": "name"}, "--text is for"),
         (model, slip, {}, "row 6 of age is '4o'"),
         (model, table, {"classes": ["yes", "no"]}, "classes are no"),
@@ -214,7 +214,7 @@ def test_lightgbm_columns_whose_names_differ_by_a_sign_are_told_apart(tmp_path):
     assert_own_probabilities(
         contest(model, table, tmp_path / "a"), model.predict_proba(table[taken][3::4])
     )
-    with pytest.raises(rayx.InputError, match=r"lacks the column\(s\) bond_grade_A,"):
+    with pytest.raises(rayx.InputError, match=r"lacks .* the model takes: bond_grade_A,"):
         contest(model, table.drop(columns="bond grade_A"), tmp_path / "b")
 
 

@@ -54,7 +54,7 @@ def test_a_users_trials_become_an_ensemble(ray_session, tmp_path, trainable):
     expected = rayx.analyze_ensemble(*splits, selected=True)
     assert (found.ensemble.members, found.ensemble.r) == (3, expected.r)
     assert found.ensemble.test["ensemble"] == pytest.approx(expected.test["ensemble"], abs=1e-5)
-    assert any("1 trial(s) logged val predictions for other samples" in n for n in found.notices)
+    assert any("1 trial logged val predictions for other samples" in n for n in found.notices)
     assert len((tmp_path / "samples.csv").read_text().splitlines()) == 61
     assert rayx.analyze(tmp_path, where="i<2").ensemble.members == 2
 

@@ -67,7 +67,7 @@ def test_one_adaptive_search_of_each_settles_nothing_and_four_do():
     logs = [both(seed, 2.0, adaptive=True, trials=25) for seed in range(6)]
     once = rayx.analyze(logs[0], **ON)
     assert once.defenses[0].conclusion["winner"] is None
-    assert "at least 3 more time(s)" in str(once.answers[0])
+    assert "at least 3 more times" in str(once.answers[0])
     assert rayx.defend(logs[0], **ON, independent=True).conclusion["winner"] == "A"
     repeated = pd.concat([table.assign(search=n) for n, table in enumerate(logs[:4])])
     found = rayx.defend(repeated, **ON).conclusion

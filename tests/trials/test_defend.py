@@ -181,7 +181,7 @@ def test_a_range_that_reverses_the_conclusion_and_an_edge():
     [
         (log(trials=20), "small beside κ = 11"),
         (log().assign(accuracy=lambda t: t.accuracy + t.seed / 30), "not independent"),
-        (log()[1:], "1 trial(s) have no partner"),
+        (log()[1:], "1 trial has no partner"),
     ],
 )
 def test_warnings(table, warning):

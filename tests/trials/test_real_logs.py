@@ -161,7 +161,7 @@ def test_the_best_trial_is_one_that_finished_and_is_shown_whole(tmp_path):
     found = rayx.analyze(table.assign(g="a"), metric="loss", group="g", report=tmp_path / "r.html")
     assert (found.best["trial"], found.groups[0]["best"]) == (1, 3)
     assert "of a finished trial is 3" in found.findings[1] and "7 = 15)" in found.findings[1]
-    assert "2 more hyperparameter(s) vary" in (tmp_path / "r.html").read_text()
+    assert "2 more hyperparameters vary" in (tmp_path / "r.html").read_text()
     none_finished = rayx.analyze(table.iloc[[0, 3]], metric="loss")
     assert (none_finished.best["value"], none_finished.best["status"]) == (1, "pruned")
 

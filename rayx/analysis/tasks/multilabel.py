@@ -19,7 +19,7 @@ from scipy.special import entr
 from rayx.analysis.predictions import balanced_weights, of_true_class
 from rayx.analysis.quality import auroc
 from rayx.analysis.tasks.classification import Classification
-from rayx.core.errors import InputError, listing
+from rayx.core.errors import InputError, listing, plural
 from rayx.core.feedback import notice
 from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.task import TEMPERATURE, Part, Task, Wording, batch_mean, half_line
@@ -47,7 +47,7 @@ class MultiLabel(Classification):
         labels = values.reshape(len(values), -1)
         if self.names and labels.shape[1] != len(self.names):
             raise InputError(
-                f"The {source} data has {labels.shape[1]} label(s) for each sample, not "
+                f"The {source} data has {plural(labels.shape[1], 'label')} for each sample, not "
                 f"{len(self.names)}."
             )
         if len(odd := np.argwhere(~np.isin(labels, (0, 1)))):
@@ -70,8 +70,8 @@ class MultiLabel(Classification):
     def for_model(self, raw: Tensor, truths: Mapping[str, Truth], settings: TrainSettings) -> Self:
         if raw.shape[1] != self.width:
             raise InputError(
-                f"The model has {raw.shape[1]} output(s) for {self.width} labels. It must return a "
-                "logit for each label, in their order."
+                f"The model has {plural(raw.shape[1], 'output')} for {self.width} labels. It must "
+                "return a logit for each label, in their order."
             )
         if settings.positive is not None:
             raise InputError(

@@ -20,7 +20,7 @@ from rayx.analysis.chance import rank_correlation
 from rayx.analysis.means import combine_tensors
 from rayx.analysis.quality import ErrorTally
 from rayx.analysis.uncertainty import MARGIN, correlations, coverage
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.outcomes import Outcomes, Truth
 from rayx.core.summary import amount
 from rayx.core.task import Part, Rescaling, Task, Wording, batch_mean, half_line
@@ -80,7 +80,7 @@ class Regression(Task):
         targets = values.reshape(len(values), -1).astype(np.float64)
         if self.names and targets.shape[1] != len(self.names):
             raise InputError(
-                f"The {source} data has {targets.shape[1]} target(s) for each sample, not "
+                f"The {source} data has {plural(targets.shape[1], 'target')} for each sample, not "
                 f"{len(self.names)}."
             )
         return targets
@@ -108,8 +108,8 @@ class Regression(Task):
         gaussian = width == 2 * count and (self.gaussian or asked or settings.head == "hcm")
         if not gaussian and (width != count or asked):
             raise InputError(
-                f"The model has {width} output(s) for {count} target(s). It must return a "
-                "prediction for each target; or with --head gaussian those, and then a "
+                f"The model has {plural(width, 'output')} for {plural(count, 'target')}. It must "
+                "return a prediction for each target; or with --head gaussian those, and then a "
                 "log-variance for each."
             )
         if settings.class_weight == "balanced" or settings.classes or settings.positive:
@@ -122,7 +122,9 @@ class Regression(Task):
                 "--threshold needs a single target, and takes the place of --tolerance."
             )
         if len(tolerance) not in (0, count):
-            raise InputError(f"--tolerance needs a number for each of the {count} target(s).")
+            raise InputError(
+                f"--tolerance needs a number for each target, and the data has {count}."
+            )
         keeps = settings.threshold is None and not tolerance
         threshold = self.threshold if keeps else settings.threshold
         task = replace(self, gaussian=gaussian, threshold=threshold, tolerance=tolerance)

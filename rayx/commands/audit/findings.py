@@ -8,7 +8,7 @@ import numpy as np
 from rayx.analysis.performance import calibration, forecasts
 from rayx.analysis.proportions import wilson_interval
 from rayx.commands.audit.run import AuditRun
-from rayx.core.errors import listing
+from rayx.core.errors import listing, plural
 from rayx.core.requirements import in_words
 from rayx.report.groups import difference_sentence, percent, rates_chart, too_small
 from rayx.report.run_report import Measures
@@ -58,7 +58,7 @@ def of_requirements(measures: Measures) -> Answer | None:
 def of_performance(run: AuditRun, measures: Measures) -> list[Answer]:
     task, own = run.task, measures["reference"]
     outputs, outcomes = run.record.reference("test"), run.record.outcomes("test")
-    on = f"That is on {measures['test_samples']:,} test samples."
+    on = f"That is on {plural(measures['test_samples'], 'test sample')}."
     if not task.takes_logits:
         chart = Chart(
             "Predictions against the truth, on test data.",

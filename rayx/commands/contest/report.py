@@ -9,6 +9,7 @@ import pandas as pd
 from rayx.commands.contest.run import ContestRun
 from rayx.commands.contest.sections import contest_sections, terminal_section
 from rayx.commands.contest.settings import ContestSettings
+from rayx.core.errors import plural
 from rayx.core.summary import Summary
 from rayx.report.cases import explored
 from rayx.report.chances import churn_sentence
@@ -102,8 +103,8 @@ class ContestReport(RunReport):
     @staticmethod
     def forecast(summary: Summary) -> str:
         return (
-            f"{summary.cases:,} distinct cases of {duration(summary.seconds_per_case)} each, on "
-            f"{summary.evaluators} evaluator(s), would take about "
+            f"{plural(summary.cases, 'distinct case')} of {duration(summary.seconds_per_case)} "
+            f"each, on {plural(summary.evaluators, 'evaluator')}, would take about "
             f"{duration(summary.estimated_seconds)}."
         )
 

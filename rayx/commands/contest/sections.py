@@ -11,6 +11,7 @@ import pandas as pd
 from rayx.analysis.stability import UNSTABLE
 from rayx.commands.contest.results import Contest
 from rayx.commands.equally_good import small_validation_warning
+from rayx.core.errors import plural
 from rayx.core.summary import amount
 from rayx.core.task import Task
 from rayx.report.chances import case_sentence, chance_text
@@ -76,7 +77,7 @@ def _findings(task: Task, measures: Measures) -> list[str]:
     cases, contested = measures["cases"], measures["contested"]
     lines = [
         f"An equally good model (validation {measures['within']}) could be aimed to change the "
-        f"{task.wording.decision} of {contested:,} of {cases:,} case(s): "
+        f"{task.wording.decision} of {contested:,} of {plural(cases, 'case')}: "
         f"{measures['ambiguity']:.1%}."
     ]
     if contested:
@@ -114,11 +115,13 @@ def _warnings(measures: Measures) -> list[str]:
         )
     if measures["no_witness"]:
         warnings.append(
-            f"No witness was found for {measures['no_witness']:,} case(s), at any cost. That does "
-            "not make their decisions certain."
+            f"No witness was found for {plural(measures['no_witness'], 'case')}, at any cost. "
+            "That does not make their decisions certain."
         )
     if measures["failed"]:
-        warnings.append(f"{measures['failed']:,} case(s) failed; the run's trials have the errors.")
+        warnings.append(
+            f"{plural(measures['failed'], 'case')} failed; the run's trials have the errors."
+        )
     return warnings
 
 

@@ -11,6 +11,7 @@ from rayx.commands.nes.results import FoundEnsemble
 from rayx.commands.nes.run import NesRun
 from rayx.commands.nes.sections import TITLE, architectures_section, member_rows
 from rayx.commands.nes.settings import NESSettings
+from rayx.core.errors import plural
 from rayx.core.summary import Summary
 from rayx.report.groups import between
 from rayx.report.provenance import YOUR_CODE
@@ -44,7 +45,7 @@ class NesReport(RunReport):
             task_named(measures.get("task", "classification")),
             len(self.record.samples("test")),
         )
-        certainty = f"That is on {samples:,} test samples, from one search."
+        certainty = f"That is on {plural(samples, 'test sample')}, from one search."
         if self.record.task.has_classes:
             right = round(measures["test_accuracy"] * samples)
             certainty += f" On others like them, expect {between(right, samples)} correct."
@@ -58,9 +59,9 @@ class NesReport(RunReport):
             )
         return Answer(
             "Which ensemble should I train?",
-            f"The best that {measures['trainings']:,} trainings found has "
-            f"{len(measures['members'])} networks: {task.verdict(measures, 'test_')} together, "
-            f"and {task.verdict(measures['mean_member'])} for the average one alone.",
+            f"The best that {plural(measures['trainings'], 'training')} found has "
+            f"{plural(len(measures['members']), 'network')}: {task.verdict(measures, 'test_')} "
+            f"together, and {task.verdict(measures['mean_member'])} for the average one alone.",
             certainty,
             "It is trained already. To keep it:",
             self.export_command("ensemble"),
@@ -90,14 +91,18 @@ class NesReport(RunReport):
     @staticmethod
     def forecast(summary: Summary) -> str:
         return (
-            f"{summary.trainings:,} trainings on {summary.evaluators} evaluator(s) would take "
-            f"about {duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} "
-            f"for a proxy and {duration(summary.seconds_per_member)} for a member."
+            f"{plural(summary.trainings, 'training')} on "
+            f"{plural(summary.evaluators, 'evaluator')} would take about "
+            f"{duration(summary.estimated_seconds)}: {duration(summary.seconds_per_proxy)} for a "
+            f"proxy and {duration(summary.seconds_per_member)} for a member."
         )
 
     def show(self, summary: Summary) -> None:
         say_answer(answer := self.answer(summary))
         table(*member_rows(summary)[::-1])
         if summary.failed:
-            say(f"{summary.failed} trainings failed; the run's trials have their errors.", "yellow")
+            say(
+                f"{plural(summary.failed, 'training')} failed; the run's trials have their errors.",
+                "yellow",
+            )
         self.say_end(summary, answer)

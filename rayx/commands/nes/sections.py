@@ -9,6 +9,7 @@ import numpy as np
 
 from rayx.analysis.tasks import task_named
 from rayx.commands.nes.results import FoundEnsemble
+from rayx.core.errors import plural
 from rayx.core.task import Task
 from rayx.report.section import Chart, Section, Table, measure_name, measure_text
 
@@ -34,10 +35,10 @@ def member_rows(measures: Mapping[str, Any]) -> tuple[list[str], list[tuple[Any,
 def findings(measures: Mapping[str, Any]) -> list[str]:
     task, mean, reused = _task(measures), measures["mean_member"], measures["reused"]
     lines = [
-        f"An ensemble of {len(measures['members'])}, from {measures['trainings']:,} trainings"
-        f"{f' ({reused:,} reused)' if reused else ''}, on test data: "
-        f"{task.verdict(measures, 'test_')}, "
-        f"with an NLL of {measures['test_nll']:.4f}. Its mean member: {task.verdict(mean)}, with "
+        f"An ensemble of {len(measures['members'])}, from "
+        f"{plural(measures['trainings'], 'training')}{f' ({reused:,} reused)' if reused else ''}, "
+        f"on test data: {task.verdict(measures, 'test_')}, with an NLL of "
+        f"{measures['test_nll']:.4f}. Its mean member: {task.verdict(mean)}, with "
         f"{mean['nll']:.4f}."
     ]
     if quality := measures["surrogates"]:

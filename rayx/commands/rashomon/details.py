@@ -8,6 +8,7 @@ import numpy as np
 
 from rayx.analysis.multiplicity import multiplicity, witnesses
 from rayx.commands.rashomon.results import RashomonSet
+from rayx.core.errors import plural
 from rayx.core.summary import amount
 from rayx.report.groups import difference_sentence
 from rayx.report.section import Chart, Section, Table
@@ -76,7 +77,8 @@ def _witnesses(few: Mapping[str, Any]) -> Section:
         "Chosen greedily on the test samples, to show and not to judge. The first are "
         f"--member {','.join(map(str, members[:10]))}."
     )
-    finding = f"{len(members)} member(s) are enough to show {reached[-1]:.0%} of the ambiguity."
+    few = plural(len(members), "member is", "members are")
+    finding = f"{few} enough to show {reached[-1]:.0%} of the ambiguity."
     return Section("A few members that show most", [finding], parts=[Chart(caption, curve)])
 
 

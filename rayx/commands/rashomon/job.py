@@ -18,7 +18,7 @@ from rayx.commands.rashomon.results import RashomonSet, advice
 from rayx.commands.rashomon.sensitivity import sensitivity
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.commands.rashomon.time_limit import MOST_CANDIDATES, TimeLimit
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Task
@@ -157,8 +157,8 @@ def _advise_islands(method: Method, allocation: Allocation) -> None:
     if room > size:
         islands = math.ceil(room * method.settings.islands / size)
         notice(
-            f"There is room for {room} evaluators, but a round has {size} candidates. "
-            f"--islands {islands} would fill them."
+            f"There is room for {plural(room, 'evaluator')}, but a round has "
+            f"{plural(size, 'candidate')}. --islands {islands} would fill them."
         )
 
 

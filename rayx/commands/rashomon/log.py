@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rayx.cluster.evaluations import Evaluation
+from rayx.core.errors import plural
 from rayx.core.feedback import notice
 from rayx.jobs.objective import Problem
 from rayx.runs import Record, RunWriter
@@ -52,12 +53,12 @@ class RoundLog:
                 "differs from an undisturbed one."
             )
         self._members = sum(row["member"] for row in rows)
-        self._advance(len(rows), f"{self._members} members")
+        self._advance(len(rows), f"{plural(self._members, 'member')}")
         return len(rows)
 
     def add(self, candidates: list[Evaluation]) -> None:
         self._writer.add_trials([self._stored(candidate) for candidate in candidates])
-        self._advance(len(candidates), f"{self._members} members")
+        self._advance(len(candidates), f"{plural(self._members, 'member')}")
 
     def _stored(self, candidate: Evaluation) -> TrialRecord:
         trial, config, scores, outputs = candidate

@@ -12,6 +12,7 @@ from rayx.commands.rashomon.results import RashomonSet, by_sample_group
 from rayx.commands.rashomon.run import RashomonRun
 from rayx.commands.rashomon.sections import TITLE, main_sections, measure_rows, sample_table
 from rayx.commands.rashomon.settings import RashomonSettings
+from rayx.core.errors import plural
 from rayx.core.summary import Summary
 from rayx.report.cases import explored
 from rayx.report.equally_good import meaning_of_bounds, range_findings
@@ -53,8 +54,8 @@ class RashomonReport(RunReport):
         changed = measures.get("ambiguous", round(share * samples))
         if not changed:
             finding = (
-                f"None was found to, among the {measures['members']:,} equally good models that "
-                "the search found."
+                "None was found to, among the "
+                f"{plural(measures['members'], 'equally good model')} that the search found."
             )
             return Answer(
                 question,
@@ -110,10 +111,11 @@ class RashomonReport(RunReport):
     @staticmethod
     def forecast(summary: Summary) -> str:
         return (
-            f"{summary.evaluations:,} evaluations of {duration(summary.seconds_per_evaluation)} at "
-            f"{summary.sites} sites, on {summary.evaluators} evaluator(s), would take about "
-            f"{duration(summary.estimated_seconds)}, {summary.estimated_memory_bytes / 1e9:.1f} GB "
-            f"of memory and up to {summary.estimated_disk_bytes / 1e9:.2f} GB of disk."
+            f"{plural(summary.evaluations, 'evaluation')} of "
+            f"{duration(summary.seconds_per_evaluation)} at {plural(summary.sites, 'site')}, on "
+            f"{plural(summary.evaluators, 'evaluator')}, would take about "
+            f"{duration(summary.estimated_seconds)}, {summary.estimated_memory_bytes / 1e9:.1f} "
+            f"GB of memory and up to {summary.estimated_disk_bytes / 1e9:.2f} GB of disk."
         )
 
     def show(self, summary: Summary) -> None:
@@ -121,8 +123,9 @@ class RashomonReport(RunReport):
         say(reference_in_words(summary))
         within = summary.get("within") or f"loss at most {summary.val_loss_limit:.4f}"
         say(
-            f"{summary.members:,} of {summary.evaluations:,} candidates are equally good "
-            f"(validation {within}), found in {duration(summary.search_seconds)}."
+            f"{summary.members:,} of {plural(summary.evaluations, 'candidate')} "
+            f"{'is' if summary.members == 1 else 'are'} equally good (validation {within}), found "
+            f"in {duration(summary.search_seconds)}."
         )
         if summary.members:
             table(measure_rows(self.record.task, summary))
@@ -130,7 +133,9 @@ class RashomonReport(RunReport):
                 say(line)
         if summary.failed:
             say(
-                f"{summary.failed} candidates failed; the run's trials have their errors.", "yellow"
+                f"{plural(summary.failed, 'candidate')} failed; the run's trials have their "
+                "errors.",
+                "yellow",
             )
         if summary.advice:
             say(summary.advice, "yellow")

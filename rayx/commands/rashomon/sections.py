@@ -12,6 +12,7 @@ from rayx.analysis.predictions import of_true_class
 from rayx.analysis.quality import auroc
 from rayx.commands.equally_good import small_validation_warning
 from rayx.commands.rashomon.results import RashomonSet, advice
+from rayx.core.errors import plural
 from rayx.core.summary import amount
 from rayx.core.task import Task
 from rayx.report.equally_good import range_findings, range_tables
@@ -54,7 +55,7 @@ def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str
         ("viable range", amount(measures["vpr"]), f"mean spread of {task.wording.followed}"),
     ]
     if measures["capacity"] is not None:
-        meaning = f"mean number of classes in play, over {measures['kept']:,} members"
+        meaning = f"mean number of classes in play, over {plural(measures['kept'], 'member')}"
         rows.append(("capacity", f"{measures['capacity']:.3f}", meaning))
     return rows
 

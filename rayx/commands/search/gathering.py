@@ -11,7 +11,7 @@ import numpy as np
 from rayx.analysis.tasks import Classification
 from rayx.analysis.uncertainty import FROM_FEATURES
 from rayx.commands.run import open_run
-from rayx.core.errors import InputError, blaming
+from rayx.core.errors import InputError, blaming, plural
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.data import Preprocess, Split
@@ -167,8 +167,9 @@ class _Gathering:
                 "Give validation data with --val, or take the best trials by --metric and --top."
             )
         notice(
-            f"Without validation data, the best {top or 1} trial(s) by {goal[0]} are taken as they "
-            "are, and as classifiers. With --val, rayx selects an ensemble and flags predictions."
+            f"Without validation data, rayx takes the best {plural(top or 1, 'trial')} by "
+            f"{goal[0]}, unchecked and as classifiers. With --val, rayx selects an ensemble and "
+            "flags predictions."
         )
         order = best_first([self._log], list(self._files), goal)
         return list(dict.fromkeys([*order[:1], *finished_trials([self._log], order)]))[: top or 1]

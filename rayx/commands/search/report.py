@@ -1,5 +1,6 @@
 """What is said of a search on the user's own trainable."""
 
+from rayx.core.errors import plural
 from rayx.core.summary import Summary, amount
 from rayx.report.ensemble import ensemble_finding
 from rayx.report.provenance import YOUR_CODE
@@ -17,13 +18,14 @@ class SearchReport(RunReport):
 
     @staticmethod
     def forecast(summary: Summary) -> str:
-        return f"The search is valid: {summary.trials:,} trials, {summary.evaluators} at a time."
+        trials = plural(summary.trials, "trial")
+        return f"The search is valid: {trials}, {summary.evaluators} at a time."
 
     def show(self, summary: Summary) -> None:
         if best := summary["best"]:
             config = ", ".join(f"{name} = {cell(value)}" for name, value in best["config"].items())
             say(
-                f"The best of {summary.trials:,} trials has {summary.metric} "
+                f"The best of {plural(summary.trials, 'trial')} has {summary.metric} "
                 f"{amount(best['value'])}: {config}.",
                 "bold",
             )

@@ -15,6 +15,7 @@ from rayx.commands.stability.sections import (
     stability_sections,
 )
 from rayx.commands.stability.settings import StabilitySettings
+from rayx.core.errors import plural
 from rayx.core.summary import Summary
 from rayx.report.cases import explored
 from rayx.report.chances import case_sentence, churn_sentence, span
@@ -60,7 +61,7 @@ class StabilityReport(RunReport):
             certainty = "That is an estimate from the one model, which was not trained again."
         else:
             varied = _VARIED[tuple(sorted(set(measures["vary"])))]
-            certainty = f"That is from {measures['refits']:,} refits {varied}."
+            certainty = f"That is from {plural(measures['refits'], 'refit')} {varied}."
             if cases >= _ENOUGH_CASES:
                 certainty += (
                     f" On other cases like these, expect {span(measures['churn_interval'])} to "
@@ -108,8 +109,8 @@ class StabilityReport(RunReport):
         if not summary.refits:
             return "There is nothing to refit, so this would take seconds."
         return (
-            f"{summary.refits:,} refits of {duration(summary.seconds_per_refit)} each, on "
-            f"{summary.evaluators} evaluator(s), would take about "
+            f"{plural(summary.refits, 'refit')} of {duration(summary.seconds_per_refit)} each, on "
+            f"{plural(summary.evaluators, 'evaluator')}, would take about "
             f"{duration(summary.estimated_seconds)}."
         )
 

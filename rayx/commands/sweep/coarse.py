@@ -7,6 +7,7 @@ import numpy as np
 from rayx.analysis.ranges import best_edge
 from rayx.commands.sweep.ranges import Range, Ranges, paired_configs
 from rayx.commands.sweep.spec import Coarse, Spec
+from rayx.core.errors import plural
 from rayx.core.feedback import notice, progress_bar
 from rayx.jobs.trials import TrialRunner
 
@@ -39,7 +40,7 @@ def widen(
         ]
     if unsettled:
         notice(
-            f"After {coarse.rounds} coarse round(s), the ranges of {', '.join(unsettled)} "
+            f"After {plural(coarse.rounds, 'coarse round')}, the ranges of {', '.join(unsettled)} "
             "were still being widened."
         )
     return spaces

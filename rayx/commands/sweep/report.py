@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rayx.core.errors import plural
 from rayx.core.summary import Summary
 from rayx.report.defense import defense_section
 from rayx.report.provenance import command
@@ -26,7 +27,7 @@ class SweepReport(RunReport):
     @staticmethod
     def forecast(summary: Summary) -> str:
         return (
-            f"The sweep is valid: {summary.trials:,} trials after at most "
+            f"The sweep is valid: {plural(summary.trials, 'trial')} after at most "
             f"{summary.most_coarse_trials:,} coarse ones, {summary.evaluators} at a time."
         )
 

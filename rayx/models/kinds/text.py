@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.core.errors import InputError, blaming, listing
+from rayx.core.errors import InputError, blaming, listing, plural
 from rayx.core.feedback import notice
 from rayx.core.rule import DecisionRule
 from rayx.models.model import TableModel
@@ -79,7 +79,9 @@ class Text(TableModel):
 
     def _texts(self, rows: pd.DataFrame) -> Texts:
         if missing := [name for name in self._saved["columns"] if name not in rows]:
-            raise InputError(f"The table lacks the column(s) {listing(missing)}.")
+            raise InputError(
+                f"The table lacks {plural(len(missing), 'column')}: {listing(missing)}."
+            )
         return texts_in(rows[self._saved["columns"]])
 
     def _own_logits(self, texts: Texts) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from torch import nn
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.memory import check_fits
 from rayx.data.sparse import SparseRows
 
@@ -124,7 +124,9 @@ class Movable:
         check_fits(4 * x.shape[0] * x.shape[1], "The preprocessor's output")
         values = np.array(x.astype(np.float32).toarray() if sparse.issparse(x) else x, "float32")
         if (gaps := ~np.isfinite(values).all(1)).any():
-            raise ValueError(f"{gaps.sum():,} row(s) have an empty cell that no step fills in")
+            raise ValueError(
+                f"{plural(gaps.sum(), 'row has', 'rows have')} an empty cell that no step fills in"
+            )
         return values
 
     def input_width(self) -> int:

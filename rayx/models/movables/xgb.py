@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.feedback import notice
 from rayx.models.movables.monotone import Pairs, pairs_across
 from rayx.models.movables.movable import unsupported
@@ -24,7 +24,9 @@ def from_bytes(content: bytes) -> xgboost.Booster:
     booster = xgboost.Booster(model_file=bytearray(content))
     best = _until_best(booster)
     if (rounds := best.num_boosted_rounds()) < booster.num_boosted_rounds():
-        notice(f"The model was stopped early, so its first {rounds} rounds are used.")
+        notice(
+            f"The model was stopped early, so only {plural(rounds, 'round is', 'rounds are')} used."
+        )
     return best
 
 

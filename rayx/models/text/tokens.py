@@ -8,7 +8,7 @@ import pandas as pd
 import transformers
 from tokenizers import Tokenizer
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, plural
 from rayx.core.feedback import notice
 from rayx.core.memory import check_fits
 
@@ -73,9 +73,9 @@ class Tokens:
                 rows.append(self._row(found.ids, found.type_ids).astype(np.float32))
                 cut, empty = cut + bool(found.overflowing), empty + (not found.ids)
         if cut and not quiet:
-            self._tell(cut, f"are longer than {self._length} tokens, and are cut to that.")
+            self._tell(cut, f"had more than {self._length} tokens, and will be cut to that.")
         if empty and not quiet:
-            self._tell(empty, "have no tokens, and are given to the model as one padding token.")
+            self._tell(empty, "had no tokens, and will reach the model as one padding token.")
         width = max(_USUAL_WIDTH, 1 << (max(map(len, rows), default=1) - 1).bit_length())
         width = min(width, self._length or width)
         check_fits(4 * len(rows) * width, f"The text, with up to {width:,} tokens a row,")
@@ -91,7 +91,7 @@ class Tokens:
 
     def _tell(self, count: int, what: str) -> None:
         if what not in self._told:
-            notice(f"{count:,} text(s) {what}")
+            notice(f"{plural(count, 'text')} {what}")
             self._told.add(what)
 
     def tokenizer(self) -> Any:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from rayx.analysis.defense import Matchup
 from rayx.analysis.ranges import Parameters, best_edge
-from rayx.core.errors import InputError, listing, nearest
+from rayx.core.errors import InputError, listing, nearest, plural
 from rayx.core.feedback import notice
 from rayx.tables.names import short_name
 from rayx.trials.log import TrialLog
@@ -87,8 +87,8 @@ def groups_of(log: TrialLog, group: str, names: tuple[Any, Any]) -> list[TrialLo
     if len(odd) and (odd.isna().all() or not pd.api.types.is_numeric_dtype(cells)):
         spellings = listing(repr(cell) for cell in odd.astype(object).fillna("").unique())
         notice(
-            f"{len(odd)} trial(s) of {log.name} with {group} = {spellings} belong to "
-            "neither contender."
+            f"Neither contender has the {plural(len(odd), 'trial')} of {log.name} with {group} = "
+            f"{spellings}."
         )
     sides = [log.table[mask] for mask in masks]
     return [replace(log, table=side.assign(**{column: side[column].iloc[0]})) for side in sides]

@@ -11,7 +11,7 @@ from rayx.analysis import defense
 from rayx.analysis.conclusion import level
 from rayx.analysis.defense import RULES, Matchup, Rule
 from rayx.analysis.ranges import reversing_ranges
-from rayx.core.errors import InputError, nearest
+from rayx.core.errors import InputError, nearest, plural
 from rayx.core.feedback import notice
 from rayx.core.summary import Summary
 from rayx.core.user_code import call, load_function, names_a_function
@@ -196,15 +196,18 @@ def _defend_pair(
     pair = matched if paired and matched else whole
     matchup = matchup_of(pair, mode, worst, paired=paired)
     if unmatched := sum(len(side.values) for side in whole) - len(matchup.a) - len(matchup.b):
-        warnings.append(f"{unmatched} trial(s) have no partner, and are left out.")
+        warnings.append(
+            f"{plural(unmatched, 'trial has', 'trials have')} no partner, and will not count."
+        )
     k, r = _groups(pair, matchup.size, settings)
     conclusion = conclude(given, whole, matchup, rule, worst, settings, levels)
     if not conclusion["independent"]:
         warnings.append("The trials are not independent, so the vote and the split do not hold.")
     elif matchup.size < _AMPLE * kappa:
         warnings.append(
-            f"The log is small beside κ = {kappa}: with {matchup.size} trials the vote can declare "
-            f"a winner by luck. Aim for {_AMPLE * kappa} of each contender, or lower --kappa."
+            f"The log is small beside κ = {kappa}: with {plural(matchup.size, 'trial')} the vote "
+            f"can declare a winner by luck. Aim for {_AMPLE * kappa} of each contender, or lower "
+            "--kappa."
         )
     share = defense.share(matchup, rule, kappa, seed)
     low, high = defense.share_interval(matchup, rule, kappa, seed)

@@ -169,11 +169,11 @@ def test_a_users_own_model_of_two_targets_is_searched_resumed_and_exported(ray_s
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (lambda: MLP((3,), 3), {}, r"3 output\(s\) for 2 target\(s\)"),
+        (lambda: MLP((3,), 3), {}, r"3 outputs for 2 targets"),
         (lambda: MLP((3,), 4), {}, "with --head gaussian"),
         (own_model, {}, r"chance level.*RMSE"),
         ("mlp", {"threshold": 3}, "needs a single target"),
-        ("mlp", {"tolerance": 3}, "for each of the 2 target"),
+        ("mlp", {"tolerance": 3}, "for each target, and the data has 2"),
         ("mlp", {"class_weight": "balanced"}, "are for classes"),
         ("mlp", {"within": "accuracy=0.01"}, "has no accuracy"),
     ],

@@ -305,14 +305,14 @@ def test_one_applicant_needs_no_ray(loans, tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
     assert said.stdout.startswith(("yes False", "no False")), said.stderr
-    assert "does not take the column(s) pet" in said.stdout
+    assert "does not take 1 column: pet" in said.stdout
 
 
 def test_a_missing_column_is_named(loans, tmp_path):
     (tmp_path / "one.csv").write_text("incom,age,region\n49,30,north\n")
     done = run_cli("resume", loans / "run", "--cases", tmp_path / "one.csv")
     assert done.returncode == 2
-    assert "lacks the column(s) income" in done.stderr
+    assert "lacks 1 column that the model takes: income" in done.stderr
     assert "It has incom" in done.stderr
     assert rayx.open_run(loans / "run").record.summary["cases"] == 60
 
