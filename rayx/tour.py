@@ -1,7 +1,8 @@
 """`rayx demo`: a tour of rayx on made-up loan applications, which needs no download."""
 
 import os
-from itertools import count
+from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -108,12 +109,18 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
 
 def _joined(parts: list[Analysis]) -> Report:
     """Of the sweep's answers, only the comparison."""
-    pages = [part.page for part in parts]
+    pages = {f"run {part.page.title}": part.page for part in parts}
+    answers = [[replace(own, run=run) for own in page.answers] for run, page in pages.items()]
     return Report(
         "A tour of rayx, on synthetic loan applications",
-        [*(answer for page in pages[:-1] for answer in page.answers), pages[-1].answers[0]],
-        [table for page in pages for table in page.audited],
-        [section for page in pages for section in page.sections if section.parts],
+        [*chain(*answers[:-1]), answers[-1][0]],
+        [table for page in pages.values() for table in page.audited],
+        [
+            replace(own, run=run)
+            for run, page in pages.items()
+            for own in page.sections
+            if own.parts
+        ],
         [_ABOUT],
-        pages[0].cases,
+        lambda: [own | {"run": run} for run, page in pages.items() for own in page.cases()],
     )

@@ -14,6 +14,7 @@ from rayx.commands.run import ReferenceRun
 from rayx.core.bound import Bound
 from rayx.core.summary import Summary
 from rayx.deployment.run import Member
+from rayx.report.cases import Slider
 from rayx.runs.record import Record
 from rayx.settings import BoundSettings
 from rayx.trials.log import TrialLog
@@ -51,20 +52,35 @@ class EquallyGood(ABC):
     def bounds_loss(self) -> bool:
         return self.loss in self.bounds
 
-    @property
-    def slider(self) -> dict[str, Any]:
-        """Where the ε of a report's explorer starts, and how it is measured."""
+    def slider(self, costs: np.ndarray, within: np.ndarray, eligible: np.ndarray) -> Slider:
+        """From one model for each case: its cost as an ε, whether it is `within` all the bounds,
+        and whether it is `eligible`, by meeting those on other measures than the loss.
+        """
         epsilon = self.loss.allowance if self.bounds_loss else None
-        return {"epsilon": epsilon, "relative": self.settings.bound != "absolute"}
+        least = np.where(within, costs, np.nan)
+        if epsilon is not None:
+            # At the run's own ε, rounding must not overrule what the run decided.
+            beyond = np.where(eligible, costs.clip(np.nextafter(epsilon, np.inf)), np.nan)
+            least = np.where(within, costs.clip(max=epsilon), beyond)
+        others = " and ".join(bound.in_words for bound in self.other_bounds)
+        relative = self.settings.bound != "absolute"
+        return Slider(costs, least, epsilon, relative, self.loss.allowance_of, others)
+
+    @property
+    def other_bounds(self) -> list[Bound]:
+        return [bound for bound in self.bounds if bound != self.loss]
 
     def of_reference(self, bound: Bound, split: str) -> float:
         return bound.measure(self.record.reference(split), self.record.outcomes(split))
 
     def hold_on_test(self, trials: pd.DataFrame) -> np.ndarray:
-        """Whether each meets the bounds there."""
+        return self.meet(trials, self.bounds, "test")
+
+    def meet(self, trials: pd.DataFrame, bounds: list[Bound], split: str) -> np.ndarray:
+        """Whether each trial is within all those bounds, on that split."""
         shares = [
-            bound.share(trials[f"test_{bound.name}"], self.of_reference(bound, "test"))
-            for bound in (self.bounds if len(trials) else ())
+            bound.share(trials[f"{split}_{bound.name}"], self.of_reference(bound, split))
+            for bound in (bounds if len(trials) else ())
         ]
         return np.all(np.reshape(shares, (len(shares), len(trials))) <= 1, 0)
 
@@ -100,8 +116,8 @@ def small_validation_warning(found: EquallyGood) -> str | None:
     if not 2 * error > allowance:
         return None
     return (
-        f"The validation set is small for this ε: a member's extra loss is known to ±{error:.2g}, "
-        f"and the bound allows {allowance:.2g}. About "
+        "The validation set is small for this bound: a member's extra loss is known to "
+        f"±{error:.2g}, and the bound allows {allowance:.2g}. About "
         f"{samples * (2 * error / allowance) ** 2:,.0f} samples instead of {samples:,}, or a "
         "larger --epsilon, would make membership reliable."
     )

@@ -96,7 +96,12 @@ class Bound(ABC):
         if self.two_sided:
             return f"a {self.label} within {self.allowance:g} of your model's"
         side = "below" if self.higher_is_better else "above"
-        return f"{self.label} at most {self._amount} {side} your model's"
+        return f"{self.allowance_of} at most {self._amount} {side} your model's"
+
+    @property
+    def allowance_of(self) -> str:
+        """What a sentence calls the quantity that `allowance` is an amount or a share of."""
+        return self.label
 
     @property
     def _amount(self) -> str:

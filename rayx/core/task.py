@@ -82,6 +82,8 @@ class Wording(NamedTuple):
     change: str | None = None
     error: str | None = None
     """A sentence each on when a decision counts as changed and as wrong, unless that is plain."""
+    loss: str = "loss"
+    """What a relative ε is a share of."""
 
 
 def batch_mean(losses: Tensor, weights: Tensor | None) -> Tensor:

@@ -159,7 +159,7 @@ def _of_array(x: Any, encoder: Encoder, known: Sequence[str] | None) -> pd.DataF
     stays_sparse = list(known) == [sparse.COLUMN] if known else issparse(x)
     wanted = encoder.width if stays_sparse else len(names)
     if wanted != (width := np.prod(x.shape[1:])):
-        raise InputError(f"The model takes {plural(wanted, 'column')}, and X has {width}.")
+        raise InputError(f"The model takes {plural(wanted or 0, 'column')}, and X has {width}.")
     if stays_sparse:
         return pd.DataFrame({sparse.COLUMN: sparse.as_cells(csr_matrix(x))})
     values = x.toarray() if issparse(x) else x.reshape(len(x), -1)

@@ -10,6 +10,7 @@ from rayx.core.feedback import notice
 from rayx.core.task import Task
 from rayx.data import Split, Splits
 from rayx.data.hashes import write_hashes_and_clusters
+from rayx.data.own_cells import own_cells
 from rayx.data.profile import write_profile
 from rayx.data.schema import Encoder
 from rayx.data.split import SPLIT_NAMES
@@ -17,9 +18,12 @@ from rayx.data.thumbnails import thumbnails
 from rayx.models.checkpoints import serialize_weights
 from rayx.models.frozen import with_post_hoc
 from rayx.models.heads import NO_LAYER, EndToEnd
+from rayx.models.model import TableModel
 from rayx.models.reference import Reference, describe_inputs
 from rayx.runs import RunWriter, layout
 from rayx.settings import TrainSettings
+
+_IDENTIFYING = 1000
 
 
 def with_hcm_head(reference: Reference, train: Split, settings: TrainSettings) -> Reference:
@@ -53,6 +57,7 @@ def write_reference(
             **describe_inputs(reference.splits, reference.preprocess),
             "outputs": reference.outputs,
             "fingerprint": hashlib.sha256(weights).hexdigest(),
+            **_identity(reference, weights),
         },
         **write_data(
             writer,
@@ -62,6 +67,21 @@ def write_reference(
             encoder=reference.architecture.encoder,
         ),
     }
+
+
+def _identity(reference: Reference, weights: bytes) -> dict[str, str]:
+    """The SHA-256 of the tensors in that safetensors file. An estimator has other tensors in each
+    command, or none, so its outputs on the first test samples stand for it.
+    """
+    tensors = memoryview(weights)[8 + int.from_bytes(weights[:8], "little") :]
+    model, test, schema = reference.architecture, reference.splits.test, reference.splits.schema
+    if not isinstance(model, TableModel) or (tensors and test.outputs is None):
+        return {"weights_fingerprint": hashlib.sha256(tensors).hexdigest()}
+    first = test.take(np.arange(min(len(test), _IDENTIFYING)))
+    outputs = first.inputs if first.outputs is None else first.outputs
+    if first.table is not None and schema:
+        outputs = model.outputs(own_cells(first.cells, schema, model, "the data").cells)
+    return {"outputs_fingerprint": hashlib.sha256(np.float32(outputs).tobytes()).hexdigest()}
 
 
 def write_data(

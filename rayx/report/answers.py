@@ -20,7 +20,7 @@ Suggest = Callable[..., str]
 
 def of_best_trial(found: Measures) -> Answer:
     best = found["best"]
-    config = listing((f"{name} = {cell(value)}" for name, value in best["config"].items()), 8)
+    config = listing((f"{name} = {cell(value)}" for name, value in best["config"].items()), 6)
     return Answer(
         "Which trial was best?",
         f"Trial {best['trial']}, with {found['metric']} {amount(best['value'])}"
@@ -82,9 +82,9 @@ def of_uncertainty(found: Measures, suggest: Suggest | None) -> Answer:
     return Answer(
         question,
         f"{whose} where {SCORES[best]}. They are {flags['flagged']:.1%} of the test samples, and "
-        f"hold {flags['errors_caught']:.0%} of the errors. Of the rest, "
-        f"{flags['error_of_the_rest']:.1%} are wrong.{beside}",
-        f"With {plural(errors, 'error')} in the test data, the share that is caught is "
+        f"hold {flags['errors_caught']:.0%} of the errors.",
+        f"Of the rest, {flags['error_of_the_rest']:.1%} are wrong.{beside} With "
+        f"{plural(errors, 'error')} in the test data, the share that is caught is "
         f"{between(flags['errors_caught'] * size, size)} (95% interval).",
         "To flag new samples, and get a guarantee for them:" * bool(suggest),
         suggest("predict", *predicting) if suggest else "",

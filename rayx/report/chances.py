@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rayx.report.section import cell
+from rayx.report.section import cell, exact
 
 _MOST_CELLS = 14
 
@@ -19,7 +19,7 @@ def span(interval: Sequence[float]) -> str:
 
 def case_name(case: Mapping[str, Any]) -> str:
     """With the cells of its row, if it has them."""
-    cells = [f"{name} {cell(value)}" for name, value in case.get("case", {}).items()]
+    cells = [f"{name} {exact(value)}" for name, value in case.get("case", {}).items()]
     shown = f" ({', '.join(cells[:_MOST_CELLS])}{', …' * (len(cells) > _MOST_CELLS)})" * bool(cells)
     return f"Case {case['sample']}{shown}"
 

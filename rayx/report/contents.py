@@ -1,5 +1,6 @@
 """Which answers, sections and cases a study's report has, and in what order."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -10,9 +11,10 @@ from rayx.report.cases import of_predictions
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_section
 from rayx.report.groups import accuracy_section, rates_section
-from rayx.report.provenance import YOUR_CODE, audited, command
+from rayx.report.provenance import YOUR_CODE, audited, command, model_name
+from rayx.report.run_report import RunReport
 from rayx.report.search import failures_section, search_section
-from rayx.report.section import Answer, Report, Section, Table
+from rayx.report.section import Answer, Report, Section, Table, chart_of
 from rayx.report.study import Study
 from rayx.report.uncertainty import uncertainty_section
 from rayx.runs.grouping import groups_of_test
@@ -20,38 +22,55 @@ from rayx.tables.exports import save
 from rayx.trials.log import TrialLog
 
 
-def sections_of(study: Study) -> list[Section]:
-    settings, log, column, rates = study.settings, study.log, study.column, study.rates
-    sections = [
-        (rates_section if "positive" in rates else accuracy_section)(rates) if rates else None
-    ]
-    for _, alike in groupby(study.measured, type):
-        first, *others = alike
-        sections += first.side_by_side([first, *others]) if others else first.sections()
+def _run_name(study: Study, report: RunReport) -> str:
+    """What tells a run from the others that are analyzed, and its model from theirs."""
+    if study.alone:
+        return ""
+    model = model_name(report.record)
+    return f"run {report.name}" + f", where your model is {model}" * bool(model)
+
+
+def _of_runs(study: Study) -> tuple[list[Answer], list[Section]]:
+    """What the runs' own commands say of them."""
+    found, sections = [], []
+    for _, each in groupby(study.measured, type):
+        alike = list(each)
+        together = alike[0].side_by_side(alike) if len(alike) > 1 else []
+        sections += together
+        for report in alike:
+            run = _run_name(study, report)
+            found += [replace(own, run=run) for own in report.answers()]
+            sections += [] if together else [replace(own, run=run) for own in report.sections()]
+    return found, sections
+
+
+def _of_logs(study: Study, folder: str | None) -> tuple[list[Answer], list[Section]]:
+    """What any log of trials supports. `folder` is the one source as the user named it, for the
+    commands to run next.
+    """
+    settings, log, column, measures = study.settings, study.log, study.column, study.measures
+    found, suggest = list(map(answers.of_defense, study.defenses)), _suggesting(study, folder)
+    sections = []
     if column or len(study.measured) < len(study.logs):
         sections.append(search_section(log, column, study.group, settings.scope))
-    uncertainty = study.scored, study.measures["uncertainty"], study.logs[0].record
-    sections += [
-        *(list(map(defense_section, study.defenses)) or [defense_section(None)]),
-        ensemble_section(study.ensemble) if settings.ensemble else None,
-        uncertainty_section(*uncertainty) if settings.uncertainty else None,
-        failures_section(log, column[0] if column else None),
-    ]
-    return [section for section in sections if section]
-
-
-def answers_of(study: Study, folder: str | None) -> list[Answer]:
-    """`folder` is the one source as the user named it, for the commands to run next."""
-    found = [answer for report in study.measured for answer in report.answers()]
-    found += map(answers.of_defense, study.defenses)
-    measures, suggest = study.measures, _suggesting(study, folder)
-    if measures.get("best"):
-        found.append(answers.of_best_trial(measures))
-    if study.ensemble and not any(report.combines for report in study.measured):
-        found.append(answers.of_ensemble(study.ensemble, suggest))
-    if measures["uncertainty"]:
-        found.append(answers.of_uncertainty(measures["uncertainty"], suggest))
-    return found
+        if measures.get("best"):
+            found.append(replace(answers.of_best_trial(measures), chart=chart_of(sections[-1])))
+    sections += list(map(defense_section, study.defenses)) or [defense_section(None)]
+    combined = [_run_name(study, report) for report in study.reports if report.combines]
+    run = "; ".join(combined) if len(study.reports) == len(study.logs) else ""
+    if settings.ensemble:
+        sections.append(replace(ensemble_section(study.ensemble), run=run))
+        if study.ensemble and not any(report.combines for report in study.measured):
+            answer = answers.of_ensemble(study.ensemble, suggest)
+            found.append(replace(answer, chart=chart_of(sections[-1]), run=run))
+    if settings.uncertainty:
+        own = uncertainty_section(study.scored, measures["uncertainty"], study.logs[0].record)
+        sections.append(replace(own, run=run))
+        if measures["uncertainty"]:
+            answer = answers.of_uncertainty(measures["uncertainty"], suggest)
+            found.append(replace(answer, chart=chart_of(own), cautions=own.warnings, run=run))
+    failures = failures_section(log, column[0] if column else None)
+    return found, [*sections, *filter(None, [failures])]
 
 
 def _suggesting(study: Study, folder: str | None) -> answers.Suggest | None:
@@ -64,16 +83,19 @@ def _suggesting(study: Study, folder: str | None) -> answers.Suggest | None:
     return lambda name, *flags: command(name, folder, "--model", YOUR_CODE, *flags)
 
 
-def cases_of(study: Study) -> dict[str, Any] | None:
-    """For the explorer, if a single run is analyzed that knows its samples."""
-    report, by, scored = study.alone, study.settings.by, study.scored
-    if not (report and report.record.about.data.splits and report.record.shows_samples):
-        return None
-    if (own := report.cases()) or not (scored and "test" in scored.splits):
-        return own
-    score = study.measures["uncertainty"]["recommended"] or scored.task.plain_score
-    groups = None if by is None else groups_of_test(report.record, by)
-    return of_predictions(scored, score, report.record, groups)
+def _cases_of(study: Study) -> list[dict[str, Any]]:
+    """For the explorer of each run that knows its samples."""
+    found, by, scored = [], study.settings.by, study.scored
+    for report in study.reports:
+        if not ((record := report.record).about.data.splits and record.shows_samples):
+            continue
+        own = report.cases()
+        if not own and study.alone and scored and "test" in scored.splits:
+            score = study.measures["uncertainty"]["recommended"] or scored.task.plain_score
+            groups = None if by is None else groups_of_test(record, by)
+            own = of_predictions(scored, score, record, groups)
+        found += [own | {"run": _run_name(study, report)}] if own else []
+    return found
 
 
 def _audited(log: TrialLog, study: Study) -> Table:
@@ -90,8 +112,17 @@ def write_report(path: str | Path, report: Report) -> None:
 
 
 def page_of(study: Study, folder: str | None, notices: list[str]) -> Report:
-    """`folder` is as for `answers_of`, and `notices` are those of the analysis itself."""
-    sections, found = sections_of(study), answers_of(study, folder)
-    of_runs = [own for log in study.logs if log.record for own in log.record.about.notices]
-    tables, cases = [_audited(log, study) for log in study.logs], partial(cases_of, study)
-    return Report(study.log.name, found, tables, sections, [*of_runs, *notices], cases)
+    """`folder` is the one source as the user named it, and `notices` are the analysis's own."""
+    (found, sections), (more, details) = _of_runs(study), _of_logs(study, folder)
+    if rates := study.rates:
+        sections.insert(0, (rates_section if "positive" in rates else accuracy_section)(rates))
+    of_runs = [
+        own if study.alone else f"{log.name}: {own}"
+        for log in study.logs
+        if log.record
+        for own in log.record.about.notices
+    ]
+    tables, cases = [_audited(log, study) for log in study.logs], partial(_cases_of, study)
+    return Report(
+        study.log.name, found + more, tables, sections + details, [*of_runs, *notices], cases
+    )

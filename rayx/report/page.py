@@ -16,11 +16,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
 import rayx
+from rayx.core.errors import plural
 from rayx.report.paths import without_paths
 from rayx.report.pictures import data_url, picture_url
 from rayx.report.section import Chart, Report, cell
 from rayx.report.terms import terms_in
 
+_NOT_IN_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _STYLE: Any = {
     "axes.prop_cycle": matplotlib.cycler(  # type: ignore[attr-defined]
         color=[
@@ -40,6 +42,7 @@ _STYLE: Any = {
     "legend.fontsize": 8,
     "legend.framealpha": 0.7,
     "legend.edgecolor": "0.8",
+    "svg.fonttype": "none",  # Text stays text, and the browser has fonts for every script.
     "svg.hashsalt": "rayx",
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
@@ -58,6 +61,7 @@ def render(report: Report) -> str:
         chart=_chart,
         picture=picture_url,
         cell=cell,
+        plural=plural,
         terms=terms_in,
         kind=lambda p: type(p).__name__,
     )
@@ -96,7 +100,7 @@ def _chart(chart: Chart) -> str:
         ):
             text.set(text=without_paths(text.get_text()), parse_math=False)
         figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
-    return data_url("svg+xml", buffer)
+    return data_url("svg+xml", io.BytesIO(_NOT_IN_XML.sub(b" ", buffer.getvalue())))
 
 
 def _shorten_paths(axis: Any) -> None:

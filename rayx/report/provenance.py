@@ -11,7 +11,7 @@ from rayx.report.paths import short_path
 from rayx.report.rule import decision_in_words, weighting_in_words
 from rayx.report.section import Table, sentence_list
 from rayx.runs import Record
-from rayx.runs.manifest import GIVEN_AGAIN
+from rayx.runs.manifest import GIVEN_AGAIN, ModelEntry
 from rayx.runs.upgrade import saved_settings
 from rayx.trials.log import TrialLog
 
@@ -84,11 +84,10 @@ def audited(log: TrialLog, within: str | None = None, again: str | None = None) 
         rows.append(("Threshold", decision.removesuffix(".")))
     if weighting := weighting_in_words(record):
         rows.append(("Weights", " ".join(weighting)))
-    rows += (
-        [("Equally good", f"{bounds_in_words(record)}: on validation data, {within}")]
-        if within
-        else []
-    )
+    if within:
+        # A run may have its bounds from another inside it, and then only their values are known.
+        given = f"{bounds_in_words(record)}: " if "epsilon" in about.settings else ""
+        rows.append(("Equally good", f"{given}on validation data, {within}"))
     versions = ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())
     rows += [
         ("Seed", str(about.settings.get("seed"))),
@@ -106,8 +105,24 @@ def _model(record: Record) -> Iterator[tuple[str, str]]:
             model.family, f"{model.family}'s "
         )
         origin = f", with the weights {short_path(weights)}" if isinstance(weights, str) else ""
-        stamp = f" (SHA-256 {model.fingerprint[:_DIGITS]})" if model.fingerprint else ""
-        yield "Model", f"{kind}{short_path(model.name)}{origin}{stamp}"
+        yield "Model", f"{kind}{short_path(model.name)}{origin}"
+    if model.fingerprint:
+        yield "Fingerprint", "{} (SHA-256 of {})".format(*_fingerprint(model))
+
+
+def _fingerprint(model: ModelEntry) -> tuple[str, str]:
+    """Its first digits, and what it was taken of. An older run has only that of a file."""
+    if model.outputs_fingerprint:
+        return model.outputs_fingerprint[:_DIGITS], "the model's outputs on test samples"
+    if model.weights_fingerprint:
+        return model.weights_fingerprint[:_DIGITS], "the model's weights"
+    return (model.fingerprint or "")[:_DIGITS], "the run's weights file"
+
+
+def model_name(record: Record) -> str:
+    """With its fingerprint. Empty unless the run is about one model."""
+    model = record.about.model
+    return f"{short_path(model.name)} {_fingerprint(model)[0]}" if model.fingerprint else ""
 
 
 def _data(record: Record) -> Iterator[tuple[str, str]]:
@@ -122,5 +137,6 @@ def _data(record: Record) -> Iterator[tuple[str, str]]:
     for name, split in record.about.data.splits.items():
         yield (
             f"{_SPLITS[name]} split",
-            f"{plural(split.samples, 'sample')} (SHA-256 {split.fingerprint[:_DIGITS]})",
+            f"{plural(split.samples, 'sample')} (SHA-256 {split.fingerprint[:_DIGITS]}, as this "
+            "run encoded them)",
         )

@@ -38,6 +38,7 @@ class RunReport:
         """`log` has the trials that --where has left."""
         self.run, self.record, self.where = run, run.record, without_credentials(str(run.where))
         self.log, self.by = log, settings and settings.by
+        self.name = log.name if log else self.record.root.name
 
     # For `analyze`.
 
@@ -63,8 +64,8 @@ class RunReport:
 
     @classmethod
     def side_by_side(cls, reports: Sequence[Self]) -> list[Section]:
-        """The sections on several runs of this command."""
-        return [section for report in reports for section in report.sections()]
+        """The sections on several runs of this command, in place of those on each."""
+        return []
 
     def cases(self) -> dict[str, Any] | None:
         """For the page's explorer, as `rayx.report.cases.explored` makes them."""

@@ -49,6 +49,8 @@ class Section:
     parts: list[Chart | Table | Gallery] = field(default_factory=list)
     needs: str | None = None
     """What to log, if the logs cannot support this section."""
+    run: str = ""
+    """Which run and which model it is about, in a report on several."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Answer:
     """The one picture that goes with it on the page."""
     cautions: Sequence[str] = ()
     """Whatever changes how the finding should be read."""
+    run: str = ""
+    """Which run and which model it is about, in a report on several."""
 
     def saved(self) -> dict[str, Any]:
         """For `--json`."""
@@ -79,21 +83,21 @@ class Report:
     audited: list[Table]
     sections: list[Section]
     notices: list[str]
-    cases: Callable[[], dict[str, Any] | None]
-    """As `rayx.report.cases` makes them. It is called only when a page is written."""
+    cases: Callable[[], list[dict[str, Any]]]
+    """For each explorer, what `explored` makes and its `run`. Only writing a page calls it."""
     signed: bool = False
     """Whether it ends with lines for a reviewer's name and signature."""
 
     @property
     def details(self) -> list[Section]:
         """The sections, without the charts and the cautions that stand beside an answer."""
-        drawn = {answer.chart.caption for answer in self.answers if answer.chart}
-        said = {caution for answer in self.answers for caution in answer.cautions}
+        drawn = {(own.run, own.chart.caption) for own in self.answers if own.chart}
+        said = {(own.run, caution) for own in self.answers for caution in own.cautions}
         return [
             replace(
                 section,
-                parts=[part for part in section.parts if part.caption not in drawn],
-                warnings=[warning for warning in section.warnings if warning not in said],
+                parts=[own for own in section.parts if (section.run, own.caption) not in drawn],
+                warnings=[own for own in section.warnings if (section.run, own) not in said],
             )
             for section in self.sections
         ]
@@ -119,6 +123,18 @@ def cell(value: Any) -> str:
             else f"{value:.5g}"
         )
     return "–" if value is None else str(value)
+
+
+def exact(value: Any) -> str:
+    """A cell of the user's table, with all its digits."""
+    is_float = isinstance(value, float | np.floating) and not math.isnan(value)
+    return str(value).removesuffix(".0") if is_float else cell(value)
+
+
+def chart_of(section: Section | None) -> Chart | None:
+    """The section's first chart, which is the one that goes with its answer."""
+    parts = section.parts if section else ()
+    return next((part for part in parts if isinstance(part, Chart)), None)
 
 
 def sentence_list(items: Iterable[str]) -> str:

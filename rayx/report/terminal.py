@@ -55,6 +55,8 @@ def show_sections(
     from rayx.report.section import cell
 
     for section in sections:
+        if section.run:
+            say(f"{section.title} ({section.run})", "underline")
         for position, finding in enumerate(section.findings if findings else ()):
             say(finding, None if position else "bold")
         for part in section.parts:
@@ -84,13 +86,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def say_answer(answer: "Answer", *, asked: bool = False) -> None:
-    """With its question, if the command has not `asked` just that."""
-    if not asked:
-        say(answer.question, "underline")
+def say_answer(answer: "Answer", said: Collection[str] = ()) -> None:
+    """Without the cautions that were `said` already, as notices."""
+    say(answer.question + f" ({answer.run})" * bool(answer.run), "underline")
     say(answer.finding, "bold")
-    _warn(answer.cautions)
     say(answer.certainty)
+    _warn(caution for caution in answer.cautions if caution not in said)
 
 
 def say_next(advice: str, command: str = "") -> None:

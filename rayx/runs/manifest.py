@@ -17,6 +17,10 @@ class ModelEntry(_Entry):
     head: str = "softmax"
     outputs: int = 0
     fingerprint: str | None = None
+    """The SHA-256 of the run's weights file, which holds metadata too."""
+    weights_fingerprint: str | None = None
+    outputs_fingerprint: str | None = None
+    """One of these two identifies the model, whatever command made the run."""
     input_shape: Any = None
     """A list of sizes, or a list or dict of such lists."""
     input_type: Any = None

@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import secrets
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -27,6 +28,17 @@ from rayx.runs.arrays import write_array
 from rayx.runs.cells import needed_columns
 from rayx.runs.lock import claim
 from rayx.runs.targets import check_outside_runs
+
+_MODEL_LIBRARIES = (
+    "sklearn",
+    "xgboost",
+    "lightgbm",
+    "catboost",
+    "torchvision",
+    "timm",
+    "transformers",
+)
+"""A run records the versions of those that have been imported, as its model's own has."""
 
 
 def check_out(out: str | Path | Location) -> Path:
@@ -264,4 +276,7 @@ def _stamp() -> dict[str, Any]:
     for name in ("torch", "ray", "cma", "numpy"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
+    for module in _MODEL_LIBRARIES:
+        if version := getattr(sys.modules.get(module), "__version__", None):
+            versions[module.replace("sklearn", "scikit-learn")] = str(version)
     return {"created": datetime.now(UTC).isoformat(timespec="seconds"), "versions": versions}

@@ -76,7 +76,9 @@ def read_tune_folder(
             found.skipped["trials that Tune lists but that have no folder"] += 1
     if not rows:
         check_folder(found.names, name)
-        left = "".join(f" It has {count} {kind}." for kind, count in found.skipped.items() if count)
+        left = "".join(
+            f" Skipped {kind}: {count}." for kind, count in found.skipped.items() if count
+        )
         raise InputError(
             f"{name} holds no Tune trials: no result.json, progress.csv or Lightning metrics.csv "
             f"has a result.{left}"

@@ -122,7 +122,7 @@ def test_a_battered_folder(battered):
 def test_mistakes_are_named(battered):
     with pytest.raises(InputError, match="Did you mean eval/loss"):
         rayx.analyze(battered, metric="los", mode="min")
-    with pytest.raises(InputError, match=r"holds no Tune trials.*1 trials with no result"):
+    with pytest.raises(InputError, match=r"holds no Tune trials.*trials with no result yet: 1"):
         rayx.analyze(battered / "empty")
     with pytest.raises(InputError, match="no file or folder"):
         rayx.analyze(battered / "nowhere")

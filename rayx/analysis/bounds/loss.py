@@ -21,6 +21,10 @@ class Loss(Bound):
         return self.task.allowance(reference, self.allowance)
 
     @property
+    def allowance_of(self) -> str:
+        return self.task.wording.loss
+
+    @property
     def _amount(self) -> str:
         return f"{100 * self.allowance:.3g}%"
 
@@ -36,6 +40,10 @@ class Loss(Bound):
 
 class AbsoluteLoss(Loss):
     """L ≤ L_ref + ε."""
+
+    @property
+    def allowance_of(self) -> str:
+        return self.label
 
     @property
     def _amount(self) -> str:

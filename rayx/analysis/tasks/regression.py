@@ -439,6 +439,7 @@ class Regression(Task):
             "rmse",
             f"A decision changes when the prediction {change}.",
             f"An error is a prediction {error}.",
+            "error variance" if self.gaussian else "mean squared error",
         )
 
     @classmethod

@@ -77,7 +77,7 @@ class AuditReport(RunReport):
         columns["reference"] = task.text(task.decide(record.reference("test")))
         columns["output"], rank = run.scores("test"), np.arange(len(columns["sample"]))
         if run.on_test:
-            columns["chance"], rank = run.on_test.chance.round(3), -run.on_test.chance
+            columns["chance"], rank = run.on_test.chance, -run.on_test.chance
         if run.alternatives and (chosen := run.alternatives.chosen):
             columns["alternative"] = task.text(
                 task.decide(run.alternatives.members[chosen[0]].outputs())

@@ -14,6 +14,7 @@ from rayx.analysis.stability import UNSTABLE, distances
 from rayx.commands.equally_good import EquallyGood
 from rayx.core.outcomes import Outcomes
 from rayx.core.task import Task
+from rayx.report.cases import Slider
 from rayx.runs import layout
 from rayx.runs.cases import Cases, where_known
 from rayx.runs.record import Record
@@ -145,6 +146,16 @@ class Contest(EquallyGood):
         keys = self.table.filter(["chance", "margin", "divergence"]).columns.tolist()
         return self.table.sort_values(
             keys, ascending=[key != "chance" for key in keys], kind="stable"
+        )
+
+    @cached_property
+    def case_slider(self) -> Slider:
+        """From which ε on each case of `table` is contested."""
+        table, eligible = self.table, self.meet(self.models, self.other_bounds, "val")
+        return self.slider(
+            table["flip_cost"].to_numpy(float),
+            table["contested"].to_numpy(bool),
+            table["member"].isin(np.flatnonzero(eligible)).to_numpy(bool),
         )
 
     def _chances(self) -> dict[str, Any]:

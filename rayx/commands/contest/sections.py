@@ -125,13 +125,18 @@ def _warnings(measures: Measures) -> list[str]:
     return warnings
 
 
+def _estimate(measures: Measures) -> str | None:
+    caveat = measures.get("caveat")
+    return caveat and f"The chance is an estimate from the one model. {caveat}"
+
+
 def _curve_table(measures: Measures, groups: Sequence[Measures] = (), name: str = "") -> Table:
     epsilons = [_cost(measures, epsilon) for epsilon in measures["curve"]["epsilon"]]
 
     def shares(own: Measures) -> list[str]:
         return [f"{share:.1%}" for share in own["curve"]["ambiguity"]]
 
-    caption = "The share of cases that flip within each ε of extra validation loss."
+    caption = "The share of cases that flip within each ε of extra validation loss, by that alone."
     if not groups:
         return Table(caption, ["ε", *epsilons], [("flip", *shares(measures))], in_terminal=True)
     rows = [
@@ -176,12 +181,21 @@ def terminal_section(task: Task, measures: Measures) -> Section:
     if not measures["answers"]:
         return _overview(task, measures)
     lines = [_answer(task, measures, case) for case in measures["answers"]]
-    if caveat := measures.get("caveat"):
-        lines.append(f"The chance is an estimate from the one model. {caveat}")
+    lines += filter(None, [_estimate(measures)])
     lines.append(f"Equally good means validation {measures['within']}.")
     contested = sum(case["contested"] for case in measures["answers"])
     lines += _meaning(task, {**measures, "cases": len(measures["answers"]), "contested": contested})
     return Section(_TITLE, lines + range_findings({"member_ranges": measures["member_ranges"]}))
+
+
+def cautions_of(found: Contest, measures: Measures) -> list[str]:
+    more = _estimate(measures), small_validation_warning(found)
+    return [*_warnings(measures), *filter(None, more)]
+
+
+def main_chart(found: Contest, measures: Measures) -> Chart:
+    caption = "The share of cases that are contested, for each ε of extra validation loss."
+    return Chart(caption, partial(_curves, found, measures, {"all cases": found.table}))
 
 
 def contest_sections(
@@ -193,12 +207,9 @@ def contest_sections(
     overview = _overview(found.task, measures)
     if found.record.shows_samples:
         overview.findings += [_answer(found.task, measures, case) for case in found.answers()]
-    overview.warnings += filter(None, [small_validation_warning(found)])
+    overview.warnings = cautions_of(found, measures)
     overview.parts[:0] = [
-        Chart(
-            "Ambiguity: the share of cases whose witness costs at most ε.",
-            partial(_curves, found, measures, {"all cases": found.table}),
-        ),
+        main_chart(found, measures),
         Chart(
             "Each witness's cost on validation data, and on test data that it never saw.",
             partial(_on_test, found, measures),
@@ -243,10 +254,9 @@ def _curves(found: Contest, measures: Measures, cases: Mapping[str, pd.DataFrame
     bound, costs = measures["epsilon"], found.table["flip_cost"].dropna()
     high = max(0.1, 2 * (bound or 0), min(costs.quantile(0.98), 10) if len(costs) else 0)
     epsilons = np.geomspace(min(1e-3, (bound or 1) / 10), high, 200)
+    least = found.case_slider.contested_from
     lines = [
-        ax.plot(
-            epsilons, np.sort(own["flip_cost"].dropna()).searchsorted(epsilons, "right") / len(own)
-        )[0]
+        ax.plot(epsilons, np.sort(least[own.index]).searchsorted(epsilons, "right") / len(own))[0]
         for own in cases.values()
     ]
     names = [name[:24] for name in cases]

@@ -9,7 +9,7 @@ import numpy as np
 from rayx.analysis.tasks import task_named
 from rayx.commands.nes.results import FoundEnsemble
 from rayx.commands.nes.run import NesRun
-from rayx.commands.nes.sections import TITLE, architectures_section, member_rows
+from rayx.commands.nes.sections import TITLE, architectures_section, main_chart, member_rows
 from rayx.commands.nes.settings import NESSettings
 from rayx.core.errors import plural
 from rayx.core.summary import Summary
@@ -45,7 +45,10 @@ class NesReport(RunReport):
             task_named(measures.get("task", "classification")),
             len(self.record.samples("test")),
         )
-        certainty = f"That is on {plural(samples, 'test sample')}, from one search."
+        certainty = (
+            f"That is on {plural(samples, 'test sample')}, from one search of "
+            f"{plural(measures['trainings'], 'training')}."
+        )
         if self.record.task.has_classes:
             right = round(measures["test_accuracy"] * samples)
             certainty += f" On others like them, expect {between(right, samples)} correct."
@@ -59,12 +62,14 @@ class NesReport(RunReport):
             )
         return Answer(
             "Which ensemble should I train?",
-            f"The best that {plural(measures['trainings'], 'training')} found has "
-            f"{plural(len(measures['members']), 'network')}: {task.verdict(measures, 'test_')} "
-            f"together, and {task.verdict(measures['mean_member'])} for the average one alone.",
+            f"{plural(len(measures['members']), 'network')} with "
+            f"{task.verdict(measures, 'test_')} together, against "
+            f"{task.verdict(measures['mean_member'])} for the average one alone.",
             certainty,
             "It is trained already. To keep it:",
             self.export_command("ensemble"),
+            main_chart(measures),
+            self.run.found.caveats(),
         )
 
     def sections(self) -> list[Section]:
@@ -72,7 +77,7 @@ class NesReport(RunReport):
 
     @classmethod
     def side_by_side(cls, reports: Sequence[Self]) -> list[Section]:
-        runs = [(report.record.root.name, report.measures or {}) for report in reports]
+        runs = [(report.name, report.measures or {}) for report in reports]
         on_test = [key for key in runs[0][1] if key.startswith("test_")]
         columns = ["method", "trainings", *on_test, "oracle_nll", "disagreement"]
         return [side_by_side(TITLE, runs, columns, "its cells")]
@@ -98,7 +103,7 @@ class NesReport(RunReport):
         )
 
     def show(self, summary: Summary) -> None:
-        say_answer(answer := self.answer(summary))
+        say_answer(answer := self.answer(summary), summary.get("notices", ()))
         table(*member_rows(summary)[::-1])
         if summary.failed:
             say(

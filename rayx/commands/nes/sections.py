@@ -50,10 +50,14 @@ def findings(measures: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def main_chart(measures: Mapping[str, Any]) -> Chart:
+    return Chart("The ensemble against its members, on test data.", partial(_against, measures))
+
+
 def architectures_section(found: FoundEnsemble, measures: Mapping[str, Any]) -> Section:
     members = measures["members"]
     parts: list[Any] = [
-        Chart("The ensemble against its members, on test data.", partial(_against, measures)),
+        main_chart(measures),
         Chart("Each training on validation data, in the order asked for.", partial(_course, found)),
     ]
     if found.surrogates:

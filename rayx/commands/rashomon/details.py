@@ -77,8 +77,8 @@ def _witnesses(few: Mapping[str, Any]) -> Section:
         "Chosen greedily on the test samples, to show and not to judge. The first are "
         f"--member {','.join(map(str, members[:10]))}."
     )
-    few = plural(len(members), "member is", "members are")
-    finding = f"{few} enough to show {reached[-1]:.0%} of the ambiguity."
+    these = plural(len(members), "member is", "members are")
+    finding = f"{these} enough to show {reached[-1]:.0%} of the ambiguity."
     return Section("A few members that show most", [finding], parts=[Chart(caption, curve)])
 
 

@@ -7,10 +7,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rayx.commands.equally_good import small_validation_warning
 from rayx.commands.rashomon.details import detail_sections, witnesses_of
 from rayx.commands.rashomon.results import RashomonSet, by_sample_group
 from rayx.commands.rashomon.run import RashomonRun
-from rayx.commands.rashomon.sections import TITLE, main_sections, measure_rows, sample_table
+from rayx.commands.rashomon.sections import (
+    TITLE,
+    main_chart,
+    main_sections,
+    measure_rows,
+    sample_table,
+)
 from rayx.commands.rashomon.settings import RashomonSettings
 from rayx.core.errors import plural
 from rayx.core.summary import Summary
@@ -52,29 +59,29 @@ class RashomonReport(RunReport):
         test, share = self.record.outcomes("test"), measures["ambiguity"]
         samples, size = test.rows, measures.get("effective_samples", test.independent_size)
         changed = measures.get("ambiguous", round(share * samples))
+        found, decision = self._found, self.record.task.wording.decision
+        models = plural(measures["members"], "equally good model")
+        change = f" {own}" if (own := self.record.task.wording.change) else ""
+        cautions = list(filter(None, [small_validation_warning(found)]))
         if not changed:
-            finding = (
-                "None was found to, among the "
-                f"{plural(measures['members'], 'equally good model')} that the search found."
-            )
-            return Answer(
-                question,
-                finding,
+            finding = f"None was found to, among the {models} that the search found.{change}"
+            certainty, advice = (
                 "That does not show that there is none.",
                 "Aim a search at each case:",
-                aim,
             )
+            return Answer(question, finding, certainty, advice, aim, cautions=cautions)
         by_weight = " by weight" * (test.weights is not None)
         return Answer(
             question,
-            f"Yes. For {changed:,} of {samples:,} test samples ({share:.1%}{by_weight}), at least "
-            f"one of {measures['members']:,} equally good models gives another "
-            f"{self.record.task.wording.decision}.",
-            f"On other samples like these, expect {between(share * size, size)}. A longer search "
-            f"would find more. {measures['holds_on_test']:.0%} of the models are equally good on "
-            f"test data too. {meaning_of_bounds(self.record)}",
-            "These were found by searching. For the chance that retraining changes a decision:",
+            f"Yes. For {changed:,} of {samples:,} test samples ({share:.1%}{by_weight}), an "
+            f"equally good model gives another {decision}.{change}",
+            f"That is among {models}, and a longer search would find more. On other samples like "
+            f"these, expect {between(share * size, size)}. {measures['holds_on_test']:.0%} of the "
+            f"models are equally good on test data too. {meaning_of_bounds(self.record)}",
+            "For the chance that retraining changes a decision:",
             command("stability", *inputs_of(self.record), *usual, "--out", "runs/stability"),
+            main_chart(found),
+            cautions,
         )
 
     def sections(self) -> list[Section]:
@@ -85,7 +92,7 @@ class RashomonReport(RunReport):
     @classmethod
     def side_by_side(cls, reports: Sequence[Self]) -> list[Section]:
         columns = ("evaluations", "members", "holds_on_test", "ambiguity", "discrepancy", "vpr")
-        runs = [(report.record.root.name, report.measures) for report in reports]
+        runs = [(report.name, report.measures) for report in reports]
         return [side_by_side(TITLE, runs, (*columns, "capacity"), "its samples and classes")]
 
     def cases(self) -> dict[str, Any]:
@@ -99,7 +106,8 @@ class RashomonReport(RunReport):
         shown = self.samples()[["sample", "label", "reference", "rival", "disagreeing"]]
         groups = None if self.by is None else groups_of_test(record, self.by)
         cells, pictures = record.cells("test"), record.thumbnails()
-        return explored(shown, cells, groups, pictures, costs, weights=found.weights) | found.slider
+        slider = found.slider(costs, *[np.isfinite(costs)] * 2)
+        return explored(shown, cells, groups, pictures, slider, costs, found.weights)
 
     def samples(self) -> pd.DataFrame:
         return sample_table(self._found)
@@ -119,7 +127,7 @@ class RashomonReport(RunReport):
         )
 
     def show(self, summary: Summary) -> None:
-        say_answer(answer := self.answer(summary))
+        say_answer(answer := self.answer(summary), summary.get("notices", ()))
         say(reference_in_words(summary))
         within = summary.get("within") or f"loss at most {summary.val_loss_limit:.4f}"
         say(

@@ -60,6 +60,13 @@ def measure_rows(task: Task, measures: Mapping[str, Any]) -> list[tuple[str, str
     return rows
 
 
+def main_chart(found: RashomonSet) -> Chart:
+    caption = (
+        "The share of samples in dispute as the search went on. While it rises, there are more."
+    )
+    return Chart(caption, partial(_over_evaluations, found))
+
+
 def main_sections(found: RashomonSet, measures: Mapping[str, Any]) -> list[Section]:
     overview = Section(TITLE)
     if "val_loss" in found.trials:
@@ -84,11 +91,10 @@ def main_sections(found: RashomonSet, measures: Mapping[str, Any]) -> list[Secti
         AIM_AT_THEM,
     ]
     by_epsilon = "Among the members that meet a tighter ε. A search at that ε would find more."
-    by_budget = "Ambiguity as the search went on. If it still rises, more budget finds more."
     caption = "On test data. Each is a lower bound that grows with the budget."
     overview.parts += [
         Chart(by_epsilon, partial(_over_epsilon, found)),
-        Chart(by_budget, partial(_over_evaluations, found)),
+        main_chart(found),
         Table(caption, ["measure", "at least", "meaning"], measure_rows(task, measures)),
         *range_tables(measures),
     ]
@@ -138,7 +144,7 @@ def _over_evaluations(found: RashomonSet, ax: Any) -> None:
     values = growth(found.changed, found.weights)["ambiguity"]
     spent = [0, *(found.members["trial"] + 1), found.trials["trial"].max() + 1]
     ax.step(spent, [*values, values[-1]], where="post")
-    ax.set(xlabel="evaluations", ylabel="ambiguity", ylim=(0, None))
+    ax.set(xlabel="evaluations", ylabel="samples in dispute", ylim=(0, None))
     ax.yaxis.set_major_formatter("{x:.1%}")
 
 

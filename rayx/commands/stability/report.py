@@ -95,7 +95,7 @@ class StabilityReport(RunReport):
         shown = found.table.filter(
             ["sample", "label", "prediction", "chance", "output", "low", "high"]
         )
-        shown = shown.rename(columns={"prediction": "reference"}).round({"chance": 3})
+        shown = shown.rename(columns={"prediction": "reference"})
         groups = found.table.get("group") if self._groups is None else self._groups
         return explored(
             shown, found.cases.cells(), groups, found.cases.thumbnails(), None, -found.chance
