@@ -57,6 +57,10 @@ def test_help_fits_sixty_lines_and_the_full_help_has_every_flag(name):
     )
     assert "--json" in short and len(short.splitlines()) <= 60
     declared = next(panel[name] for panel in PANELS.values() if name in panel)
-    known = {*declared.settings.model_fields, *(each.name for each in declared.arguments)}
+    known = {
+        "require",
+        *declared.settings.model_fields,
+        *(each.name for each in declared.arguments),
+    }
     assert set((declared.main or "").split()) <= known
     assert len(re.findall(r"^│ [ *]*--", full, re.M)) > len(declared.settings.model_fields)

@@ -121,8 +121,8 @@ def test_a_preprocessor_may_stand_before_a_torch_module():
 @pytest.mark.parametrize(
     ("last", "label", "cause"),
     [
-        (ensemble.RandomForestClassifier(3), "paid", "cannot take a RandomForestClassifier"),
-        (svm.SVC(), "paid", "cannot take a SVC"),
+        (ensemble.RandomForestClassifier(3), "paid", "cannot move a RandomForestClassifier"),
+        (svm.SVC(), "paid", "cannot move a SVC"),
         (linear_model.PoissonRegressor(), "grade", "does not reproduce"),
         (xgboost.XGBRegressor(objective="count:poisson", **FEW), "grade", "count:poisson"),
         (lightgbm.LGBMRegressor(linear_tree=True, verbose=-1, **FEW), "amount", "linear trees"),
