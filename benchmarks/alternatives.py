@@ -2,8 +2,9 @@
 
 python benchmarks/alternatives.py adult --tables FOLDER --model trees
 
-FOLDER holds adult-train.csv.gz, adult-test.csv.gz and compas-two-year.csv. `noise` protects a
-column of coin flips, and counts how often rayx claims an improvement.
+FOLDER holds adult-train.csv.gz, adult-test.csv.gz, compas-two-year.csv and german-credit.csv.
+`noise` protects a column of coin flips, and counts how often rayx claims an improvement. `holds`
+counts how often the choice, made on 1,000 validation rows, meets its bounds on new data.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import logging
 import tempfile
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from fairlearn.reductions import DemographicParity, ExponentiatedGradient
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -30,18 +33,24 @@ import rayx
 import rayx.commands.alternatives.job
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("study", choices=["adult", "compas", "noise"])
+parser.add_argument("study", choices=["adult", "compas", "noise", "holds"])
 parser.add_argument("--tables", required=True, type=Path)
-parser.add_argument("--model", choices=["trees", "mlp"], default="trees")
+parser.add_argument("--model", choices=["trees", "mlp", "linear"], default="trees")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--alone", action="store_true", help="Leave fairlearn out.")
+parser.add_argument("--gap", default="parity", help="For `holds`.")
+parser.add_argument("--hold-rate", action="store_true", help="For `holds`.")
 arguments = parser.parse_args()
 
 
-def read(seed):
+def read(study, seed):
     """The table with its splits, the protected column, and the model's columns."""
     random = np.random.default_rng(seed)
-    if arguments.study == "adult":
+    if study == "german":
+        table = pd.read_csv(arguments.tables / "german-credit.csv")
+        table["y"], table["young"] = (table.pop("credit") == 1).astype(int), table.age <= 25
+        return table, "young", [c for c in table if c not in ("y", "young", "age")]
+    if study == "adult":
         train, test = (
             pd.read_csv(arguments.tables / f"adult-{n}.csv.gz") for n in ("train", "test")
         )
@@ -55,16 +64,18 @@ def read(seed):
     table["split"] = random.choice(["train", "val", "test"], len(table), p=[0.5, 0.25, 0.25])
     table["coin"] = random.integers(2, size=len(table))
     inputs = ["sex", "age", "c_charge_degree", *table.filter(like="_count")]
-    return table, "race" if arguments.study == "compas" else "coin", inputs
+    return table, "race" if study == "compas" else "coin", inputs
 
 
-def fitted(x, y, seed):
+def fitted(kind, x, y, seed):
     numbers = list(x.select_dtypes("number"))
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     steps = make_column_transformer((StandardScaler(), numbers), remainder=encoder)
-    last = HistGradientBoostingClassifier(early_stopping=True, random_state=seed)
-    if arguments.model == "mlp":
-        last = MLPClassifier((64, 64), early_stopping=True, random_state=seed)
+    last = {
+        "trees": HistGradientBoostingClassifier(early_stopping=True, random_state=seed),
+        "mlp": MLPClassifier((64, 64), early_stopping=True, random_state=seed),
+        "linear": LogisticRegression(max_iter=1000),
+    }[kind]
     return make_pipeline(steps, last).fit(x, y)
 
 
@@ -82,9 +93,9 @@ def retrained(model, train, test, inputs, protected):
 
 
 def one(seed):
-    table, protected, inputs = read(seed)
+    table, protected, inputs = read(arguments.study, seed)
     train, test = (table[table.split == name] for name in ("train", "test"))
-    model = fitted(train[inputs], train.y, seed)
+    model = fitted(arguments.model, train[inputs], train.y, seed)
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         found = rayx.alternatives(
@@ -119,9 +130,68 @@ def one(seed):
     }
 
 
+SIZES = {"adult": (8000, 1000, 1000), "compas": (2000, 1000, 1000), "german": (400, 200, 100)}
+"""The rows for training, validation and test. rayx never sees the others, which are `fresh`."""
+
+
+def holds(study, kind, seed):
+    """The alternative and the boldest member, as exported, on the test rows and on fresh ones."""
+    table, protected, inputs = read(study, seed)
+    table = table.sample(frac=1, random_state=seed, ignore_index=True)
+    sizes = [*SIZES[study], len(table) - sum(SIZES[study])]
+    table["split"] = np.repeat(["train", "val", "test", "fresh"], sizes)
+    train, test, fresh = (table[table.split == name] for name in ("train", "test", "fresh"))
+    model = fitted(kind, train[inputs], train.y, seed)
+    options = {"gap": arguments.gap, "hold_rate": arguments.hold_rate, "seed": seed}
+    options |= {"label": "y", "split_column": "split", "protected": protected}
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            found = rayx.alternatives(model, table.drop(fresh.index), folder, **options)
+        except rayx.InputError as error:
+            print(study, kind, seed, "was refused:", error)
+            return
+        members = rayx.open_run(folder).members
+        models = {
+            n: members[found[n]["member"]].estimator(model) for n in ("alternative", "boldest")
+        }
+    judged = fresh[protected].isin([g["group"] for g in found.reference["groups"] if g["judged"]])
+    groups = fresh[protected].where(judged) if study == "compas" else fresh[protected]
+
+    def figures(own):
+        on_test, new = own.predict(test[inputs]), own.predict(fresh[inputs])
+        rates = pd.Series(new, fresh.index).groupby(groups).mean()
+        means = [np.mean(on_test == test.y), on_test.mean(), np.mean(new == fresh.y), new.mean()]
+        return 100 * np.array([*means, np.ptp(rates), rates.min() / rates.max()])
+
+    before, most = figures(model), 1 + 1e-9 if arguments.hold_rate else np.inf
+    for name, own in models.items():
+        lost = before - figures(own)
+        yield {"choice": name, "data": study, "model": kind} | {
+            "holds on fresh": lost[2] <= 1 + 1e-9 and abs(lost[3]) <= most,
+            "holds on test": lost[0] <= 1 + 1e-9 and abs(lost[1]) <= most,
+            "accuracy lost": lost[2],
+            "rate moved": abs(lost[3]),
+            "gap": before[4],
+            "gap closed": lost[4],
+            "ratio": before[5],
+            "ratio gained": -lost[5],
+        }
+
+
+def all_holds():
+    runs = product(SIZES, ["trees", "linear", "mlp"], range(arguments.seeds))
+    rows = pd.DataFrame(row for run in runs for row in holds(*run))
+    for by in (["choice", "data"], ["choice", "model"]):
+        means = rows.groupby(by).mean(numeric_only=True).assign(runs=rows.groupby(by).size())
+        print(means.round(2).to_string())
+
+
 logging.getLogger("rayx").setLevel(logging.ERROR)
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)
 with threadpool_limits(1):
-    rows = pd.DataFrame(map(one, range(arguments.seeds))).astype(float)
-print(rows.head(5).T.assign(mean=rows.mean()).round(2).to_string())
+    if arguments.study == "holds":
+        all_holds()
+    else:
+        rows = pd.DataFrame(map(one, range(arguments.seeds))).astype(float)
+        print(rows.head(5).T.assign(mean=rows.mean()).round(2).to_string())

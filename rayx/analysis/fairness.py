@@ -213,6 +213,12 @@ def is_real(counts: Counts, judged: Judged, gap: str) -> bool:
     return bool(freedom and chdtrc(freedom, statistic) < 0.05)
 
 
+def shifted(log_probs: np.ndarray, shift: float) -> np.ndarray:
+    """(samples, 2) log-probabilities, with `shift` added to the log-odds of class 1."""
+    logits = log_probs + np.array([0, shift], np.float32)
+    return logits - np.logaddexp(logits[:, :1], logits[:, 1:])
+
+
 def by_threshold(
     scores: np.ndarray, truth: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

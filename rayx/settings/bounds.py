@@ -38,7 +38,8 @@ class SiteListSettings(DeviceSettings, InputSettings, SiteSettings):
     """What `rayx sites` needs."""
 
 
-def _as_bounds(value: Any) -> Any:
+def as_bounds(value: Any) -> Any:
+    """What `--within` was given, with a text such as 'accuracy=0.01' made into a dict."""
     if not isinstance(value, str):
         return value or None
     pairs = [entry.partition("=") for entry in value.lower().replace(" ", "").split(",")]
@@ -53,7 +54,7 @@ class BoundSettings(Settings):
         "How much more validation loss a model may have: 0.05 is 5%. 'auto' allows one standard "
         "error of that loss.",
     )
-    within: Annotated[dict[str, Positive | Literal["auto"]] | None, BeforeValidator(_as_bounds)] = (
+    within: Annotated[dict[str, Positive | Literal["auto"]] | None, BeforeValidator(as_bounds)] = (
         option(
             None,
             "Every bound that applies, of loss, accuracy, weighted_accuracy, auc and rate (the "
@@ -69,7 +70,7 @@ class BoundSettings(Settings):
     @classmethod
     def _join_epsilon(cls, given: dict[str, Any]) -> dict[str, Any]:
         """--epsilon X means loss=X."""
-        within = _as_bounds(given.get("within"))
+        within = as_bounds(given.get("within"))
         if not isinstance(within, dict) or not ("loss" in within or "epsilon" in given):
             return given
         within = {"loss": given.get("epsilon"), **within}

@@ -6,13 +6,18 @@ import pandas as pd
 import pytest
 import torch
 from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 from typer.testing import CliRunner
 
 import rayx
 from rayx.analysis import fairness
+from rayx.analysis.bounds.accuracy import Accuracy
 from rayx.cli import app
+from rayx.commands.alternatives.margin import smoothed_use
+from rayx.core.outcomes import Outcomes
 from rayx.report.groups import clearest_difference
 
 INPUTS = ["skill", "proxy", "noise"]
@@ -74,7 +79,92 @@ def test_the_threshold_is_the_best_of_all_and_the_search_no_worse(found):
     least = np.mean((scores > 0) == truth) - 0.01 - 1e-9
     best = min(parity(scores > t, VAL) for t in scores if np.mean((scores > t) == truth) >= least)
     assert found.threshold["val_gap"] == pytest.approx(best)
-    assert found.alternative["val_gap"] <= best
+    assert found.boldest["val_gap"] <= best
+
+
+def test_auc_calibration_and_the_mean_score_are_scikit_learns(found):
+    member = rayx.open_run(found.out).members[found.member].estimator(MODEL)
+    truth, moved = (
+        TEST.hired == "yes",
+        MODEL.decision_function(TEST[INPUTS]) + found.threshold["shift"],
+    )
+    scores = {"threshold": expit(moved)}
+    for name, model in {"reference": MODEL, "alternative": member}.items():
+        scores[name] = model.predict_proba(TEST[INPUTS])[:, 1]
+    for name, own in scores.items():
+        observed, said = calibration_curve(truth, own, n_bins=10)
+        sizes = np.histogram(own, 10, (0, 1))[0]
+        expected = {
+            "auc": roc_auc_score(truth, own),
+            "loss": log_loss(truth, own),
+            "calibration_error": np.average(abs(observed - said), weights=sizes[sizes > 0]),
+            "mean_score": own.mean(),
+        }
+        assert {key: found[name][key] for key in expected} == pytest.approx(expected, abs=1e-4)
+    for key in expected:
+        change = found.alternative[key] - found.reference[key]
+        assert found.changes[key]["change"] == pytest.approx(change, abs=1e-6)
+    each = scores["alternative"] - scores["reference"]
+    ends = each.mean() + np.array([-1.96, 1.96]) * each.std() / len(each) ** 0.5
+    assert found.changes["mean_score"]["interval"] == pytest.approx(ends, abs=1e-5)
+
+
+def test_the_alternative_keeps_its_bound_on_fresh_data(found):
+    fresh = applicants(100_000, seed=1)
+    member = rayx.open_run(found.out).members[found.member].estimator(MODEL)
+    assert (
+        member.score(fresh[INPUTS], fresh.hired) >= MODEL.score(fresh[INPUTS], fresh.hired) - 0.01
+    )
+
+
+def test_the_smoothed_cost_is_honest_about_a_miscalibrated_model_and_beats_counting(found):
+    """The reference is overconfident, and underrates the feature that the other model drops."""
+    bound, random = Accuracy(rayx.open_run(found.out).record.task, 0.01), np.random.default_rng(0)
+    a, b = random.normal(size=(2, 300, 1000))
+    labels = (random.random(a.shape) < expit(2 * a + 0.7 * b)).astype(int)
+    first, second = (np.stack([0 * own, own], -1) for own in (4 * a + b, 4 * a))
+    counted = 100 * ((first.argmax(-1) == labels).mean(1) - (second.argmax(-1) == labels).mean(1))
+    samples = zip(second, first, map(Outcomes, labels), strict=True)
+    shares, errors = np.array([smoothed_use(bound, *own) for own in samples]).T
+    assert shares.mean() == pytest.approx(counted.mean(), abs=0.15)
+    assert errors.mean() == pytest.approx(shares.std(), rel=0.15)
+    assert shares.std() < 0.6 * counted.std()
+
+
+def test_a_finished_run_keeps_the_member_that_it_named(found, tmp_path):
+    run, bolder = shutil.copytree(found.out, tmp_path / "run"), found.boldest["member"]
+    summary = json.loads((run / "summary.json").read_text())
+    (run / "summary.json").write_text(json.dumps(summary | {"member": bolder}))
+    assert bolder != found.member and rayx.open_run(run).chosen == (bolder,)
+
+
+@pytest.mark.parametrize("holding", [{"hold_rate": True}, {"within": "rate=0.01"}])
+def test_the_ratio_is_raised_at_the_same_selection_rate(holding, tmp_path):
+    metrics = pytest.importorskip("fairlearn.metrics")
+    options = OPTIONS | holding | {"protected": "sex", "gap": "ratio", "stages": 12}
+    own = rayx.alternatives(MODEL, TABLE, tmp_path / "run", **options)
+    member = rayx.open_run(own.out).members[own.member].estimator(MODEL)
+    selected = [model.predict(TEST[INPUTS]) == "yes" for model in (MODEL, member)]
+    before, after = (
+        metrics.demographic_parity_ratio(each, each, sensitive_features=TEST.sex)
+        for each in selected
+    )
+    assert own.improved and after > before + 0.05
+    assert own.alternative["selection_ratio"] == pytest.approx(after)
+    assert "accuracy" in own.within and "rate" in own.within
+    rates = [row["selection_rate"] for row in own.frontier if row["selection_ratio"] > 0.9]
+    assert rates == pytest.approx([selected[0].mean()] * max(1, len(rates)), abs=0.03)
+    assert rayx.resume(own.out, model=MODEL, data=TABLE).member == own.member
+
+
+def test_the_ratio_is_not_raised_by_selecting_everybody(tmp_path):
+    options = OPTIONS | {"protected": "sex", "gap": "ratio", "within": "accuracy=1", "stages": 8}
+    own = rayx.alternatives(MODEL, TABLE, tmp_path / "run", **options)
+    most = (1 + own.reference["selection_rate"]) / 2 + 0.03
+    assert all(m["selection_rate"] < most for m in (own.alternative, own.threshold, *own.frontier))
+    assert own.alternative["selection_ratio"] > 0.9
+    answer = rayx.analyze(own.out).answers[0]
+    assert "raises the selection ratio" in answer["finding"]
 
 
 def test_predict_takes_the_alternative_and_needs_no_protected_column(found, tmp_path):

@@ -88,7 +88,7 @@ def test_the_alternative_does_not_close_the_gap_by_flagging_nobody(found):
     ours, theirs = flagged(member, VAL), flagged(MODEL, VAL)
     assert weighted_accuracy(ours, VAL) >= weighted_accuracy(theirs, VAL) - 0.01 - 1e-9
     assert ours.mean() > 0.6 * theirs.mean()
-    assert found.improved and found.alternative["val_gap"] < found.threshold["val_gap"]
+    assert found.improved and found.boldest["val_gap"] < found.threshold["val_gap"]
 
 
 def test_the_best_threshold_is_the_best_within_both_bounds(found):

@@ -10,10 +10,11 @@ import torch
 
 from rayx.analysis.bounds import share_used
 from rayx.analysis.bounds.accuracy import Accuracy
-from rayx.analysis.fairness import by_threshold, gap_of, measures_of, rate_of
+from rayx.analysis.fairness import by_threshold, measures_of, rate_of, shifted
+from rayx.commands.alternatives.aims import AIMS
 from rayx.commands.alternatives.objective import PathObjective, Row, stacked
 from rayx.commands.alternatives.optimizers import Descent, Evolution
-from rayx.commands.alternatives.prices import Prices
+from rayx.commands.alternatives.prices import CommonPrice, Prices
 from rayx.commands.alternatives.settings import AlternativesSettings
 from rayx.data.split import parts_of
 from rayx.jobs.objective import Problem
@@ -70,7 +71,8 @@ class GapObjective(PathObjective):
         how far val's lay from them in earlier stages, since a model's train data flatters it.
         """
         groups, settings, train = self._problem.groups, self._settings, self._problem.splits.train
-        prices, self._latest = Prices(groups, settings.gap, self._problem.rows), first
+        prices, self._latest = Prices(groups, AIMS[settings.gap], self._problem.rows), first
+        common, drift = CommonPrice(self._rate_slack()), 0.0
         random = np.random.default_rng([settings.seed, config["number"]])
         size = 1024 if sum(part[0].size for part in parts_of(train.inputs)) <= 2048 else 96
         shares = None if train.weights is None else self._outcomes["train"].shares
@@ -81,6 +83,7 @@ class GapObjective(PathObjective):
         offset, seen = np.zeros_like(start), np.zeros((2, *start.shape))
         for stage in range(-1, settings.stages + 2):
             total, tallies = torch.zeros_like(self.origin), np.zeros_like(seen)
+            changes = []
             for step in range(settings.steps):
                 done = np.clip((stage + (step + 1) / settings.steps) / settings.stages, 0, 1)
                 if config["path"] == "greatest":
@@ -88,13 +91,22 @@ class GapObjective(PathObjective):
                 elif stage >= 0:
                     prices.close(rates + offset, widest * (1 - done))
                 rows = random.choice(len(train), size, p=shares)
-                z, selected = optimizer.step(rows, prices.of(rows))
+                z, selected = optimizer.step(rows, prices.of(rows) + common.value)
+                changes.append(selected.mean() - optimizer.selected_by_reference(rows).mean())
+                common.hold(changes[-1] + drift)
                 tally = np.array([prices.tally(rows, selected), prices.tally(rows, 1)])
                 total, tallies, seen = total + z, tallies + tally, 0.6 * seen + tally
                 rates = (seen[0] + 1e-3 * rates) / (seen[1] + 1e-3)
             yield (total / settings.steps).cpu().numpy()
             apart = self._val_rates(prices) - (tallies[0] + rates) / (tallies[1] + 1)
             offset += (1 if stage < 0 else 0.4) * (apart - offset)
+            on_val = self._latest["val_selection_rate"] - first["val_selection_rate"]
+            drift += 0.4 * (on_val - np.mean(changes) - drift)
+
+    def _rate_slack(self) -> float:
+        """What a bound on the selection rate leaves to the search, after the noise of val."""
+        room = next((bound.allowance for bound in self._bounds if bound.name == "rate"), np.inf)
+        return max(0.0, room - self._outcomes["val"].effective_size ** -0.5)
 
     def _val_rates(self, prices: Prices) -> np.ndarray:
         counts = self._problem.groups.counts("val", self._latest["val_log_probs"]).weights
@@ -113,8 +125,7 @@ class GapObjective(PathObjective):
             yield row | {"shift": float(shift)}
 
     def _shifted(self, shift: float, split: str) -> np.ndarray:
-        logits = self._reference[f"{split}_log_probs"] + np.array([0, shift], np.float32)
-        return logits - np.logaddexp(logits[:, :1], logits[:, 1:])
+        return shifted(self._reference[f"{split}_log_probs"], shift)
 
     def _best_shift(self) -> float:
         groups, (reference, val) = self._problem.groups, self._on(self._reference, "val")
@@ -123,14 +134,16 @@ class GapObjective(PathObjective):
         cuts, counts = by_threshold(
             scores, groups.truth("val"), groups.of["val"], len(groups.names), val.amounts
         )
-        shifts, gaps = -rule.sign * cuts, gap_of(counts, groups.judged, self._settings.gap)
+        aim, found = AIMS[self._settings.gap], measures_of(counts, groups.judged)
+        shifts, gaps = -rule.sign * cuts, aim.gap(found[aim.key])
 
         def fits(shift: float, bounds: list[Any]) -> bool:
             return (
                 not bounds or share_used(bounds, self._shifted(shift, "val"), reference, val) <= 1
             )
 
-        allowed, others = np.ones(len(cuts), bool), []
+        allowed = aim.admits(found["selection_rate"], val.mean(rule.selected(reference)))
+        others = []
         for bound in self._bounds:
             if isinstance(bound, Accuracy):
                 by_truth = bound.costs[:: rule.sign, None]

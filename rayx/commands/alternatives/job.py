@@ -20,6 +20,7 @@ from rayx.commands.alternatives.reliance import (
 )
 from rayx.commands.alternatives.results import alternatives_in
 from rayx.commands.alternatives.settings import (
+    USUAL_BOUND,
     USUAL_WEIGHTED_BOUNDS,
     AlternativesSettings,
     has_usual_bound,
@@ -85,9 +86,7 @@ def alternatives(
     sources = {"weights": weights, "data": data, "val": val, "test": test}
     with Attempt(out, "alternatives", resume=resume_if_exists, tables=_TABLES) as attempt:
         usual, earlier = has_usual_bound(options), attempt.earlier
-        if usual and earlier and earlier.about.settings.get("within") == USUAL_WEIGHTED_BOUNDS:
-            settings = settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})
-        settings = attempt.continued(settings)
+        settings = attempt.continued(_with_default_bounds(settings, earlier, usual=usual))
         if not earlier and (protected is None) == (settings.reliance is None):
             raise InputError("Give either --protected COLUMN or --reliance. A run answers one.")
         withheld = columns_of(protected)
@@ -124,12 +123,22 @@ def alternatives(
         )
 
 
+def _with_default_bounds(
+    settings: AlternativesSettings, earlier: Record | None, *, usual: bool
+) -> AlternativesSettings:
+    """`settings` with the bounds that go without saying. A run goes on with those that it had."""
+    choices = (USUAL_BOUND, USUAL_WEIGHTED_BOUNDS, {}) if usual else ({},)
+    each = [settings.with_bounds(defaults) for defaults in choices]
+    recorded = earlier.about.settings.get("within") if earlier else None
+    return next((own for own in each if own.within == recorded), each[0])
+
+
 def _for_unequal_costs(settings: AlternativesSettings, *, usual: bool) -> AlternativesSettings:
     """`settings` with the weighted accuracy among the usual bounds. Under a threshold or class
     weights, deciding for the common class raises the plain accuracy.
     """
     if usual:
-        return settings.model_copy(update={"within": USUAL_WEIGHTED_BOUNDS})
+        return settings.with_bounds(USUAL_WEIGHTED_BOUNDS)
     if not settings.reliance and set(settings.within or ["loss"]) <= {"accuracy", "auc"}:
         notice(
             "These bounds ignore your model's threshold and class weights, so a model may close "

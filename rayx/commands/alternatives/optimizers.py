@@ -40,6 +40,10 @@ class Optimizer(ABC):
                 self._known[rows] = self._scores(self._model.origin, batch).sigmoid()
         return batch, self._known[rows]
 
+    def selected_by_reference(self, rows: np.ndarray) -> np.ndarray:
+        """Whom the reference selects, among rows that a step has been taken on."""
+        return (self._known[rows] > 0.5).cpu().numpy()
+
     def _cost(self, scores: Tensor, chance: Tensor, prices: np.ndarray) -> Tensor:
         """The errors to be expected if the reference is right, and the prices of those selected."""
         worth = 2 * (chance - 0.5 - scores.new_tensor(prices))

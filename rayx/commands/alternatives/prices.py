@@ -1,12 +1,13 @@
 """A price on selecting someone of each group, which rises while that group's rate is too high.
 
-This is dual ascent on "the highest rate less the lowest is at most the target". A price is in
+This is dual ascent on "the gap between the groups' rates is at most the target". A price is in
 units of the threshold on the probability, which it moves for its group.
 """
 
 import numpy as np
 
-from rayx.analysis.fairness import GAPS, RATES
+from rayx.analysis.fairness import RATES
+from rayx.commands.alternatives.aims import Aim
 from rayx.runs.groups import Groups
 
 _GAIN = 0.25
@@ -15,8 +16,8 @@ _GAIN = 0.25
 class Prices:
     """Arrays are (rates, groups). A sample's `cells` say which rates of its group it counts in."""
 
-    def __init__(self, groups: Groups, gap: str, train: np.ndarray | slice) -> None:
-        self.rates, self._groups = GAPS[gap], groups.of["train"][train]
+    def __init__(self, groups: Groups, aim: Aim, train: np.ndarray | slice) -> None:
+        self._aim, self.rates, self._groups = aim, aim.rates, groups.of["train"][train]
         truth = groups.truth("train")[train]
         self._count = len(groups.names)
         self.judged = np.array([groups.judged[rate] for rate in self.rates])
@@ -35,17 +36,25 @@ class Prices:
         return (self.values[:, self._groups[rows]] * self._counts_in[:, rows]).sum(0)
 
     def spans(self, rates: np.ndarray) -> np.ndarray:
-        return np.array([np.ptp(own[kept]) for own, kept in zip(rates, self.judged, strict=True)])
+        """The gap in each rate."""
+        judged = (own[kept] for own, kept in zip(rates, self.judged, strict=True))
+        return np.array([self._aim.gap_between(own.max(), own.min()) for own in judged])
 
     def close(self, rates: np.ndarray, target: float) -> None:
-        """One step towards a gap of `target`. Weighted by group size, the prices add up to 0."""
+        """One step towards a gap of `target`. Groups above a band of rates pay, and those below it
+        are paid. The band lies where moving it would gain nothing.
+        """
+        slope, width = self._aim.floor(target)
         for values, own, sizes, kept in zip(
             self.values, rates, self.sizes, self.judged, strict=True
         ):
-            moved, slack = (values + _GAIN * own)[kept], _GAIN * target / 2
-            knots = np.sort(np.concatenate([moved - slack, moved + slack]))
-            totals = _shrunk(moved - knots[:, None], slack) @ sizes[kept]
-            values[kept] = _shrunk(moved - np.interp(0, -totals, knots), slack).clip(-2, 2)
+            moved = (values + _GAIN * own)[kept]
+            ends = np.array([moved, (moved + _GAIN * width) / slope])
+            tops = np.sort(ends.ravel())
+            excess = (ends[0] - tops[:, None]).clip(0)
+            shortfall = slope * (tops[:, None] - ends[1]).clip(0)
+            top = np.interp(0, (slope * shortfall - excess) @ sizes[kept], tops)
+            values[kept] = (moved - moved.clip(slope * top - _GAIN * width, top)).clip(-2, 2)
 
     def widen(self, rates: np.ndarray, strength: float) -> None:
         """Favour the group that is furthest ahead, and charge the one that is furthest behind."""
@@ -56,5 +65,15 @@ class Prices:
         self.values[at, ends] /= self.sizes[at, ends]
 
 
-def _shrunk(values: np.ndarray, by: float) -> np.ndarray:
-    return np.sign(values) * np.maximum(abs(values) - by, 0)
+class CommonPrice:
+    """A price on selecting anyone, which holds the overall selection rate at the reference's."""
+
+    def __init__(self, slack: float) -> None:
+        """The rate is free to move by `slack` either way."""
+        self._slack, self.value = slack, 0.0
+
+    def hold(self, change: float) -> None:
+        """One step, given how far the selection rate lies above the reference's."""
+        moved = self.value + 2 * _GAIN * change
+        free = 2 * _GAIN * self._slack
+        self.value = float(np.clip(moved - np.clip(moved, -free, free), -2, 2))

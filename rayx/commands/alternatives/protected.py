@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.fairness import FEWEST, GAPS
+from rayx.analysis.fairness import FEWEST
+from rayx.commands.alternatives.aims import AIMS
 from rayx.commands.alternatives.settings import AlternativesSettings
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
@@ -64,13 +65,14 @@ def read_groups(
     schema = splits.schema or {}
     groups = groups_in(protected, splits, task)
     names = groups.names
-    if any(groups.judged[rate].sum() < 2 for rate in GAPS[settings.gap]):
+    if any(groups.judged[rate].sum() < 2 for rate in AIMS[settings.gap].rates):
         counts = groups.counts("val").rows.sum(1)
         sizes = [f"{name} ({count})" for name, count in zip(names, counts, strict=True)]
         raise InputError(
-            f"The {settings.gap} gap needs two groups with {FEWEST} samples for each rate, in both "
-            f"the validation and the test data. In validation there are {listing(sizes, 8)}. Join "
-            "groups, cut a column of numbers as in 'age>=40', or give more data."
+            f"The {AIMS[settings.gap].label} needs two groups with {FEWEST} samples for each "
+            "rate, in both the validation and the test data. In validation there are "
+            f"{listing(sizes, 8)}. Join groups, cut a column of numbers as in 'age>=40', or give "
+            "more data."
         )
     inputs = set(map(plain_name, schema.get("columns", ())))
     if taken := [name for name in columns_of(protected) if plain_name(name) in inputs]:

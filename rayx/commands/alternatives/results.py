@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayx.analysis.fairness import GAPS, changes, described, is_real, measures_of, number
+from rayx.analysis.fairness import GAPS, changes, described, is_real, measures_of, number, shifted
+from rayx.analysis.performance import performance
+from rayx.commands.alternatives.aims import AIMS
+from rayx.commands.alternatives.margin import is_clear
+from rayx.commands.alternatives.scores import SCORES, score_changes
 from rayx.commands.equally_good import EquallyGood
 from rayx.core.errors import InputError
-from rayx.runs import upgrade
+from rayx.runs import layout, upgrade
 from rayx.runs.groups import Groups
-from rayx.runs.record import Record
+from rayx.runs.record import Record, read_json
 
 _MEASURES = ("accuracy", "selection_rate", *(f"{gap}_gap" for gap in GAPS), "selection_ratio")
-_MOST_MARGIN = 0.25
 UNNOTICED = 1.005
 """A reliance of this much or less counts as none."""
 
@@ -59,13 +62,14 @@ class Alternatives(_Steered):
         super().__init__(record)
         self.gap = record.about.settings["gap"]
         self.groups = Groups.read(record, {s: record.outcomes(s) for s in ("val", "test")})
-        self._column = f"val_{self.gap}_gap"
+        self.aim = AIMS[self.gap]
         weighted = "val_weighted_accuracy" in self.trials
         self._score = "weighted_accuracy" if weighted else "accuracy"
         """What the frontier sets against the gap."""
         self._measures = (*_MEASURES, *[self._score] * weighted)
         if upgrade.ignored_threshold(record.about) or upgrade.ignored_positive(record.about):
             self.trials = self._measured_again()
+        self.trials = self.trials.assign(val_gap=self.aim.gap(self.trials[f"val_{self.aim.key}"]))
 
     def _measured_again(self) -> pd.DataFrame:
         """The trials with their members' measures taken from the stored outputs. The other models
@@ -80,24 +84,44 @@ class Alternatives(_Steered):
                     trials.loc[trials["trial"] == trial, f"{split}_{name}"] = float(value)
         return trials[trials["member"]] if upgrade.ignored_threshold(self.record.about) else trials
 
-    def _least(self, rows: pd.DataFrame) -> pd.Series:
-        return rows.sort_values([self._column, "val_share", "trial"]).iloc[0]
+    def _admitted(self, rows: pd.DataFrame) -> pd.DataFrame:
+        reference = self.trials["val_selection_rate"].iloc[0]
+        return rows[self.aim.admits(rows["val_selection_rate"], reference)]
+
+    def _fairest_first(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return self._admitted(rows).sort_values(["val_gap", "val_share", "trial"])
 
     @cached_property
     def threshold(self) -> pd.Series:
         """The best that a change of the threshold alone does within the bounds."""
         rows = self.numbered
-        return self._least(rows[(rows["path"] == "threshold") & rows["within"]])
+        return self._fairest_first(rows[(rows["path"] == "threshold") & rows["within"]]).iloc[0]
+
+    @cached_property
+    def _candidates(self) -> pd.DataFrame:
+        return self._fairest_first(self.numbered.dropna(subset="member"))
 
     @cached_property
     def best(self) -> pd.Series:
-        """The least gap among the members that keep a standard error clear of the bound, so that
-        they are likely to hold on new data. But never a greater gap than the best threshold's.
+        """The member with the least gap among those that are likely to meet the bounds on new
+        data, which may be the reference. A finished run keeps the member that it named.
         """
-        members = self.numbered.dropna(subset="member")
-        margin = members["val_share_error"].clip(upper=_MOST_MARGIN).fillna(_MOST_MARGIN)
-        safe = self._least(members[members["val_share"] + margin <= 1])
-        return safe if safe[self._column] <= self.threshold[self._column] else self._least(members)
+        if self.record.has_finished:
+            named = read_json(self.record.root / layout.SUMMARY)["member"]
+            return self.numbered.loc[self.members.index[named]]
+        stack, val = (
+            self.record.outputs("val"),
+            (self.record.reference("val"), self.groups.outcomes["val"]),
+        )
+        for _, row in self._candidates.iterrows():
+            if is_clear(self.bounds, stack[stack.ids.index(row["trial"])], *val):
+                return row
+        return self.numbered.iloc[0]
+
+    @property
+    def boldest(self) -> pd.Series:
+        """The member with the least gap, however near the bounds it lies."""
+        return self._candidates.iloc[0]
 
     @property
     def chosen(self) -> int:
@@ -107,9 +131,10 @@ class Alternatives(_Steered):
     def frontier(self) -> pd.DataFrame:
         """On validation data, no other model has both a smaller gap and a higher accuracy."""
         score = f"val_{self._score}"
-        rows = self.numbered.sort_values([self._column, score], ascending=[True, False])
-        better = rows[score] > rows[score].cummax().shift(fill_value=-1)
-        return rows[better | (rows["trial"] == self.best["trial"])].iloc[::-1]
+        rows = self.numbered.sort_values(["val_gap", score], ascending=[True, False])
+        scores = self._admitted(rows)[score]
+        better = scores.index[scores > scores.cummax().shift(fill_value=-1)]
+        return rows[rows.index.isin([*better, self.best.name, self.boldest.name])].iloc[::-1]
 
     @property
     def written(self) -> pd.DataFrame:
@@ -119,14 +144,21 @@ class Alternatives(_Steered):
     def _on_test(self, row: pd.Series) -> dict[str, Any]:
         member = None if pd.isna(row["member"]) else int(row["member"])
         found = {name: number(row[f"test_{name}"]) for name in self._measures}
-        return {"member": member, **found, "val_gap": row[self._column]}
+        return {"member": member, **found, "val_gap": number(row["val_gap"])}
+
+    def _scores(self, outputs: np.ndarray) -> dict[str, float | None]:
+        found = performance(self.task, outputs, self.groups.outcomes["test"])
+        return {name: found[name] for name in SCORES}
 
     def measures(self) -> dict[str, Any]:
         groups, stack, best = self.groups, self.record.outputs("test"), self.best
         own = stack[stack.ids.index(best["trial"])]
-        paired = groups.counts("test", self.record.reference("test"), own)
+        reference, outcomes = self.record.reference("test"), groups.outcomes["test"]
+        paired = groups.counts("test", reference, own)
         before, after, moved = paired.sum(-1), paired.sum(-2), changes(paired, groups.judged)
-        real, change = is_real(before, groups.judged, self.gap), moved[f"{self.gap}_gap"]
+        real, change = is_real(before, groups.judged, self.aim.difference), moved[self.aim.key]
+        narrower = change and all(self.aim.gap(end) < self.aim.gap(0) for end in change["interval"])
+        scores, shift = (self._scores(reference), self._scores(own)), self.threshold["shift"]
         members = self.numbered.dropna(subset="member")
         first, weights = self._on_test(self.numbered.iloc[0]), paired.weights
         del first["member"]
@@ -136,17 +168,22 @@ class Alternatives(_Steered):
             "positive": (self.task.names or ("0", "1"))[groups.rule.positive],
             "member": self.chosen,
             "outdated": upgrade.ignored_threshold(self.record.about),
-            "improved": bool(real and change and change["interval"][1] < 0),
+            "improved": bool(real and narrower),
             "gap_is_real": real,
             "holds_on_test": bool(self.hold_on_test(self.trials.loc[[best.name]])[0]),
-            "reference": first | described(before, groups.judged, groups.names),
-            "alternative": self._on_test(best) | described(after, groups.judged, groups.names),
-            "changes": moved,
+            "reference": first | scores[0] | described(before, groups.judged, groups.names),
+            "alternative": self._on_test(best)
+            | scores[1]
+            | described(after, groups.judged, groups.names),
+            "changes": moved | score_changes(self.task, reference, own, outcomes),
             "decided_otherwise": float(
                 (weights[..., 0, 1] + weights[..., 1, 0]).sum() / weights.sum()
             ),
-            "threshold": self._on_test(self.threshold) | {"shift": self.threshold["shift"]},
-            "greatest": self._on_test(members.loc[members[self._column].idxmax()]),
+            "threshold": self._on_test(self.threshold)
+            | self._scores(shifted(reference, shift))
+            | {"shift": shift},
+            "boldest": self._on_test(self.boldest),
+            "greatest": self._on_test(members.loc[members["val_gap"].fillna(-1).idxmax()]),
             "unjudged": {
                 rate: np.array(groups.names)[~own].tolist() for rate, own in groups.judged.items()
             },

@@ -1,7 +1,7 @@
 """Settings of `rayx alternatives`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -16,26 +16,35 @@ from rayx.commands.command import (
     code,
 )
 from rayx.settings.base import Count, Names, option
+from rayx.settings.bounds import as_bounds
 from rayx.settings.equally_good import EquallyGoodSettings
 
 ALL = "*"
 USUAL_BOUND = {"accuracy": 0.01}
 USUAL_WEIGHTED_BOUNDS = USUAL_BOUND | {"weighted_accuracy": 0.01}
 """For a model whose threshold or class weights say that its errors do not cost alike."""
+_HELD_RATE = {"rate": 0.01}
 
 
 def has_usual_bound(given: Mapping[str, Any]) -> bool:
-    """Whether the options are for a gap, and leave the bounds to rayx."""
-    return not (given.get("reliance") or given.get("within") or "epsilon" in given)
+    """Whether the options are for a gap, and leave it to rayx how good a model must be. A bound on
+    the selection rate says nothing of that.
+    """
+    named = set(as_bounds(given.get("within")) or ()) - set(_HELD_RATE)
+    return not (given.get("reliance") or named or "epsilon" in given)
 
 
 class AlternativesSettings(EquallyGoodSettings):
     """The search for alternatives."""
 
-    gap: Literal["parity", "opportunity", "odds"] = option(
+    gap: Literal["parity", "opportunity", "odds", "ratio"] = option(
         "parity",
         "What should be alike between the groups: the share selected (parity), that share among "
-        "the truly positive (opportunity), or among both the positive and the negative (odds).",
+        "the truly positive (opportunity), or among both the positive and the negative (odds). "
+        "'ratio' raises the lowest group's share selected over the highest's.",
+    )
+    hold_rate: bool = option(
+        False, "Keep the overall share selected within a point: adds rate=0.01 to the bounds."
     )
     reliance: Annotated[tuple[str, ...] | None, Names] = option(
         None,
@@ -54,9 +63,15 @@ class AlternativesSettings(EquallyGoodSettings):
         given = dict(given)
         if isinstance(given.get("reliance"), bool):
             given["reliance"] = (ALL,) if given["reliance"] else None
-        if has_usual_bound(given):
+        if not given.get("within") and has_usual_bound(given):
             given["within"] = dict(USUAL_BOUND)
         return given
+
+    def with_bounds(self, defaults: Mapping[str, float]) -> Self:
+        """With those bounds and that of --hold-rate, wherever `within` does not name them."""
+        added = {**defaults, **(_HELD_RATE if self.hold_rate else {})}
+        within = added | (self.within or {"loss": self.epsilon})
+        return self.model_copy(update={"within": within}) if added else self
 
 
 PROTECTED = code(
@@ -78,6 +93,6 @@ COMMAND = Command(
         *SEARCHING,
     ],
     AlternativesSettings,
-    "protected weights label split_column gap reliance within check",
+    "protected weights label split_column gap hold_rate reliance within check",
     bare={"reliance": ALL},
 )
