@@ -10,26 +10,31 @@ import logging
 
 import numpy as np
 import pandas as pd
+import simulated_models as models
 import simulated_searches as searches
 from scipy import stats
 
 from rayx.analysis import defense
 from rayx.analysis.conclusion import level, weigh
+from rayx.analysis.paired import difference, terms
 from rayx.commands.sweep.spec import Spec
 from rayx.settings import DefendSettings
 from rayx.trials.defense.concluding import conclude
 from rayx.trials.defense.contenders import matchup_of
+from rayx.trials.defense.data_sets import by_data_set
 from rayx.trials.defense.defending import _on_equal_terms, _pairs
 from rayx.trials.tables import from_frame
 
 KAPPA, DELTA, GROUPS, ERROR_RATE = 11, 0.2, 5, 0.05
 SIZES = (10, 20, 50, 110, 200)
+SAMPLES = (100, 500, 5000)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--logs", type=int, default=2000)
 parser.add_argument("--searches", type=int, default=60, help="in the pool of each searcher")
 parser.add_argument("--pairs", type=int, default=200, help="drawn from each pool")
-parser.add_argument("--only", nargs="+", help="scores, or names of searchers")
+parser.add_argument("--tests", type=int, default=1000, help="test sets for each pair of models")
+parser.add_argument("--only", nargs="+", help="scores, models, data-sets, or names of searchers")
 arguments = parser.parse_args()
 logs = arguments.logs
 logging.getLogger("rayx").setLevel(logging.ERROR)
@@ -147,6 +152,49 @@ def on_searches():
             row(name, trials, form, *np.mean(false, 0).tolist(), *np.mean(right, 0).tolist())
 
 
+def on_models():
+    """The plain test is a paired t-test over rows at 5%, which for the AUC is DeLong's."""
+    print("\nWinners between two fitted models, by the number of test samples: rayx (plain test)")
+    row("models", "metric", *SAMPLES)
+    for name, (draw, metrics) in models.PAIRS.items():
+        for metric in metrics:
+            cells, random = [], np.random.default_rng(0)
+            for samples in SAMPLES:
+                named = np.zeros(2)
+                for _ in range(arguments.tests):
+                    a, b = draw(random, samples, metric)
+                    gaps = terms(metric, a) - terms(metric, b)
+                    plain = abs(gaps.mean()) > 1.96 * gaps.std(ddof=1) / np.sqrt(samples)
+                    own = difference(metric, a, b, level(ERROR_RATE)).p <= level(ERROR_RATE)
+                    named += [own, plain]
+                cells.append("{:.1%} ({:.1%})".format(*named / arguments.tests))
+            row(name, metric, *cells)
+
+
+def on_data_sets():
+    """Five seeds on each data set. Scales span a factor of 100, and A's lead varies around 0."""
+    print("\nWinners between methods that are equal on average, but differ by data set")
+    row("data sets", "a t-test over all pairs", "conclusion")
+    random, settings = np.random.default_rng(0), DefendSettings.parse(group="who")
+    for count in (6, 10, 20):
+        named = np.zeros(2)
+        design = pd.MultiIndex.from_product([["A", "B"], range(count), range(5)])
+        table = design.to_frame(index=False, name=["who", "dataset", "seed"])
+        for _ in range(arguments.tests):
+            values = 10 + random.normal(size=(2, count, 1)) + random.normal(0, 0.3, (2, count, 5))
+            values *= 10 ** random.uniform(-1, 1, (count, 1))
+            log = from_frame(table.assign(loss=values.ravel()), "log")
+            ((_, pair),) = _pairs([log], ("A", "B"), "loss", settings)
+            found = by_data_set(pair, ["dataset", "seed"], "min", settings, level(ERROR_RATE))
+            plain = stats.ttest_rel(*values.reshape(2, -1)).pvalue <= ERROR_RATE
+            named += [plain, found["conclusion"]["winner"] is not None]
+        row(count, *(named / arguments.tests).tolist())
+
+
+if "models" in (arguments.only or ["models"]):
+    on_models()
+if "data-sets" in (arguments.only or ["data-sets"]):
+    on_data_sets()
 if "scores" in (arguments.only or ["scores"]):
     on_independent_scores()
 on_searches()

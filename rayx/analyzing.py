@@ -23,6 +23,7 @@ from rayx.runs.targets import check_target
 from rayx.settings import AnalyzeSettings, DefendSettings, ReadSettings, takes
 from rayx.tables.exports import TABLE_SUFFIXES, export_table
 from rayx.trials.defense.defending import defend_logs
+from rayx.trials.defense.models import compare_models
 from rayx.trials.log import TrialLog
 from rayx.trials.reading import Source, each_source, merge, objective, read_logs
 from rayx.trials.scores import HCM
@@ -110,6 +111,8 @@ def _is_one_file(first: str | Path, second: str | Path) -> bool:
 
 def _samples(study: Study) -> pd.DataFrame:
     """A row for each test sample, or each case."""
+    if study.models:
+        return study.models.all_cases()
     own = [table for report in study.reports if (table := report.samples()) is not None]
     if len(own) == 1:
         samples = own[0]
@@ -151,20 +154,36 @@ def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataF
 
 @takes(DefendSettings)
 def defend(
-    *sources: Source | Sequence[Source], compare: Sequence[Any] | None = None, **options: Any
+    *sources: Source | Sequence[Source],
+    compare: Sequence[Any] | None = None,
+    export_samples: str | Path | None = None,
+    **options: Any,
 ) -> Summary:
     """Does "A beats B" survive another search? One `conclusion` with a known error rate, and the
     verdicts of the vote and of the (K, R) split.
 
     >>> rayx.defend("trials.csv", group="optimizer", compare=("SGD", "Adam"), metric="accuracy")
     >>> rayx.defend("runs/new", "runs/old", metric="loss", mode="min").conclusion["winner"]
+    >>> rayx.defend("runs/champion", "runs/challenger", metric="test_auc").means
 
     With `group`, each source holds both contenders, and all sources must agree. Without it, the
     two sources are A and B. `rule` may be a function `rule(a, b)` of two arrays of the metric.
+
+    Two runs that each stand for one model or ensemble are compared over their test samples, and
+    `export_samples` writes those on which they differ, as .csv or .parquet.
     """
     settings = DefendSettings.parse(**options)
     with collect_notices() as notices:
         logs, _ = _read(sources, settings)
+        if any(log.stands_for for log in logs):
+            check_target(export_samples, TABLE_SUFFIXES)
+            found = compare_models(logs, compare, settings)
+            if export_samples:
+                export_table(found.all_cases(), export_samples)
+                found["export_samples"] = str(export_samples)
+            return Summary(found, notices=notices)
+        if export_samples:
+            raise InputError("--export-samples is for two runs that each stand for one model.")
         goal = objective(logs, settings)
         if goal is None:
             raise InputError(f"Name the --metric to compare. {nearest('', logs[0].metrics)}")

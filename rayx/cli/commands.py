@@ -71,11 +71,15 @@ _RESULTS = {
     ),
     "defend": Command(
         'Check whether "A beats B" would survive another search.\n\nWith --group, each log holds '
-        "both contenders and all logs must agree. Without it, two logs are A and B.",
+        "both contenders and all logs must agree. Without it, two logs are A and B. Two runs "
+        "that each stand for one model are compared over their test samples.",
         "trials.csv --group optimizer --compare SGD Adam --metric acc --mode max",
-        _LOGS,
+        [
+            *_LOGS,
+            Argument("export_samples", "Write the samples on which two models differ.", "FILE"),
+        ],
         settings.DefendSettings,
-        "metric mode group compare pair_by rule where error_rate",
+        "metric mode group compare pair_by rule where error_rate export_samples",
     ),
     "uncertainty": Command(
         "Add HCM heads and scores from features, or out-of-distribution data, to a finished run.",

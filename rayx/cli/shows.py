@@ -89,9 +89,17 @@ def analyze(summary: Summary) -> None:
 
 def defend(summary: Summary) -> None:
     from rayx.report.defense import defense_section
+    from rayx.report.paired import paired_answer
 
+    if answer := paired_answer(summary):
+        say_answer(answer, asked=True)
     show_sections([defense_section(summary)])
-    say_next("For the charts, give the same flags to `rayx analyze`, and --report FILE.html.")
+    if "export_samples" in summary:
+        say(f"Samples: {summary.export_samples}")
+    say_next(
+        f"{answer.advice + ' ' if answer else ''}For the charts, give the same flags to `rayx "
+        "analyze`, with --compare A B and --report FILE.html."
+    )
 
 
 def uncertainty(summary: Summary) -> None:

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from rayx.core.summary import Summary
 from rayx.core.task import Task
 from rayx.runs import Record
 from rayx.settings import TrialSettings
-from rayx.trials.log import TrialLog
+from rayx.trials.log import StandsFor, TrialLog
 from rayx.trials.reading import log_of
 
 if TYPE_CHECKING:
@@ -206,9 +206,16 @@ class Run:
         """What it adds to the table of `rayx predict`. Those of yes and no are also counted."""
         return None
 
+    @property
+    def stands_for(self) -> StandsFor | None:
+        """The one model or ensemble that `defend` compares, or None if it compares the trials."""
+        if not self.record.has_reference:
+            return None
+        return StandsFor("model", lambda: self.record.reference("test"))
+
     def log(self, name: str = "the run") -> TrialLog:
         """Its trials, for `analyze` and `defend`."""
-        return log_of(self.record, name)
+        return replace(log_of(self.record, name), stands_for=self.stands_for)
 
     def resume(self, **given: Any) -> Summary:
         """Continue it, with what the user gave to `rayx.resume`."""

@@ -10,6 +10,7 @@ from rayx.core.errors import listing, plural
 from rayx.core.summary import amount
 from rayx.report.defense import conclusion_of, more_trials
 from rayx.report.groups import between
+from rayx.report.paired import paired_answer
 from rayx.report.section import Answer, cell
 from rayx.report.terms import SCORES
 
@@ -92,6 +93,8 @@ def of_uncertainty(found: Measures, suggest: Suggest | None) -> Answer:
 
 
 def of_defense(found: Measures) -> Answer:
+    if paired := paired_answer(found):
+        return paired
     finding, certainty = conclusion_of(found)
     advice = more_trials(found) or ["Report it together with the ranges that were searched."]
     return Answer(f"Does {found['a']} beat {found['b']}?", finding, certainty, advice[0])

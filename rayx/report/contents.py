@@ -53,7 +53,7 @@ def _of_logs(study: Study, folder: str | None) -> tuple[list[Answer], list[Secti
     sections = []
     if column or len(study.measured) < len(study.logs):
         sections.append(search_section(log, column, study.group, settings.scope))
-        if measures.get("best"):
+        if measures.get("best") and not any("data_sets" in own for own in study.defenses):
             found.append(replace(answers.of_best_trial(measures), chart=chart_of(sections[-1])))
     sections += list(map(defense_section, study.defenses)) or [defense_section(None)]
     combined = [_run_name(study, report) for report in study.reports if report.combines]

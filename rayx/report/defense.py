@@ -6,6 +6,7 @@ from typing import Any
 
 from rayx.core.errors import plural
 from rayx.core.summary import amount
+from rayx.report.paired import paired_answer, paired_details
 from rayx.report.section import Chart, Section, Table, sentence_list
 
 _WORDS = {"better": "better", "not-better": "not better", "undecided": "undecided"}
@@ -19,6 +20,8 @@ def defense_section(found: Mapping[str, Any] | None) -> Section:
             needs="Log which contender each trial belongs to, and add --metric NAME --group COLUMN "
             "--compare A B. `rayx sweep` runs such an experiment.",
         )
+    if paired_answer(found):
+        return paired_details(found)
     a, b = found["a"], found["b"]
     section = Section(f"Does {a} beat {b}?", warnings=list(found["warnings"]))
     section.findings += [" ".join(conclusion_of(found)), *more_trials(found)]

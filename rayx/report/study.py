@@ -14,6 +14,7 @@ from rayx.runs.grouping import by_covers_test, rates_by_group
 from rayx.settings import AnalyzeSettings, DefendSettings
 from rayx.trials.choosing import shortlist
 from rayx.trials.defense.defending import TooFewTrials, defend_logs
+from rayx.trials.defense.models import compare_models
 from rayx.trials.joined import joined_predictions, member_name
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.reading import merge, objective
@@ -35,9 +36,15 @@ class Study:
         self.alone = reports[0] if len(logs) == len(reports) == 1 else None
         """The report of the one run, if nothing else is analyzed."""
         self.measured = [report for report in reports if report.measures]
-        self.goal = objective(logs, settings)
+        self.models = (
+            compare_models(logs, compare, settings)
+            if compare and any(log.stands_for for log in logs)
+            else None
+        )
+        """The comparison of two runs that each stand for one model, if that was asked for."""
+        self.goal = None if self.models else objective(logs, settings)
         self.column = (self.log.column(self.goal[0], "metric"), self.goal[1]) if self.goal else None
-        if sum(not report.combines for report in reports) == len(logs):
+        if self.models or sum(not report.combines for report in reports) == len(logs):
             settings = settings.model_copy(update={"ensemble": False, "uncertainty": False})
         if self.alone and settings.order is None:
             settings = settings.model_copy(update={"order": self.alone.order})
@@ -75,6 +82,8 @@ class Study:
     @cached_property
     def defenses(self) -> list[Summary]:
         """The comparison that was asked for, or those that a sweep was run for."""
+        if self.models:
+            return [self.models]
         logs, goal = self.logs, self.goal
         given = DefendSettings.parse(
             **self.settings.model_dump(include=set(DefendSettings.model_fields), exclude_unset=True)

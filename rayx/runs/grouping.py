@@ -78,7 +78,7 @@ def groups_of_test(record: Record, source: Any) -> np.ndarray:
         return _by_position(table, samples, column_called(table, schema.get("label")), whole)
 
     index = samples["index"].to_numpy() if "index" in samples else None
-    keys = Keys(samples["id"].tolist() if _has_ids(samples) else None, index)
+    keys = Keys(samples["id"].tolist() if has_ids(samples) else None, index)
     rows = _joined(given, keys, source)
     if rows is None and given.table.shape[1] > 1 and not is_a_name(_plain(source)):
         rows = given.rows_of(replace(keys, cells=_cells(own_file, schema, in_order)))
@@ -175,7 +175,7 @@ def groups_of_cases(cases: Cases, source: Any) -> np.ndarray:
             groups.append(groups_of_test(record, source)[rows])
             continue
         given = GroupTable.read(_plain(source), "--by", schema, origin)
-        keys = Keys(each.table["id"].tolist() if _has_ids(each.table) else None)
+        keys = Keys(each.table["id"].tolist() if has_ids(each.table) else None)
         if not is_a_name(_plain(source)) and given.table.shape[1] > 1:
             keys = replace(keys, cells=_cells(origin, schema, lambda _, at=places: at))
         rows = _joined(given, keys, source)
@@ -194,7 +194,7 @@ def _plain(source: Any) -> Any:
     return source.removeprefix(_AS_COLUMN) if isinstance(source, str) else source
 
 
-def _has_ids(samples: pd.DataFrame) -> bool:
+def has_ids(samples: pd.DataFrame) -> bool:
     """Samples without ids are called by their rows, as in test/7."""
     if "row" not in samples:
         return not samples["id"].str.fullmatch(r"\w+/\d+").all()

@@ -26,6 +26,10 @@ def _as_conditions(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _with_commas(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
 class ReadSettings(Settings):
     """Which trials, and by what measure."""
 
@@ -51,8 +55,10 @@ class DefendSettings(ReadSettings):
     rule: str | Callable[..., Any] = option(
         "mean", "The naive rule: mean, best, paired, or your own file.py:function."
     )
-    pair_by: str | None = option(
-        None, "The column that pairs trials, which are then drawn in pairs."
+    pair_by: Annotated[str | None, BeforeValidator(_with_commas)] = option(
+        None,
+        "The column that pairs trials, which are then drawn in pairs. With several, as in "
+        "dataset,seed, the result is by data set.",
     )
     repeat_by: str | None = option(
         None,
@@ -81,6 +87,11 @@ class DefendSettings(ReadSettings):
         1, "How often this log has now been judged as it grew. A sweep keeps its own count.", le=8
     )
     seed: Seed = option(0, "Seeds the subsamples and the groups.")
+
+    @property
+    def pairing(self) -> list[str]:
+        """The columns of `pair_by`."""
+        return [name.strip() for name in (self.pair_by or "").split(",") if name.strip()]
 
 
 class EnsembleSettings(Settings):

@@ -64,6 +64,17 @@ class Design(NamedTuple):
     """Whether all the planned trials ran."""
 
 
+class StandsFor(NamedTuple):
+    """The one fitted model by which a run is compared with another."""
+
+    what: str
+    """'model' or 'ensemble'."""
+    outputs: Callable[[], np.ndarray]
+    """Reads its outputs on the test samples."""
+    caution: str = ""
+    """What the reader of a comparison should know, to follow the run's name."""
+
+
 @dataclass
 class TrialLog:
     """`table` has a row a trial: `trial`, `status`, `failure`, `config/…` and the metrics."""
@@ -97,6 +108,8 @@ class TrialLog:
     """Whether it is known that no config was chosen by the results of others."""
     has_ids: bool = True
     """False if `trial` only counts the rows of a table."""
+    stands_for: StandsFor | None = None
+    """Set for a run whose trials are only candidates on the way to, or around, one model."""
 
     def column(self, name: str, what: str = "column") -> str:
         return find_column(name, list(self.table.columns), what)

@@ -53,7 +53,7 @@ def read_logs(
         if not settings.metric:
             raise InputError("--scope best needs --metric, to know what is best.")
         best_of = (settings.metric, settings.mode or mode_from_name(settings.metric))
-    codes = [getattr(settings, key, None) for key in ("group", "pair_by")]
+    codes = [getattr(settings, "group", None), *getattr(settings, "pairing", ())]
     wanted, text = [settings.metric or ""], list(filter(None, codes))
     hints = Hints(columns=settings.columns or (), wanted=wanted, text=text)
     named = zip(flat, _names(flat), strict=True)

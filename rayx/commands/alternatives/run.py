@@ -6,6 +6,7 @@ from rayx.commands.alternatives.results import Alternatives, Reliances, alternat
 from rayx.commands.equally_good import EquallyGoodRun
 from rayx.core.feedback import notice
 from rayx.runs import upgrade
+from rayx.trials.log import StandsFor
 
 
 class AlternativesRun(EquallyGoodRun):
@@ -14,6 +15,14 @@ class AlternativesRun(EquallyGoodRun):
     @cached_property
     def found(self) -> Alternatives | Reliances:
         return alternatives_in(self.record)
+
+    @property
+    def stands_for(self) -> StandsFor:
+        caution = (
+            "stands for your own model here, not for an alternative. `rayx analyze` on that run "
+            "alone compares its alternative with your model."
+        )
+        return StandsFor("model", lambda: self.record.reference("test"), caution)
 
     @property
     def chosen(self) -> tuple[int] | None:

@@ -8,7 +8,7 @@ from rayx.commands.nes.results import FoundEnsemble
 from rayx.commands.run import ResumableRun, again
 from rayx.deployment.run import Member
 from rayx.runs.manifest import GIVEN_AGAIN
-from rayx.trials.log import TrialLog
+from rayx.trials.log import StandsFor, TrialLog
 from rayx.trials.reading import predictions_of
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ class NesRun(ResumableRun):
     @property
     def r(self) -> float:
         return float(self.summary.get("r", 1))
+
+    @property
+    def stands_for(self) -> StandsFor:
+        return StandsFor("ensemble", lambda: self.found.test_outputs())
 
     def load(self, member: Member, build: Any) -> "nn.Module":
         from rayx.commands.nes.loading import load_cell_network

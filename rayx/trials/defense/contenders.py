@@ -1,9 +1,10 @@
 """Two contenders' trials, made ready for a defense, and the reasons to doubt them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -94,20 +95,47 @@ def groups_of(log: TrialLog, group: str, names: tuple[Any, Any]) -> list[TrialLo
     return [replace(log, table=side.assign(**{column: side[column].iloc[0]})) for side in sides]
 
 
-def paired_by(pair: Pair, column: str) -> Pair:
-    """The trials that have a partner, in the same order on both sides."""
-    keys = [pd.Index(side.log.table[side.log.column(column)]) for side in pair]
-    for side, key in zip(pair, keys, strict=True):
-        if key.dropna().has_duplicates:
+def named(
+    logs: Sequence[TrialLog], compare: Sequence[Any] | None
+) -> tuple[list[str], Sequence[TrialLog]]:
+    """The names of two logs, and the logs in that order. `compare` may give them new names, or
+    their own in either order.
+    """
+    check_compare(compare)
+    names = [str(name) for name in compare or (log.name for log in logs)]
+    crossed = zip(names, logs[::-1], strict=True)
+    swapped = any(log.name in (name, PurePath(name).name) for name, log in crossed)
+    return names, logs[::-1] if swapped else logs
+
+
+def check_compare(compare: Sequence[Any] | None) -> None:
+    if compare is not None and (
+        isinstance(compare, str) or len(compare) != 2 or compare[0] == compare[1]
+    ):
+        raise InputError(f"--compare takes two different contenders, not {compare!r}.")
+
+
+def paired_by(pair: Pair, columns: Sequence[str]) -> Pair:
+    """The trials that have a partner with the same `columns`, in the same order on both sides."""
+    places, by = [], ",".join(columns)
+    for side in pair:
+        cells = side.log.table[[side.log.column(column) for column in columns]]
+        known = cells.reset_index(drop=True).dropna()
+        keys = pd.MultiIndex.from_frame(known)
+        if keys.has_duplicates:
             raise InputError(
-                f"{side.name} has several trials with {column} = "
-                f"{key.dropna()[key.dropna().duplicated()][0]}, "
-                "so it cannot be paired by that. Name a column that is unique for each contender."
+                f"{side.name} has several trials with {by} = "
+                f"{','.join(map(str, keys[keys.duplicated()][0]))}, so it cannot be paired by "
+                "that. Give --pair-by a column that is unique for each contender, or several that "
+                "are so together."
             )
-    shared = keys[0].dropna().intersection(keys[1].dropna())
-    if shared.empty:
-        raise InputError(f"{pair[0].name} and {pair[1].name} share no value of {column}.")
-    a, b = (side.take(key.get_indexer_for(shared)) for side, key in zip(pair, keys, strict=True))
+        places.append(dict(zip(keys, known.index, strict=True)))
+    if not (shared := [key for key in places[0] if key in places[1]]):
+        raise InputError(f"{pair[0].name} and {pair[1].name} share no value of {by}.")
+    a, b = (
+        side.take(np.array([own[key] for key in shared]))
+        for side, own in zip(pair, places, strict=True)
+    )
     return a, b
 
 

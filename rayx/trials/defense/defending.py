@@ -22,12 +22,15 @@ from rayx.trials.defense.contenders import (
     Contender,
     Pair,
     caveats,
+    check_compare,
     groups_of,
     matchup_of,
+    named,
     other_units,
     paired_by,
     worst_value,
 )
+from rayx.trials.defense.data_sets import by_data_set, data_set_columns
 from rayx.trials.log import TrialLog
 
 _KAPPAS = (1, 3, 5, 11, 21, 51)
@@ -51,11 +54,19 @@ def defend_logs(
     rule = load_rule(settings.rule)
     levels = _levels(logs, settings)
     pairs = _pairs(logs, compare, goal[0], settings)
+    for name, pair in pairs:
+        if columns := data_set_columns(pair, settings):
+            if len(pairs) > 1:
+                raise InputError(f"{name} has several data sets. Give it alone, or join the logs.")
+            a, b = (side.ended(or_reported=settings.at is not None) for side in pair)
+            whole, _, warnings = _on_equal_terms((a, b), goal[1], settings)
+            found = by_data_set(whole, columns, goal[1], settings, levels[0])
+            return Summary(found, warnings=[*warnings, *other_units(whole), *found["warnings"]])
     each = [
         Summary(log=name, **_defend_pair(pair, rule, goal[1], settings, levels))
         for name, pair in pairs
     ]
-    weakest = min(each, key=lambda found: abs(found.share - 0.5))
+    weakest = min(each, key=lambda own: abs(own.share - 0.5))
     overall = Summary(weakest, verdict=defense.unanimous(found.verdict for found in each))
     overall["split"] = {
         **weakest.split,
@@ -131,17 +142,12 @@ def load_rule(given: Any) -> Rule:
 def _pairs(
     logs: Sequence[TrialLog], compare: Sequence[Any] | None, metric: str, settings: DefendSettings
 ) -> list[tuple[str, Pair]]:
-    if compare is not None and (
-        isinstance(compare, str) or len(compare) != 2 or compare[0] == compare[1]
-    ):
-        raise InputError(f"--compare takes two different contenders, not {compare!r}.")
+    check_compare(compare)
     if settings.group and compare:
-        names = (compare[0], compare[1])
-        sides = [(log.name, groups_of(log, settings.group, names)) for log in logs]
+        names = list(compare)
+        sides = [(log.name, groups_of(log, settings.group, (names[0], names[1]))) for log in logs]
     elif not settings.group and len(logs) == 2:
-        names = (compare[0], compare[1]) if compare else (logs[0].name, logs[1].name)
-        if any(str(name) == log.name for name, log in zip(names, logs[::-1], strict=True)):
-            logs = logs[::-1]  # The names are the logs' own, in the other order.
+        names, logs = named(logs, compare)
         sides = [(f"{logs[0].name} and {logs[1].name}", list(logs))]
     else:
         raise InputError(
@@ -191,7 +197,7 @@ def _defend_pair(
     worst = worst_value(whole, mode)
     warnings += [caveat for side in whole for caveat in caveats(side, mode, worst)]
     warnings += other_units(whole)
-    matched = _matched(whole, rule, settings.pair_by)
+    matched = _matched(whole, rule, settings.pairing)
     paired = bool(settings.pair_by) or rule == "paired"
     pair = matched if paired and matched else whole
     matchup = matchup_of(pair, mode, worst, paired=paired)
@@ -263,12 +269,12 @@ def _name(rule: Rule) -> str:
     return rule if isinstance(rule, str) else rule.__name__
 
 
-def _matched(pair: Pair, rule: Rule, column: str | None) -> Pair | None:
-    """The trials in pairs: by `column`, or else by a seed if they have one."""
-    if column:
-        return paired_by(pair, column)
+def _matched(pair: Pair, rule: Rule, columns: Sequence[str]) -> Pair | None:
+    """The trials in pairs: by `columns`, or else by a seed if they have one."""
+    if columns:
+        return paired_by(pair, columns)
     with suppress(InputError):
-        return paired_by(pair, "seed")
+        return paired_by(pair, ["seed"])
     if rule == "paired":
         raise InputError(
             "The paired rule needs --pair-by: a column whose values each pair one trial of "
