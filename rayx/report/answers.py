@@ -97,4 +97,5 @@ def of_defense(found: Measures) -> Answer:
         return paired
     finding, certainty = conclusion_of(found)
     advice = more_trials(found) or ["Report it together with the ranges that were searched."]
-    return Answer(f"Does {found['a']} beat {found['b']}?", finding, certainty, advice[0])
+    question = f"Does {found['a']} beat {found['b']}?"
+    return Answer(question, finding, certainty, advice[0], cautions=found["warnings"])

@@ -123,7 +123,8 @@ def _column(name: Any, values: pd.Series) -> dict[str, Any]:
     beyond 2⁵³ and JSON has no infinity, so columns with those are text too.
     """
     if values.dtype.kind in "iuf" and values.nunique() > 2:
-        numbers = values.to_numpy("f4" if values.dtype == "float32" else "f8", na_value=np.nan)
+        is_single = str(values.dtype).lower() == "float32"
+        numbers = values.to_numpy(np.float32 if is_single else float, na_value=np.nan)
         if not (abs(numbers) >= (np.inf if values.dtype.kind == "f" else 2**53)).any():
             return {"name": str(name), "values": _numbers(numbers)}
     codes, levels = pd.factorize(values)

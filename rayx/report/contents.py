@@ -18,6 +18,7 @@ from rayx.report.section import Answer, Report, Section, Table, chart_of
 from rayx.report.study import Study
 from rayx.report.uncertainty import uncertainty_section
 from rayx.runs.grouping import groups_of_test
+from rayx.settings import AnalyzeSettings
 from rayx.tables.exports import save
 from rayx.trials.log import TrialLog
 
@@ -57,7 +58,7 @@ def _of_logs(study: Study, folder: str | None) -> tuple[list[Answer], list[Secti
             found.append(replace(answers.of_best_trial(measures), chart=chart_of(sections[-1])))
     sections += list(map(defense_section, study.defenses)) or [defense_section(None)]
     combined = [_run_name(study, report) for report in study.reports if report.combines]
-    run = "; ".join(combined) if len(study.reports) == len(study.logs) else ""
+    run = combined[0] if len(combined) == 1 and len(study.reports) == len(study.logs) else ""
     if settings.ensemble:
         sections.append(replace(ensemble_section(study.ensemble), run=run))
         if study.ensemble and not any(report.combines for report in study.measured):
@@ -85,17 +86,23 @@ def _suggesting(study: Study, folder: str | None) -> answers.Suggest | None:
 
 def _cases_of(study: Study) -> list[dict[str, Any]]:
     """For the explorer of each run that knows its samples."""
-    found, by, scored = [], study.settings.by, study.scored
-    for report in study.reports:
-        if not ((record := report.record).about.data.splits and record.shows_samples):
-            continue
-        own = report.cases()
-        if not own and study.alone and scored and "test" in scored.splits:
-            score = study.measures["uncertainty"]["recommended"] or scored.task.plain_score
-            groups = None if by is None else groups_of_test(record, by)
-            own = of_predictions(scored, score, record, groups)
-        found += [own | {"run": _run_name(study, report)}] if own else []
-    return found
+    return [
+        own | {"run": _run_name(study, report)}
+        for report in study.reports
+        if report.record.about.data.splits and report.record.shows_samples
+        if (own := report.cases() or _predictions_of(study, report))
+    ]
+
+
+def _predictions_of(study: Study, report: RunReport) -> dict[str, Any] | None:
+    """The cases of a run whose command has none of its own."""
+    if report.log and not study.alone:
+        study = Study([report.log], [report], AnalyzeSettings(), None)
+    if not ((scored := study.scored) and "test" in scored.splits):
+        return None
+    score, by = study.measures["uncertainty"]["recommended"], study.settings.by
+    groups = None if by is None else groups_of_test(report.record, by)
+    return of_predictions(scored, score or scored.task.plain_score, report.record, groups)
 
 
 def _audited(log: TrialLog, study: Study) -> Table:

@@ -180,7 +180,11 @@ TERMS = [
         Term(name, rf"(?<![\w-]){name}\b", f"A score that is high when {SCORES[name]}.")
         for name in ("max-softmax", "entropy", "energy", "knn", "mahalanobis", "flip-cost", "fdbd")
     ),
-    Term("Cell", r"\bcells?\b", "The building block that defines a network's architecture."),
+    Term(
+        "Cell",
+        r"\bcells\b|\bcell of\b|\bparameters cell\b",
+        "The building block that defines a network's architecture.",
+    ),
     Term(
         "Surrogate",
         "surrogate|embedding",

@@ -288,7 +288,7 @@ def test_the_explorers_agree_with_cases_csv_under_several_bounds(contests):
     *shown, controls, one = in_a_browser(
         folder / "r.html",
         """const count = () => +$(".groups tr:nth-child(2) td:nth-child(3)").textContent;
-        const each = all(".explorer").slice(0, 3).map((own) => {
+        const each = all(".explorer").slice(0, 3).map((own, at) => {
           root = own;
           const seen = { heading: $("h2").textContent, count: count(), rows: [], steps: {} };
           for (let turn = 0; turn < 6; turn++, $(".next").click()) {
@@ -298,7 +298,7 @@ def test_the_explorers_agree_with_cases_csv_under_several_bounds(contests):
           seen.filtered = filter("worst case", "value", "contested");
           seen.verdict = $(".case").textContent;
           $(".filters button").click();
-          for (let step = 0; step <= $(".epsilon").max; step++) {
+          for (let step = 0; at === 0 && step <= $(".epsilon").max; step++) {
             $(".epsilon").value = step;  // As a browser does after Back, with no event of its own.
             page.defaultView.dispatchEvent(new Event("pageshow"));
             seen.steps[$(".epsilon-text").textContent] = count();

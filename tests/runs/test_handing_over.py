@@ -94,7 +94,7 @@ def test_a_released_run_shows_no_other_columns(tmp_path):
     for file in run.glob("samples/*_cells.parquet"):
         pd.read_parquet(file).assign(name="MARKEDUNUSED").to_parquet(file)
     rayx.analyze(run, report=(report := tmp_path / "report.html"))
-    cases = json.loads(re.search(r'id="cases"[^>]*>(.*?)</script>', report.read_text(), re.S)[1])
+    cases = json.loads(re.search(r'class="data"[^>]*>(.*?)</script>', report.read_text(), re.S)[1])
     taken = json.loads((run / "rayx.json").read_text())["model"]["schema"]["columns"]
     assert set(taken) <= {column["name"] for column in cases["features"]}
     assert marks_in(run) and not marks_in(report)
@@ -123,7 +123,7 @@ def test_without_samples_nobody_is_shown(command, ray_session, tmp_path):
     rayx.analyze(found.out, report=tmp_path / "report.html")
     assert not marks_in(tmp_path, str(found))
     page = (tmp_path / "report.html").read_text()
-    assert not re.search(r'id="cases"|row/\d', page)
+    assert not re.search(r'class="data"|row/\d', page)
     written = "".join(file.read_text() for file in (tmp_path / "run").glob("*.json"))
     assert not [salary for salary in table["salary"] if str(salary) in written]
 

@@ -137,7 +137,7 @@ class RashomonReport(RunReport):
         )
         if summary.members:
             table(measure_rows(self.record.task, summary))
-            for line in filter(None, [self.record.task.wording.change, *range_findings(summary)]):
+            for line in range_findings(summary):
                 say(line)
         if summary.failed:
             say(

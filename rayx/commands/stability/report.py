@@ -57,6 +57,7 @@ class StabilityReport(RunReport):
             )
         else:
             finding = churn_sentence(measures)
+        finding = "\n".join(filter(None, [finding, self.record.task.wording.change]))
         if measures["estimated"]:
             certainty = "That is an estimate from the one model, which was not trained again."
         else:
@@ -116,6 +117,6 @@ class StabilityReport(RunReport):
 
     def show(self, summary: Summary) -> None:
         say_answer(answer := self.answer(summary))
-        show_sections([main_section(self.record.task, summary)], brief=True, said=answer.cautions)
+        show_sections([main_section(summary)], brief=True, said=answer.cautions)
         say(reference_in_words(summary))
         self.say_end(summary, answer, f"Every case: {self.where}/cases.csv")
