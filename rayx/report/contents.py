@@ -121,6 +121,8 @@ def write_report(path: str | Path, report: Report) -> None:
 def page_of(study: Study, folder: str | None, notices: list[str]) -> Report:
     """`folder` is the one source as the user named it, and `notices` are the analysis's own."""
     (found, sections), (more, details) = _of_runs(study), _of_logs(study, folder)
+    if study.models:  # The comparison that was asked for leads.
+        found, more = more, found
     if rates := study.rates:
         sections.insert(0, (rates_section if "positive" in rates else accuracy_section)(rates))
     of_runs = [
