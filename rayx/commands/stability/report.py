@@ -117,6 +117,6 @@ class StabilityReport(RunReport):
 
     def show(self, summary: Summary) -> None:
         say_answer(answer := self.answer(summary))
-        show_sections([main_section(summary)], brief=True, said=answer.cautions)
+        show_sections([main_section(self.record.task, summary)], brief=True, said=answer.cautions)
         say(reference_in_words(summary))
         self.say_end(summary, answer, f"Every case: {self.where}/cases.csv")

@@ -19,7 +19,7 @@ from rayx.report.section import Card, Chart, Gallery, Section, Table, cell
 _MOST_DRAWN, _MOST_REFITS_DRAWN, _MOST_GROUPS, _MOST_CARDS = 2000, 20, 12, 18
 
 
-def main_section(measures: Measures) -> Section:
+def main_section(task: Task, measures: Measures) -> Section:
     findings = [_seed(measures), _ranking(measures)]
     if measures["spread"] is not None:
         findings.append(
@@ -142,7 +142,7 @@ def main_chart(found: Stability) -> Chart:
 
 
 def stability_sections(found: Stability, measures: Measures) -> list[Section]:
-    section = main_section(measures)
+    section = main_section(found.task, measures)
     charts = [main_chart(found), *[_chance_chart(found)] * (not found.estimated)]
     if measures["groups"]:
         charts.append(
