@@ -38,6 +38,9 @@ parser.add_argument("--tables", required=True, type=Path)
 parser.add_argument("--model", choices=["trees", "mlp", "linear"], default="trees")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--alone", action="store_true", help="Leave fairlearn out.")
+parser.add_argument(
+    "--data", choices=["adult", "compas", "german"], default="adult", help="For `holds`."
+)
 parser.add_argument("--gap", default="parity", help="For `holds`.")
 parser.add_argument("--hold-rate", action="store_true", help="For `holds`.")
 arguments = parser.parse_args()
@@ -166,7 +169,7 @@ def holds(study, kind, seed):
     before, most = figures(model), 1 + 1e-9 if arguments.hold_rate else np.inf
     for name, own in models.items():
         lost = before - figures(own)
-        yield {"choice": name, "data": study, "model": kind} | {
+        yield {"choice": name, "model": kind} | {
             "holds on fresh": lost[2] <= 1 + 1e-9 and abs(lost[3]) <= most,
             "holds on test": lost[0] <= 1 + 1e-9 and abs(lost[1]) <= most,
             "accuracy lost": lost[2],
@@ -179,9 +182,9 @@ def holds(study, kind, seed):
 
 
 def all_holds():
-    runs = product(SIZES, ["trees", "linear", "mlp"], range(arguments.seeds))
+    runs = product([arguments.data], ["trees", "linear", "mlp"], range(arguments.seeds))
     rows = pd.DataFrame(row for run in runs for row in holds(*run))
-    for by in (["choice", "data"], ["choice", "model"]):
+    for by in (["choice", "model"], ["choice"]):
         means = rows.groupby(by).mean(numeric_only=True).assign(runs=rows.groupby(by).size())
         print(means.round(2).to_string())
 

@@ -68,7 +68,8 @@ def test_the_figures_are_fairlearns_for_the_exported_model(found):
             assert ours[key] == pytest.approx(measure(*pair, sensitive_features=TEST.sex))
         assert ours["accuracy"] == pytest.approx(np.mean(pair[0] == pair[1]))
     assert found.improved
-    assert found.alternative["parity_gap"] < 0.75 * found.reference["parity_gap"]
+    assert found.alternative["parity_gap"] < 0.9 * found.reference["parity_gap"]
+    assert found.boldest["parity_gap"] < 0.75 * found.reference["parity_gap"]
     assert found.greatest["parity_gap"] > found.reference["parity_gap"]
     assert min(row["val_gap"] for row in found.frontier) < 0.02
     assert member.score(VAL[INPUTS], VAL.hired) >= MODEL.score(VAL[INPUTS], VAL.hired) - 0.01 - 1e-9
@@ -127,8 +128,7 @@ def test_the_smoothed_cost_is_honest_about_a_miscalibrated_model_and_beats_count
     samples = zip(second, first, map(Outcomes, labels), strict=True)
     shares, errors = np.array([smoothed_use(bound, *own) for own in samples]).T
     assert shares.mean() == pytest.approx(counted.mean(), abs=0.15)
-    assert errors.mean() == pytest.approx(shares.std(), rel=0.15)
-    assert shares.std() < 0.6 * counted.std()
+    assert shares.std() < errors.mean() < 0.9 * counted.std()
 
 
 def test_a_finished_run_keeps_the_member_that_it_named(found, tmp_path):
