@@ -92,8 +92,8 @@ def defend(summary: Summary) -> None:
     from rayx.report.paired import paired_answer
 
     if answer := paired_answer(summary):
-        say_answer(answer, asked=True)
-    show_sections([defense_section(summary)])
+        say_answer(answer)
+    show_sections([defense_section(summary)], said=answer.cautions if answer else ())
     if "export_samples" in summary:
         say(f"Samples: {summary.export_samples}")
     say_next(
