@@ -42,6 +42,10 @@ class Requirement(NamedTuple):
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         if not problem and isinstance(self.limit, float) and not is_number:
             problem = f"{self.key} is no number"
+        if not problem and is_number and isinstance(self.limit, str):
+            problem = f"{self.key} is a number"
+        if isinstance(value, bool) and str(self.limit).casefold() not in ("true", "false"):
+            problem = f"{self.key} is true or false"
         if problem:
             return Verdict(requirement=self.text, met=False, value=None, problem=problem)
         if self.sign in _ORDERS:

@@ -195,7 +195,7 @@ def _check_alike(data: Data) -> None:
                 f"{split.sample_shape}. Give all splits one shape."
             )
     owners: dict[str, str] = {}
-    for name, split in data.splits.items():
+    for name, split in {id(own): (n, own) for n, own in data.splits.items()}.values():
         for group in sorted(set(() if split.groups is None else split.groups)):
             if owners.setdefault(group, name) != name:
                 raise InputError(

@@ -50,6 +50,7 @@ def write_models(
     allowed = ("",) if suffixes == ("/",) else suffixes or (".safetensors", ".pt2")
     check_target(out, allowed, overwrite=settings.overwrite)
     if encoder and suffixes:
+        encoder.check_form()
         if (target := Location.of(out)).filesystem:
             raise InputError(f"{out} is a URI. Write to a local file, and copy it afterwards.")
         export_own_kind(run.some(settings.member or run.chosen), encoder, Path(target.path))

@@ -188,6 +188,12 @@ def prepare(
 
 def _causes_of_chance(reference: Reference, checkpoint: Checkpoint | None) -> list[str]:
     causes = ["the order of the --classes"] * reference.predictor.task.has_classes
+    if reference.architecture.is_only_outputs:
+        second = reference.predictor.task.names[-1]
+        return [
+            f"that the scores are the probability of {second}; if not, put their class last in "
+            "--classes"
+        ]
     if reference.architecture.encoder:
         return [*causes, "the --label column", "that the columns are as they were in fitting"]
     weights = "that --weights belong to this data" if checkpoint else "that it has its --weights"

@@ -22,7 +22,7 @@ _LEAST = {"Python": (3, 11), "Ray": (2, 52)}
 _NEEDED = (
     *("cma", "numpy", "pandas", "pyarrow", "pydantic", "rich", "safetensors", "scipy", "sklearn"),
     *("tensorboardX", "torch", "typer", "ruamel", "charset_normalizer", "filelock"),
-    *("flatten_dict", "lazy_loader", "arff", "threadpoolctl"),
+    *("flatten_dict", "lazy_loader", "arff", "threadpoolctl", "joblib", "skops"),
 )
 
 

@@ -103,6 +103,12 @@ def test_an_interrupted_audit_ends_like_a_whole_one(forest, audited, tmp_path):
     shutil.rmtree(sorted((run / "stability/shards").iterdir())[-1])
     assert "has not finished" in json.dumps(rayx.analyze(run).answers)
     case = {"applicant": "B1", "job": "care", "age": 34, "income": 29000.75, "debt": 7500}
+    with pytest.raises(rayx.InputError, match="not the cases"):
+        rayx.resume(run, model=forest, data=TABLE, cases=TEST[:3])
+    with pytest.raises(rayx.InputError, match="other --protected"):
+        rayx.audit(forest, TABLE, run, resume_if_exists=True, **COLUMNS | {"protected": "job"})
+    with pytest.raises(rayx.InputError, match="nothing to export"):
+        rayx.export(audited.out, tmp_path / "model.joblib", model=forest)
     again = rayx.resume(run, model=forest, data=TABLE, cases=case)
     assert (again.churn, again.reference["auc"]) == (audited.churn, audited.reference["auc"])
     assert (run / "report.html").exists()
@@ -151,6 +157,16 @@ def test_a_model_that_knows_no_names_and_one_that_cannot_be_refitted(tmp_path):
     assert (found.stability["estimated"], other.stability["estimated"]) == (False, True)
 
 
+def test_a_class_that_only_gives_probabilities(forest, tmp_path):
+    class Service:
+        def predict_proba(self, rows):
+            return forest.predict_proba(rows)
+
+    found = rayx.audit(Service(), TABLE, tmp_path, **COLUMNS)
+    agrees(found, forest.predict_proba(TEST)[:, 1])
+    assert found.left_out.keys() == {"stability", "alternative"}
+
+
 def test_a_regression_has_no_rates(tmp_path):
     model = RandomForestRegressor(5, min_samples_leaf=20).fit(
         TRAIN[["age", "debt"]], TRAIN.debt**0.5
@@ -195,6 +211,7 @@ def test_a_file_of_scores_is_a_gate_and_gives_guarantees(scored):
         command("analyze run --require audit.reference.groups.woman.selection_rate<0.9").exit_code
         == 0
     )
+    assert command("analyze run --require audit.passed!=ture").exit_code == 3
     assert rayx.resume("run").requirements == found.requirements
     predicted = rayx.predict("run", "scored.csv", "p.csv", coverage=0.8)
     assert predicted.coverage["observed"] == pytest.approx(0.8, abs=0.02)
@@ -204,6 +221,14 @@ def test_the_intervals_are_those_of_a_plain_bootstrap(scored):
     found = rayx.audit(
         data=scored, out="run", scores="p", label="outcome", protected="sex"
     ).reference
+    copies = rayx.audit(
+        data=pd.concat([scored] * 4),
+        out="copies",
+        scores="p",
+        label="outcome",
+        split_by="applicant",
+    )
+    assert copies.reference["auc_interval"] == pytest.approx(found["auc_interval"], abs=1e-3)
     samples = [scored.sample(frac=1, replace=True, random_state=n) for n in range(300)]
     rates = np.array([(own.p > 0.5).groupby(own.sex.to_numpy()).mean() for own in samples])
     areas = [metrics.roc_auc_score(own.outcome, own.p) for own in samples]

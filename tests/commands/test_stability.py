@@ -13,14 +13,16 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
+    VotingClassifier,
 )
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, PredefinedSplit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from torch import nn
 from typer.testing import CliRunner
 
@@ -182,6 +184,10 @@ def estimators():
     yield HistGradientBoostingClassifier(max_iter=30, early_stopping=True, random_state=0)
     yield GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, cv=2)
     yield CalibratedClassifierCV(DecisionTreeClassifier(max_depth=3), cv=2)
+    yield VotingClassifier([(str(n), ExtraTreeClassifier(random_state=n)) for n in range(5)])
+    yield GridSearchCV(
+        LogisticRegression(), {"C": [0.01, 1]}, cv=PredefinedSplit(np.arange(400) % 2)
+    )
     yield FixedThresholdClassifier(LogisticRegression(), threshold=0.7)
 
 
@@ -191,7 +197,7 @@ def test_any_estimator_is_cloned(estimator, tmp_path):
     found = rayx.stability(model, TABLE, tmp_path, refits=6, **COLUMNS)
     assert list(rayx.open_run(tmp_path).cases["prediction"]) == list(model.predict(TEST[INPUTS]))
     truth = (looped(model, count=6) != model.predict(TEST[INPUTS])).mean()
-    assert found.refits == 6 and truth / 2 < found.churn < truth * 2
+    assert found.refits == 6 and truth / 2 < found.churn < truth * (1.3 if truth > 0.1 else 2)
     assert found.kept != isinstance(estimator, KNeighborsClassifier | SVC)
 
 
@@ -214,6 +220,27 @@ def test_boosters_that_were_stopped_early_are_refitted_to_their_rounds(library, 
     table = TABLE.assign(outcome=(TABLE.amount > 0) * 1)
     found = rayx.stability(model, table, tmp_path, refits=4, **COLUMNS)
     assert found.kept and 0.01 < found.churn < 0.2
+
+
+def test_catboost_keeps_its_categories_and_gets_new_seeds_wherever_it_is(tmp_path):
+    catboost = pytest.importorskip("catboost")
+    quiet = {"depth": 3, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    plain = catboost.CatBoostClassifier(8, cat_features=["town"], **quiet)
+    nested = pipeline(CalibratedClassifierCV(catboost.CatBoostClassifier(8, **quiet), cv=2))
+    for at, model in enumerate((plain, nested)):
+        model.fit(TRAIN[INPUTS], TRAIN.outcome)
+        assert (
+            rayx.stability(model, TABLE, tmp_path / str(at), refits=3, vary="seed", **COLUMNS).churn
+            > 0.003
+        )
+
+
+def test_a_rare_category_does_not_stop_a_refit_and_training_rows_are_not_kept(tmp_path):
+    table = TABLE.assign(town=TABLE.town.mask(TABLE.index < 18, (TABLE.index // 3).astype(str)))
+    train = table[table.split == "train"]
+    model = pipeline(KernelRidge()).fit(train[INPUTS], train.amount)
+    found = rayx.stability(model, table, tmp_path, refits=4, **COLUMNS | {"label": "amount"})
+    assert (found.refits, found.unkept) == (4, "they hold training rows")
 
 
 def test_several_labels_and_several_classes(tmp_path):
@@ -241,10 +268,16 @@ def test_several_labels_and_several_classes(tmp_path):
 
 def test_another_procedure_is_refused_and_leaves_no_run(forest, tmp_path):
     def other(x, y):
-        return LogisticRegression().fit(x[["debt"]], y)
+        return make_pipeline(
+            make_column_transformer(("passthrough", ["debt"])), clone(forest[-1])
+        ).fit(x, y)
 
     with pytest.raises(rayx.InputError, match="does not reproduce your model"):
         rayx.stability(forest, TABLE, tmp_path, fit=other, **COLUMNS)
+    with pytest.raises(rayx.InputError, match="--fit returns a LogisticRegression"):
+        rayx.stability(
+            forest, TABLE, tmp_path, fit=lambda x, y: fitted(LogisticRegression()), **COLUMNS
+        )
     assert not [file for file in tmp_path.iterdir() if not file.name.startswith(".")]
     with pytest.raises(rayx.InputError, match=r"cannot be trained again.*ZeroDivisionError"):
         rayx.stability(forest, TABLE, tmp_path, fit=lambda x, y: 1 / 0, **COLUMNS)
@@ -253,7 +286,8 @@ def test_another_procedure_is_refused_and_leaves_no_run(forest, tmp_path):
 def test_a_refit_that_fails_is_counted_and_named(tmp_path):
     model, calls = fitted(LogisticRegression()), []
 
-    def fit(x, y, seed):
+    def fit(x, y, strength=1, seed=0):
+        assert strength == 1
         calls.append(seed)
         if len(calls) == 4:
             raise ValueError("no luck")

@@ -15,6 +15,7 @@ from rayx.commands.command import (
     Command,
     code,
 )
+from rayx.settings import Settings
 from rayx.settings.base import Count, Names, option
 from rayx.settings.bounds import as_bounds
 from rayx.settings.equally_good import EquallyGoodSettings
@@ -34,8 +35,8 @@ def has_usual_bound(given: Mapping[str, Any]) -> bool:
     return not (given.get("reliance") or named or "epsilon" in given)
 
 
-class AlternativesSettings(EquallyGoodSettings):
-    """The search for alternatives."""
+class GapSettings(Settings):
+    """What a fairer model aims at."""
 
     gap: Literal["parity", "opportunity", "odds", "ratio"] = option(
         "parity",
@@ -46,6 +47,11 @@ class AlternativesSettings(EquallyGoodSettings):
     hold_rate: bool = option(
         False, "Keep the overall share selected within a point: adds rate=0.01 to the bounds."
     )
+
+
+class AlternativesSettings(GapSettings, EquallyGoodSettings):
+    """The search for alternatives."""
+
     reliance: Annotated[tuple[str, ...] | None, Names] = option(
         None,
         "In place of --protected: find the least and greatest reliance on these columns, or on "

@@ -67,12 +67,12 @@ def of_performance(run: AuditRun, measures: Measures) -> list[Answer]:
         return [
             Answer("How well does it predict?", f"It has {task.verdict(own)}.", on, chart=chart)
         ]
-    finding, chart = f"{own['accuracy']:.1%} of its decisions are right.", None
+    finding, roc = f"{own['accuracy']:.1%} of its decisions are right.", None
     if own["auc"] is not None:
         finding = f"Its AUC is {own['auc']:.3f}, and {finding}"
         on += " The AUC's 95% interval is {:.3f} to {:.3f}.".format(*own["auc_interval"])
     if task.has_classes and task.has_cut_off:
-        chart = Chart("The ROC curve. The dot is your threshold.", partial(_roc, run))
+        roc = Chart("The ROC curve. The dot is your threshold.", partial(_roc, run))
     curve, (said, happened) = calibration(outputs, outcomes), forecasts(outputs, outcomes.labels)
     counts = np.array(curve["share"]) * outcomes.independent_size
     rates = np.array(curve["predicted"])
@@ -92,7 +92,7 @@ def of_performance(run: AuditRun, measures: Measures) -> list[Answer]:
         ),
     )
     return [
-        Answer("How well does it tell the outcomes apart?", finding, on, chart=chart),
+        Answer("How well does it tell the outcomes apart?", finding, on, chart=roc),
         calibrated,
     ]
 
@@ -156,8 +156,8 @@ def of_drift(run: AuditRun, measures: Measures) -> Answer | None:
         what = listing(moved) if moved else "the model's outputs"
         finding = f"No. The distributions differ in {what}."
     certainty = (
-        f"Those of the model's outputs lie {drift['distance']:.1%} apart at their widest. Drift is "
-        "a distance above 5% that chance does not explain."
+        f"The two distributions of the model's outputs lie {drift['distance']:.1%} apart at their "
+        "widest. Drift is a distance above 5% that chance does not explain."
     )
     chart = Chart("The model's outputs on both splits.", partial(_both_splits, run))
     return Answer("Is the test data like the validation data?", finding, certainty, chart=chart)

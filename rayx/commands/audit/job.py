@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rayx.commands.alternatives.job import alternatives
 from rayx.commands.alternatives.protected import columns_of, groups_in, terms_of
 from rayx.commands.alternatives.settings import AlternativesSettings
@@ -27,7 +29,8 @@ from rayx.models.kinds import model_of
 from rayx.models.kinds.scores import Scores
 from rayx.models.model import TableModel
 from rayx.models.own_outputs import own_arrays
-from rayx.runs import RunWriter
+from rayx.runs import Record, RunWriter
+from rayx.runs.groups import Groups
 from rayx.settings import Settings, takes
 from rayx.tables.names import plain_name
 
@@ -100,6 +103,10 @@ def audit(
         reference = load(architecture, sources, settings, attempt, withheld=columns_of(protected))
         splits, task = reference.splits, reference.predictor.task
         groups = None if protected is None else groups_in(protected, splits, task)
+        if earlier and groups and not _same_groups(groups, AuditRun(out)):
+            raise InputError(
+                f"{out} was started with other --protected groups. Choose a new --out."
+            )
         asked = None if cases is None else read_cases(cases, reference, None)
         rayx_trains, reference = (
             weights is None and not given.comes_trained,
@@ -114,16 +121,16 @@ def audit(
         )
         if check:
             forecast = Forecast({}, 0, task=task, reference=held_out_metrics(task, outputs, splits))
-            return forecast.summary(attempt.notices)
+            return judged(forecast.summary(attempt.notices), requirements)
 
         def describe(writer: RunWriter) -> dict[str, Any]:
             about = write_reference(writer, reference, outputs, settings)
             named = {"protected": terms_of(protected), **groups.write(writer)} if groups else {}
-            unnamed = protected if groups and not terms_of(protected) else None
-            origin = where_from(**sources, cases=cases, fit=fit, protected=unnamed)
+            origin = where_from(**sources, cases=cases, fit=fit)
             return {**about, "groups": named, "sources": origin}
 
-        attempt.begin(describe, changes={"refits": settings.refits} if settings.refits else {})
+        attempt.begin(describe)
+        grouped = AuditRun(out).groups is not None
         shared = sources | {
             "weights": out if rayx_trains else weights,
             "resume_if_exists": True,
@@ -136,19 +143,24 @@ def audit(
             of_stability["drop"] = [*(settings.drop or ()), *spare] or None
 
         def attempted(job: Callable[..., Summary], folder: str, **own: Any) -> str | None:
-            """Why that command cannot answer, if it cannot."""
+            """Why that command cannot answer, if it cannot. A run that is there must go on."""
             try:
                 job(copy.copy(given), out=f"{out}/{folder}", **shared | own)
             except InputError as error:
-                if error.__cause__ and isinstance(error.__cause__, OSError):
+                if Record.is_at(f"{out}/{folder}") or isinstance(error.__cause__, OSError):
                     raise
                 return str(error)
             return None
 
-        left_out = dict.fromkeys(
+        left_out: dict[str, str | None] = dict.fromkeys(
             ("stability", "alternative", "drift"), _NO_MODEL if scores is not None else None
         )
         if scores is None:
+            if (
+                Record.is_at(inner := f"{out}/{STABILITY}")
+                and "fit" not in Record(inner).about.sources
+            ):
+                fit = None  # It was refused, and the chances were estimated.
             refused = attempted(stability, STABILITY, cases=cases, fit=fit, **of_stability)
             if (
                 refused
@@ -158,13 +170,13 @@ def audit(
                 notice(f"Stability is only estimated. {refused}")
             else:
                 left_out["stability"] = refused
-            if groups and settings.alternative:
+            if grouped and settings.alternative:
                 left_out["alternative"] = attempted(
                     alternatives, ALTERNATIVES, protected=protected, **of_alternatives
                 )
         else:
             left_out["drift"] = "With --scores there is no validation data to compare with."
-        if not groups:
+        if not grouped:
             left_out["groups"] = left_out["alternative"] = "No groups were named with --protected."
         elif not settings.alternative:
             left_out["alternative"] = "It was not asked for."
@@ -177,3 +189,7 @@ def _own(settings: AuditSettings, kind: type[Settings]) -> dict[str, Any]:
     """Those of the audit's settings that were given and that another command takes."""
     given = settings.model_dump(include=set(kind.model_fields), exclude_defaults=True)
     return given | {"post_hoc": False}
+
+
+def _same_groups(groups: Groups, run: AuditRun) -> bool:
+    return np.array_equal(np.array(groups.names)[groups.of["test"]], np.asarray(run.groups))

@@ -101,7 +101,7 @@ class AuditRun(ReferenceRun):
     def _drift(self) -> dict[str, Any]:
         """From validation to test data: of the model's outputs, and of a table's columns."""
         record, profile = self.record, self.record.root / layout.PROFILE
-        saved = (
+        saved: dict[str, Any] = (
             read_json(profile)
             if profile.is_file()
             else {"columns": [], "counts": {"val": [], "test": []}}

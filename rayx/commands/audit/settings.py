@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rayx.commands.alternatives.settings import PROTECTED, AlternativesSettings
+from rayx.commands.alternatives.settings import PROTECTED, GapSettings
 from rayx.commands.command import (
     CASES,
     DATA,
@@ -18,13 +18,10 @@ from rayx.commands.stability.settings import FIT, StabilitySettings
 from rayx.settings import option
 
 
-class AuditSettings(StabilitySettings):
+class AuditSettings(GapSettings, StabilitySettings):
     """The fairer alternative."""
 
     alternative: bool = option(True, "With --protected, search for a fairer model that is as good.")
-    gap: AlternativesSettings.model_fields["gap"].annotation = AlternativesSettings.model_fields[
-        "gap"
-    ]  # type: ignore[valid-type]
     within: Any = option(None, "Its bounds, as for `rayx alternatives`: 'accuracy=0.01,auc=0.005'.")
 
 

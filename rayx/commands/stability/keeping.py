@@ -7,19 +7,23 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from rayx.core.errors import blaming
+from rayx.core.errors import blaming, describe
 from rayx.models.checkpoints import plain_state
 
 _SKOPS = "skops"
-_TRAINING_ROWS = (b'"_fit_X"', b'"support_vectors_"', b'"X_train_"')
+_TRAINING_ROWS = ("_fit_X", "X_fit_", "X_train_", "X_", "support_vectors_", "component_indices_")
 """Where scikit-learn's neighbours, kernels and Gaussian processes keep the rows themselves."""
 
 
-def network_bytes(refit: nn.Module, reference: nn.Module) -> bytes | None:
-    """The tensors in which it differs from the reference; None if it is built otherwise."""
+class Unkeepable(Exception):
+    """Its text says why a refit is not stored."""
+
+
+def network_bytes(refit: nn.Module, reference: nn.Module) -> bytes:
+    """The tensors in which it differs from the reference."""
     own, other = plain_state(refit), plain_state(reference)
     if {name: each.shape for name, each in own.items()} != {n: t.shape for n, t in other.items()}:
-        return None
+        raise Unkeepable("they are built otherwise than your model")
     return safetensors.torch.save({n: t for n, t in own.items() if not t.equal(other[n])})
 
 
@@ -29,22 +33,18 @@ def with_network(reference: nn.Module, content: bytes) -> nn.Module:
     return reference
 
 
-def estimator_bytes(refit: Any) -> bytes | None:
-    """In the format of skops, as one tensor. None for a model that holds its training rows, or that
-    does not load back, such as one with a lambda in it.
-    """
+def estimator_bytes(refit: Any) -> bytes:
+    """In the format of skops, as one tensor."""
     from skops import io
 
     try:
         content = io.dumps(refit)
-    except Exception:
-        return None
-    if (
-        b"<lambda>" in content
-        or b"<locals>" in content
-        or any(map(content.__contains__, _TRAINING_ROWS))
-    ):
-        return None
+    except Exception as error:
+        raise Unkeepable(f"skops cannot store them ({describe(error)[:80]})") from error
+    if b"<lambda>" in content or b"<locals>" in content:
+        raise Unkeepable("they hold a lambda or a local class")
+    if any(f'"{name}"'.encode() in content for name in _TRAINING_ROWS):
+        raise Unkeepable("they hold training rows")
     return safetensors.torch.save({_SKOPS: torch.frombuffer(bytearray(content), dtype=torch.uint8)})
 
 

@@ -22,9 +22,10 @@ def chances(run: "StabilityRun", build: Any) -> Columns | None:
     """`build` is the model itself, if that is an estimator."""
     task, about = run.task, run.record.about
     if not run.summary["kept"]:
+        why = f", because {run.summary['unkept']}" * bool(run.summary["unkept"])
         notice(
-            "The run holds no refits, so these samples get no chance of changing. Give them to "
-            "`rayx stability` as --cases."
+            f"The run holds no refits{why}. So these samples get no chance of changing. For that, "
+            "give them to `rayx stability` as --cases."
         )
         return None
     if about.model.is_estimator:

@@ -59,8 +59,8 @@ class Procedure(ABC):
     def outputs(self, refit: Any, split: str) -> np.ndarray: ...
 
     @abstractmethod
-    def to_bytes(self, refit: Any) -> bytes | None:
-        """What a run can keep of it, if anything."""
+    def to_bytes(self, refit: Any) -> bytes:
+        """What a run keeps of it. `Unkeepable` says why it can keep nothing."""
 
 
 class OnCells(Procedure):
@@ -88,15 +88,19 @@ class OnCells(Procedure):
             return self._model.refit(rows, seed, threads)
         x, y = self._model.own_form(rows.inputs.iloc[rows.repeated], rows.labels[rows.repeated])
         fitted = _called(self._function, x, y, rows, seed)
-        if not isinstance(refit := model_of(fitted), TableModel):
-            raise InputError(f"--fit returned a {type(fitted).__name__}, and not a {self._model}.")
+        refit = model_of(fitted)
+        # A model from a file is called by that file's name.
+        if not isinstance(refit, TableModel) or not (
+            self._model.file or refit.name == self._model.name
+        ):
+            raise InputError(f"--fit returns a {refit}, and your model is a {self._model}.")
         return refit
 
     def outputs(self, refit: Any, split: str) -> np.ndarray:
         cells, samples = self._cells[split], self.held_out[split]
         return refit_outputs(refit, self._model, cells, samples, self.task, retuned=self._retuned)
 
-    def to_bytes(self, refit: Any) -> bytes | None:
+    def to_bytes(self, refit: Any) -> bytes:
         return estimator_bytes(refit.own)
 
 
@@ -150,7 +154,7 @@ class OnTensors(Procedure):
         predictor = replace(self._predictor, model=refit.to(default_device()))
         return predictor.outputs(self.held_out[split].inputs, 512)
 
-    def to_bytes(self, refit: Any) -> bytes | None:
+    def to_bytes(self, refit: Any) -> bytes:
         return network_bytes(refit, self._predictor.model)
 
 
@@ -247,10 +251,19 @@ def checked_function(function: Any) -> Function:
 
 
 def _called(function: Function, x: Any, y: Any, rows: TrainingRows, seed: int | None) -> Any:
-    """It gets the seed if it has a third parameter, and any weights as `sample_weight`."""
-    names = [name for name in inspect.signature(function).parameters if name != "sample_weight"]
-    named = next((name for name in ("seed", "random_state") if name in names[2:]), None)
-    given: dict[str, Any] = {named or names[2]: seed or 0} if len(names) > 2 else {}
+    """It gets the seed as `seed`, `random_state` or a third parameter that has no default, and any
+    weights as `sample_weight`.
+    """
+    others = list(inspect.signature(function).parameters.values())[2:]
+    named = [own.name for own in others if own.name in ("seed", "random_state")]
+    named += [
+        own.name
+        for own in others
+        if own.default is own.empty
+        and own.kind is own.POSITIONAL_OR_KEYWORD
+        and own.name != "sample_weight"
+    ]
+    given: dict[str, Any] = dict.fromkeys(named[:1], seed or 0)
     if rows.weights is not None:
         given["sample_weight"] = rows.weights[rows.repeated]
     if (fitted := function(x, y, **given)) is None:

@@ -11,7 +11,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rayx.cluster.evaluations import Startup
-from rayx.commands.stability.procedures import Procedure
+from rayx.commands.stability.keeping import Unkeepable
+from rayx.commands.stability.procedures import OnCells, Procedure
 from rayx.commands.stability.settings import StabilitySettings
 from rayx.core.device import Choice, on_device
 from rayx.core.errors import InputError
@@ -85,27 +86,39 @@ class Refits:
         result: dict[str, Any] = {f"{name}_{task.array}": own for name, own in outputs.items()}
         for name in ("val", "test"):
             result |= task.judge(outputs[name], procedure.held_out[name], name)
-        content = procedure.to_bytes(refit) if settings.keep and number != CONTROL else None
-        if content and len(content) <= 1e6 * settings.keep:
-            result["weights"] = np.frombuffer(content, np.uint8)
-        return result
+        return result if number == CONTROL else result | self._kept(refit)
+
+    def _kept(self, refit: Any) -> dict[str, Any]:
+        """Its bytes as `weights`, or as `unkept` why there are none."""
+        settings = self._settings
+        if not settings.samples and isinstance(self._procedure, OnCells):
+            return {"unkept": "an estimator may hold samples, and --no-samples forbids that"}
+        try:
+            content = self._procedure.to_bytes(refit) if settings.keep else None
+        except Unkeepable as reason:
+            return {"unkept": str(reason)}
+        if content is None or len(content) > 1e6 * settings.keep:
+            return {"unkept": f"they are larger than --keep {settings.keep:g}"}
+        return {"weights": np.frombuffer(content, np.uint8)}
 
 
 def mismatch(
     task: Task, val: Truth, own: np.ndarray, control: np.ndarray, refits: np.ndarray
 ) -> str | None:
     """Why the procedure is refused, if its `control` is much further from the model than from the
-    other refits. All are outputs on validation data.
+    other refits, or has under half or over twice its loss. All are outputs on validation data.
     """
     distance, changed = task.difference(control, own, val)
     usual = float(np.median([task.difference(control, each, val)[0] for each in refits]))
-    if distance > max(_CLOSE, _MOST_TIMES * usual):
-        return (
-            "Training again does not reproduce your model. A refit on the same rows decides "
-            f"{changed:.1%} of the validation samples otherwise, with a loss of "
-            f"{task.loss(control, val):.4g} against your {task.loss(own, val):.4g}, and the refits "
-            "are much closer to each other than to your model. Check that the train split is what "
-            "it was fitted on, with any --sample-weight. Or give the steps that made it as --fit "
-            "file.py:function, or estimate from the one model with --refits 0."
-        )
-    return None
+    losses = task.loss(control, val), task.loss(own, val)
+    low, high = sorted(losses)
+    doubled = task.epsilon_for(low, high - low) > 1 and (high - low > 0.1 or not task.takes_logits)
+    if distance <= _CLOSE or not (doubled or distance > _MOST_TIMES * usual):
+        return None
+    return (
+        f"Training again does not reproduce your model. A refit on the same rows decides "
+        f"{changed:.1%} of the validation samples otherwise, with a loss of {losses[0]:.4g} "
+        f"against your {losses[1]:.4g}. Check that the train split is what it was fitted on, with "
+        "any --sample-weight. Or give the steps that made it as --fit file.py:function, or "
+        "estimate from the one model with --refits 0."
+    )

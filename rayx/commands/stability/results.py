@@ -189,6 +189,23 @@ class Stability:
         )
         return None if np.isnan(share) else share
 
+    def _misfit(self) -> str | None:
+        """A caution, if the control's loss is further from the model's than refits lie apart."""
+        if self.estimated or len(self.members) < 8:
+            return None
+        control = self.task.loss(
+            read_array(self.record.root / CONTROL_FILE), self.record.outcomes("val")
+        )
+        own = self.record.reference_metrics["val_loss"]
+        if abs(control - own) <= max(
+            4 * self.members["val_loss"].std(), self.task.allowance(own, 0.02)
+        ):
+            return None
+        return (
+            f"A refit on the same rows has a validation loss of {control:.4g}, against your "
+            f"model's {own:.4g}. Check that the refits are trained as your model was."
+        )
+
     def measures(self, groups: Any = None) -> dict[str, Any]:
         """What `--json` prints. `groups` take the place of those that the run has."""
         record, table, search = self.record, self.table, self.record.about.search
@@ -203,6 +220,7 @@ class Stability:
             "estimated": self.estimated,
             "obstacle": search["obstacle"],
             "caveat": search["caveat"],
+            "misfit": self._misfit(),
             "vary": None if self.estimated else list(record.about.settings["vary"]),
             **self.shares(),
             "on_test": None if self._is_test else Stability(record, on_test=True).shares(),
@@ -214,6 +232,7 @@ class Stability:
             "least_stable": records(least.head(_LEAST_STABLE * record.shows_samples)),
             "answers": records(table) if len(table) <= _MOST_ANSWERS else [],
             "kept": not self.estimated and set(self.members["trial"]) <= record.weighted.keys(),
+            "unkept": next(iter(self.members.get("unkept", pd.Series()).dropna()), None),
             "reference": record.reference_metrics,
             **record.terms,
         }

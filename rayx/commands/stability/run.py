@@ -45,10 +45,7 @@ class StabilityRun(ReferenceRun):
 
     def stored(self, member: Member) -> bytes:
         if member.trial not in self.record.weighted:
-            raise InputError(
-                f"{self.where} does not hold its refits. They were larger than --keep, or could "
-                "not be stored without code or training rows."
-            )
+            raise InputError(f"{self.where} holds no refits, because {self.summary['unkept']}.")
         return self.record.unchanged(self.record.weights_name(member.metrics["trial"]))
 
     def load(self, member: Member, build: Any) -> "nn.Module":

@@ -107,6 +107,9 @@ class Schedule:
             try:
                 record(first)
                 usage = workers.run(writer.root, record)
+                if len(self._judged) < 2:
+                    failure = Record(writer.root).trials["failure"].dropna().iloc[0]
+                    raise _failed("bootstrap samples of its train split", failure)
             except _Refused:
                 writer.discard()
                 raise
@@ -139,8 +142,12 @@ class _Refused(InputError):
 
 def _check_control(evaluation: Evaluation) -> None:
     if evaluation.config["refit"] == CONTROL and (failure := evaluation.scores.get("failure")):
-        raise _Refused(
-            f"The model cannot be trained again on its train split: {failure.rstrip('.')}. Give "
-            "--fit file.py:function, which takes (x, y, seed) and returns a trained model, or "
-            "--refits 0 for an estimate."
-        )
+        raise _failed("its train split", failure)
+
+
+def _failed(rows: str, failure: str) -> _Refused:
+    return _Refused(
+        f"The model cannot be trained again on {rows}: {failure.rstrip('.')}. Give --fit "
+        "file.py:function, which takes (x, y, seed) and returns a trained model, or --refits 0 for "
+        "an estimate."
+    )

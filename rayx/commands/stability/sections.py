@@ -44,7 +44,7 @@ def cautions_of(measures: Measures) -> list[str]:
     found = []
     if measures["obstacle"]:
         found.append(f"The model was not refitted, because {measures['obstacle']}.")
-    found += filter(None, [measures["caveat"]])
+    found += filter(None, [measures["caveat"], measures["misfit"]])
     if failures := measures["failures"]:
         numbers = listing((str(own["trial"]) for own in failures), 12)
         found.append(

@@ -64,7 +64,8 @@ class Estimator(TableModel):
         """A tuple is a preprocessor and a model."""
         if isinstance(given, tuple):
             return cls(given) if len(given) > 1 and hasattr(given[0], "transform") else None
-        predicts = hasattr(given, "predict") and not isinstance(given, nn.Module | type)
+        predicts = hasattr(given, "predict") or hasattr(given, "predict_proba")
+        predicts = predicts and not isinstance(given, nn.Module | type)
         return cls(given) if predicts or hasattr(given, "named_steps") else None
 
     # The model itself.
@@ -136,11 +137,16 @@ class Estimator(TableModel):
         """A model that judges itself on a part of its rows must not meet copies there of those
         that it learns from, so it gets each row once, weighted by its count.
         """
-        from rayx.models.movables.cloning import holds_rows_out, unfitted, weights_keyword
+        from rayx.models.movables.cloning import (
+            has_fixed_folds,
+            holds_rows_out,
+            unfitted,
+            weights_keyword,
+        )
 
         keyword, places, weights = weights_keyword(self.own), rows.repeated, rows.weights
         if keyword and rows.counts.max() > 1 and holds_rows_out(self.own):
-            places = np.flatnonzero(rows.counts)
+            places = np.flatnonzero(rows.counts + has_fixed_folds(self.own))
             weights = rows.counts * (1.0 if weights is None else weights)
         x, y = self.own_form(rows.inputs.iloc[places], rows.labels[places])
         given = {} if weights is None else {str(keyword): weights[places]}
@@ -150,6 +156,12 @@ class Estimator(TableModel):
 
     def make_opaque(self) -> None:
         self.take_form({"form": {"opaque": True}})
+        if (
+            self.classes
+            and hasattr(self.own, "classes_")
+            and not hasattr(self.own, "predict_proba")
+        ):
+            notice(f"{self.name} gives no probabilities, so its loss and calibration mean little.")
 
     def saved_form(self) -> dict[str, Any]:
         return {"form": asdict(self._form or Form())}
@@ -222,6 +234,12 @@ class Estimator(TableModel):
     # Its members.
 
     def check_form(self) -> None:
+        if self._form and self._form.opaque:
+            raise InputError(
+                f"This run leaves your {self.name} as it is, so it has nothing to export. An "
+                "audit's fairer model is in DIR/alternatives. In Python, a refit is "
+                "rayx.open_run(DIR).members[0].estimator(model)."
+            )
         if self.has_constraints and self._form and not self._form.constrained:
             raise InputError(
                 f"An earlier version of rayx made this run, and let its members break the "

@@ -58,23 +58,24 @@ class CatBoost(Trees):
             self.classes = self.classes if len(model.classes_) else range(2)
             self.threshold = model.get_probability_threshold()
 
-    def refit_settings(self) -> dict[str, Any]:
-        """CatBoost lists only the parameters that were set, and refuses two names for one."""
-        given = self.model.get_params()
+    def unfitted(self) -> Any:
+        """CatBoost lists only the parameters that were set, refuses two names for one, and can be
+        cloned only if its columns are named in tuples.
+        """
+        model, given = self.model, self.model.get_params()
 
         def spelt(*names: str) -> str:
             return next((name for name in names if name in given), names[0])
 
-        return {
-            spelt(
-                "iterations", "n_estimators", "num_boost_round", "num_trees"
-            ): self.model.tree_count_,
-            spelt("learning_rate", "eta"): self.model.learning_rate_,
-            spelt("random_seed", "random_state"): self.model.random_seed_,
-            "thread_count": 1,
+        given |= {
+            spelt("iterations", "n_estimators", "num_boost_round", "num_trees"): model.tree_count_,
+            spelt("learning_rate", "eta"): model.learning_rate_,
+            spelt("random_seed", "random_state"): model.random_seed_,
             "use_best_model": False,
-            "allow_writing_files": False,
+            "cat_features": model.get_cat_feature_indices(),
         }
+        given = {k: tuple(own) if isinstance(own, list) else own for k, own in given.items()}
+        return type(model)(given) if type(model) is catboost.CatBoost else type(model)(**given)
 
     def outputs(self, whole: Any, x: Any) -> np.ndarray:
         if type(whole) is not catboost.CatBoost:

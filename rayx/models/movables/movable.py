@@ -48,7 +48,8 @@ class Movable:
         self.classes: Sequence[Any] | None = getattr(model, "classes_", None)
         self.names: Sequence[str] | None = getattr(model, "feature_names_in_", None)
         self.width: int | None = getattr(model, "n_features_in_", None)
-        self.task: str | None = "regression" if self.classes is None else "classification"
+        classifies = self.classes is not None or hasattr(model, "predict_proba")
+        self.task: str | None = "classification" if classifies else "regression"
         if isinstance(self.classes, list) and all(np.size(own) == 2 for own in self.classes):
             self.task, self.classes = "multilabel", None
         self.threshold: float | None = None
@@ -77,18 +78,24 @@ class Movable:
         """Logits or amounts, (samples, width), from the model or from what is wrapped around it."""
         if self.task == "regression":
             return np.asarray(whole.predict(x), float).reshape(count_of(x), -1)
+        if not (hasattr(whole, "predict_proba") or hasattr(whole, "decision_function")):
+            return np.where(np.ravel(whole.predict(x))[:, None] == self.classes, 0, -np.inf)
         if not hasattr(whole, "predict_proba"):
             return np.asarray(whole.decision_function(x), float).reshape(count_of(x), -1)
         found = np.asarray(whole.predict_proba(x), float)
         found = (
             found[..., 1].T if found.ndim == 3 else found
         )  # A forest gives a pair for each label.
+        found = np.stack([1 - found, found], 1) if found.ndim == 1 else found
         with np.errstate(divide="ignore"):
             return np.log(found) - (np.log1p(-found) if self.task == "multilabel" else 0)
 
     def decisions(self, whole: Any, x: Any) -> np.ndarray | None:
         """The positions of the classes that it predicts; None if it only gives probabilities."""
-        if not hasattr(whole, "classes_") or self.task != "classification":
+        if (
+            not (hasattr(whole, "classes_") and hasattr(whole, "predict"))
+            or self.task != "classification"
+        ):
             return None
         said, classes = np.ravel(whole.predict(x)), np.asarray(whole.classes_)
         return (said.astype(classes.dtype)[:, None] == classes).argmax(1)
@@ -110,6 +117,12 @@ class Movable:
     def refit_settings(self) -> dict[str, Any]:
         """The parameters that a clone needs, to be fitted alike from the training rows alone."""
         return {}
+
+    def unfitted(self) -> Any:
+        """A clone with the `refit_settings`."""
+        from sklearn.base import clone  # Networks do without scikit-learn's second of imports.
+
+        return clone(self.model).set_params(**self.refit_settings())
 
     # The model as a network.
 
