@@ -10,6 +10,7 @@ python benchmarks/hpo.py speed
 import argparse
 import json
 import math
+import os
 import time
 from collections import defaultdict, deque
 from pathlib import Path
@@ -25,15 +26,14 @@ from rayx.searchers import CMAESSearcher, PlainCMAESSearcher
 class Optuna:
     """A sampler behind the calls of a Tune searcher. Branches of a choice are conditional."""
 
-    def __init__(self, space, sampler):
+    def __init__(self, space, sampler, objectives=1):
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.space, self.study, self.trials = (
-            space,
-            optuna.create_study(sampler=sampler(optuna)),
-            {},
+        self.study = optuna.create_study(
+            sampler=sampler(optuna), directions=["minimize"] * objectives
         )
+        self.space, self.trials = space, {}
 
     def suggest(self, name):
         self.trials[name] = self.study.ask()
@@ -115,7 +115,8 @@ LCBENCH = {
 
 
 def lcbench_tasks(folder):
-    """Minus the validation accuracy, for each task."""
+    """Minus the validation accuracy, for each task. Its `outputs` also have the seconds, first."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -125,12 +126,15 @@ def lcbench_tasks(folder):
     names = json.loads((folder / "config_space.json").read_text())["hyperparameters"][0]["choices"]
 
     def task(code):
-        def loss(config, epoch=52):
-            numbers = np.float32([[epoch, *(config[name] for name in LCBENCH)]])
-            return -float(
-                model.run(None, {"x_cat": np.int32([[code]]), "x_cont": numbers})[0][0, 1]
-            )
+        def outputs(configs, epoch=52):
+            numbers = np.float32([[epoch, *(own[name] for name in LCBENCH)] for own in configs])
+            tasks = np.full((len(configs), 1), code, np.int32)
+            return model.run(None, {"x_cat": tasks, "x_cont": numbers})[0]
 
+        def loss(config, epoch=52):
+            return -float(outputs([config], epoch)[0, 1])
+
+        loss.outputs = outputs
         return loss
 
     return [task(codes[name]) for name in names]

@@ -12,6 +12,7 @@ from rayx.commands.run import open_run
 from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError, nearest
 from rayx.core.feedback import collect_notices
+from rayx.core.objectives import each_of
 from rayx.core.summary import Summary
 from rayx.deployment.run import Run
 from rayx.report.contents import page_of, write_report
@@ -52,9 +53,11 @@ def analyze(
     export_samples: str | Path | None = None,
     **options: Any,
 ) -> Analysis:
-    """Summarise rayx runs, Tune folders or tables of trials, with whatever their logs support.
+    """Summarise rayx runs, Tune folders or other logs of trials, with whatever they support.
 
     >>> rayx.analyze("~/ray_results/exp", metric="loss", mode="min", report="exp.html").best
+    >>> rayx.analyze("optuna.db").importance
+    >>> rayx.analyze("trials.csv", metric=["loss", "size"], mode=["min", "min"]).front
 
     Args:
         sources: Folders, files, URIs or pandas tables. Several are compared.
@@ -135,7 +138,7 @@ def _samples(study: Study) -> pd.DataFrame:
 
 @takes(ReadSettings, gate=False)
 def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataFrame:
-    """A row for each trial of rayx runs, Tune folders, or CSV, Parquet and JSON Lines tables.
+    """A row for each trial of anything that `analyze` reads.
 
     >>> trials = rayx.read_trials("~/ray_results/exp", where="lr<0.1")
     >>> trials.attrs["skipped"]
@@ -145,8 +148,8 @@ def read_trials(*sources: Source | Sequence[Source], **options: Any) -> pd.DataF
     """
     settings = ReadSettings.parse(**options)
     log = merge(_read(sources, settings)[0])
-    if settings.metric:
-        log.column(settings.metric, "metric")
+    for metric in settings.metric or ():
+        log.column(metric, "metric")
     table = log.table.reset_index(drop=True)
     table.attrs["skipped"] = dict(log.skipped)
     return table
@@ -175,6 +178,8 @@ def defend(
     settings = DefendSettings.parse(**options)
     with collect_notices() as notices:
         logs, _ = _read(sources, settings)
+        if len(metrics := settings.metric or each_of(logs[0].searched_for.get("metric"))) > 1:
+            raise InputError(f"Name the one --metric to compare. {nearest('', metrics)}")
         if any(log.stands_for for log in logs):
             check_target(export_samples, TABLE_SUFFIXES)
             found = compare_models(logs, compare, settings)

@@ -1,15 +1,21 @@
 """`rayx predict`, `export` and `uncertainty`, which take any run or Tune folder."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from rayx.commands.search.gathering import hand_back, opened
+import pandas as pd
+
+from rayx.commands.search.gathering import hand_back, has_own_trials, opened, trials_in
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices
-from rayx.core.summary import Summary
+from rayx.core.requirements import judged, requirements_in
+from rayx.core.summary import Summary, strict_json
 from rayx.data import read_data
 from rayx.deployment.adding import add_scores
+from rayx.deployment.boosters import is_for_a_booster, write_booster
 from rayx.deployment.exporting import is_program, write_models
+from rayx.deployment.onnx_files import check_installed
 from rayx.deployment.predicting import write_predictions
 from rayx.runs import Record
 from rayx.runs.targets import check_target
@@ -19,7 +25,7 @@ from rayx.settings import (
     PredictSettings,
     takes,
 )
-from rayx.tables.exports import TABLE_SUFFIXES
+from rayx.tables.exports import TABLE_SUFFIXES, TableWriter
 
 
 @takes(AddingSettings)
@@ -65,36 +71,50 @@ def uncertainty(
 def predict(
     run: str | Path,
     data: Any,
-    out: str | Path,
+    out: str | Path | None = None,
     *,
     model: Any = None,
     calibration: Any = None,
     val: Any = None,
+    require: Any = None,
     progress: bool = False,
     **options: Any,
-) -> Summary:
+) -> Any:
     """Write a row for each sample: the prediction, how far the members differ, and whether it is
     likely to be wrong or unfamiliar. With `coverage`, a set or an interval too.
 
     >>> rayx.predict("runs/a", "new.npz", "predictions.csv", coverage=0.9).flagged
+    >>> rayx.predict("runs/a", new_rows)["prediction"]
 
     Args:
         run: A run folder with weights, or a Tune folder whose trials saved theirs.
         data: Anything that `--data` takes, with or without labels, or an .npy file. Of several
             splits, the test split is used. It is read in batches.
-        out: A .csv or .parquet file.
+        out: A .csv or .parquet file. Without it, the rows are returned as a pandas table, whose
+            `attrs` hold the summary.
         model: Your own model or search space, if the run used one. For your own trials, a function
             from a config to a model.
         calibration: Labelled samples for a guarantee. Default: the run's test split.
         val: Validation data, for your own trials. Their models must score on it about as they
             logged. If they logged no predictions, it also chooses among them.
+        require: Conditions on the summary, such as 'drift.drifted==false'.
         progress: Show a count of the samples.
     """
-    settings = PredictSettings.parse(**options)
+    settings, requirements = PredictSettings.parse(**options), requirements_in(require)
     check_target(out, TABLE_SUFFIXES)
-    with collect_notices() as notices, opened(run, model, settings, val=val) as own:
-        found = write_predictions(own, data, out, settings, model, calibration, val, progress)
-    return Summary(found, notices=notices, out=str(out))
+    parts: list[pd.DataFrame] = []
+    with (
+        collect_notices() as notices,
+        opened(run, model, settings, val=val) as own,
+        nullcontext() if out is None else TableWriter(out) as writer,
+    ):
+        add = writer.add if writer else parts.append
+        found = write_predictions(own, data, add, settings, model, calibration, val, progress)
+    if out is not None:
+        return judged(Summary(found, notices=notices, out=str(out)), requirements)
+    table = pd.concat(parts, ignore_index=True)
+    table.attrs = strict_json(judged(Summary(found, notices=notices), requirements))
+    return table
 
 
 @takes(ExportSettings)
@@ -108,7 +128,8 @@ def export(
     val: Any = None,
     **options: Any,
 ) -> Summary:
-    """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 program.
+    """Write a member or an ensemble as .safetensors for your own class, or as a .pt2 or .onnx
+    program.
 
     A member of a scikit-learn, XGBoost, LightGBM or CatBoost model is written as a model of that
     library. Every export is loaded back, and refused unless it gives the member's outputs.
@@ -116,21 +137,31 @@ def export(
     >>> rayx.export("runs/a", "member.pt2", member=3)
     >>> torch.export.load("member.pt2").module()(images)
     >>> rayx.export("runs/a", "guarded.pt2", coverage=0.9)  # It returns flags and sets too.
+    >>> rayx.export("results/exp", "one.onnx", model=build, data=splits, single=True).single
 
     Args:
         run: A run folder with weights, or a Tune folder whose trials saved theirs.
-        out: A .safetensors or .pt2 file. For an estimator .joblib, or its library's own format:
-            .json or .ubj for XGBoost, .txt for LightGBM, and .cbm for CatBoost. For a text model, a
-            new folder. An existing file is replaced only with `overwrite`, and an input never.
+        out: A .safetensors, .pt2 or .onnx file. For an estimator .joblib, or its library's own
+            format: .json or .ubj for XGBoost, .txt for LightGBM, and .cbm for CatBoost. For a text
+            model, a new folder. An existing file is replaced only with `overwrite`, and an input
+            never.
         model: Your own model or search space, if the run used one. For your own trials, a function
             from a config to a model.
-        data: For your own trials: some samples, to show the shape of the inputs.
+        data: For your own trials: some samples, to show the shape of the inputs. For `single`, the
+            splits train, val and test.
         calibration, val: As for `predict`.
     """
     settings = ExportSettings.parse(**options)
     if (settings.flags or settings.temperature != 1) and not is_program(out):
-        raise InputError("Only a .pt2 program can carry flags, sets or a temperature.")
+        raise InputError("Only a .pt2 or .onnx program can carry flags, sets or a temperature.")
     check_target(out)
-    with collect_notices() as notices, opened(run, model, settings, val=val) as own:
-        found = write_models(own, out, settings, model, data, calibration, val)
+    if str(out).lower().endswith(".onnx"):
+        check_installed()
+    with collect_notices() as notices:
+        if is_for_a_booster(out) and has_own_trials(run):
+            found = write_booster(trials_in(run, settings), out, settings)
+        else:
+            chooses = data if settings.single and val is None else val
+            with opened(run, model, settings, val=chooses) as own:
+                found = write_models(own, out, settings, model, data, calibration, val)
     return Summary(found, out=str(out), notices=notices)

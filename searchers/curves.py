@@ -18,6 +18,11 @@ class Curve:
     stopped: bool = False
     """It might have gone on. Otherwise its last cost is final."""
 
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Curve":
+        costs = [math.inf if cost is None else float(cost) for cost in state["costs"]]
+        return cls(list(state["progress"]), costs, state["stopped"])
+
     def add(self, progress: float, cost: float) -> None:
         """A trial that was restarted from a checkpoint reports some steps again."""
         while self.progress and self.progress[-1] >= progress:
@@ -42,13 +47,22 @@ class Trial:
     curve: Curve = field(default_factory=Curve)
     given: bool = False
     """The user named it, and CMA-ES did not draw it."""
+    others: list[Curve] = field(default_factory=list)
+    """Those of any further objectives, and then of the constraints."""
+
+    @property
+    def reached(self) -> float | None:
+        """The progress of its latest report."""
+        return max((own.progress[-1] for own in self.curves if own.progress), default=None)
+
+    @property
+    def curves(self) -> list[Curve]:
+        return [self.curve, *self.others]
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Trial":
-        saved = state["curve"]
-        costs = [math.inf if cost is None else float(cost) for cost in saved["costs"]]
-        curve = Curve(list(saved["progress"]), costs, saved["stopped"])
-        return cls(list(state["point"]), curve, state["given"])
+        first, *others = map(Curve.restored, [state["curve"], *state.get("others", ())])
+        return cls(list(state["point"]), first, state["given"], others)
 
 
 def defeats(curves: Sequence[Curve]) -> np.ndarray:
@@ -60,3 +74,13 @@ def defeats(curves: Sequence[Curve]) -> np.ndarray:
     costs = np.array([[curve.at(level) for level in levels.tolist()] for curve in curves])
     own = np.take_along_axis(costs, np.minimum.outer(level_of, level_of), axis=1)
     return np.mean((own > own.T) + (own == own.T) / 2, axis=1)
+
+
+def final_costs(curves: Sequence[Curve]) -> np.ndarray:
+    """The trials' last costs, dealt out again in the order of their `defeats`. So a trial that was
+    stopped early gets the cost of those that it was level with.
+    """
+    costs = np.array([curve.last for curve in curves])
+    if any(curve.stopped for curve in curves):
+        costs[np.argsort(defeats(curves), kind="stable")] = np.sort(costs)
+    return costs

@@ -50,7 +50,7 @@ class Distribution:
         sigma = math.sqrt(np.diag(covariance).mean()) if places.size else 1.0
         fitted = cls.around(encoding, places.mean(0), sigma)
         fitted.covariance = covariance / sigma**2
-        fitted._adapt_choices(points, np.full(len(points), 1 / len(points)), rate=0.5)
+        fitted.favour_choices_of(points)
         fitted.__post_init__()
         return fitted
 
@@ -75,6 +75,10 @@ class Distribution:
             [np.array(each) for each in state["probabilities"]],
             state["generation"],
         )
+
+    def favour_choices_of(self, points: np.ndarray) -> None:
+        """Move the probabilities halfway to the shares of the options among these."""
+        self._adapt_choices(points, np.full(len(points), 1 / len(points)), rate=0.5)
 
     def move_to(self, point: np.ndarray) -> None:
         self.mean = point[: len(self.mean)]

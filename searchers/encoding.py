@@ -55,6 +55,17 @@ class Encoding:
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(path for path, _ in (*self._axis, *self._choice)))
 
+    @property
+    def groups(self) -> np.ndarray:
+        """For each axis and then each `one_hot` column, the number of its hyperparameter."""
+        columns = [1] * len(self.axes) + self.options
+        return np.repeat(np.arange(len(columns)), columns)
+
+    def one_hot(self, effective: np.ndarray) -> np.ndarray:
+        """(n, all the options of all choices)."""
+        taken = np.repeat(effective[:, len(self.axes) :], self.options, axis=1)
+        return taken == [option for count in self.options for option in range(count)]
+
     def described(self) -> Any:
         """The space as JSON, to tell whether a saved search is of this space."""
         return strict_json([list(map(asdict, self.axes)), self._outlines])
@@ -68,8 +79,7 @@ class Encoding:
         result, first_choice = points.copy(), len(self.axes)
         for column, axis in enumerate(self.axes):
             if axis.step:
-                values = map(axis.decode, points[:, column].tolist())
-                result[:, column] = list(map(axis.encode, values))
+                result[:, column] = axis.rounded(points[:, column])
         for column, (_, branch) in enumerate((*self._axis, *self._choice)):
             for choice, option in branch:
                 result[points[:, first_choice + choice] != option, column] = np.nan

@@ -66,9 +66,8 @@ class Rounds(JsonSearcher):
         lost = [{"failure": "the round failed"}] * count
         scores = lost if error or not result else result["scores"]
         for number, score in enumerate(scores, first):
-            failed = "failure" in score
-            own = None if failed else flatten_dict(score)
-            self._inner.on_trial_complete(str(number), own, failed)
+            own = None if "failure" in score else flatten_dict(score)
+            self._inner.on_trial_complete(str(number), own, own is None)
 
     def replay(self, scores: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """Go through the rounds that an earlier run finished, and return their candidates."""

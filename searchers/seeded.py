@@ -7,19 +7,27 @@ from typing import Any
 
 import numpy as np
 from ray.tune.search import Searcher
+from ray.tune.utils.util import deep_update, unflatten_dict
 
+from rayx.core.objectives import Objectives
 from rayx.searchers.cmaes import CMAESSearcher
 from rayx.searchers.encoding import Encoding
 from rayx.searchers.space import SearchSpace
 from rayx.searchers.state import Uncopied, as_number
 from rayx.settings.pool import TuningSettings
 from rayx.tables.frames import flatten
-from rayx.tables.names import POINT
+from rayx.tables.names import MUTATIONS, POINT
 
 
 def config_of(space: dict[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
-    """As the trainable got it, but for its seed. The row's own columns hold objects as text."""
-    return Encoding(SearchSpace(space)).config(np.array(json.loads(row[POINT])))
+    """As the trainable last got it, but for its seed. The row's columns hold objects as text."""
+    config = Encoding(SearchSpace(space)).config(np.array(json.loads(row[POINT])))
+    changes = row.get(MUTATIONS)
+    return (
+        deep_update(config, unflatten_dict(json.loads(changes)), True)
+        if isinstance(changes, str)
+        else config
+    )
 
 
 class SeededSearcher(Uncopied, Searcher):
@@ -28,29 +36,43 @@ class SeededSearcher(Uncopied, Searcher):
     """
 
     kept: tuple[str, ...] = ("training_iteration", "done")
-    reads_metric = True
 
     def __init__(
-        self, space: dict[str, Any], settings: TuningSettings, left: list[int], rows: dict[int, Any]
+        self,
+        space: dict[str, Any],
+        objectives: Objectives,
+        settings: TuningSettings,
+        left: list[int],
+        rows: dict[int, Any],
     ) -> None:
-        super().__init__(settings.metric, settings.mode)
+        super().__init__(*objectives.first)
         seed = int(np.random.default_rng([settings.seed, len(rows)]).integers(2**62))
-        self._inner = CMAESSearcher(space, self.metric, self.mode, seed=seed)
+        limits, self.reads = list(map(str, objectives.constraints)), objectives.names
+        self._inner = CMAESSearcher(
+            space, objectives.metrics, objectives.modes, constraints=limits, seed=seed
+        )
         self._encoding, self._seeds, self._left = Encoding(SearchSpace(space)), settings.seeds, left
         self._points = {n // self._seeds: json.loads(row[POINT]) for n, row in rows.items()}
         self._numbers: dict[str, int] = {}
-        self._latest: dict[str, Any] = {}
-        self._values: dict[int, list[float]] = defaultdict(list)
+        self._latest: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._values: dict[int, list[Any]] = defaultdict(list)
         for number, row in rows.items():
-            self._add(number // self._seeds, None if "failure" in row else row.get(self.metric))
-        self._warm_start()
+            self._add(number // self._seeds, {} if "failure" in row else row)
+        if objectives.is_plain:
+            self._warm_start()
+        for group in () if objectives.is_plain else self._values:
+            self._inner.recall(np.array(self._points[group]), self._means(group))
 
-    def _add(self, group: int, value: Any) -> None:
-        number = as_number(value)
-        self._values[group].append(np.nan if number is None else number)
+    def _add(self, group: int, result: Mapping[str, Any]) -> None:
+        self._values[group].append([as_number(result.get(name)) for name in self.reads])
+
+    def _means(self, group: int) -> dict[str, float]:
+        """Over a config's seeds. They are NaN if one of those failed."""
+        means = np.array(self._values[group], float).mean(0).tolist()
+        return dict(zip(self.reads, means, strict=True))
 
     def _warm_start(self) -> None:
-        means = {group: np.mean(own) for group, own in self._values.items()}
+        means = {group: self._means(group)[self.metric] for group in self._values}
         sound = (group for group in means if np.isfinite(means[group]))
         if ranked := sorted(sound, key=means.__getitem__, reverse=self.mode == "max"):
             self._inner.start_from(np.array([self._points[group] for group in ranked]))
@@ -77,20 +99,20 @@ class SeededSearcher(Uncopied, Searcher):
         return self._config(self._numbers.setdefault(trial_id, self._left[len(self._numbers)]))
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._latest[trial_id] |= {name: result[name] for name in self.reads if name in result}
         if self._seeds == 1:
             self._inner.on_trial_result(str(self._numbers[trial_id]), result)
-        elif self.metric in result:
-            self._latest[trial_id] = result[self.metric]
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        group = self._numbers[trial_id] // self._seeds
+        group, latest = self._numbers[trial_id] // self._seeds, self._latest.pop(trial_id, {})
         if self._seeds == 1:
-            self._inner.on_trial_complete(str(group), result, error)
+            # The job itself says which metric is missing, and stops in good order.
+            missing = {name: None for name in self.reads if name not in latest}
+            self._inner.on_trial_complete(str(group), result and missing | result, error)
             return
-        self.on_trial_result(trial_id, result or {})
-        self._add(group, None if error else self._latest.pop(trial_id, None))
+        self._add(group, {} if error else latest | (result or {}))
         if len(self._values[group]) == self._seeds:
-            self._inner.on_trial_complete(str(group), {self.metric: np.mean(self._values[group])})
+            self._inner.on_trial_complete(str(group), self._means(group))
 
     def save(self, checkpoint_path: str) -> None:
         """The run's rows are its state."""

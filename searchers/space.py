@@ -95,6 +95,17 @@ class Axis:
             return round(value)
         return float(f"{value:.12g}") if self.step else float(value)
 
+    def rounded(self, units: np.ndarray) -> np.ndarray:
+        """`encode(decode(unit))` for many units of an axis with steps, at the cost of a few."""
+        assert self.step
+        levels = units
+        if self.scale != "normal":
+            start, end = self._ends
+            values = start + units * (end - start)
+            levels = np.rint((np.exp(values) if self.scale == "log" else values) / self.step)
+        _, first, alike = np.unique(levels, return_index=True, return_inverse=True)
+        return np.array([self.encode(self.decode(unit)) for unit in units[first].tolist()])[alike]
+
     def encode(self, value: float) -> float:
         if self.scale == "normal":
             return NormalDist(self.low, self.high).cdf(value)

@@ -7,16 +7,21 @@ import pandas as pd
 
 from rayx.core.errors import InputError, listing
 from rayx.core.feedback import notice
+from rayx.core.objectives import Objectives
 from rayx.searchers.encoding import ABSENT, Encoding
 from rayx.searchers.space import Path, name_of
 from rayx.settings import ReadSettings
 from rayx.tables.names import plain_name, short_name
+from rayx.trials.front import front_rows, in_columns
 from rayx.trials.reading import merge, read_logs
 
 
-def best_first(sources: Any, encoding: Encoding, metric: str, mode: str, seed: int) -> np.ndarray:
-    """(n, width): the trials that this space could have given. What they lack is drawn."""
-    log = merge(read_logs([sources], ReadSettings.parse(metric=metric, mode=mode)))
+def best_first(sources: Any, encoding: Encoding, objectives: Objectives, seed: int) -> np.ndarray:
+    """(n, width): the trials that this space could have given, or for several objectives those of
+    their front. What they lack is drawn.
+    """
+    metric, mode = objectives.first
+    log = merge(read_logs([sources], ReadSettings.parse(metric=[metric], mode=mode)))
     values = log.numbers(log.column(metric, "metric")) * (1 if mode == "min" else -1)
     named = {plain_name(short_name(column)): column for column in reversed(log.table.columns)}
     lacking = [name for name in map(name_of, encoding.paths) if not _is_among(name, named)]
@@ -25,7 +30,10 @@ def best_first(sources: Any, encoding: Encoding, metric: str, mode: str, seed: i
     if lacking:
         notice(f"{log.name} does not have {listing(lacking)}, so the warm start leaves that open.")
     usable = np.flatnonzero(np.isfinite(values) & (log.table["status"] != "failed").to_numpy())
-    rows = log.table.iloc[usable[np.argsort(values[usable], kind="stable")]].to_dict("records")
+    order = usable[np.argsort(values[usable], kind="stable")]
+    if not objectives.is_plain and len(front := front_rows(log, in_columns(log, objectives))):
+        order = front
+    rows = log.table.iloc[order].to_dict("records")
     drawn = encoding.uniform(len(rows), np.random.default_rng([seed, 2]))
 
     def point_of(row: dict[str, Any], otherwise: np.ndarray) -> np.ndarray | None:

@@ -15,6 +15,7 @@ import rayx
 # The models here are tiny, and threads that wait for each other on a busy machine are very slow.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "ORT_DISABLE_TELEMETRY": "1"}
 
 # With every library loaded, a full collection walks millions of objects.
 gc.set_threshold(50_000, 20, 20)

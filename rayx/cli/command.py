@@ -21,9 +21,9 @@ from rayx.commands import COMMANDS
 from rayx.commands.command import Argument, Command
 from rayx.core import feedback
 from rayx.core.errors import InputError
+from rayx.core.feedback import plain
 from rayx.core.requirements import HELP, in_words
 from rayx.core.summary import Summary, strict_json
-from rayx.report.terminal import plain
 from rayx.settings import Settings, flag
 
 

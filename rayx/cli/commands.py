@@ -28,7 +28,7 @@ _FOR_RULES = (
 _LOGS = (
     Argument(
         "sources",
-        "rayx runs, Tune folders, or CSV, Parquet or JSON Lines tables.",
+        "rayx runs, Tune folders, tables, or the logs of Optuna, MLflow or Hugging Face.",
         "DIR|TABLE...",
         list[str],
         required=True,
@@ -67,7 +67,7 @@ _RESULTS = {
             Argument("export_samples", "Write the test samples likewise.", "FILE"),
         ],
         settings.AnalyzeSettings,
-        "report metric mode where group compare by export_trials export_samples",
+        "report metric mode constraints where group compare by export_trials export_samples",
     ),
     "defend": Command(
         'Check whether "A beats B" would survive another search.\n\nWith --group, each log holds '
@@ -107,15 +107,15 @@ _RESULTS = {
         [
             _MODELS,
             OUT._replace(
-                help=".safetensors for your own class, or .pt2 for torch.export.load.",
+                help=".safetensors for your own class, .pt2 for torch.export.load, or .onnx.",
                 metavar="FILE",
             ),
             OWN_MODEL,
-            Argument("data", "For your own trials: samples that show the shape of the inputs."),
+            Argument("data", "For your own trials: some samples; for --single, all the splits."),
             *_FOR_RULES,
         ],
         settings.ExportSettings,
-        "model member flags coverage max_error data val overwrite",
+        "model member single where metric scope coverage data val overwrite",
     ),
 }
 _CLUSTER = {

@@ -220,9 +220,42 @@ def export(summary: Summary) -> None:
         else f"{summary.members} models, to be combined with r = {summary.r:g}"
     )
     _validation(summary)
+    if single := summary.get("single"):
+        say(_merged(single), "bold")
+    elif "rounds" in summary:
+        logged = "".join(
+            f", with {k} {amount(v)}" for k, v in summary.logged.items() if v is not None
+        )
+        say(f"Trial {summary.trials[0]} after {plural(summary.rounds, 'round')}{logged}.", "bold")
     say(f"{what}: {summary.out}")
+    if summary.out.lower().endswith(".onnx"):
+        say_next("Use it without rayx:", f"onnxruntime.InferenceSession({summary.out!r})")
     if summary.out.lower().endswith(".pt2"):
         say_next("Use it without rayx:", f"torch.export.load({summary.out!r}).module()(inputs)")
+
+
+def _merged(single: dict[str, Any]) -> str:
+    split, trials = "test" if single["test"] else "validation", single["trials"]
+    own = single["test"] or single["val"]
+    best, together = amount(own["best_member"]), amount(own["ensemble"])
+    if single["method"] == "best member":
+        return (
+            f"No soup or student beats trial {trials[0]} on validation data, "
+            f"so that is kept. Its {split} loss is {best}, and the ensemble's {together}."
+        )
+    what = f"A student of the ensemble, shaped like trial {trials[0]},"
+    what = (
+        f"The mean of the weights of {len(trials)} trials" if single["method"] == "soup" else what
+    )
+    kept = "The ensemble gains nothing there."
+    if own["kept"] is not None:
+        kept = f"It keeps {own['kept']:.0%} of the ensemble's gain."
+    return (
+        f"{what} has a {split} loss of {amount(own['single'])}, against {best} for the best trial "
+        f"and {together} for the {single['members']} together. {kept}"
+        + " That flatters it, since it was chosen there."
+        * (not single["test"])
+    )
 
 
 def submit(summary: Summary) -> None:

@@ -193,3 +193,18 @@ def download(client: Any, node: str, name: str) -> Any:
     """
     wanted = {"node_id": node, "filename": name, "lines": -1, "timeout": 3600}
     return client._do_request("GET", "/api/v0/logs/file", params=wanted, stream=True)
+
+
+@_if_missing("what the trials print is not shown")
+def printed_lines() -> Any:
+    """A subscription to the output of all workers, or None if Ray prints that itself."""
+    from ray._private.worker import _global_node, global_worker
+    from ray._raylet import GcsLogSubscriber  # type: ignore[attr-defined]
+
+    if hasattr(global_worker, "logger_thread") and global_worker.logger_thread.is_alive():
+        return None
+    if _global_node and _global_node.head and "log_monitor" not in _global_node.all_processes:
+        _global_node.start_log_monitor()
+    subscriber = GcsLogSubscriber(address=ray.get_runtime_context().gcs_address)
+    subscriber.subscribe()
+    return subscriber

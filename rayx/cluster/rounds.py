@@ -128,6 +128,7 @@ class RoundRunner:
                 folder,
                 recorder,
                 fail_fast=True,
+                loggers=False,
                 search_alg=starter,
                 trial_dirname_creator=lambda trial: f"round-{trial.config['round']:06d}",
             )

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ from unittest.mock import patch
 
 from pyarrow import fs
 from ray import tune
+from ray.tune.logger import JsonLoggerCallback
 
+from rayx.cluster.schedulers import Unlimited, pauses_trials
 from rayx.cluster.session import quiet_ray
 from rayx.cluster.supervision import Supervisor
 from rayx.core.location import Location
@@ -35,20 +37,26 @@ def run_tuner(
     retries: int = 0,
     timeout: float | None = None,
     allocation: Allocation | None = None,
+    callbacks: Sequence[tune.Callback] = (),
+    loggers: bool = True,
     afterwards: Callable[[Path], None] = lambda _: None,
     **tune_config: Any,
 ) -> None:
     """Run to the searcher's end, with Tune's own folder in `run_folder`. `allocation` is for
     trials that each need a place. `afterwards` gets that folder, however the Tuner ends.
+    `callbacks` are a user's. Without `loggers`, trials get no files for TensorBoard.
     """
     parent = run_folder / layout.TUNE
-    if allocation:
+    if pauses_trials(tune_config.get("scheduler")):
+        tune_config["search_alg"] = Unlimited(tune_config["search_alg"])
+    elif allocation:
         tune_config["max_concurrent_trials"] = allocation.at_once
+    environment = _ENVIRONMENT | ({} if loggers else {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"})
     name = f"attempt-{len(parent.entries()[0]) + 1}"
     with (
         _local_copy(parent, name) as storage,
         ExitStack() as at_the_end,
-        patch.dict(os.environ, _ENVIRONMENT),
+        patch.dict(os.environ, environment),
         quiet_ray(),
         Supervisor(callback, timeout, allocation) as supervisor,
     ):
@@ -59,7 +67,7 @@ def run_tuner(
             run_config=tune.RunConfig(
                 name=name,
                 storage_path=storage,
-                callbacks=[supervisor],
+                callbacks=[supervisor, *callbacks, *([] if loggers else [JsonLoggerCallback()])],
                 stop=supervisor.stopper,
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

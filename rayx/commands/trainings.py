@@ -10,12 +10,11 @@ from rayx.commands.run import ResumableRun
 from rayx.core.errors import InputError
 from rayx.deployment.run import Member
 from rayx.runs import layout
-from rayx.settings import ReadSettings
-from rayx.trials.choosing import selected_ensemble, shortlist
+from rayx.trials.choosing import best_first, selected_ensemble, shortlist
 from rayx.trials.joined import joined_predictions
 from rayx.trials.log import TrialLog
-from rayx.trials.reading import objective
-from rayx.trials.tune_trial import read_trial
+from rayx.trials.reading import objective, read_logs
+from rayx.trials.tune_trial import TuneTrial, read_trial
 
 if TYPE_CHECKING:
     from torch import nn
@@ -41,30 +40,37 @@ class TrainingsRun(ResumableRun):
     @cached_property
     def _selected(self) -> Mapping[str, Any]:
         record, choosing = self.record, self.choosing
-        if "selection" in self.summary and not choosing.top:
+        if "selection" in self.summary and not choosing.chooses_anew:
             return self.summary
         if not record.weighted:
             raise InputError(
                 f"{record.root} keeps no weights. Run the sweep with --keep-weights; a trainable "
                 "of your own must also call rayx.log_weights(model) or save a checkpoint."
             )
-        logs = [self.log()]
+        logs = read_logs([self.where], choosing.reading, lambda _, name: self.log(name))
+        trials, goal = (
+            [t for t in logs[0].table["trial"] if t in record.weighted],
+            objective(logs, choosing.reading),
+        )
+        if not trials:
+            raise InputError(f"None of those trials of {self.where} has its weights kept.")
         logged = {
-            split: replace(
-                own, stack=own.stack.of(t for t in own.stack.ids if t in record.weighted)
-            )
+            split: own.of_trials([trial for trial in own.stack.ids if trial in record.weighted])
             for split, own in joined_predictions(logs).items()
         }
-        if not logged:
+        if logged:
+            return selected_ensemble(
+                shortlist(logs, logged, choosing.top, goal if choosing.metric else None)
+            )
+        if len(trials) > 1 and goal is None:
             raise InputError(f"The trials in {record.root} did not call rayx.log_predictions.")
-        goal = objective(logs, ReadSettings.parse(metric=choosing.metric, mode=choosing.mode))
-        return selected_ensemble(
-            shortlist(logs, logged, choosing.top, (choosing.metric and goal) or None)
-        )
+        return {
+            "selection": (best_first(logs, trials, goal) if goal else trials)[: choosing.top or 1]
+        }
 
     @property
     def test_is_spent(self) -> str | None:
-        for metric in (self.searched_by, self.choosing.metric if self.choosing.top else None):
+        for metric in (self.searched_by, self.choosing.metric):
             if re.search("(?<![a-z])test", metric or "", re.I):
                 return f"the models were chosen by {metric}"
         return None
@@ -80,13 +86,28 @@ class TrainingsRun(ResumableRun):
 
     def log(self, name: str = "the run") -> TrialLog:
         return replace(
-            super().log(name), reports=self._reports, selects=True, hcm="each trial's own"
+            super().log(name),
+            reports=lambda trial: self._in_tune_folder(trial).reports,
+            selects=True,
+            hcm="each trial's own",
         )
 
-    def _reports(self, trial: int) -> list[dict[str, Any]]:
-        """All that a trial reported, from Tune's folder of the last attempt at it."""
+    def with_folders(self, name: str) -> TrialLog:
+        """A run keeps a config's constants only with the weights, so they are put back."""
+        from rayx.jobs.loading import load_checkpoint
+
+        log, record = self.log(name), self.record
+        for number in log.table["trial"]:
+            log.tune_trials[number] = trial = self._in_tune_folder(number)
+            if number in record.weighted:
+                config = load_checkpoint(record, record.weights_name(number)).origin.get("config")
+                trial.reports = [own | {"config": config} for own in trial.reports]
+        return log
+
+    def _in_tune_folder(self, trial: int) -> TuneTrial:
+        """Of the last attempt at it."""
         tune = self.record.root / layout.TUNE
         for attempt in sorted(tune.entries()[0], key=lambda name: (len(name), name), reverse=True):
             if (folder := tune / attempt / layout.trial_folder(trial)).is_dir():
-                return read_trial(folder, folder.entries()[1]).reports
-        return []
+                return read_trial(folder, folder.entries()[1])
+        return TuneTrial(tune / layout.trial_folder(trial))

@@ -1,6 +1,7 @@
 """Notices and progress bars. Both go to stderr; stdout is kept for results."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,13 @@ from rayx.core.credentials import without_credentials
 logger = logging.getLogger("rayx")
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", default=())
+
+
+def plain(text: object) -> str:
+    """For a terminal: without credentials, and without escape codes."""
+    return _CONTROL.sub("\ufffd", without_credentials(str(text)))
 
 
 def notice(message: str) -> None:

@@ -12,24 +12,27 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.core.summary import Summary
-from rayx.data import Preprocess
+from rayx.data import Preprocess, Split
 from rayx.deployment.deployment import Deployment
 from rayx.deployment.inputs import shape_by
 from rayx.deployment.own_kind import export_own_kind, plain_network
 from rayx.deployment.programs import Deployed, Flagging, program_of
 from rayx.deployment.rules import Rules, promises
 from rayx.deployment.run import Member, Run
+from rayx.deployment.single import held_splits, single_model
 from rayx.deployment.verifying import verified
 from rayx.jobs.loading import opened_once
 from rayx.models.architecture import private_copy
 from rayx.models.checkpoints import plain_state
 from rayx.models.ensemble import Ensemble
 from rayx.models.heads import EndToEnd
+from rayx.models.trial_models import TrialModel
 from rayx.runs.targets import check_target
 from rayx.settings import ExportSettings
 from rayx.tables.exports import save
 
 _MOST_UNASKED = 32
+_PROGRAMS = (".pt2", ".onnx")
 
 
 def write_models(
@@ -43,11 +46,14 @@ def write_models(
 ) -> Summary:
     """The work of `rayx.export`, on a run that is open."""
     other = calibration if data is None else data
-    validation = verified(run, model, settings.member, val, other, exporting=True)
+    splits = held_splits(run, data, val) if settings.single else {}
+    validation = verified(
+        run, model, settings.member, splits.get("val", val), other, exporting=True
+    )
     model = opened_once(run.record, model)
     encoder = model.encoder if run.record.about.model.is_estimator else None
     suffixes = encoder.suffixes if encoder else ()
-    allowed = ("",) if suffixes == ("/",) else suffixes or (".safetensors", ".pt2")
+    allowed = ("",) if suffixes == ("/",) else suffixes or (".safetensors", *_PROGRAMS)
     check_target(out, allowed, overwrite=settings.overwrite)
     if encoder and suffixes:
         encoder.check_form()
@@ -60,15 +66,15 @@ def write_models(
     if is_program(out):
         _find_shape(run, model, next((s for s in (data, val, calibration) if s is not None), None))
     if settings.flags:
-        content, about = _flagging(run, model, settings, calibration)
+        content, about = _flagging(run, model, settings, calibration, out)
     else:
-        content, about = _models(run, model, settings, out)
+        content, about = _models(run, model, settings, out, splits)
     save(out, content)
     return Summary(about, validation=validation)
 
 
 def is_program(out: str | Path) -> bool:
-    return str(out).lower().endswith(".pt2")
+    return str(out).lower().endswith(_PROGRAMS)
 
 
 def _find_shape(run: Run, build: Any, data: Any) -> None:
@@ -78,7 +84,7 @@ def _find_shape(run: Run, build: Any, data: Any) -> None:
     if run.record.about.model.input_shape is None:
         layers = run.some(None)[0].load(build).modules()
         first = next(layer for layer in layers if list(layer.parameters(recurse=False)))
-        if not isinstance(first, nn.Linear):
+        if not isinstance(first, nn.Linear) or run.preprocess.mean or run.preprocess.std:
             raise InputError("Give some samples with --data, to show the shape of the inputs.")
         notice(f"The program takes rows of {first.in_features} numbers. --data sets another shape.")
         run.record.with_model(input_shape=(first.in_features,))
@@ -92,21 +98,34 @@ def _check_count(members: list[Member], settings: ExportSettings) -> None:
 
 
 def _models(
-    run: Run, build: Any, settings: ExportSettings, out: str | Path
+    run: Run, build: Any, settings: ExportSettings, out: str | Path, splits: dict[str, Split]
 ) -> tuple[bytes, dict[str, Any]]:
     _check_count(members := run.some(settings.member or run.chosen), settings)
     r, temperature = run.r if settings.order is None else settings.order, settings.temperature
     if temperature == "auto":
         temperature = Deployment(run, build, settings, stored_only=False).temperature
-    if is_program(out):
-        content = _program(run, members, build, r, temperature)
+    about: dict[str, Any] = {}
+    if settings.single:
+        merged, like, about["single"] = single_model(run, build, splits, r, settings)
+        members, models = [like], [merged]
     else:
-        content = _weights(run, members, build, r)
-    return content, {"members": len(members), "r": r if len(members) > 1 else None}
+        load = Member.load if is_program(out) else plain_network
+        models = [load(member, build) for member in members]
+    trials = [member.metrics.get("tune_trial", member.trial) for member in members]
+    if is_program(out):
+        content = _program(run, models, r, temperature, out)
+    else:
+        content = _weights(run, members, models, r)
+    return content, {
+        "members": len(models),
+        "r": r if len(models) > 1 else None,
+        "trials": trials,
+        **about,
+    }
 
 
 def _flagging(
-    run: Run, build: Any, settings: ExportSettings, calibration: Any
+    run: Run, build: Any, settings: ExportSettings, calibration: Any, out: str | Path
 ) -> tuple[bytes, dict[str, Any]]:
     stored_only = promises(settings) and calibration is None
     deployment = Deployment(run, build, settings, stored_only=stored_only)
@@ -117,11 +136,13 @@ def _flagging(
         del rules.flags["unfamiliar"]
     about = {"members": len(deployment.members), "r": deployment.r, **rules.described(settings)}
     about |= {"temperature": deployment.temperature, "task": deployment.task.saved()}
-    return program_of(run, Flagging(deployment, rules, build), about), about
+    return program_of(
+        run, Flagging(deployment, rules, build), about, Path(out).suffix.lower()
+    ), about
 
 
-def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
-    models = [_plain(run, member, build) for member in members]
+def _weights(run: Run, members: list[Member], models: list[nn.Module], r: float) -> bytes:
+    models = [_plain(run, model) for model in models]
     if run.has_own_networks:
         notice("These weights belong to rayx's own networks. A .pt2 program runs without them.")
     if replace(run.preprocess, reorder=False) != Preprocess():
@@ -140,9 +161,9 @@ def _weights(run: Run, members: list[Member], build: Any, r: float) -> bytes:
     return safetensors.torch.save(plain_state(whole), {"rayx": json.dumps(about)})
 
 
-def _plain(run: Run, member: Member, build: Any) -> nn.Module:
+def _plain(run: Run, model: nn.Module) -> nn.Module:
     """With an HCM head in the place of the last layer that it was trained in place of."""
-    model = plain_network(member, build)
+    model = model.model if isinstance(model, TrialModel) else model
     if not isinstance(model, EndToEnd):
         return model
     inner = private_copy(model.model)
@@ -162,9 +183,9 @@ def _plain(run: Run, member: Member, build: Any) -> nn.Module:
 
 
 def _program(
-    run: Run, members: list[Member], build: Any, r: float, temperature: float = 1
+    run: Run, models: list[nn.Module], r: float, temperature: float, out: str | Path
 ) -> bytes:
-    models = [member.load(build) for member in members]
     alone = len(models) == 1 and temperature == 1
     model = models[0] if alone else Ensemble(models, r, run.task, temperature=temperature)
-    return program_of(run, Deployed(model, run.preprocess, run), {"task": run.task.saved()})
+    deployed = Deployed(model, run.preprocess, run)
+    return program_of(run, deployed, {"task": run.task.saved()}, Path(out).suffix.lower())

@@ -14,6 +14,8 @@ from rayx.deployment.run import Run
 
 def validation_split(val: Any, task: Task) -> Split:
     """From --val. Trials number their classes, and the data may name them."""
+    if isinstance(val, Split):
+        return val
     splits = read_data(
         val, context=ReadContext(task=Classification() if task.has_classes else task)
     ).splits
@@ -29,6 +31,8 @@ def shape_by(run: Run, data: Any) -> None:
 
 
 def note_inputs(run: Run, inputs: Inputs) -> None:
+    if run.preprocess.mean or run.preprocess.std:
+        run.preprocess.check(Split.of(inputs, None, "data"))
     example = Preprocess()(map_inputs(lambda part: part[:1], inputs))
     run.record.with_model(
         input_shape=map_inputs(lambda part: tuple(part.shape[1:]), example),

@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,6 @@ from rayx.jobs.loading import opened_once
 from rayx.runs import Record
 from rayx.runs.grouping import RowGroups, check_means_classes
 from rayx.settings import PredictSettings
-from rayx.tables.exports import TableWriter
 from rayx.tables.groups import is_a_name
 from rayx.trials.scores import HCM, Scored
 
@@ -46,14 +45,14 @@ _NOT_AIMED = (
 def write_predictions(
     run: Run,
     data: Any,
-    out: str | Path,
+    add: Callable[[pd.DataFrame], None],
     settings: PredictSettings,
     model: Any,
     calibration: Any,
     val: Any,
     progress: bool,
 ) -> Summary:
-    """The work of `rayx.predict`, on a run that is open."""
+    """The work of `rayx.predict`, on a run that is open. `add` is given the rows, in parts."""
     groups = _groups(data, settings, run.record)
     shape_by(run, data)
     validation = verified(run, model, settings.member, val, data)
@@ -62,10 +61,10 @@ def write_predictions(
     deployment = Deployment(run, model, settings, stored_only=stored_only)
     rules = Rules.of(deployment, settings, calibration)
     rows = _Rows(deployment, rules, groups, run.more_columns(model))
-    with TableWriter(out) as writer, progress_bar("Predicting", None, show=progress) as advance:
+    with progress_bar("Predicting", None, show=progress) as advance:
         for batch in deployment.batches(data, settings.columns):
             blocks = [rows.of(*block) for block in deployment.blocks(batch)]
-            writer.add(pd.concat(blocks, ignore_index=True))
+            add(pd.concat(blocks, ignore_index=True))
             advance(len(batch), "samples")
         rows.check_groups()
     found = rows.measures(rules.described(settings))

@@ -13,6 +13,7 @@ from rayx.core.feedback import notice
 from rayx.core.summary import strict_json
 from rayx.data import Inputs, Preprocess
 from rayx.deployment.deployment import Deployment
+from rayx.deployment.onnx_files import as_onnx
 from rayx.deployment.rules import Rules
 from rayx.deployment.run import Member, Run
 from rayx.jobs.loading import load_head
@@ -109,8 +110,8 @@ def _scorer(member: Member, build: Any) -> Scorer:
     return Scorer(model, member.run.task, head, own)
 
 
-def program_of(run: Run, deployed: Deployed, about: dict[str, Any]) -> bytes:
-    """`about` goes into the file as rayx.json."""
+def program_of(run: Run, deployed: Deployed, about: dict[str, Any], suffix: str) -> bytes:
+    """A .pt2 or an .onnx file. `about` goes into it, as rayx.json or as the metadata rayx."""
     parts = example_of(run)
     if deployed.names:
         notice(f"The program takes its inputs by position: {', '.join(deployed.names)}.")
@@ -137,19 +138,18 @@ def program_of(run: Run, deployed: Deployed, about: dict[str, Any]) -> bytes:
     with blaming("torch.export cannot trace this model", "Export .safetensors instead."):
         deployed.eval().requires_grad_(False)(*parts)
         program = torch.export.export(deployed, parts, dynamic_shapes=(shapes,))
-    buffer = io.BytesIO()
-    torch.export.save(program, buffer, extra_files={"rayx.json": json.dumps(strict_json(about))})
-    _check_loaded_back(buffer.getvalue(), deployed, parts)
-    return buffer.getvalue()
-
-
-def _check_loaded_back(content: bytes, deployed: Deployed, traced: tuple[Tensor, ...]) -> None:
-    """On a batch of another size, with other numbers, than the one that it was traced on."""
-    parts = [
-        torch.cat([part, 1 - part[:2] if part.is_floating_point() else part[:2]]) for part in traced
+    # It is checked on a batch of another size, with other numbers, than it was traced on.
+    others = [
+        torch.cat([part, 1 - part[:2] if part.is_floating_point() else part[:2]]) for part in parts
     ]
+    text, expected = json.dumps(strict_json(about)), deployed(*others)
+    if suffix == ".onnx":
+        return as_onnx(program, deployed.names, text, others, expected)
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer, extra_files={"rayx.json": text})
     with blaming(
         "Loaded back, the program does not give the member's outputs", "Export .safetensors."
     ):
-        loaded = torch.export.load(io.BytesIO(content)).module()(*parts)
-        torch.testing.assert_close(loaded, deployed(*parts), rtol=1e-3, atol=1e-3, equal_nan=True)
+        loaded = torch.export.load(io.BytesIO(buffer.getvalue())).module()(*others)
+        torch.testing.assert_close(loaded, expected, rtol=1e-3, atol=1e-3, equal_nan=True)
+    return buffer.getvalue()

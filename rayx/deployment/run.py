@@ -14,7 +14,7 @@ from rayx.core.location import Location
 from rayx.core.summary import Summary
 from rayx.core.task import Task
 from rayx.runs import Record
-from rayx.settings import TrialSettings
+from rayx.settings import CheckpointSettings
 from rayx.trials.log import StandsFor, TrialLog
 from rayx.trials.reading import log_of
 
@@ -98,7 +98,7 @@ class Run:
     """Whether its members are networks that only rayx can build."""
 
     def __init__(self, where: str | Path | Location) -> None:
-        self.where, self.choosing = where, TrialSettings()
+        self.where, self.choosing = where, CheckpointSettings()
         self.record = Record(where)
         """Its files as arrays: `record.stack('test_log_probs')`, `record.labels('test')`."""
 
@@ -216,6 +216,30 @@ class Run:
     def log(self, name: str = "the run") -> TrialLog:
         """Its trials, for `analyze` and `defend`."""
         return replace(log_of(self.record, name), stands_for=self.stands_for)
+
+    def with_folders(self, name: str) -> TrialLog:
+        """Its `log`, with each trial's own Tune folder among the `tune_trials`."""
+        raise self._lacks("trials with checkpoints")
+
+    def choose(self, settings: CheckpointSettings) -> None:
+        """From here on, its members are as `settings` say."""
+        if settings.chooses_anew and not self.selects_trials:
+            raise InputError(
+                f"--top, --metric and --where choose among trials, and {self.where} is a run of "
+                f"`{self.record.kind}`. Name its members with --member."
+            )
+        self.choosing = settings
+        self.prepare_images(settings)
+
+    def prepare_images(self, settings: CheckpointSettings) -> None:
+        """A user's own trials do not record how."""
+        if not (settings.mean or settings.std):
+            return
+        if self.record.about.model.family:
+            raise InputError(
+                f"{self.where} knows how its inputs are prepared. Omit --mean and --std."
+            )
+        self.record.with_model(preprocess={"mean": settings.mean, "std": settings.std})
 
     def resume(self, **given: Any) -> Summary:
         """Continue it, with what the user gave to `rayx.resume`."""

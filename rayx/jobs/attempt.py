@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -14,6 +14,7 @@ from rayx.core.location import Location
 from rayx.core.overwriting import will_write
 from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import names_a_function
+from rayx.jobs.curves import Curves
 from rayx.runs import Record, RunWriter, check_out
 from rayx.runs.manifest import GIVEN_AGAIN
 from rayx.runs.upgrade import predated, settings_to_compare
@@ -139,6 +140,9 @@ class Attempt:
             self._writer.begin(
                 self._kind, {**describe(self._writer), "notices": self.notices, "pool": pool}
             )
+        if not self._writer.root.filesystem:  # A bucket's files cannot grow.
+            curves = Curves(self._writer.path, self.earlier.rows if self.earlier else [])
+            self._writer.on_rows = self._held.enter_context(closing(curves)).add
         return self._writer
 
     def finish(self, *measures: Mapping[str, Any], **more: Any) -> Summary:

@@ -13,7 +13,7 @@ from rayx.tables.frames import json_rows
 
 _DIGEST = "sha256:"
 _OF_A_RANGE = ("choice", "scale")
-_WHOLE_CONFIGS = ("*.pkl", "*/params.*", "experiment_state-*.json", "*/events.out.tfevents.*")
+_WHOLE_CONFIGS = ("*.pkl", "*/params.*", "experiment_state-*.json")
 
 
 def leaves(space: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

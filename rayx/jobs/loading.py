@@ -20,7 +20,7 @@ from rayx.models.model import TableModel
 from rayx.models.predictor import Predictor
 from rayx.models.probe import CURE, agree
 from rayx.models.reference import rebuild
-from rayx.models.trial_models import load_trial_model
+from rayx.models.trial_models import constant_sigma, load_trial_model
 from rayx.runs import Record, layout
 from rayx.runs.arrays import undamaged
 
@@ -107,7 +107,5 @@ def load_trial(record: Record, build: Any, trial: int) -> nn.Module:
         with seeded(0):
             architecture = architecture_of(record, build)
             return rebuild(architecture, saved.input_shape, saved.outputs, checkpoint, record.task)
-    sigma, logged = None, (record.outputs("val") or record.outputs("test")).of([trial])
-    if record.task.has_sigma and not np.ptp(each := logged[0][..., 1], axis=0).any():
-        sigma = each[0].tolist()
-    return load_trial_model(build, checkpoint, record.task, sigma)
+    logged = (record.outputs("val") or record.outputs("test")).of([trial])
+    return load_trial_model(build, checkpoint, record.task, constant_sigma(record.task, logged))

@@ -2,10 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
+from importlib import import_module
 from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
@@ -99,8 +101,22 @@ class Runner:
         startup = announced(objective.reference())
         yield Workers(startup.outputs, {"evaluators": 0} | startup.evaluator, run)
 
+    def _parallel(self, jobs: Iterable[Any]) -> Iterator[Any]:
+        """joblib keeps its processes from one call to the next."""
+        from joblib import Parallel
+
+        return Parallel(self.processes, return_as="generator", batch_size=1, mmap_mode="c")(jobs)
+
+    def warm_up(self) -> None:
+        """Start the `processes`, and have them import what they will need."""
+        from joblib import delayed
+
+        names = (self.objective.__module__, "rayx.trainables.shipping")
+        if self.processes > 1:
+            list(self._parallel(delayed(_import)(names) for _ in range(self.processes)))
+
     def _in_processes(self) -> Iterator[Evaluation]:
-        from joblib import Parallel, delayed
+        from joblib import delayed
 
         from rayx.trainables.shipping import Package
 
@@ -111,9 +127,9 @@ class Runner:
             delayed(_evaluated)(buffers, package.import_path, n) for n in range(len(self.configs))
         )
         try:
-            yield from Parallel(self.processes, return_as="generator", batch_size=1, mmap_mode="c")(
-                jobs
-            )
+            with warnings.catch_warnings():  # A job that gives up need not hear what it cancelled.
+                warnings.filterwarnings("ignore", ".*tasks which were still being processed")
+                yield from self._parallel(jobs)
         except BrokenExecutor as error:
             raise InputError(
                 "A worker process died, perhaps for lack of memory. Continue with `rayx resume "
@@ -166,6 +182,11 @@ class Runner:
 
             startup = announced(pool.call("reference")[0])
             yield Workers(startup.outputs, asdict(pool.allocation) | startup.evaluator, run)
+
+
+def _import(modules: Sequence[str]) -> None:
+    for name in modules:
+        import_module(name)
 
 
 def _evaluated(buffers: list[np.ndarray], import_path: list[str], number: int) -> Evaluation:

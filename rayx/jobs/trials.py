@@ -1,5 +1,6 @@
 """Running a list of configs as Tune trials, and writing each into the run as it ends."""
 
+import json
 import shutil
 import time
 from collections import defaultdict
@@ -22,7 +23,7 @@ from rayx.runs import Record, RunWriter, layout
 from rayx.runs.writer import TrialRecord
 from rayx.searchers.listed import ListSearcher
 from rayx.tables.frames import flatten
-from rayx.tables.names import BOOKKEEPING, CONFIG, find_column
+from rayx.tables.names import BOOKKEEPING, CONFIG, MUTATIONS, find_column
 from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
 from rayx.trainables.resources import Allocation
 from rayx.trials.logged_predictions import SPLITS, read_logged
@@ -42,8 +43,8 @@ class NumberedSearcher(Protocol):
 
     kept: tuple[str, ...]
     """Which of Tune's own results go into the rows."""
-    reads_metric: bool
-    """Whether it reads the metric from the reports, and so needs its exact name."""
+    reads: list[str]
+    """The metrics that it reads from the reports, and of which it needs the exact names."""
 
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
         """The trial's number, and its config, flat."""
@@ -54,11 +55,10 @@ class NumberedSearcher(Protocol):
 
 class _Listed(ListSearcher):
     kept: tuple[str, ...] = ()
-    reads_metric = False
 
     def __init__(self, configs: dict[int, dict[str, Any]]) -> None:
         super().__init__([unflatten_dict(config) for config in configs.values()])
-        self._numbered = list(configs.items())
+        self._numbered, self.reads = list(configs.items()), list[str]()
 
     def given(self, trial_id: str) -> tuple[int, dict[str, Any]]:
         return self._numbered[self.positions[trial_id]]
@@ -121,6 +121,10 @@ class TrialRunner:
         **tune_config: Any,
     ) -> None:
         """Run the `count` trials that `searcher` suggests, in one Tuner."""
+
+        def name(trial: Trial) -> str:
+            return layout.trial_folder(searcher.given(trial.trial_id)[0])
+
         run_tuner(
             self._trainable,
             self._writer.root,
@@ -130,20 +134,19 @@ class TrialRunner:
             afterwards=lambda folder: clear_tune_folder(folder, self.constants),
             search_alg=searcher,
             allocation=self._allocation,
-            trial_dirname_creator=lambda trial: layout.trial_folder(
-                searcher.given(trial.trial_id)[0]
-            ),
+            trial_dirname_creator=name,
+            trial_name_creator=name,
             **tune_config,
         )
 
-    def write(self, row: dict[str, Any], trial: Trial) -> None:
+    def write(self, row: dict[str, Any], trial: Trial, config: dict[str, Any]) -> None:
         folder, number = Location.of(str(trial.path)), row["trial"]
         wanted = row["stage"] == "main" and "failure" not in row
         arrays, weights, head = self._predictions(folder) if wanted else {}, None, None
         if self._keep_weights and wanted:
             from rayx.models.trial_models import saved_weights, with_config  # Imports torch.
 
-            weights = with_config(file, trial.config) if (file := saved_weights(folder)) else None
+            weights = with_config(file, config) if (file := saved_weights(folder)) else None
             if (head_file := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
                 head = head_file.read()
         self._writer.add_trials([TrialRecord(row, arrays)], weights, head)
@@ -181,20 +184,29 @@ class _Recorder(TrialCallback):
         self._runner, self._searcher, self._stage, self._metric = runner, searcher, stage, metric
         self._advance, self._count = advance, count
         self._reported: dict[str, dict[str, Any]] = {}
+        self._configs: dict[str, Any] = {}
+        """As of each trial's latest report. PBT may change one even after that."""
         self._failures: list[str] = []
+        self._names, self._checked = set[str](), runner.succeeded > 0
+
+    def on_trial_start(self, trial: Trial, **_: Any) -> None:  # type: ignore[override]
+        """TensorBoard's files get these, and they must not hold a constant such as a token."""
+        flat = flatten(trial.evaluated_params)
+        trial.evaluated_params = {k: v for k, v in flat.items() if k not in self._runner.constants}
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **_: Any
     ) -> None:
         own = {key: value for key, value in result.items() if key != "config"}
         reported, seconds = self._reported.setdefault(trial.trial_id, {}), result["time_total_s"]
-        kept = self._searcher.kept
+        kept, self._configs[trial.trial_id] = self._searcher.kept, result.get("config")
         reported |= {k: v for k, v in _scalars(own).items() if k not in BOOKKEEPING or k in kept}
         reported |= {"eval_started": time.time() - seconds, "eval_seconds": seconds}
 
     def ended(self, trial: Trial, failure: str | None) -> None:
         number, config = self._searcher.given(trial.trial_id)
         results, config = self._reported.pop(trial.trial_id, {}), dict(config)
+        latest = self._configs.pop(trial.trial_id, None) or trial.config
         if failure and _crashed(trial, failure):
             self._runner.crashes[number] += blame(error_text(trial))
             if self._runner.crashes[number] < CRASHES_TO_FAIL:
@@ -203,20 +215,40 @@ class _Recorder(TrialCallback):
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
         row = {"trial": number, "stage": self._stage} | self._searcher.extra_columns(trial.trial_id)
         row |= {"contender": config.pop("contender")} if "contender" in config else {}
+        if changes := _mutations(config, latest):
+            config, row = config | changes, row | {MUTATIONS: json.dumps(changes)}
         columns = flatten(strict_json(without(config, self._runner.constants)), CONFIG)
         row |= columns | {name: value for name, value in results.items() if name not in row}
-        self._runner.write(row | ({"failure": failure} if failure else {}), trial)
+        self._runner.write(row | ({"failure": failure} if failure else {}), trial, latest)
         self._failures += [failure] if failure else []
         self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
-        if not failure and self._runner.succeeded == 1:
-            meant = find_column(self._metric, list(results), "metric")
-            if self._searcher.reads_metric and meant != self._metric:
-                raise InputError(
-                    f"The trainable reports no {self._metric}. Give --metric {meant}, and a new "
-                    "--out."
-                )
+        self._names.update(results)
+        if not failure and not self._checked and not self._is_outrun(results):
+            self._checked = True
+            self._check_names()
         most = min(_MOST_EARLY_FAILURES, self._count)
         check_early_failures(self._failures, self._runner.succeeded > 0, most)
+
+    def _is_outrun(self, results: dict[str, Any]) -> bool:
+        """Whether a scheduler may have stopped a trial, behind one that still runs."""
+        reached = [own.get("training_iteration", 0) for own in self._reported.values()]
+        return (
+            bool(results.get("done")) and max(reached, default=0) >= results["training_iteration"]
+        )
+
+    def _check_names(self) -> None:
+        for name in self._searcher.reads or [self._metric]:
+            meant = find_column(name, sorted(self._names), "metric", "the trainable's reports")
+            if self._searcher.reads and meant != name:
+                raise InputError(
+                    f"The trainable reports no {name}. Name it {meant}, and give a new --out."
+                )
+
+
+def _mutations(config: dict[str, Any], latest: dict[str, Any]) -> dict[str, Any]:
+    """The numbers and words that a scheduler has changed in a flat config."""
+    now = _scalars(latest)
+    return {k: now[k] for k, own in config.items() if k in now and str(now[k]) != str(own)}
 
 
 def _crashed(trial: Trial, failure: str) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
@@ -18,25 +19,37 @@ from rayx.core.user_code import call, load_function, names_a_function
 from rayx.models.architecture import seeded
 from rayx.models.checkpoints import Checkpoint, from_bytes
 from rayx.models.inference import Wrapper, logits_in
-from rayx.models.weights import build_with_weights
+from rayx.models.weights import build_with_weights, is_averaged
 from rayx.runs import layout
+from rayx.runs.arrays import Stack
 
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar")
 _NO_MODEL = re.compile(r"optim|sched|scaler|rng|training_args|(?<![a-z])opt(?![a-z])")
 
 
-def saved_weights(trial: Location) -> Location | None:
-    """What `log_weights` wrote, or else the model's file in the trial's latest checkpoint."""
-    if (logged := trial / layout.PREDICTIONS / layout.WEIGHTS).is_file():
+def checkpoints_of(trial: Location) -> list[str]:
+    """The names of a trial's checkpoint folders, with the latest last."""
+    names = (name for name in trial.entries()[0] if re.fullmatch(r"checkpoint_\d+", name))
+    return sorted(names, key=lambda name: int(name[11:]))
+
+
+def saved_weights(
+    trial: Location, checkpoint: str | None = None, *, ema: bool = False
+) -> Location | None:
+    """The model's file in that `checkpoint` of a trial. Without one: what `log_weights` wrote, or
+    else the file in the latest. A file of averaged weights is preferred only for `ema`.
+    """
+    names, logged = checkpoints_of(trial), trial / layout.PREDICTIONS / layout.WEIGHTS
+    if not (checkpoint or (ema and names)) and logged.is_file():
         return logged
-    names = [name for name in trial.entries()[0] if re.fullmatch(r"checkpoint_\d+", name)]
-    folder = trial / max(names, key=lambda name: int(name[11:])) if names else trial
+    folder = trial / (checkpoint or names[-1]) if names else trial
     files = [
         name
         for name in folder.entries()[1]
         if (name.endswith(_WEIGHTS) or name in ("checkpoint", "model"))
         and not _NO_MODEL.search(name.lower())
     ]
+    files = [name for name in files if is_averaged(name) == ema] or files
     likely = [name for name in files if re.search("model|weights", name.lower())] or files
     if len(likely) > 1:
         raise InputError(
@@ -46,10 +59,18 @@ def saved_weights(trial: Location) -> Location | None:
     return folder / likely[0] if likely else None
 
 
-def with_config(file: Location, config: dict[str, Any]) -> bytes:
-    """The weights as safetensors, with the config that builds their model."""
+def with_config(file: Location, config: dict[str, Any], *, ema: bool = False) -> bytes:
+    """The weights, or only their moving average, as safetensors with the config that builds their
+    model.
+    """
     saved = from_bytes(str(file), file.read())
-    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in saved.tensors.items()}
+    kept = [key for key in saved.tensors if not ema or is_averaged(f"{file.name}.{key}")]
+    if not kept:
+        raise InputError(
+            f"{file} holds no moving average for --ema. Save that model's state dict in the "
+            "checkpoint, under a key or in a file whose name has ema or swa in it."
+        )
+    tensors = {key: saved.tensors[key].clone(memory_format=torch.contiguous_format) for key in kept}
     origin = {**saved.origin, "config": strict_json(config), "source": file.name}
     return safetensors.torch.save(tensors, {"rayx": json.dumps(origin)})
 
@@ -62,6 +83,13 @@ def builder_of(build: Any) -> Callable[[dict[str, Any]], Any]:
             "from a trial's config to its model: --model file.py:function."
         )
     return function
+
+
+def constant_sigma(task: Task, logged: Stack) -> list[float] | None:
+    """What a regression trial `logged` for each target, if that was the same for all samples."""
+    if not (task.has_sigma and len(logged)) or np.ptp(each := logged[0][..., 1], axis=0).any():
+        return None
+    return each[0].tolist()
 
 
 def load_trial_model(build: Any, checkpoint: Checkpoint, task: Task, sigma: Any) -> "TrialModel":
@@ -80,7 +108,7 @@ def load_trial_model(build: Any, checkpoint: Checkpoint, task: Task, sigma: Any)
 class TrialModel(Wrapper):
     """Returns the task's raw outputs, whichever form of `rayx.log_predictions` the model's have.
 
-    `sigma` is what a regression trial logged for each target, if that was the same for all samples.
+    `sigma` is the trial's `constant_sigma`.
     """
 
     def __init__(self, model: nn.Module, task: Task, sigma: list[float] | None) -> None:

@@ -14,7 +14,7 @@ from rayx.models.probe import check_probe
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _OF_TRAINING = re.compile(
     r"^[^.]*(optim|sched|scaler|rng|callbacks|loops)|^(opt|epoch|step|global_step|(best_)?loss)\b"
-    r"|\bstate\.\d+\.\w+$|\bparam_groups\b|num_batches_tracked$"
+    r"|\bstate\.\d+\.\w+$|\bparam_groups\b|(num_batches_tracked|n_averaged)$"
 )
 _OPTIONAL = ("num_batches_tracked", "length_divisor")
 """Buffers that batch norm and `rayx.hcm.Arc` can be loaded without."""
@@ -49,11 +49,19 @@ def build_with_weights(
     check_probe(model.eval(), checkpoint.origin.get("probe"), checkpoint.name)
     if ignored := _left_over(checkpoint, keys):
         _check_as_deep(checkpoint, keys, ignored)
+        cure = "Check that --model is the one that was saved."
+        if "config" in checkpoint.origin and all(map(is_averaged, ignored)):
+            cure = "They are a moving average, which --ema takes instead."
         notice(
             f"The model has no place for {plural(len(ignored), 'tensor')} of {checkpoint.name}: "
-            f"{listing(ignored, 3)}. Check that --model is the one that was saved."
+            f"{listing(ignored, 3)}. {cure}"
         )
     return model
+
+
+def is_averaged(name: str) -> bool:
+    """Whether a key or a file is named like a moving average of weights: model_ema.pt."""
+    return bool({"ema", "swa"} & set(re.split(r"[^a-z]+", name.lower())))
 
 
 def _left_over(checkpoint: Checkpoint, keys: dict[str, str]) -> list[str]:
@@ -100,7 +108,7 @@ def _match_keys(model: nn.Module, checkpoint: Checkpoint) -> dict[str, str]:
     prefixes = [("", "")]
     prefixes += [(key.removesuffix(first), "") for key in theirs if key.endswith(f".{first}")]
     prefixes += [("", first.removesuffix(key)) for key in theirs if first.endswith(f".{key}")]
-    prefixes.sort(key=lambda pair: "ema" in re.split(r"[._]", pair[0]))
+    prefixes.sort(key=lambda pair: is_averaged(pair[0]))
 
     def matches(add: str, drop: str) -> dict[str, str]:
         wanted = {key: add + name.removeprefix(drop) for key, name in bare.items()}

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from rayx.analysis.uncertainty import MARGIN
-from rayx.core.errors import listing, plural
-from rayx.core.summary import amount
+from rayx.core.errors import plural
 from rayx.report.defense import conclusion_of, more_trials
+from rayx.report.front import config_of, of_front, of_no_feasible_trial, values_of, within
 from rayx.report.groups import between
 from rayx.report.paired import paired_answer
-from rayx.report.section import Answer, cell
+from rayx.report.section import Answer
 from rayx.report.terms import SCORES
 
 Measures = Mapping[str, Any]
@@ -19,15 +19,20 @@ Suggest = Callable[..., str]
 """Writes out a command on the folder that has the models, from its name and its flags."""
 
 
-def of_best_trial(found: Measures) -> Answer:
-    best = found["best"]
-    config = listing((f"{name} = {cell(value)}" for name, value in best["config"].items()), 6)
+def of_the_best(found: Measures, suggest: Suggest | None) -> Answer | None:
+    """The best trial, or the front of several objectives."""
+    if found.get("feasible") == 0:
+        return of_no_feasible_trial(found)
+    if found.get("front"):
+        return of_front(found, suggest)
+    if not (best := found["best"]):
+        return None
+    among = "those" if within(found) else plural(found["trials"], "trial")
     return Answer(
         "Which trial was best?",
-        f"Trial {best['trial']}, with {found['metric']} {amount(best['value'])}"
-        + (f": {config}." if config else "."),
-        f"The best of {plural(found['trials'], 'trial')} is partly lucky, so a rerun will "
-        "probably do a little worse.",
+        f"Trial {best['trial']}, with {values_of(best)}{config_of(best)}",
+        f"{within(found)}The best of {among} is partly lucky, so a rerun will probably do a little "
+        "worse.",
     )
 
 

@@ -10,8 +10,10 @@ from rayx.report import answers
 from rayx.report.cases import of_predictions
 from rayx.report.defense import defense_section
 from rayx.report.ensemble import ensemble_section
+from rayx.report.front import front_section
 from rayx.report.groups import accuracy_section, rates_section
 from rayx.report.provenance import YOUR_CODE, audited, command, model_name
+from rayx.report.reasons import by_metric, of_reasons, reasons_section
 from rayx.report.run_report import RunReport
 from rayx.report.search import failures_section, search_section
 from rayx.report.section import Answer, Report, Section, Table, chart_of
@@ -20,6 +22,7 @@ from rayx.report.uncertainty import uncertainty_section
 from rayx.runs.grouping import groups_of_test
 from rayx.settings import AnalyzeSettings
 from rayx.tables.exports import save
+from rayx.trials.choosing import cut_short
 from rayx.trials.log import TrialLog
 
 
@@ -49,13 +52,10 @@ def _of_logs(study: Study, folder: str | None) -> tuple[list[Answer], list[Secti
     """What any log of trials supports. `folder` is the one source as the user named it, for the
     commands to run next.
     """
-    settings, log, column, measures = study.settings, study.log, study.column, study.measures
+    settings, log, measures = study.settings, study.log, study.measures
     found, suggest = list(map(answers.of_defense, study.defenses)), _suggesting(study, folder)
-    sections = []
-    if column or len(study.measured) < len(study.logs):
-        sections.append(search_section(log, column, study.group, settings.scope))
-        if measures.get("best") and not any("data_sets" in own for own in study.defenses):
-            found.append(replace(answers.of_best_trial(measures), chart=chart_of(sections[-1])))
+    best, sections = _of_the_search(study, suggest)
+    found += [] if any("data_sets" in own for own in study.defenses) else best
     sections += list(map(defense_section, study.defenses)) or [defense_section(None)]
     combined = [_run_name(study, report) for report in study.reports if report.combines]
     run = combined[0] if len(combined) == 1 and len(study.reports) == len(study.logs) else ""
@@ -70,8 +70,29 @@ def _of_logs(study: Study, folder: str | None) -> tuple[list[Answer], list[Secti
         if measures["uncertainty"]:
             answer = answers.of_uncertainty(measures["uncertainty"], suggest)
             found.append(replace(answer, chart=chart_of(own), cautions=own.warnings, run=run))
-    failures = failures_section(log, column[0] if column else None)
+    failures = failures_section(log, measures.get("metric"))
     return found, [*sections, *filter(None, [failures])]
+
+
+def _of_the_search(
+    study: Study, suggest: answers.Suggest | None
+) -> tuple[list[Answer], list[Section]]:
+    """The best trial or the front, and the hyperparameters that mattered."""
+    log, objectives, measures = study.log, study.objectives, study.measures
+    if not objectives and len(study.measured) >= len(study.logs):
+        return [], []
+    sections = [search_section(log, objectives, study.group, study.settings.scope)]
+    if not objectives:
+        return [], sections
+    sections += [] if objectives.is_plain else [front_section(log, objectives, measures)]
+    best = answers.of_the_best(measures, suggest)
+    found = [replace(best, chart=chart_of(sections[-1]))] if best else []
+    sound, stopped = measures["trials"] - measures["failed"], int(cut_short(log).sum())
+    found += [
+        of_reasons(own, sound, stopped, edges=not at)
+        for at, own in enumerate(by_metric(study.importance))
+    ]
+    return found, sections + [reasons_section(study.importance)] * study.settings.importance
 
 
 def _suggesting(study: Study, folder: str | None) -> answers.Suggest | None:
@@ -79,7 +100,7 @@ def _suggesting(study: Study, folder: str | None) -> answers.Suggest | None:
     if report := study.alone:
         has_models = report.record.has_reference or report.record.weighted
         return report.command_on_it if has_models else None
-    if folder is None:
+    if folder is None or not study.logs[0].tune_trials:
         return None
     return lambda name, *flags: command(name, folder, "--model", YOUR_CODE, *flags)
 

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from rayx.core.errors import listing, plural
+from rayx.core.objectives import Objectives
 from rayx.report.section import Chart, Section, Table, cell
 from rayx.tables.names import short_name
-from rayx.trials.choosing import ranked, standings
+from rayx.trials.choosing import standings
+from rayx.trials.front import best_rows, described, feasible
 from rayx.trials.log import TrialLog
 
 _MOST_ROWS = 10
@@ -18,33 +20,19 @@ _MOST_PARAMETERS, _MOST_NAMED = 6, 24
 _UNFINISHED = ("failed", "pruned", "running")
 
 
-def best_trial(log: TrialLog, metric: str, mode: str) -> dict[str, Any] | None:
-    """The best trial's id, value, status and the hyperparameters that vary in the log."""
-    order = ranked(log, metric, mode)
-    if not len(order):
-        return None
-    row = log.table.iloc[order[:1]].to_dict("records")[0]
-    config = log.parameters((metric,), seeds=True)
-    stopped = row["status"] == "finished" and standings(log, metric, mode)[order[0]]
-    return {
-        "trial": row["trial"],
-        "value": float(log.numbers(metric)[order[0]]),
-        "status": "pruned" if stopped else row["status"],
-        "config": {short_name(key): row[key] for key in config if not pd.isna(row[key])},
-        **({"source": row["source"]} if "source" in row else {}),
-    }
-
-
-def by_group(log: TrialLog, column: str, metric: str, mode: str) -> list[dict[str, Any]]:
-    """The statistics are of the trials that did not fail, and `best` of those that finished."""
+def by_group(log: TrialLog, column: str, objectives: Objectives) -> list[dict[str, Any]]:
+    """The statistics are of the trials that did not fail, and `best` of the feasible ones that
+    finished.
+    """
+    (metric, mode), kept = objectives.first, feasible(log, objectives)
     values = pd.Series(_finite(log, metric)).where((log.table["status"] != "failed").to_numpy())
-    finished = (standings(log, metric, mode) == 0) & values.notna()
+    finished = (standings(log, metric, mode) == 0) & values.notna() & kept
     return [
         {
             "group": name,
             "trials": len(part),
             "failed": int(part.isna().sum()),
-            "best": (part[finished] if finished[part.index].any() else part).agg(mode),
+            "best": part[finished if finished[part.index].any() else kept[part.index]].agg(mode),
             "median": part.median(),
             "mean": part.mean(),
         }
@@ -53,35 +41,36 @@ def by_group(log: TrialLog, column: str, metric: str, mode: str) -> list[dict[st
 
 
 def search_section(
-    log: TrialLog, goal: tuple[str, str] | None, group: str | None, scope: str
+    log: TrialLog, objectives: Objectives | None, group: str | None, scope: str
 ) -> Section:
     counts = log.table["status"].value_counts()
     states = [f"{counts[state]:,} {state}" for state in _UNFINISHED if state in counts]
     unit = "config" if "seeds" in log.table else "trial"
     read = f"The log {log.name} has {plural(len(log.table), unit)}"
     section = Section("The search", [f"{read} ({', '.join(states)})." if states else f"{read}."])
-    if goal is None:
+    if objectives is None:
         if log.record is None:
             section.findings.append(f"To rank them, name a --metric: {listing(log.metrics, 12)}.")
         section.needs = "Name a --metric to see the best trials and the progress of the search."
         return section
-    metric, mode = goal
-    best = best_trial(log, metric, mode)
-    if best is None:
-        section.findings.append(f"No trial has a value of {metric}.")
+    (metric, mode), order = objectives.first, best_rows(log, objectives)
+    within = " within the constraints" * bool(objectives.constraints)
+    if not len(order):
+        section.findings.append(f"No trial{within} has a value of {metric}.")
         return section
-    varying = log.parameters((metric,), seeds=True)
+    (best,) = described(log, objectives, order[:1])
+    varying = log.parameters(tuple(objectives.names), seeds=True)
     shown = varying[:_MOST_PARAMETERS]
     config = [f"{name} = {cell(value)}" for name, value in best["config"].items()]
-    overtaken = best["value"] != pd.Series(_finite(log, metric)).agg(mode)
+    overtaken = best["value"] != pd.Series(log.numbers(metric)[order]).agg(mode)
     among = " of a finished trial" * bool(overtaken and best["status"] not in _UNFINISHED)
     section.findings.append(
-        f"The {'lowest' if mode == 'min' else 'highest'} {metric}{among} is {best['value']:.6g}"
-        f"{' at any iteration' if scope == 'best' else ''}, in trial {best['trial']}"
+        f"The {'lowest' if mode == 'min' else 'highest'} {metric}{among}{within} is "
+        f"{best['value']:.6g}{' at any iteration' if scope == 'best' else ''}, in trial "
+        f"{best['trial']}"
         + (f" of {best['source']}" if "source" in best else "")
         + (f" ({listing(config, _MOST_NAMED)})." if config else ".")
     )
-    order = ranked(log, metric, mode)
     if best["status"] in _UNFINISHED:
         section.findings.append(
             f"No trial finished with a value, and this one is {best['status']}."
@@ -93,18 +82,18 @@ def search_section(
         if more
         else ""
     )
-    wanted = ("trial", "source", metric, f"{metric}_std", "seeds", *shown)
+    wanted = ("trial", "source", *objectives.names, f"{metric}_std", "seeds", *shown)
     columns = [column for column in wanted if column in log.table]
     top = list(log.table.iloc[order[:_MOST_ROWS]][columns].itertuples(index=False))
     caption = "Each trial in order, and the best so far."
-    section.parts.append(Chart(caption, lambda ax: _progress(ax, log, metric, mode)))
-    for column in log.parameters((metric,))[:_MOST_PARAMETERS]:
+    section.parts.append(Chart(caption, lambda ax: _progress(ax, log, objectives)))
+    for column in log.parameters(tuple(objectives.names))[:_MOST_PARAMETERS]:
         if pd.api.types.is_numeric_dtype(log.table[column]) and log.table[column].nunique() > 2:
             caption = f"{metric} against {short_name(column)}."
             section.parts.append(Chart(caption, partial(_effect, log, column, metric, group)))
     section.parts.append(Table(f"The best trials.{cut}", list(map(short_name, columns)), top))
     if group:
-        rows = [list(row.values()) for row in by_group(log, group, metric, mode)]
+        rows = [list(row.values()) for row in by_group(log, group, objectives)]
         header = [short_name(group), "trials", "failed", "best", "median", "mean"]
         caption = f"{metric} by {header[0]}."
         section.parts.append(Table(caption, header, rows[:50], in_terminal=True))
@@ -136,18 +125,19 @@ def _finite(log: TrialLog, metric: str) -> np.ndarray:
 
 def _label_metric(ax: Any, values: np.ndarray, metric: str) -> None:
     ax.set_ylabel(metric.rpartition("/")[2])
-    if _spans_decades(values):
-        ax.set_yscale("log")
+    ax.set_yscale(scale_of(values))
 
 
-def _spans_decades(values: np.ndarray) -> bool:
+def scale_of(values: np.ndarray) -> str:
+    """For an axis: 'log' if the values span decades."""
     known = values[np.isfinite(values)]
-    return bool(len(known) and known.min() > 0 and known.max() > 50 * known.min())
+    return "log" if len(known) and known.min() > 0 and known.max() > 50 * known.min() else "linear"
 
 
-def _progress(ax: Any, log: TrialLog, metric: str, mode: str) -> None:
+def _progress(ax: Any, log: TrialLog, objectives: Objectives) -> None:
+    (metric, mode), kept = objectives.first, feasible(log, objectives)
     values = _finite(log, metric)
-    counted = np.where(standings(log, metric, mode) == 0, values, np.nan)
+    counted = np.where((standings(log, metric, mode) == 0) & kept, values, np.nan)
     if "started" in log.table and log.record is None:
         order = np.argsort(log.numbers("started"), kind="stable")
         values, counted = values[order], counted[order]
@@ -172,5 +162,5 @@ def _effect(log: TrialLog, column: str, metric: str, group: str | None, ax: Any)
             drawn[name] = ax.scatter(x[own], y[own], s=12, alpha=0.6, c=f"C{at}", rasterized=True)
     if any(drawn):
         ax.legend(drawn.values(), drawn.keys())
-    ax.set(xlabel=short_name(column), xscale="log" if _spans_decades(x) else "linear")
+    ax.set(xlabel=short_name(column), xscale=scale_of(x))
     _label_metric(ax, y, metric)

@@ -9,15 +9,17 @@ from rayx.core.errors import InputError
 from rayx.core.feedback import notice
 from rayx.core.summary import Summary
 from rayx.report.run_report import RunReport
-from rayx.report.search import best_trial, by_group
+from rayx.report.search import by_group
 from rayx.runs.grouping import by_covers_test, rates_by_group
 from rayx.settings import AnalyzeSettings, DefendSettings
 from rayx.trials.choosing import shortlist
 from rayx.trials.defense.defending import TooFewTrials, defend_logs
 from rayx.trials.defense.models import compare_models
+from rayx.trials.front import in_columns, outcome
 from rayx.trials.joined import joined_predictions, member_name
 from rayx.trials.log import Predictions, TrialLog
-from rayx.trials.reading import merge, objective
+from rayx.trials.reading import merge, objectives
+from rayx.trials.reasons import Reason, reasons
 from rayx.trials.uncertainty import Uncertainty
 
 Measures = dict[str, Any]
@@ -42,9 +44,13 @@ class Study:
             else None
         )
         """The comparison of two runs that each stand for one model, if that was asked for."""
-        self.goal = None if self.models else objective(logs, settings)
-        self.column = (self.log.column(self.goal[0], "metric"), self.goal[1]) if self.goal else None
-        if self.models or sum(not report.combines for report in reports) == len(logs):
+        named = None if self.models else objectives(logs, settings, settings.constraints)
+        self.goal = named.first if named else None
+        self.objectives = in_columns(self.log, named) if named else None
+        """The first metric as each log can find it, and all in the spelling of the merged log."""
+        # An ensemble has the size and the latency of all its members together.
+        costly = named and not named.is_plain
+        if self.models or costly or sum(not report.combines for report in reports) == len(logs):
             settings = settings.model_copy(update={"ensemble": False, "uncertainty": False})
         if self.alone and settings.order is None:
             settings = settings.model_copy(update={"order": self.alone.order})
@@ -61,15 +67,20 @@ class Study:
             "metrics": log.metrics,
         }
         group = self.group
-        if column := self.column:
-            found.update(metric=column[0], mode=column[1], best=best_trial(log, *column))
-            found.update({"groups": by_group(log, group, *column)} if group else {})
+        if own := self.objectives:
+            found |= outcome(log, own) | ({"groups": by_group(log, group, own)} if group else {})
         return found | {
+            "importance": self.importance,
             "by": self.rates,
             "ensemble": self.ensemble,
             "uncertainty": self.scored.measures(self.settings) if self.scored else None,
             "defenses": self.defenses,
         }
+
+    @cached_property
+    def importance(self) -> list[Reason]:
+        wanted = self.settings.importance and not any("data_sets" in own for own in self.defenses)
+        return reasons(self.log, self.objectives, self.group) if wanted and self.objectives else []
 
     @cached_property
     def group(self) -> str | None:

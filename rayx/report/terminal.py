@@ -1,6 +1,5 @@
 """Text for the terminal. What comes from a user is never read as markup or as an escape code."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +7,11 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-from rayx.core.credentials import without_credentials
 from rayx.core.errors import plural
+from rayx.core.feedback import plain
 
 if TYPE_CHECKING:
     from rayx.report.section import Answer, Section
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _console() -> Console:
@@ -22,10 +19,6 @@ def _console() -> Console:
     if not console.is_terminal:
         console.width = 200
     return console
-
-
-def plain(text: object) -> str:
-    return _CONTROL.sub("\ufffd", without_credentials(str(text)))
 
 
 def say(text: str = "", style: str | None = None) -> None:

@@ -13,6 +13,7 @@ REFERENCE = "reference"
 HEADS = "heads"
 SHARDS = "shards"
 TUNE = "tune"
+CURVES = "curves"
 ATTEMPTS = "attempts"
 LOCK = ".rayx-lock"
 
@@ -40,6 +41,7 @@ OWN_NAMES = (
     HEADS,
     SHARDS,
     TUNE,
+    CURVES,
     ATTEMPTS,
 )
 

@@ -6,7 +6,7 @@ import os
 import platform
 import secrets
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import metadata
@@ -111,6 +111,8 @@ class RunWriter:
             self.close()
             raise
         self._digests: dict[str, str] = {}
+        self.on_rows: Callable[[Sequence[Mapping[str, Any]]], None] = lambda _: None
+        """Is given the rows of each call of `add_trials`, once they are written."""
         numbers = filter(str.isdecimal, (self.root / layout.SHARDS).entries()[0])
         self._shards, self._attempt = 1 + max(map(int, numbers), default=-1), 1
 
@@ -202,7 +204,8 @@ class RunWriter:
                 arrays.setdefault(name, {})[row["trial"]] = values
         if head:
             self.add_file(layout.head_file(trials[0].row["trial"]), head)
-        self.add_shard([trial.row for trial in trials], arrays, weights)
+        self.add_shard(rows := [trial.row for trial in trials], arrays, weights)
+        self.on_rows(rows)
 
     def add_shard(
         self,

@@ -7,6 +7,7 @@ so the two cannot drift apart. This package imports nothing heavy.
 from rayx.settings.analysis import (
     AddingSettings,
     AnalyzeSettings,
+    CheckpointSettings,
     DefendSettings,
     EnsembleSettings,
     ExportSettings,
@@ -30,6 +31,7 @@ __all__ = [
     "AddingSettings",
     "AnalyzeSettings",
     "BoundSettings",
+    "CheckpointSettings",
     "CommaSeparated",
     "Count",
     "DefendSettings",

@@ -8,7 +8,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from rayx.settings.base import (
     ClassName,
     CommaSeparated,
+    Constraints,
     Count,
+    Metrics,
+    Modes,
     Names,
     Positive,
     Seed,
@@ -33,8 +36,12 @@ def _with_commas(value: Any) -> Any:
 class ReadSettings(Settings):
     """Which trials, and by what measure."""
 
-    metric: str | None = option(None, "The result to judge by. Nested names are joined with '/'.")
-    mode: Literal["min", "max"] | None = option(None, "Whether lower or higher is better.")
+    metric: Metrics = option(
+        None,
+        "The result to judge by. Nested names are joined with '/'. `analyze` also takes several, "
+        "as in loss,size, and gives their front.",
+    )
+    mode: Modes = option(None, "Whether lower or higher is better, for each metric.")
     scope: Literal["last", "best"] = option("last", "Take each trial's last report, or its best.")
     where: Annotated[tuple[str, ...] | None, BeforeValidator(_as_conditions)] = option(
         None, "Keep only such trials: 'lr<0.1', 'optimizer=sgd,adam'. May be repeated."
@@ -46,6 +53,10 @@ class ReadSettings(Settings):
     columns: Annotated[tuple[str, ...] | None, Names] = option(
         None, "For a table without a header: the names of all its columns, in order."
     )
+
+    @property
+    def first_metric(self) -> str | None:
+        return self.metric[0] if self.metric else None
 
 
 class DefendSettings(ReadSettings):
@@ -132,6 +143,10 @@ class AnalyzeSettings(UncertaintySettings, EnsembleSettings, DefendSettings):
     positive: Annotated[str | None, ClassName] = option(
         None, "For --by, the class that counts as selected. Default: the run's."
     )
+    constraints: Constraints = option(
+        None, "The best trials must keep these limits: 'latency<=20'. Default: the search's own."
+    )
+    importance: bool = option(True, "Say which hyperparameters mattered.")
     uncertainty: bool = option(True, "Judge the uncertainty scores.")
 
 
@@ -157,6 +172,38 @@ class TrialSettings(Settings):
     top: Count | None = option(None, "Choose the members among the N best trials alone.")
     metric: str | None = option(None, "What makes a trial best. Default: its validation NLL.")
     mode: Literal["min", "max"] | None = option(None, "Whether lower or higher is better.")
+    where: Annotated[tuple[str, ...] | None, BeforeValidator(_as_conditions)] = option(
+        None, "Only such trials: 'trial=17', 'size<=1e6'. May be repeated."
+    )
+
+    @property
+    def chooses_anew(self) -> bool:
+        """Whether the selection that a run has made is set aside."""
+        return bool(self.top or self.metric or self.where)
+
+    @property
+    def reading(self) -> ReadSettings:
+        return ReadSettings.parse(**self.model_dump(include={"metric", "mode", "where"}))
+
+
+class CheckpointSettings(TrialSettings):
+    """For your own trials: which of their weights, and how images are prepared for them."""
+
+    scope: Literal["last", "best"] = option(
+        "last", "Take each trial's last checkpoint, or that of its best report by --metric."
+    )
+    ema: bool = option(False, "Take the moving average of the weights that a checkpoint holds.")
+    mean: Annotated[tuple[float, ...] | None, CommaSeparated] = option(
+        None, "Subtract this from images: one number, or one for each channel (0.49,0.48,0.45)."
+    )
+    std: Annotated[tuple[Positive, ...] | None, CommaSeparated] = option(
+        None, "Then divide by this: one number, or one for each channel."
+    )
+
+    @property
+    def other_weights(self) -> bool:
+        """Whether those are not the weights whose predictions the trials logged."""
+        return self.ema or self.scope == "best"
 
 
 class FlagSettings(UncertaintySettings):
@@ -196,21 +243,36 @@ class GuaranteeSettings(Settings):
         return self
 
 
-class RuleSettings(GuaranteeSettings, FlagSettings, TrialSettings, MemberSettings):
+class RuleSettings(GuaranteeSettings, FlagSettings, CheckpointSettings, MemberSettings):
     """All that decides what is said of a sample."""
 
 
-class ExportSettings(RuleSettings):
+class ExportSettings(DeviceSettings, RuleSettings):
     """The program."""
 
     flags: bool = option(
         False,
-        "Export a .pt2 program that returns a dict with the scores, flags and sets of `predict`. "
-        "Any setting of a score or a guarantee implies this.",
+        "Export a .pt2 or .onnx program that returns a dict with the scores, flags and sets of "
+        "`predict`. Any setting of a score or a guarantee implies this.",
     )
+    single: bool = option(
+        False,
+        "Write one model in place of the ensemble: a soup of its members' weights, or a student "
+        "that learns from it on the train split of --data.",
+    )
+    steps: Count = option(2000, "For --single, how many batches the student learns from.")
+    seed: Seed = option(0, "Seeds those batches.")
     overwrite: bool = option(
         False, "Replace --out if that file exists. Inputs and a run's files are never replaced."
     )
+
+    @model_validator(mode="after")
+    def _single_is_plain(self) -> Self:
+        if self.single and (self.flags or self.temperature != 1):
+            raise ValueError(
+                "--single makes a new model, for which the run has no flags, sets or temperature."
+            )
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -230,5 +292,5 @@ class PredictSettings(DeviceSettings, RuleSettings):
     )
 
 
-class AddingSettings(DeviceSettings, TrialSettings):
+class AddingSettings(DeviceSettings, CheckpointSettings):
     """What `rayx uncertainty` takes."""

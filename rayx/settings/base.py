@@ -1,20 +1,23 @@
 """What settings are made of: validation, errors that name a flag, and shared types."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     ValidationError,
 )
 
 from rayx.core.errors import InputError, nearest
+from rayx.core.objectives import Constraint, each_of
 from rayx.core.overwriting import guarded
 from rayx.core.requirements import gated
 
@@ -44,6 +47,21 @@ def _as_names(value: Any) -> Any:
     ]
 
 
+def _as_metrics(value: Any) -> Any:
+    """'loss,size' is two metrics. 'Accuracy, %' and 'f(a,b)' are one each."""
+    parts = (re.split(r",(?!\s|[^([]*[)\]])", str(item)) for item in each_of(value))
+    return [name for names in parts for name in names if name] or None
+
+
+def _as_constraints(value: Any) -> Any:
+    try:
+        return [str(Constraint.of(own)) for own in _as_names(value) or ()] or None
+    except InputError:
+        raise ValueError(
+            "should read METRIC<=NUMBER, with <=, >=, < or >, and a number such as 1500.5 or 1e6"
+        ) from None
+
+
 def _as_size(value: Any) -> Any:
     sides = _as_sequence(value.lower().replace("x", ",") if isinstance(value, str) else value)
     return sides * 2 if sides and len(sides) == 1 else sides
@@ -56,6 +74,10 @@ CommaSeparated = BeforeValidator(_as_sequence)
 Names = BeforeValidator(_as_names)
 ClassName = BeforeValidator(lambda name: name if name is None else str(name))
 Size = BeforeValidator(_as_size)
+_ONE_ALONE = PlainSerializer(lambda items: items[0] if items and len(items) == 1 else items)
+Metrics = Annotated[tuple[str, ...] | None, BeforeValidator(_as_metrics), _ONE_ALONE]
+Modes = Annotated[tuple[Literal["min", "max"], ...] | None, CommaSeparated, _ONE_ALONE]
+Constraints = Annotated[tuple[str, ...] | None, BeforeValidator(_as_constraints)]
 
 
 def flag(name: str) -> str:

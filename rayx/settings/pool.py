@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from rayx.settings.base import Count, Positive, Seed, option
+from rayx.settings.base import Constraints, Count, Metrics, Modes, Positive, Seed, option
 from rayx.settings.device import DeviceSettings
 
 
@@ -61,8 +61,11 @@ class OptimizeSettings(PoolSettings):
 class TuningSettings(PoolSettings):
     """The search."""
 
-    metric: str = option("loss", "The result to optimise.")
-    mode: Literal["min", "max"] | None = option(None, "Default: as the metric's name implies.")
+    metric: Metrics = option(
+        "loss", "The result to optimise, or several: loss,size.", validate_default=True
+    )
+    mode: Modes = option(None, "One for each metric. Default: as their names imply.")
+    constraints: Constraints = option(None, "Limits on any results: 'latency<=20,size<=1e6'.")
     budget: Count = option(30, "Configs to try.")
     seeds: Count = option(
         1, "Train each config with this many seeds, given to it as `seed`, and judge the mean."

@@ -7,12 +7,14 @@ from rayx.core.errors import InputError, listing, nearest
 CONFIG = "config/"
 POINT = "search_point"
 """Where a trial of `rayx search` lies in its space."""
+MUTATIONS = "search_mutations"
+"""What a scheduler such as PBT has since changed in its config, as JSON."""
 BOOKKEEPING = {
     *("trial", "source", "status", "failure", "trial_id", "experiment_id", "experiment_tag"),
     *("timestamp", "date", "pid", "hostname", "node_ip", "time_this_iter_s", "time_since_restore"),
     *("iterations_since_restore", "timesteps_since_restore", "warmup_time", "checkpoint_dir_name"),
     *("should_checkpoint", "evaluator", "started", "eval_started", "attempt", "logdir", "done"),
-    *("experiment", "stage", "reported_status", "last_iteration", POINT),
+    *("experiment", "stage", "reported_status", "last_iteration", POINT, MUTATIONS),
 }
 _PARAMETER_PREFIXES = (CONFIG, "config.", "params_", "params.", "param_")
 _RESULT_WORDS = {

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -64,6 +64,14 @@ class Design(NamedTuple):
     """Whether all the planned trials ran."""
 
 
+class Range(NamedTuple):
+    """The values that a search allowed for a number."""
+
+    low: float
+    high: float
+    log: bool
+
+
 class StandsFor(NamedTuple):
     """The one fitted model by which a run is compared with another."""
 
@@ -110,6 +118,10 @@ class TrialLog:
     """False if `trial` only counts the rows of a table."""
     stands_for: StandsFor | None = None
     """Set for a run whose trials are only candidates on the way to, or around, one model."""
+    searched_for: Mapping[str, Any] = field(default_factory=dict)
+    """The `metric`, `mode` and `constraints` of its search, as far as it recorded them."""
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    """By column, those that it recorded."""
 
     def column(self, name: str, what: str = "column") -> str:
         return find_column(name, list(self.table.columns), what)

@@ -1,33 +1,31 @@
-"""Logs of other tools that rayx does not read. Each is refused with what to export instead."""
+"""The logs of other tools. Each has a reader, or is refused with what to export instead."""
 
 import re
-from collections.abc import Collection
-from typing import NoReturn
+import sqlite3
+import tempfile
+from collections.abc import Callable, Collection
+from contextlib import closing
+from typing import Any, NoReturn
 
-from rayx.core.errors import InputError
+from rayx.core.errors import InputError, blaming, listing
 from rayx.core.location import Location
+from rayx.trials.log import TrialLog
+from rayx.trials.mlflow_store import read_mlflow
+from rayx.trials.optuna_storage import read_database, read_journal
+from rayx.trials.trainer_state import TRAINER_STATE, read_state
+from rayx.trials.trainings import BestOf, copied_database
 
 _HEAD = 2**16
-_OPTUNA = 'Export it with study.trials_dataframe().to_csv("trials.csv").'
-_MLFLOW = 'Export it with mlflow.search_runs().to_csv("trials.csv").'
 _A_TABLE = "Write a CSV file with a row for each trial, and columns for its config and results."
+Reader = Callable[[Location, str, BestOf], TrialLog]
+_STORES = r"mlruns|.*\.(db|sqlite3?)|.*journal.*"
 _FORMATS = [
     # What it is; how a file or a folder of it is named; how a file of it begins; what to do.
-    ("an Optuna journal", None, rb'\s*\{[^\n]*"op_code":[^\n]*"worker_id":', _OPTUNA),
-    ("an Optuna database", None, rb"(?s)SQLite format 3\0.*CREATE TABLE studies", _OPTUNA),
-    ("an MLflow database", r"mlflow\.db", rb"(?s)SQLite format 3\0.*run_uuid", _MLFLOW),
-    ("an SQLite database", None, rb"SQLite format 3\0", _A_TABLE),
     (
-        "an MLflow store",
-        r"mlruns|meta\.yaml",
+        "a part of an MLflow store",
+        r"meta\.yaml",
         rb"artifact_(location|uri): |(\d{13} \S+ \d+\r?\n)+\Z",
-        _MLFLOW,
-    ),
-    (
-        "the state of a Hugging Face Trainer",
-        r"trainer_state\.json",
-        rb'(?s)\s*\{.*"log_history":\s*\[',
-        'Export it with pandas.DataFrame(trainer.state.log_history).to_csv("steps.csv").',
+        "Name the store's folder, or that of one experiment.",
     ),
     (
         "a Weights & Biases log",
@@ -55,24 +53,45 @@ _FORMATS = [
 ]
 
 
-def check_address(source: str) -> None:
+def file_of(source: Any) -> Any:
     """Optuna and MLflow name their storage by the URL of a database."""
-    if re.match(r"(sqlite|postgresql|mysql|redis)(\+\w+)?://", source):
-        _refuse("That address", "a database", f"From Optuna: {_OPTUNA} From MLflow: {_MLFLOW}")
+    if re.match(r"(postgresql|mysql|mssql|redis)(\+\w+)?://", str(source)):
+        cure = "Export study.trials_dataframe() or mlflow.search_runs() as CSV."
+        _refuse("That address", "a database on a server", cure)
+    return str(source).removeprefix("sqlite:///") if isinstance(source, str) else source
 
 
-def check_file(file: Location, name: str) -> None:
-    """By what the file holds, so that a table may have any name."""
+def reader_of(file: Location, name: str) -> Reader | None:
+    """None for a table. It goes by what the file holds, so that a table may have any name."""
     with file.open() as stream:
         head = stream.read(_HEAD).removeprefix(b"\xef\xbb\xbf")
+    if file.name == TRAINER_STATE or re.match(rb'(?s)\s*\{.*"log_history":\s*\[', head):
+        return read_state
+    if re.match(rb'\s*\{[^\n]*"op_code":[^\n]*"worker_id":', head):
+        return read_journal
+    if head.startswith(b"SQLite format 3\0"):
+        return _reader_of_database(file, name)
     for what, named, start, cure in _FORMATS:
         is_named = named and "." in file.name and re.fullmatch(named, file.name)
         if is_named or (start and re.match(start, head)):
             _refuse(name, what, cure)
+    return None
+
+
+def _reader_of_database(file: Location, name: str) -> Reader:
+    with tempfile.TemporaryDirectory(prefix="rayx-") as folder, blaming(f"{name} cannot be read"):
+        copy = file_of(copied_database(file, folder))
+        with closing(sqlite3.connect(copy)) as database:
+            tables = {own for (own,) in database.execute("SELECT name FROM sqlite_master")}
+    if not tables & {"studies", "experiments"}:
+        _refuse(name, "an SQLite database of neither Optuna nor MLflow", _A_TABLE)
+    return read_database if "studies" in tables else read_mlflow
 
 
 def check_folder(entries: Collection[str], name: str) -> None:
     """For a folder without trials, by the names of what is in it."""
+    if stores := sorted(entry for entry in entries if re.fullmatch(_STORES, entry)):
+        raise InputError(f"{name} holds no trials itself. Name the log in it: {listing(stores)}.")
     for what, named, _, cure in _FORMATS:
         if named and any(re.fullmatch(named, entry) for entry in entries):
             _refuse(name, what, cure)

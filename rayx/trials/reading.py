@@ -1,4 +1,4 @@
-"""One reader for every kind of log: rayx runs, Tune folders and tables."""
+"""One reader for every kind of log: rayx runs, Tune folders, tables, and other tools' own."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +14,7 @@ from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError, describe, listing
 from rayx.core.feedback import notice
 from rayx.core.location import Location
+from rayx.core.objectives import Objectives, each_of
 from rayx.runs import layout
 from rayx.runs.record import Record
 from rayx.settings import ReadSettings
@@ -22,7 +23,8 @@ from rayx.tables.header import Hints
 from rayx.tables.names import implied_mode, plain_name
 from rayx.trials.log import Predictions, TrialLog
 from rayx.trials.logged_predictions import SPLITS
-from rayx.trials.other_formats import check_address, check_file
+from rayx.trials.mlflow_store import is_mlflow_folder, read_mlflow
+from rayx.trials.other_formats import file_of, reader_of
 from rayx.trials.subsets import averaged, filtered
 from rayx.trials.tables import from_frame, read_table
 from rayx.trials.tune_folder import read_tune_folder
@@ -50,11 +52,11 @@ def read_logs(
         raise InputError("Name a run folder, a Tune folder or a table of trials.")
     best_of = None
     if settings.scope == "best":
-        if not settings.metric:
+        if not (metric := settings.first_metric):
             raise InputError("--scope best needs --metric, to know what is best.")
-        best_of = (settings.metric, settings.mode or mode_from_name(settings.metric))
+        best_of = (metric, settings.mode[0] if settings.mode else mode_from_name(metric))
     codes = [getattr(settings, "group", None), *getattr(settings, "pairing", ())]
-    wanted, text = [settings.metric or ""], list(filter(None, codes))
+    wanted, text = list(settings.metric or [""]), list(filter(None, codes))
     hints = Hints(columns=settings.columns or (), wanted=wanted, text=text)
     named = zip(flat, _names(flat), strict=True)
     logs = [_read(source, name, best_of, hints, read_run) for source, name in named]
@@ -71,12 +73,29 @@ def read_logs(
     return logs
 
 
-def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, str] | None:
-    """The metric and its mode: as given, as a rayx run recorded them, or as the name implies."""
-    recorded = logs[0].record.about.settings if logs[0].record else {}
-    metric = settings.metric or recorded.get("metric")
-    if metric is None:
+def objectives(
+    logs: Sequence[TrialLog], settings: ReadSettings, constraints: Sequence[str] | None = None
+) -> Objectives | None:
+    """As given, or as the search recorded them. A mode may also be implied by the metric's name."""
+    recorded = logs[0].searched_for
+    if not (metrics := settings.metric or each_of(recorded.get("metric"))):
+        if constraints:
+            raise InputError("--constraints needs a --metric, to know what is best within them.")
         return None
+    for metric in metrics:
+        _check_alike(logs, metric)
+    known = dict(zip(*(each_of(recorded.get(key)) for key in ("metric", "mode")), strict=False))
+    modes = settings.mode or [known.get(metric) or _implied(metric) for metric in metrics]
+    own = recorded.get("constraints") if len(logs) == 1 else None
+    return Objectives.of(metrics, modes, constraints or own)
+
+
+def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, str] | None:
+    """The first of the `objectives`, and its mode."""
+    return found.first if (found := objectives(logs, settings)) else None
+
+
+def _check_alike(logs: Sequence[TrialLog], metric: str) -> None:
     columns = [log.column(metric, "metric") for log in logs]
     if len(set(map(plain_name, columns))) > 1:
         meant = (f"{column} in {log.name}" for column, log in zip(columns, logs, strict=True))
@@ -84,13 +103,12 @@ def objective(logs: Sequence[TrialLog], settings: ReadSettings) -> tuple[str, st
         if len({"train" in column.lower() for column in columns}) > 1:
             raise InputError(f"{said} Those are of different data. Give the metric's full name.")
         notice(f"{said} Check that those are one measure.")
-    mode = settings.mode or (recorded.get("mode") if metric == recorded.get("metric") else None)
-    if mode is None:
-        mode = mode_from_name(metric)
-        notice(
-            f"Taking {'lower' if mode == 'min' else 'higher'} {metric} as better; --mode sets that."
-        )
-    return metric, mode
+
+
+def _implied(metric: str) -> str:
+    mode = mode_from_name(metric)
+    notice(f"Taking {'lower' if mode == 'min' else 'higher'} {metric} as better; --mode sets that.")
+    return mode
 
 
 def mode_from_name(metric: str) -> str:
@@ -130,7 +148,8 @@ def _names(sources: Sequence[Any]) -> list[str]:
         f"table {n}" if isinstance(s, pd.DataFrame) else without_credentials(str(s))
         for n, s in enumerate(sources, 1)
     ]
-    short = [Location.of(name).name if "://" not in name else name for name in given]
+    paths = map(str, map(file_of, given))
+    short = [Location.of(path).name if "://" not in path else path for path in paths]
     if len(set(given)) < len(given):
         raise InputError("The same log is named twice. Name each once.")
     return short if len(set(short)) == len(short) and not {"", ".."} & set(short) else given
@@ -143,8 +162,7 @@ def _read(
         if "logdir" in source and "training_iteration" in source:
             notice("Tune's own table does not say which trials failed. Its folder does.")
         return from_frame(source, name, best_of=best_of)
-    check_address(str(source))
-    location = Location.of(source)
+    location = Location.of(source := file_of(source))
     try:
         if location.is_file():
             of_a_trial = location.name in ("result.json", "progress.csv")
@@ -152,12 +170,15 @@ def _read(
                 return read_tune_folder(location.parent, name, best_of)
             if is_state(location.name):
                 return read_tune_folder(location.parent, name, best_of, location.name)
-            check_file(location, name)
+            if reader := reader_of(location, name):
+                return reader(location, name, best_of)
             return read_table(location, name, hints, best_of)
         if (location / layout.MANIFEST).is_file():
             if best_of:
                 notice(f"{name} has one value for each trial, so --scope best changes nothing.")
             return read_run(source, name)
+        if is_mlflow_folder(location):
+            return read_mlflow(location, name, best_of)
         if location.is_dir():
             return read_tune_folder(location, name, best_of)
     except OSError as error:
@@ -179,7 +200,7 @@ def log_of(record: Record, name: str) -> TrialLog:
     log = TrialLog(name, table, +skipped, dependence, predictions, record, record.stack)
     trained = record.about.model.head == "hcm"
     hcm = "trained with the model" if trained else "fitted afterwards, on frozen features"
-    return replace(log, selects=False, hcm=hcm)
+    return replace(log, selects=False, hcm=hcm, searched_for=record.about.settings)
 
 
 def predictions_of(record: Record, trials: Sequence[int] | None = None) -> dict[str, Predictions]:

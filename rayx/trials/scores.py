@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from rayx.analysis import uncertainty as formulas
 from rayx.analysis.blocks import map_blocks
@@ -17,9 +18,9 @@ from rayx.runs import Record
 
 HCM, COLUMNS = "hcm", "columns"
 _CLEARLY_BETTER = 0.02
-_LEAST_GAIN, _SIGMAS, _FEWEST_ERRORS = 0.005, 2.5, 5
-"""To replace the margin, a score must gain this much AUROC, by this many standard errors, on
-validation data with at least so many errors.
+_LEAST_GAIN, _BY_CHANCE, _FEWEST_ERRORS = 0.005, 0.005, 5
+"""To replace the margin, a score must gain this much AUROC, by more than any of the scores
+would so often by chance, on validation data with at least so many errors.
 """
 
 
@@ -104,10 +105,11 @@ def best_for_errors(task: Task, val: Scored, truth: Outcomes, names: list[str]) 
         ranks = {name: round(own[task.ranked_by], 5) for name, own in each.items()}
         return max((n for n in ranks if np.isfinite(ranks[n])), key=ranks.__getitem__, default=None)
     wrong = Outcomes(task.changed(val.predicted, truth.labels), None, truth.clusters)
-    if min(wrong.labels.sum(), (~wrong.labels).sum()) < _FEWEST_ERRORS:
+    if (count := min(wrong.labels.sum(), (~wrong.labels).sum())) < _FEWEST_ERRORS:
         return MARGIN
     gains = {name: formulas.auroc_gain(own, scores[MARGIN], wrong) for name, own in scores.items()}
-    clear = [n for n, (gain, error) in gains.items() if gain > max(_LEAST_GAIN, _SIGMAS * error)]
+    sigmas = -stdtrit(count - 1, _BY_CHANCE / max(1, len(scores) - 1))
+    clear = [n for n, (gain, error) in gains.items() if gain > max(_LEAST_GAIN, sigmas * error)]
     return max(clear, key=gains.__getitem__, default=MARGIN)
 
 

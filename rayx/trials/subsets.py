@@ -73,7 +73,7 @@ def averaged(log: TrialLog, over: str, settings: ReadSettings) -> TrialLog:
     of the survivors would flatter an unstable config.
     """
     seed = log.column(over)
-    judged = log.column(settings.metric, "metric") if settings.metric else None
+    judged = log.column(settings.metric[0], "metric") if settings.metric else None
     keys = _config_columns(log, seed, judged, settings.params)
     table = log.table.assign(**{judged: log.numbers(judged)}) if judged else log.table
     results = [c for c in replace(log, table=table).metrics if c not in (*keys, seed)]

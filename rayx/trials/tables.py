@@ -48,7 +48,7 @@ def from_frame(
         raise InputError(
             f"{name} has two columns called {table.columns[table.columns.duplicated()][0]}."
         )
-    table = table.apply(_numbers_from_text)
+    table = table.apply(numbers_from_text)
     named, reports, rows = None, None, table.reset_index(drop=True)
     if (runs := trainings_in(rows, _first(rows, *_IDS, "run", "runname"))) is not None:
         table, named, reports = _one_row_each(table, runs, nans, name, best_of)
@@ -102,7 +102,7 @@ def _one_row_each(
     return pd.DataFrame(rows, columns=steps.columns), named, [t.reports for t in trials.values()]
 
 
-def _numbers_from_text(cells: pd.Series) -> pd.Series:
+def numbers_from_text(cells: pd.Series) -> pd.Series:
     """Some exporters write every number as text, and some write "n/a" among numbers."""
     if cells.index.name == "line" or not (
         cells.dtype == object or pd.api.types.is_string_dtype(cells)

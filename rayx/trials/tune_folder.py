@@ -18,6 +18,7 @@ from rayx.core.errors import InputError
 from rayx.core.location import Location
 from rayx.runs import layout
 from rayx.tables.names import find_column
+from rayx.trials import trainer_state
 from rayx.trials.log import TrialLog
 from rayx.trials.logged_predictions import gather_array, gather_predictions
 from rayx.trials.other_formats import check_folder
@@ -34,6 +35,7 @@ class _Found:
     trials: list[TuneTrial] = field(default_factory=list)
     with_predictions: set[str] = field(default_factory=set)
     states: list[Location] = field(default_factory=list)
+    trainer_states: list[Location] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     """The names of the files and folders beside the trials."""
     skipped: Counter[str] = field(default_factory=Counter)
@@ -74,6 +76,8 @@ def read_tune_folder(
             trials.append(lost)
         else:
             found.skipped["trials that Tune lists but that have no folder"] += 1
+    if not rows and found.trainer_states:
+        return trainer_state.read_states(found.trainer_states, root, name, best_of)
     if not rows:
         check_folder(found.names, name)
         left = "".join(
@@ -183,6 +187,9 @@ def _explore(root: Location) -> _Found:
                     found.skipped["rayx runs further down (name them to read them)"] += 1
                 else:
                     found.names.update(files, folders)
+                    found.trainer_states += [
+                        folder / f for f in files if f == trainer_state.TRAINER_STATE
+                    ]
                     found.states += [folder / f for f in files if is_state(f)]
                     deeper += [folder / f for f in folders if not f.startswith((".", "__MACOSX"))]
             level = deeper

@@ -27,7 +27,10 @@ from torch import nn
 from typer.testing import CliRunner
 
 import rayx
+from rayx.analysis.tasks import Classification
 from rayx.cli import app
+from rayx.commands.stability.refits import mismatch
+from rayx.core.outcomes import Outcomes
 from support import blob_splits, cli_json
 
 INPUTS, NUMBERS = ["income", "debt", "town"], ["income", "debt"]
@@ -385,3 +388,16 @@ def test_a_contest_gives_the_chance_and_each_cases_own_divergence(tmp_path):
     )
     assert together["contested"].iloc[-1] and together["chance"].iloc[-1] < 0.01
     assert found.contested_but_stable == 1
+
+
+def test_a_procedure_whose_seeds_scatter_widely_is_not_taken_for_a_wrong_one():
+    """Each seed shifts all logits alike, as in a briefly trained network. The model is one draw."""
+    random, task = np.random.default_rng(0), Classification(("no", "yes"))
+    logits = 2 * random.normal(size=300)
+    truth = Outcomes((random.random(300) < 1 / (1 + np.exp(-logits))).astype(int))
+    refused = 0
+    for _ in range(200):
+        drawn = logits + random.normal(0, 0.6, (12, 1))
+        own, control, *refits = -np.logaddexp(0, np.stack([drawn, -drawn], -1))
+        refused += any(mismatch(task, truth, own, control, refits[:n]) for n in (3, 10))
+    assert refused <= 4

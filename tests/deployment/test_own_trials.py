@@ -134,7 +134,7 @@ def test_one_call_searches_with_seeds_and_goes_on(ray_session, tmp_path):
 
 
 def test_a_search_is_not_steered_by_a_metric_that_is_never_reported(ray_session, tmp_path):
-    with pytest.raises(InputError, match="Give --metric val/loss"):
+    with pytest.raises(InputError, match="Name it val/loss"):
         rayx.search(lambda config: {"val/loss": config["lr"]}, SPACE, tmp_path, budget=2)
 
 

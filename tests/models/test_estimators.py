@@ -214,7 +214,7 @@ def test_lightgbm_columns_whose_names_differ_by_a_sign_are_told_apart(tmp_path):
     assert_own_probabilities(
         contest(model, table, tmp_path / "a"), model.predict_proba(table[taken][3::4])
     )
-    with pytest.raises(rayx.InputError, match=r"lacks .* the model takes: bond_grade_A,"):
+    with pytest.raises(rayx.InputError, match=r"lacks .* the model takes: bond_grade_A\."):
         contest(model, table.drop(columns="bond grade_A"), tmp_path / "b")
 
 

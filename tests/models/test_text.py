@@ -142,7 +142,7 @@ def test_mistakes_are_named(tmp_path):
     transformers.AutoModel.from_pretrained(tmp_path / "model").save_pretrained(tmp_path / "base")
     for model, column, cause in [
         (tmp_path / "model", None, "with --text"),
-        (tmp_path / "model", "sentence", r"lacks 1 column: sentence"),
+        (tmp_path / "model", "sentence", r"lacks 1 column that the model takes: sentence"),
         (tmp_path / "base", "review", "no classifier yet"),
         ("mlp", "review", "--text is for"),
     ]:

@@ -13,6 +13,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 from rayx import InputError
+from rayx.core.objectives import Objectives
 from rayx.searchers import CMAESSearcher, PlainCMAESSearcher
 from rayx.searchers.curves import Curve, defeats
 from rayx.searchers.gaussian_process import GaussianProcess
@@ -95,7 +96,7 @@ def test_it_never_waits_and_spreads_what_runs_at_once():
 
 def test_it_restarts_when_it_stalls():
     searcher = CMAESSearcher({"a": tune.uniform(-5, 5)}, "loss", "min", seed=0)
-    search(searcher, lambda config: round(bowl(config)), 130)
+    search(searcher, lambda config: round(bowl(config)), 190)
     assert searcher.at_once == 12
 
 
@@ -135,10 +136,10 @@ def test_a_search_that_goes_on_gives_the_other_seeds_the_very_same_config():
         steps = tune.choice([lambda: 1, lambda: 2])
         return {"f": steps, "w": [tune.randint(1, 9)] * 2, "betas": (0.9, 0.99), "clip": None}
 
-    settings = TuningSettings.parse(metric="loss", mode="min", seeds=2)
-    first = SeededSearcher(space(), settings, [0, 1], {})
+    given = Objectives.of("loss", "min"), TuningSettings.parse(seeds=2)
+    first = SeededSearcher(space(), *given, [0, 1], {})
     config = first.suggest("t")
-    later = SeededSearcher(space(), settings, [1, 2], {0: first.extra_columns("t") | {"loss": 1.0}})
+    later = SeededSearcher(space(), *given, [1, 2], {0: first.extra_columns("t") | {"loss": 1.0}})
     again = later.suggest("u")
     assert again.pop("f")() == config.pop("f")() and again == config | {"seed": 1}
     assert later.suggest("v")["seed"] == 0

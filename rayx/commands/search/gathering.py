@@ -15,15 +15,23 @@ from rayx.core.errors import InputError, blaming, plural
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.data import Preprocess, Split
+from rayx.deployment.boosters import saved_booster
 from rayx.deployment.inputs import validation_split
 from rayx.deployment.run import Run
 from rayx.jobs.loading import load_head
 from rayx.models.checkpoints import from_safetensors
 from rayx.models.predictor import Predictor
-from rayx.models.trial_models import builder_of, load_trial_model, saved_weights, with_config
+from rayx.models.trial_models import (
+    builder_of,
+    constant_sigma,
+    load_trial_model,
+    saved_weights,
+    with_config,
+)
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.arrays import HeldArray, Stack
-from rayx.settings import ReadSettings, TrialSettings
+from rayx.settings import CheckpointSettings, ReadSettings, TrialSettings
+from rayx.trials.checkpointed import CHECKPOINT, at_best_checkpoints
 from rayx.trials.choosing import best_first, finished_trials, selected_ensemble, shortlist
 from rayx.trials.joined import joined_predictions
 from rayx.trials.log import Predictions, TrialLog
@@ -39,7 +47,7 @@ _SCORES = ("hcm", "energy", *FROM_FEATURES)
 def opened(
     where: str | Path,
     build: Any,
-    settings: TrialSettings,
+    settings: CheckpointSettings,
     held_out: Mapping[str, Split] | None = None,
     *,
     val: Any = None,
@@ -47,25 +55,35 @@ def opened(
     """`held_out` samples, or those that --val names, serve to choose among trials that logged no
     predictions.
     """
-    place = Location.of(where)
-    if Record.is_at(where) or not place.is_dir() or (place / layout.LOCK).is_file():
+    if _is_a_run(where):
         run = open_run(where)
-        if not run.selects_trials and (settings.top or settings.metric):
-            raise InputError(
-                f"--top and --metric choose among trials, and {where} is a run of "
-                f"`{run.record.kind}`."
-            )
-        run.choosing = settings
-        yield run
-        return
+        run.choose(settings)
+        if not settings.other_weights:
+            yield run
+            return
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
-        reading = ReadSettings.parse(metric=settings.metric, mode=settings.mode)
-        (log,) = read_logs([where], reading)
-        gathering = _Gathering(log, builder_of(build))
+        gathering = _Gathering(trials_in(where, settings), build, settings)
         if val is not None and not gathering.logged:
-            held_out = {"val": validation_split(val, Classification())}
-        gathering.write(folder, settings.top, objective([log], reading), held_out or {})
-        yield open_run(folder)
+            held_out = {"val": validation_split(val, gathering.task)}
+        gathering.write(folder, held_out or {})
+        (run := open_run(folder)).prepare_images(settings)
+        yield run
+
+
+def has_own_trials(where: str | Path) -> bool:
+    """Whether it is a Tune folder, or a run whose trials were trainings."""
+    return not _is_a_run(where) or open_run(where).selects_trials
+
+
+def _is_a_run(where: str | Path) -> bool:
+    place = Location.of(where)
+    return Record.is_at(where) or not place.is_dir() or (place / layout.LOCK).is_file()
+
+
+def trials_in(where: str | Path, settings: TrialSettings) -> TrialLog:
+    """Those of a Tune folder or a run of trainings that --where leaves, with their folders."""
+    (log,) = read_logs([where], settings.reading, lambda at, name: open_run(at).with_folders(name))
+    return log
 
 
 def hand_back(run: Run, where: str | Path) -> None:
@@ -83,25 +101,46 @@ def hand_back(run: Run, where: str | Path) -> None:
 
 
 class _Gathering:
-    def __init__(self, log: TrialLog, build: Any) -> None:
-        self._log, self._build = log, build
-        sound = log.table["trial"][log.table["status"] != "failed"]
-        files = {trial: saved_weights(log.tune_trials[trial].folder) for trial in sound}
+    def __init__(self, log: TrialLog, build: Any, settings: CheckpointSettings) -> None:
+        self._goal, at = objective([log], settings.reading), {}
+        if settings.scope == "best":
+            if not self._goal:
+                raise InputError("--scope best needs --metric, to know what is best.")
+            log = at_best_checkpoints(log, *self._goal)
+            at = dict(zip(log.table["trial"], log.table[CHECKPOINT], strict=True))
+        self._log, self._settings = log, settings
+        files = {
+            trial: saved_weights(log.tune_trials[trial].folder, at.get(trial), ema=settings.ema)
+            for trial in log.table["trial"][log.table["status"] != "failed"]
+        }
         self._files = {trial: file for trial, file in files.items() if file}
+        if not self._files and any(map(saved_booster, log.tune_trials.values())):
+            raise InputError(
+                f"The trials of {log.name} are boosted trees. Export one, with an --out that ends "
+                "in .json or .ubj for XGBoost, or .txt for LightGBM. Any command takes that file "
+                "as its --model."
+            )
         if not self._files:
             raise InputError(
                 f"No trial of {log.name} saved its weights. Report a Tune checkpoint that holds "
                 "torch.save(model.state_dict(), …), or call rayx.log_weights(model)."
             )
-        self.logged = joined_predictions([log])
+        self._build = builder_of(build)
+        self._known = joined_predictions([log])
+        self.task = next((own.task for own in self._known.values()), Classification())
+        self.logged = {} if settings.other_weights else self._known
 
     def _weights(self, trial: Any) -> bytes:
-        return with_config(self._files[trial], self._log.tune_trials[trial].last_config)
+        config = self._log.tune_trials[trial].last_config
+        return with_config(self._files[trial], config, ema=self._settings.ema)
 
-    def write(
-        self, out: str, top: int | None, goal: tuple[str, str] | None, held_out: Mapping[str, Split]
-    ) -> None:
-        log, logged = self._log, self._predictions(held_out)
+    def write(self, out: str, held_out: Mapping[str, Split]) -> None:
+        log, logged, top, goal = (
+            self._log,
+            self._predictions(held_out),
+            self._settings.top,
+            self._goal,
+        )
         if logged:
             found = selected_ensemble(logged := shortlist([log], logged, top, goal))
             members, r, task = found.selection, found.r, next(iter(logged.values())).task
@@ -113,7 +152,7 @@ class _Gathering:
                 writer.add_samples(split, ids, own.labels)
             writer.begin("search", {"settings": {"metric": goal and goal[0]}})
             stacks = {f"{split}_{task.array}": own.stack for split, own in logged.items()}
-            for split in _SPLITS:
+            for split in () if self._settings.other_weights else _SPLITS:
                 for name in (task.array, *_SCORES):
                     stacks.setdefault(f"{split}_{name}", log.arrays(f"{split}_{name}"))
             for number, trial in enumerate(members):
@@ -123,7 +162,8 @@ class _Gathering:
                 arrays = {name: {number: row[0]} for name, row in own_rows.items() if len(row)}
                 row = {"trial": number, "tune_trial": trial, **self._scores(trial)}
                 writer.add_shard([row], arrays, self._weights(trial))
-                if (head := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
+                head = folder / layout.PREDICTIONS / layout.TRIAL_HEAD
+                if head.is_file() and not self._settings.other_weights:
                     writer.add_file(layout.head_file(number), head.read())
             chosen = {"selection": list(range(len(members))), "r": r, "tune_trials": members}
             writer.finish(chosen | {"logged_predictions": bool(self.logged)})
@@ -131,7 +171,7 @@ class _Gathering:
     def _scores(self, trial: Any) -> dict[str, float]:
         """As logged with the checkpoint that has its weights, or else at its end."""
         own, folder = self._log.tune_trials[trial], self._files[trial].parent.name
-        saved = [r for r in own.reports if r.get("checkpoint_dir_name") == folder]
+        saved = [r for r in own.reports if r.get(CHECKPOINT) == folder]
         return (logged_scores(saved[0]) if saved else {}) or logged_scores(own.row())
 
     def _predictions(self, held_out: Mapping[str, Split]) -> dict[str, Predictions]:
@@ -148,19 +188,24 @@ class _Gathering:
         for name, split in held_out.items():
             held = HeldArray(np.stack([own[name] for own in each]))
             stack = Stack(trials, [(held, row) for row in range(len(trials))])
-            task = Classification.of_logged(stack.shape[2])
+            task = self.task.of_logged(stack.shape[2])
             computed[name] = Predictions(stack, task.targets(split.labels, name), task)
         return computed
 
     def _outputs(self, trial: Any, held_out: Mapping[str, Split]) -> dict[str, np.ndarray]:
         checkpoint = from_safetensors(f"trial {trial}", self._weights(trial))
-        task = Classification()
-        model = load_trial_model(self._build, checkpoint, task, None)
-        predictor = Predictor(model, Preprocess(), task)
+        task, logged = self.task, [own.stack.of([trial]) for own in self._known.values()]
+        sigma = constant_sigma(task, logged[0]) if logged else None
+        model = load_trial_model(self._build, checkpoint, task, sigma)
+        predictor = Predictor(model, Preprocess(self._settings.mean, self._settings.std), task)
         with blaming(f"The model of trial {trial} cannot be run on the validation data"):
             return {name: predictor.outputs(split.inputs) for name, split in held_out.items()}
 
     def _best(self, top: int | None, goal: tuple[str, str] | None) -> list[Any]:
+        if not self.task.has_classes:
+            raise InputError(f"For {self.task.name}, --scope best and --ema need --val.")
+        if len(self._files) == 1:
+            return list(self._files)
         if goal is None:
             raise InputError(
                 f"The trials of {self._log.name} logged no predictions to choose an ensemble by. "
@@ -177,8 +222,8 @@ class _Gathering:
     def _check_latest(self, trial: Any) -> None:
         """Weights from an earlier report would not give the predictions that chose the trial."""
         reports, folder = self._log.tune_trials[trial].reports, self._files[trial].parent.name
-        last = reports[-1].get("checkpoint_dir_name", folder) if reports else folder
-        if folder.startswith("checkpoint_") and last != folder:
+        last = reports[-1].get(CHECKPOINT, folder) if reports else folder
+        if folder.startswith("checkpoint_") and last != folder and self._settings.scope == "last":
             notice(
                 f"The weights of trial {trial} are in {folder}, which is not of its last report. "
                 "They may predict otherwise than the trial's log says."

@@ -2,11 +2,13 @@
 
 from rayx.core.errors import plural
 from rayx.core.summary import Summary, amount
+from rayx.report.answers import of_the_best
 from rayx.report.ensemble import ensemble_finding
+from rayx.report.front import front_table
 from rayx.report.provenance import YOUR_CODE
 from rayx.report.run_report import RunReport
-from rayx.report.section import cell
-from rayx.report.terminal import say, say_next, say_usage
+from rayx.report.section import Section, cell
+from rayx.report.terminal import say, say_answer, say_next, say_usage, show_sections
 from rayx.settings.pool import TuningSettings
 
 
@@ -22,7 +24,13 @@ class SearchReport(RunReport):
         return f"The search is valid: {trials}, {summary.evaluators} at a time."
 
     def show(self, summary: Summary) -> None:
-        if best := summary["best"]:
+        traded = of_the_best(summary, self.command_on_it) if _is_a_trade_off(summary) else None
+        if traded:
+            say_answer(traded)
+            show_sections(
+                [Section("", parts=[front_table(summary)])] if summary.get("front") else []
+            )
+        elif best := summary["best"]:
             config = ", ".join(f"{name} = {cell(value)}" for name, value in best["config"].items())
             say(
                 f"The best of {plural(summary.trials, 'trial')} has {summary.metric} "
@@ -33,7 +41,14 @@ class SearchReport(RunReport):
             say(ensemble_finding(summary.ensemble))
         say_usage(summary)
         say(f"Run folder: {self.where}")
-        if "selection" in summary:
-            say_next("Keep the ensemble:", self.command_on_it("export", "--out", "ensemble.pt2"))
+        if traded and traded.advice and (self.record.weighted or not traded.command):
+            say_next(traded.advice, traded.command)
+        elif summary.get("selection"):
+            what = "model" if traded else "ensemble"
+            say_next(f"Keep the {what}:", self.command_on_it("export", "--out", f"{what}.pt2"))
         else:
             say_next("See the trials:", self.report_command)
+
+
+def _is_a_trade_off(summary: Summary) -> bool:
+    return "front" in summary or "constraints" in summary

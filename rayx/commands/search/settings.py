@@ -10,8 +10,10 @@ COMMAND = Command(
         code("trainable", "A Tune trainable, as file.py:function.", required=True),
         code("space", "file.py:function that returns a Tune search space.", required=True),
         OUT,
+        code("scheduler", "file.py:function that returns any Tune scheduler."),
+        code("callbacks", "file.py:function that returns Tune callbacks, such as MLflow's."),
         *SEARCHING,
     ],
     TuningSettings,
-    "metric mode budget seeds asha address gpus_per_evaluator check",
+    "metric mode constraints budget seeds asha callbacks address gpus_per_evaluator check",
 )

@@ -24,6 +24,8 @@ from rayx.models.inference import torch_threads
 
 CONTROL = -1
 """The number of the one refit on the training data as it is. It is no member."""
+JUDGES = 10
+"""So many refits are held against the model."""
 _BLOCK = 20
 _CLOSE, _MOST_TIMES = 0.02, 1.5
 
@@ -105,15 +107,26 @@ class Refits:
 def mismatch(
     task: Task, val: Truth, own: np.ndarray, control: np.ndarray, refits: np.ndarray
 ) -> str | None:
-    """Why the procedure is refused, if its `control` is much further from the model than from the
-    other refits, or has under half or over twice its loss. All are outputs on validation data.
+    """Why the procedure is refused: the model lies much further from its `control` and `refits`
+    than they do from each other, or has under half or over twice their loss. All are outputs on
+    validation data.
+
+    A network's seeds may scatter widely, so with few refits only a gross difference counts.
     """
-    distance, changed = task.difference(control, own, val)
-    usual = float(np.median([task.difference(control, each, val)[0] for each in refits]))
-    losses = task.loss(control, val), task.loss(own, val)
-    low, high = sorted(losses)
+    everyone = [control, *refits]
+    distance = min(task.difference(each, own, val)[0] for each in everyone)
+    usual = max(task.difference(control, each, val)[0] for each in refits)
+    changed, losses = (
+        task.difference(control, own, val)[1],
+        (task.loss(control, val), task.loss(own, val)),
+    )
+    nearest = min(
+        (task.loss(each, val) for each in everyone), key=lambda loss: abs(loss - losses[1])
+    )
+    low, high = sorted([nearest, losses[1]])
     doubled = task.epsilon_for(low, high - low) > 1 and (high - low > 0.1 or not task.takes_logits)
-    if distance <= _CLOSE or not (doubled or distance > _MOST_TIMES * usual):
+    most = _MOST_TIMES * (JUDGES / len(refits)) ** 0.75
+    if distance <= _CLOSE or not (doubled or distance > most * usual):
         return None
     return (
         f"Training again does not reproduce your model. A refit on the same rows decides "

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from joblib import cpu_count
 
 from rayx.cluster.evaluations import Evaluation
 from rayx.commands.stability.procedures import Procedure
-from rayx.commands.stability.refits import CONTROL, RefitProblem, Refits, mismatch
+from rayx.commands.stability.refits import CONTROL, JUDGES, RefitProblem, Refits, mismatch
 from rayx.commands.stability.results import CONTROL_FILE
 from rayx.commands.stability.settings import StabilitySettings
 from rayx.core.errors import InputError
@@ -26,8 +27,8 @@ _ALONE_SECONDS, _RAY_SECONDS = 12, 300
 """Refits that take longer than the first in a row get a process for each core. If they then still
 take longer than the second, starting Ray costs little, and its pool survives a crash.
 """
-_JUDGED_AFTER = 3
-"""With so many refits, the procedure is held against the model."""
+_FIRST_LOOK = 3
+"""A procedure that is plainly wrong is refused after so many refits."""
 
 
 class Schedule:
@@ -46,9 +47,7 @@ class Schedule:
         self._procedure, self._own, self._total = procedure, own, settings.refits or 0
         self._val = f"val_{procedure.task.array}"
         self._done = len(earlier.trials) if earlier else 0
-        self._judged = (
-            list(earlier.stack(self._val)[:_JUDGED_AFTER]) if earlier and self._done else []
-        )
+        self._judged = list(earlier.stack(self._val)[:JUDGES]) if earlier and self._done else []
         file = earlier.root / CONTROL_FILE if earlier else None
         self._control = read_array(file) if file and file.is_file() else None
         numbers = [CONTROL] * (self._control is None) + list(range(self._done, self._total))
@@ -60,14 +59,23 @@ class Schedule:
         runner = self._runner
         if replace(runner, configs=runner.configs[:1]).needs_pool or not runner.configs:
             return [], runner
-        with progress_bar("Refitting once", 1, show=progress):
-            first = runner.here(runner.configs[0])
+        rest = replace(runner, configs=runner.configs[1:])
+        # Once it has taken so long that processes will be needed, they start on the idle cores.
+        seconds = 1.01 * _ALONE_SECONDS / max(1, len(rest.configs))
+        early = threading.Timer(seconds, self._paced(rest, seconds).warm_up)
+        early.start()
+        try:
+            with progress_bar("Refitting once", 1, show=progress):
+                first = runner.here(runner.configs[0])
+        finally:
+            early.cancel()
+            early.join()
         _check_control(first)
-        return [first], self._paced(replace(runner, configs=runner.configs[1:]), first)
+        return [first], self._paced(rest, first.scores["eval_seconds"])
 
-    def _paced(self, runner: Runner, first: Evaluation) -> Runner:
-        """The runner that suits refits as long as the `first`. GPUs are shared out by the pool."""
-        count, seconds = len(runner.configs), first.scores["eval_seconds"]
+    def _paced(self, runner: Runner, seconds: float) -> Runner:
+        """The runner that suits refits of so many seconds. GPUs are shared out by the pool."""
+        count = len(runner.configs)
         if count * seconds <= _ALONE_SECONDS:
             return replace(runner, most_here=count)
         processes = min(count, int(cpu_count() // max(1, runner.settings.cpus_per_evaluator or 1)))
@@ -81,7 +89,7 @@ class Schedule:
         if not (configs := self._runner.configs):
             return known
         _check_control(first := self._runner.here(configs[0]))
-        runner, seconds = self._paced(self._runner, first), first.scores["eval_seconds"]
+        runner = self._paced(self._runner, seconds := first.scores["eval_seconds"])
         workers = runner.allocation().evaluators if runner.needs_pool else max(1, runner.processes)
         known = replace(known, counts={"refits": self._total - self._done}, evaluators=workers)
         total = seconds * math.ceil(len(configs) / workers)
@@ -122,9 +130,9 @@ class Schedule:
             self._control = arrays[self._val]
             writer.add_array(CONTROL_FILE, self._control)
             return
-        if len(self._judged) < _JUDGED_AFTER and self._val in arrays:
+        if len(self._judged) < JUDGES and self._val in arrays:
             self._judged.append(arrays[self._val])
-            if len(self._judged) == min(_JUDGED_AFTER, self._total):
+            if len(self._judged) in (_FIRST_LOOK, min(JUDGES, self._total)):
                 self._judge()
         content = arrays.pop("weights").tobytes() if "weights" in arrays else None
         writer.add_trials([TrialRecord({"trial": config["refit"], **scores}, arrays)], content)

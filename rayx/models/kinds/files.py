@@ -21,7 +21,7 @@ _MODULES = {
 }
 
 
-def _module_for(library: str, name: object) -> Any:
+def module_for(library: str, name: object) -> Any:
     if not find_spec(library):
         raise InputError(f"{name} needs {library}: pip install {library}")
     return import_module(f"rayx.models.{_MODULES[library]}")
@@ -31,7 +31,7 @@ def text_model(given: Any, columns: Sequence[str] | None) -> TableModel | None:
     """The text model that `given` names as hf:NAME or as a folder of save_pretrained(), if any."""
     if not (place := text_model_in(given)):
         return None
-    model = _module_for("transformers", given).from_pretrained(place, columns)
+    model = module_for("transformers", given).from_pretrained(place, columns)
     model.name = place if str(given).startswith("hf:") else Path(place).name
     model.file = model.to_bytes()
     return model
@@ -54,11 +54,11 @@ def from_bytes(content: bytes, name: str) -> TableModel:
     if content.startswith(b'{"transformers"'):
         with blaming(f"{name} cannot be read"):
             saved = json.loads(content)["transformers"]
-            model = _module_for("transformers", name).from_saved(saved)
+            model = module_for("transformers", name).from_saved(saved)
     else:
         library, plain = _library_of(content, name)
         with blaming(f"{library} cannot read {name}", "Save the model again."):
-            model = Estimator(_module_for(library, name).from_bytes(plain))
+            model = Estimator(module_for(library, name).from_bytes(plain))
     model.name, model.file = name, content
     return model
 

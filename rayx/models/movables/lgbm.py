@@ -21,6 +21,17 @@ def from_bytes(content: bytes) -> lightgbm.Booster:
     return _from_text(content.decode())
 
 
+def rounds_in(content: bytes) -> int:
+    return from_bytes(content).current_iteration()
+
+
+def first_rounds(content: bytes, rounds: int, suffix: str) -> bytes:
+    """A model's file, cut after so many rounds."""
+    if rounds < rounds_in(content) and b"[boosting: dart]" in content:
+        raise InputError("A DART model cannot be cut short: later rounds reweigh earlier ones.")
+    return from_bytes(content).model_to_string(num_iteration=rounds).encode()
+
+
 def _from_text(text: str) -> lightgbm.Booster:
     """LightGBM ends the whole process if a file is cut short, or its `tree_sizes` are off."""
     text = "\n".join(line.rstrip() for line in text.strip().splitlines()) + "\n"

@@ -30,6 +30,19 @@ def from_bytes(content: bytes) -> xgboost.Booster:
     return best
 
 
+def rounds_in(content: bytes) -> int:
+    return xgboost.Booster(model_file=bytearray(content)).num_boosted_rounds()
+
+
+def first_rounds(content: bytes, rounds: int, suffix: str) -> bytes:
+    """A model's file, cut after so many rounds, in the format of `suffix`."""
+    booster = xgboost.Booster(model_file=bytearray(content))
+    if rounds < booster.num_boosted_rounds() and b"weight_drop" in content:
+        raise InputError("A DART model cannot be cut short: later rounds reweigh earlier ones.")
+    booster.set_attr(best_iteration=str(rounds - 1))
+    return bytes(_until_best(booster).save_raw(suffix[1:]))
+
+
 def _until_best(booster: xgboost.Booster) -> xgboost.Booster:
     """A slice of a booster forgets its categories, so they are put back."""
     if (best := booster.attr("best_iteration")) is None:

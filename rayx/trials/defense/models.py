@@ -186,15 +186,15 @@ def _on_shared_rows(
 def _goal(a: Predicted, b: Predicted, settings: DefendSettings) -> tuple[str, str]:
     """The metric without its `test_`, and its mode."""
     known = metrics_of(a.task)
-    metric = (settings.metric or known[0]).lower().removeprefix("test_")
+    metric = (settings.first_metric or known[0]).lower().removeprefix("test_")
     if metric not in known:
         raise InputError(
-            f"Two models for {a.task.name} cannot be compared by {settings.metric}. They are "
+            f"Two models for {a.task.name} cannot be compared by {metric}. They are "
             f"judged on test data, by one of {', '.join(f'test_{name}' for name in known)}."
         )
     mode, word = ("max", "Higher") if metric in HIGHER_IS_BETTER else ("min", "Lower")
-    if settings.mode not in (None, mode):
-        raise InputError(f"{word} test_{metric} is better. Leave out --mode {settings.mode}.")
+    if settings.mode and settings.mode != (mode,):
+        raise InputError(f"{word} test_{metric} is better. Leave out --mode {settings.mode[0]}.")
     if metric in ("auc", "r2") and len(np.unique(a.outcomes.labels[a.outcomes.amounts > 0])) < 2:
         raise InputError(f"All test samples have one label, so there is no test_{metric}.")
     by_the_other = b._replace(task=a.task)
