@@ -3,15 +3,17 @@
 FROM python:3.12-slim
 
 # KubeRay's probes use wget. Ray's launcher sets workers up by ssh and rsync, from the head.
+# LightGBM needs OpenMP.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends openssh-client rsync wget \
+    && apt-get install -y --no-install-recommends libgomp1 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml setup.py README.md LICENSE /src/
 COPY rayx /src/rayx
 COPY searchers /src/searchers
 COPY trainables /src/trainables
-RUN pip install --no-cache-dir /src "ray==2.61.0" boto3 google-api-python-client \
+RUN pip install --no-cache-dir "/src[catboost,lightgbm,mlflow,text,timm,xgboost]" \
+    "ray==2.61.0" boto3 google-api-python-client \
     && rm -rf /src
 
 RUN useradd --create-home --uid 1000 ray

@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
 # A Ray cluster of several nodes on this machine, to try `--address` and `rayx submit`.
 #
-#   clusters/local.sh [WORKERS [CPUS_EACH]]
+#   clusters/local.sh [WORKERS [CPUS_EACH [GPUS_EACH]]]
 #
+# The GPUs are logical: Ray deals them out whether or not the machine has any.
 # Nothing listens or talks beyond loopback. It runs until Ctrl-C, and then ends only the processes that it started.
 set -euo pipefail
 
 workers=${1:-2}
 cpus=${2:-1}
+gpus=${3:-0}
 port=${RAY_PORT:-6379}
 dashboard=${RAY_DASHBOARD_PORT:-8265}
 scratch=$(mktemp -d /tmp/rayx-XXXX)
@@ -30,7 +32,7 @@ node=(python "$(dirname "$0")/loopback_ray.py" start --block --object-store-memo
   --min-worker-port 0 --max-worker-port 0)
 
 # The head's agent serves the jobs' logs. Given port 0, Ray 2.52 would look for it on the wrong one.
-"${node[@]}" --head --num-cpus 0 --port "$port" --dashboard-agent-listen-port $((port % 50000 + 10002)) \
+"${node[@]}" --head --num-cpus 0 --num-gpus 0 --port "$port" --dashboard-agent-listen-port $((port % 50000 + 10002)) \
   --dashboard-host 127.0.0.1 --dashboard-port "$dashboard" --ray-client-server-port $((port % 50000 + 10001)) \
   --temp-dir "$scratch" >"$scratch/head.log" 2>&1 &
 started+=($!)
@@ -44,7 +46,7 @@ wait_for() {
 wait_for "$scratch/head.log" $!
 
 for number in $(seq "$workers"); do
-  "${node[@]}" --address "127.0.0.1:$port" --num-cpus "$cpus" --dashboard-agent-listen-port 0 \
+  "${node[@]}" --address "127.0.0.1:$port" --num-cpus "$cpus" --num-gpus "$gpus" --dashboard-agent-listen-port 0 \
     >"$scratch/worker-$number.log" 2>&1 &
   started+=($!)
   wait_for "$scratch/worker-$number.log" $!

@@ -1,6 +1,8 @@
 """`rayx predict`, `export` and `uncertainty`, which take any run or Tune folder."""
 
+import os
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,16 @@ import pandas as pd
 from rayx.commands.search.gathering import hand_back, has_own_trials, opened, trials_in
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices
+from rayx.core.location import Location
 from rayx.core.requirements import judged, requirements_in
 from rayx.core.summary import Summary, strict_json
 from rayx.data import read_data
+from rayx.data.parquet import parquet_files
 from rayx.deployment.adding import add_scores
 from rayx.deployment.boosters import is_for_a_booster, write_booster
 from rayx.deployment.exporting import is_program, write_models
 from rayx.deployment.onnx_files import check_installed
-from rayx.deployment.predicting import write_predictions
+from rayx.deployment.predicting import PART_ROWS, Mapper, part_by_part, write_predictions
 from rayx.runs import Record
 from rayx.runs.targets import check_target
 from rayx.settings import (
@@ -89,7 +93,8 @@ def predict(
     Args:
         run: A run folder with weights, or a Tune folder whose trials saved theirs.
         data: Anything that `--data` takes, with or without labels, or an .npy file. Of several
-            splits, the test split is used. It is read in batches.
+            splits, the test split is used. It is read in batches. Parquet may also be a URI or
+            a folder of files, and with `address` or `evaluators` is predicted on Ray Data.
         out: A .csv or .parquet file. Without it, the rows are returned as a pandas table, whose
             `attrs` hold the summary.
         model: Your own model or search space, if the run used one. For your own trials, a function
@@ -109,12 +114,33 @@ def predict(
         nullcontext() if out is None else TableWriter(out) as writer,
     ):
         add = writer.add if writer else parts.append
-        found = write_predictions(own, data, add, settings, model, calibration, val, progress)
+        given = {"model": model, "calibration": calibration, "val": val, "progress": progress}
+        found = write_predictions(
+            own, data, add, settings, **given, mapper=_mapper(own.record, data, settings)
+        )
     if out is not None:
         return judged(Summary(found, notices=notices, out=str(out)), requirements)
     table = pd.concat(parts, ignore_index=True)
     table.attrs = strict_json(judged(Summary(found, notices=notices), requirements))
     return table
+
+
+def _mapper(record: Record, data: Any, settings: PredictSettings) -> Mapper | None:
+    """None for one local file or other data that this process reads as it comes."""
+    named = settings.address or settings.evaluators or settings.gpus_per_evaluator
+    takes_a_table = (record.about.model.schema_ or {}).get("kind") == "table"
+    if not (files := parquet_files(data) if takes_a_table else []):
+        if named:
+            raise InputError(
+                "To predict on a cluster, the model must take a table, and --data must be a "
+                "Parquet file or a folder of them."
+            )
+        return None
+    if named or os.environ.get("RAY_ADDRESS"):
+        from rayx.cluster.datasets import mapped
+
+        return partial(mapped, size=PART_ROWS, settings=settings)
+    return None if files == [Location.of(data)] and not files[0].filesystem else part_by_part
 
 
 @takes(ExportSettings)

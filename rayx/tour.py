@@ -1,13 +1,18 @@
 """`rayx demo`: a tour of rayx on made-up loan applications, which needs no download."""
 
+import gc
 import os
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+from joblib import cpu_count
+from joblib.externals.loky import ProcessPoolExecutor
+
 from rayx.analyzing import Analysis, analyze
-from rayx.cluster.session import ray_session
 from rayx.commands.alternatives.job import alternatives
 from rayx.commands.contest.job import contest
 from rayx.commands.nes.job import nes
@@ -16,9 +21,10 @@ from rayx.commands.stability.job import stability
 from rayx.commands.sweep.job import sweep
 from rayx.commands.train.job import train
 from rayx.core.errors import InputError
-from rayx.core.feedback import collect_notices
+from rayx.core.feedback import collect_notices, progress_bar
 from rayx.core.summary import Summary
 from rayx.data.loans import synthetic_loans
+from rayx.models.inference import torch_threads
 from rayx.report.contents import write_report
 from rayx.report.section import Report
 from rayx.runs import check_out
@@ -27,10 +33,19 @@ from rayx.tables.exports import save
 
 _RUNS = ("train", "stability", "contest", "alternatives", "rashomon", "nes", "sweep")
 _ABOUT = (
-    "The data is synthetic: 20,000 made-up loan applications. A small network predicts who repays. "
-    "It is not told the applicants' sex, but the women earn less, so it approves fewer of them."
+    "The data is synthetic: 20,000 made-up loan applications. A small network predicts who "
+    "repays. It is not told the applicants' sex, but the women earn less, so it approves fewer "
+    "of them."
 )
 _COLUMNS: dict[str, Any] = {"label": "outcome", "id_column": "applicant", "drop": "sex"}
+_ENSEMBLE = {
+    "budget": 28,
+    "ensemble_size": 4,
+    "proxy_samples": 6000,
+    "proxy_epochs": 2,
+    "final_epochs": 3,
+    "candidates": 300,
+}
 _OPTIMIZERS = {
     "model": "mlp",
     "metric": "test_loss",
@@ -63,34 +78,32 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
     for file in filter(os.path.lexists, (folder / "loans.csv", folder / "report.html")):
         raise InputError(f"{file} exists already, and the demo would write it. Choose a new --out.")
     save(data := folder / "loans.csv", synthetic_loans().to_csv(index=False).encode())
-    shared = {"data": data, "progress": progress, **_COLUMNS}
-    runs = {"train": train("mlp", out=folder / "train", **shared)}
-    audited = {"model": "mlp", "weights": runs["train"].out, **shared}
-    with ray_session():
-        runs["stability"] = stability(out=folder / "stability", by="sex", refits=8, **audited)
-        runs["contest"] = contest(out=folder / "contest", limit=64, epsilon=0.01, **audited)
-        runs["alternatives"] = alternatives(out=folder / "alternatives", protected="sex", **audited)
-        runs["rashomon"] = rashomon(out=folder / "rashomon", budget=100, epsilon=0.01, **audited)
-        runs["nes"] = nes(
-            out=folder / "nes",
-            budget=28,
-            ensemble_size=4,
-            proxy_samples=6000,
-            proxy_epochs=2,
-            final_epochs=3,
-            candidates=300,
-            **shared,
-        )
-        runs["sweep"] = sweep(
-            _OPTIMIZERS | {"data": str(data)}, folder / "sweep", progress=progress
-        )
+    shared = {"data": data, **_COLUMNS, **options}
+    with ProcessPoolExecutor(1) as other, torch_threads(max(1, cpu_count() - 1)):
+
+        def beside(job: Callable[..., Summary], **given: Any) -> Future[Summary]:
+            return other.submit(_quietly, job, out=folder / job.__name__, **given)
+
+        later = {
+            "nes": beside(nes, **_ENSEMBLE, **shared),
+            "sweep": beside(sweep, spec=_OPTIMIZERS | {"data": str(data)}, **options),
+        }
+        runs = {"train": train("mlp", out=folder / "train", progress=progress, **shared)}
+        shared |= {"model": "mlp", "weights": runs["train"].out, "post_hoc": False}
+        later["alternatives"] = beside(alternatives, protected="sex", **shared)
+        shared["progress"] = progress
+        runs["stability"] = stability(out=folder / "stability", by="sex", refits=6, **shared)
+        runs["contest"] = contest(out=folder / "contest", limit=64, epsilon=0.01, **shared)
+        runs["rashomon"] = rashomon(out=folder / "rashomon", budget=100, epsilon=0.01, **shared)
+        with progress_bar("Finishing the other searches", len(later), show=progress) as advance:
+            for name, job in later.items():
+                runs[name] = job.result()
+                advance(1, name)
     with collect_notices():
         of_nes = analyze(runs["nes"].out, ensemble=False)
-        of_sweep = analyze(runs["sweep"].out, uncertainty=False)
-        parts = [
-            analyze(runs["stability"].out),
-            analyze(runs["contest"].out),
-            analyze(runs["alternatives"].out),
+        of_sweep = analyze(runs["sweep"].out, uncertainty=False, importance=False)
+        parts = [analyze(runs[name].out) for name in ("stability", "contest", "alternatives")]
+        parts += [
             analyze(runs["rashomon"].out, ensemble=False, uncertainty=False),
             of_nes,
             of_sweep,
@@ -105,6 +118,13 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
         uncertainty=of_nes.uncertainty,
         report=str(report),
     )
+
+
+def _quietly(job: Callable[..., Summary], **given: Any) -> Summary:
+    """In the second process. The job's notices are in its summary."""
+    gc.set_threshold(100_000)  # As the command line does.
+    with collect_notices(quietly=True), torch_threads(1):
+        return job(**given)
 
 
 def _joined(parts: list[Analysis]) -> Report:

@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rayx
-from nodes import family, local_cluster, until
+from nodes import driver, family, kill, local_cluster, titled, until
+from rayx.data.loans import synthetic_loans
 from rayx.submitting import remote, staging
 from support import blob_splits, cli_json, run_cli
 
@@ -57,6 +59,21 @@ def test_a_parcel_holds_what_the_command_names(project, tmp_path, monkeypatch):
         staging.Bundle(tmp_path / "third", ["nes", "--data", "typo.npz", "--out", "a"])
 
 
+def test_included_files_lie_where_the_code_looks_for_them(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(project)
+    (outside := tmp_path / "other").mkdir()
+    for file in (outside / "my.py", outside / "beside.csv", tmp_path / "alone.csv"):
+        file.write_text("")
+    command = ["search", "--trainable", f"{outside}/my.py:train", "--out", "a"]
+    wanted = ["runs", outside / "beside.csv", "../alone.csv"]
+    bundle = staging.Bundle(tmp_path / "parcel", command, wanted)
+    script = bundle.code / bundle.command[2].removesuffix(":train")
+    assert script.with_name("beside.csv").is_file() and (bundle.code / "alone.csv").is_file()
+    assert (bundle.code / "runs" / "net" / "rayx.json").is_file()
+    with pytest.raises(rayx.InputError, match="no such file or folder"):
+        staging.Bundle(tmp_path / "second", command, ["typo.csv"])
+
+
 def test_a_cluster_with_other_versions_is_named(monkeypatch, capsys):
     monkeypatch.setattr("platform.python_version", lambda: "3.9.2")
     with pytest.raises(SystemExit):
@@ -93,6 +110,60 @@ def test_a_job_with_a_users_files_comes_home(cluster, project):
         and analysis.rashomon["members"] == json.loads(done.stdout)["members"] > 0
     )
     assert not list(Path(cluster.env["RAYX_RUNS"]).iterdir())
+
+
+TRAINABLE = """
+from pathlib import Path
+from ray import tune
+
+def train(config):
+    here, beside = Path("data/target.csv"), Path(__file__).parent / "data" / "offset.csv"
+    print("reading", here)
+    tune.report({"loss": abs(config["x"] - float(here.read_text())) + float(beside.read_text())})
+
+def space():
+    return {"x": tune.uniform(0, 1)}
+"""
+
+
+@pytest.mark.slow
+def test_a_search_brings_its_data_and_a_failed_job_fails_its_log(cluster, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name, text in {"my.py": TRAINABLE, "data/target.csv": "2", "data/offset.csv": "10"}.items():
+        (tmp_path / name).write_text(text)
+    there = {"cwd": tmp_path, "env": {**cluster.env, "RAY_API_SERVER_ADDRESS": cluster.url}}
+    search = ["--", "search", "--trainable", "my.py:train", "--space", "my.py:space", "--budget", 3]
+    done = run_cli("submit", "--include", "data", *search, "--out", "a", **there)
+    assert done.returncode == 0 and "reading data/target.csv" in done.stderr, done.stderr
+    trials = rayx.read_trials(tmp_path / "a")
+    assert np.allclose(trials["loss"], 12 - trials["config/x"])
+    assert run_cli("logs", "--follow", **there).returncode == 0
+    run_cli("submit", "--detach", *search, "--out", "b", **there)
+    followed = run_cli("logs", "--follow", **there)
+    assert followed.returncode == 2 and "FileNotFoundError" in followed.stderr
+
+
+@pytest.mark.slow
+def test_predictions_come_home_and_survive_a_node(cluster, tmp_path):
+    loans = synthetic_loans()
+    run = rayx.train("mlp", loans[:3000], tmp_path / "run", label="outcome", drop="applicant").out
+    new = pd.concat([loans] * 60, ignore_index=True).drop(columns="applicant")
+    new.to_parquet(tmp_path / "new.parquet", row_group_size=100_000)
+    laptop = rayx.predict(run, tmp_path / "new.parquet", coverage=0.9)
+    words = ["predict", run, "--data", tmp_path / "new.parquet", "--coverage", 0.9, "--out"]
+    there = {"cwd": tmp_path, "env": cluster.env}
+    found = cli_json("submit", "--address", cluster.url, "--", *words, "home.parquet", **there)
+    assert found["flagged"] == laptop.attrs["flagged"] and found["samples"] == len(new)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "home.parquet"), laptop)
+    node = cluster.add_node()
+    job = driver(*words, tmp_path / "out.parquet", "--address", cluster.address, env=cluster.env)
+    until(lambda: titled(family(node), "ray::MapBatches") or job.poll() is not None)
+    until(lambda: any(own.stat().st_size > 1e5 for own in tmp_path.glob(".out.parquet*")))
+    kill(family(node))
+    assert job.poll() is None
+    said = job.communicate(timeout=600)[1]
+    assert job.returncode == 0, said
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), laptop)
 
 
 @pytest.mark.slow

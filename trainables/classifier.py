@@ -1,14 +1,15 @@
 """The built-in trainable: one model, trained with the settings in its config."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 from ray import tune
 
 from rayx.core.errors import InputError, nearest
 from rayx.core.task import Task
-from rayx.data import Split
+from rayx.data import Split, Splits
 from rayx.data.split import SPLIT_NAMES
 from rayx.models.architecture import seeded
 from rayx.models.checkpoints import serialize_weights
@@ -96,12 +97,19 @@ def _judged(predictor: Predictor, val: Split, test: Split) -> dict[str, float]:
     return judge(on_val, val, "val") | judge(on_test, test, "test")
 
 
-def _train(config: dict[str, Any], task: Shipment, keep_weights: bool) -> None:
-    reference: Reference
-    reference, base = task.open()
-    settings, splits = settings_for(base, config), reference.splits
-    resources = tune.get_context().get_trial_resources().required_resources
-    device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
+class Ending(NamedTuple):
+    """What a whole training leaves: arrays by the names of a run folder, and files if asked."""
+
+    arrays: dict[str, np.ndarray]
+    weights: bytes | None
+    head: bytes | None
+
+
+def epochs_of(
+    reference: Reference, settings: TrainSettings, device: str, *, keep_weights: bool
+) -> Generator[tuple[dict[str, float], Ending | None], None, None]:
+    """Each epoch's metrics, and with the last its `Ending`, unless the training diverges."""
+    splits = reference.splits
     with seeded(settings.seed):
         untrained = afresh(reference, settings)
         untrained.model.to(device)
@@ -109,15 +117,34 @@ def _train(config: dict[str, Any], task: Shipment, keep_weights: bool) -> None:
             predictor = untrained.calibrated(splits.val)
             metrics = {"train_loss": epoch.loss, **_judged(predictor, splits.val, splits.test)}
             if not all(math.isfinite(metrics[f"{name}_loss"]) for name in SPLIT_NAMES):
-                tune.report(dict.fromkeys(metrics, math.nan))
+                yield dict.fromkeys(metrics, math.nan), None
                 return
-            if epoch.last:
-                if settings.post_hoc:
-                    predictor = with_post_hoc(predictor, splits.train, settings.seed)
-                labels = {f"{name}_labels": splits[name].labels for name in ("val", "test")}
-                log_arrays(predictor.logged(splits.held_out) | labels)
-                if keep_weights:
-                    layer = predictor.model.layer if isinstance(predictor.model, EndToEnd) else None
-                    head = predictor.head.to_bytes() if predictor.head else None
-                    log_serialized(serialize_weights(predictor.model, {"hcm_layer": layer}), head)
-            tune.report(metrics | device_note(device, resources.get("GPU", 0)))
+            yield (
+                metrics,
+                _ending(predictor, splits, settings, keep_weights) if epoch.last else None,
+            )
+
+
+def _ending(predictor: Predictor, splits: Splits, settings: TrainSettings, keep: bool) -> Ending:
+    if settings.post_hoc:
+        predictor = with_post_hoc(predictor, splits.train, settings.seed)
+    arrays = predictor.logged(splits.held_out)
+    if not keep:
+        return Ending(arrays, None, None)
+    layer = predictor.model.layer if isinstance(predictor.model, EndToEnd) else None
+    head = predictor.head.to_bytes() if predictor.head else None
+    return Ending(arrays, serialize_weights(predictor.model, {"hcm_layer": layer}), head)
+
+
+def _train(config: dict[str, Any], task: Shipment, keep_weights: bool) -> None:
+    reference, base = task.open()
+    resources = tune.get_context().get_trial_resources().required_resources
+    device = keep_within(resources.get("CPU", 1), resources.get("GPU", 0))
+    labels = {f"{name}_labels": reference.splits[name].labels for name in ("val", "test")}
+    settings = settings_for(base, config)
+    for metrics, ending in epochs_of(reference, settings, device, keep_weights=keep_weights):
+        if ending:
+            log_arrays(ending.arrays | labels)
+        if ending and ending.weights:
+            log_serialized(ending.weights, ending.head)
+        tune.report(metrics | device_note(device, resources.get("GPU", 0)))

@@ -24,9 +24,10 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayx.core.errors import describe
 from rayx.trainables.crashes import CRASHES_TO_FAIL, blame, node_was_lost
-from rayx.trainables.evaluator import EvaluatorActor, Outcome
+from rayx.trainables.evaluator import EvaluatorActor
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
+from rayx.trainables.warm import Outcome
 from rayx.trainables.workers import no_place
 
 _TIMEOUTS_TO_FAIL = 2

@@ -13,9 +13,9 @@ from rayx.core.feedback import Waiting
 from rayx.settings import PoolSettings
 from rayx.trainables.channel import this_node
 from rayx.trainables.dispatcher import Broken, Dispatcher, free_places
-from rayx.trainables.evaluator import Outcome
 from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import Shipment
+from rayx.trainables.warm import Outcome
 from rayx.trainables.workers import allocate_on_cluster, once_there_is_room
 
 

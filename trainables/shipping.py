@@ -95,5 +95,11 @@ class Shipment:
     def __init__(self, value: Any) -> None:
         self._ref = ray.put(Package.of(value))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Shipment) and self._ref == other._ref
+
+    def __hash__(self) -> int:
+        return hash(self._ref)
+
     def open(self) -> Any:
         return ray.get(self._ref).open()

@@ -51,6 +51,12 @@ class Drift:
         for seen, counts in zip(self._seen, [*self._binned(scores), *columns], strict=True):
             seen += counts
 
+    def merge(self, other: "Drift") -> None:
+        """Add the samples that one with the same known samples was given."""
+        self._sizes.update(other._sizes)
+        for seen, counts in zip(self._seen, other._seen, strict=True):
+            seen += counts
+
     def verdict(self) -> dict[str, Any]:
         """The `score` that has moved most, and the `columns` that have drifted, the furthest first.
         A `distance` is the largest gap between the two distribution functions.

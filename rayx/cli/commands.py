@@ -7,24 +7,19 @@ from rayx import settings
 from rayx.commands import COMMANDS, part
 from rayx.commands.command import (
     DATA,
+    FOR_RULES,
     HELD_OUT,
     MODEL,
+    MODELS,
     OOD,
     OUT,
     OWN_MODEL,
+    PREDICT,
     RESUME,
-    RUN,
     Argument,
     Command,
 )
 
-_MODELS = RUN._replace(help="A run folder, or a Tune folder whose trials saved their weights.")
-_FOR_RULES = (
-    Argument(
-        "calibration", "Labelled samples for a guarantee. Default: the run's test split.", "DATA"
-    ),
-    Argument("val", "Validation data, to check your own trials against their log.", "DATA"),
-)
 _LOGS = (
     Argument(
         "sources",
@@ -84,35 +79,23 @@ _RESULTS = {
     "uncertainty": Command(
         "Add HCM heads and scores from features, or out-of-distribution data, to a finished run.",
         "runs/a --data fashion-mnist --ood mnist",
-        [_MODELS, DATA, OWN_MODEL, *HELD_OUT, OOD],
+        [MODELS, DATA, OWN_MODEL, *HELD_OUT, OOD],
         settings.AddingSettings,
         "model ood val test top",
     ),
-    "predict": Command(
-        "Run a run's models on new data, and flag the predictions to distrust.",
-        "runs/a --data new.npz --coverage 0.9 --out predictions.csv",
-        [
-            _MODELS,
-            DATA._replace(help="New samples, labelled or not; or the test split of some data."),
-            OUT._replace(help="A .csv or .parquet file.", metavar="FILE"),
-            OWN_MODEL,
-            *_FOR_RULES,
-        ],
-        settings.PredictSettings,
-        "model member coverage max_error by calibration val",
-    ),
+    "predict": PREDICT,
     "export": Command(
         "Write a member or an ensemble as a file that needs no rayx.",
         "runs/a --member 0 --out member.safetensors",
         [
-            _MODELS,
+            MODELS,
             OUT._replace(
                 help=".safetensors for your own class, .pt2 for torch.export.load, or .onnx.",
                 metavar="FILE",
             ),
             OWN_MODEL,
             Argument("data", "For your own trials: some samples; for --single, all the splits."),
-            *_FOR_RULES,
+            *FOR_RULES,
         ],
         settings.ExportSettings,
         "model member single where metric scope coverage data val overwrite",
@@ -125,13 +108,19 @@ _CLUSTER = {
         [
             Argument(
                 "command",
-                "A search, train or resume, with its flags.",
+                "A search, train, resume or predict, with its flags.",
                 "-- COMMAND...",
                 list[str],
                 required=True,
                 positional=True,
             ),
             _ADDRESS,
+            Argument(
+                "include",
+                "A file or folder that your code opens. May be repeated.",
+                "PATH",
+                list[str],
+            ),
             Argument("detach", "Do not wait for the job.", kind=bool),
             Argument(
                 "env", "Pass on this environment variable. May be repeated.", "NAME", list[str]

@@ -264,6 +264,8 @@ def submit(summary: Summary) -> None:
             f"Submitted {summary.job}. See: rayx logs {summary.job} --follow --address "
             f"{summary.address}"
         )
+    elif summary.command == "predict":
+        predict(summary)
     elif summary.get("finished") or "://" in summary.out:
         say(f"The job has succeeded. Run folder: {summary.out}", "bold")
         say_next("The paths in its log are the cluster's. Here, use:", _report_command(summary))
@@ -277,8 +279,7 @@ def status(summary: Summary) -> None:
 
 
 def logs(summary: Summary) -> None:
-    _, error, message = summary.log.rpartition("Error: ")
-    say((error + message) * bool(error) if summary.followed else summary.log)
+    say(f"{summary.job} has succeeded." if summary.followed else summary.log)
 
 
 def stop(summary: Summary) -> None:
@@ -286,4 +287,4 @@ def stop(summary: Summary) -> None:
 
 
 def fetch(summary: Summary) -> None:
-    say(f"Run folder{'' if summary.finished else ', so far'}: {summary.out}")
+    say(f"Brought home{'' if summary.finished else ', so far'}: {summary.out}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from rayx.settings import ResumeSettings, Settings
+from rayx.settings import PredictSettings, ResumeSettings, Settings
 
 
 class Argument(NamedTuple):
@@ -15,9 +15,10 @@ class Argument(NamedTuple):
     kind: Any = str
     required: bool = False
     positional: bool = False
-    files: Literal["none", "data", "code", "spec", "run"] = "none"
+    files: Literal["none", "data", "code", "spec", "run", "table"] = "none"
     """What `submit` takes along: a file or folder of data; code or a file, unless the value is a
-    name such as mlp; a sweep's spec with all that it names; or the run itself.
+    name such as mlp; a sweep's spec with all that it names; or, to be brought home, the run or a
+    table.
     """
 
 
@@ -97,4 +98,27 @@ RESUME = Command(
     ],
     ResumeSettings,
     "model data cases budget refits limit address evaluators",
+)
+
+MODELS = RUN._replace(
+    help="A run folder, or a Tune folder whose trials saved their weights.", files="data"
+)
+FOR_RULES = (
+    source(
+        "calibration", "Labelled samples for a guarantee. Default: the run's test split.", "DATA"
+    ),
+    source("val", "Validation data, to check your own trials against their log.", "DATA"),
+)
+PREDICT = Command(
+    "Run a run's models on new data, and flag the predictions to distrust.",
+    "runs/a --data new.npz --coverage 0.9 --out predictions.csv",
+    [
+        MODELS,
+        DATA._replace(help="New samples, labelled or not; or the test split of some data."),
+        OUT._replace(help="A .csv or .parquet file.", metavar="FILE", files="table"),
+        OWN_MODEL,
+        *FOR_RULES,
+    ],
+    PredictSettings,
+    "model member coverage max_error by calibration val address",
 )

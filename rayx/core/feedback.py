@@ -23,6 +23,7 @@ console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", default=())
+_quiet = ContextVar("quiet", default=False)
 
 
 def plain(text: object) -> str:
@@ -32,7 +33,9 @@ def plain(text: object) -> str:
 
 def notice(message: str) -> None:
     """Tell the user of a choice made for them, through the `rayx` logger."""
-    logger.warning(message := without_credentials(message))
+    message = without_credentials(message)
+    if not _quiet.get():
+        logger.warning(message)
     for collected in _collectors.get():
         collected += [message] * (message not in collected)
 
@@ -41,13 +44,17 @@ MOST_SILENCE = 8
 
 
 @contextmanager
-def collect_notices() -> Iterator[list[str]]:
-    """Keep the notices given in this block, for a summary or a manifest."""
+def collect_notices(*, quietly: bool = False) -> Iterator[list[str]]:
+    """Keep the notices given in this block, for a summary or a manifest. With `quietly`, nobody
+    else hears of them.
+    """
     collected: list[str] = []
-    token = _collectors.set((*_collectors.get(), collected))
+    token = _collectors.set((*(() if quietly else _collectors.get()), collected))
+    quiet = _quiet.set(quietly or _quiet.get())
     try:
         yield collected
     finally:
+        _quiet.reset(quiet)
         _collectors.reset(token)
 
 

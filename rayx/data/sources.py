@@ -20,6 +20,7 @@ from rayx.data.libraries import BySplit, converted
 from rayx.data.named import read_named
 from rayx.data.numbering import numbered, with_known_numbers
 from rayx.data.objects import read_object
+from rayx.data.parquet import ParquetRows
 from rayx.data.schema import OPTIONS, ReadContext
 from rayx.data.split import NEW, SPLIT_NAMES, Data, Samples, Split
 from rayx.data.tables import is_table, read_table
@@ -92,6 +93,8 @@ def new_samples(source: Any, context: ReadContext, size: int) -> Iterator[Split]
     splits = _open(source, context).splits
     batches = splits[min(splits, key=["test", NEW, "val", "train"].index)].batches(size)
     if (first := next(batches, None)) is None:
+        if isinstance(source, ParquetRows):  # Other rows of its table may be of the test split.
+            return
         raise InputError("The data has no samples, or none in its test split.")
     for batch in chain([first], batches):
         yield batch if table or batch.names is not None else with_known_numbers(batch, context)

@@ -1,11 +1,11 @@
 """Data as a table: a row for each sample, and a column of labels."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,11 +21,11 @@ from rayx.data.labels import has_labels, label_values, task_of
 from rayx.data.leaks import notice_leaks
 from rayx.data.missing import without_words
 from rayx.data.own_cells import UNTYPED, own_cells, reader_for
-from rayx.data.parquet import is_large_parquet, representative_rows
+from rayx.data.parquet import ParquetRows, is_large_parquet, representative_rows
 from rayx.data.schema import OPTIONS, Encoder, ReadContext, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Samples, Split, Streamed
 from rayx.settings import flag
-from rayx.tables.frames import frames_in, notice_skipped, read_frame, without_repeats
+from rayx.tables.frames import frames_in, from_arrow, notice_skipped, read_frame, without_repeats
 from rayx.tables.groups import OF_ARRAYS, hashed
 from rayx.tables.header import Hints
 from rayx.tables.names import find_column, plain_name
@@ -34,6 +34,7 @@ SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".test", ".dat", ".arff"),
     *(".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".jsonl", ".ndjson", ".json"),
 )
+Table: TypeAlias = Path | pd.DataFrame | ParquetRows
 _LABEL_NAMES = ("label", "target", "class", "y")
 _OF_SPLITS = ("split_by", "split_column")
 
@@ -41,10 +42,10 @@ _OF_SPLITS = ("split_by", "split_column")
 def is_table(source: Any) -> bool:
     if isinstance(source, Path):
         return source.is_file() and source.name.lower().removesuffix(".gz").endswith(SUFFIXES)
-    return isinstance(source, pd.DataFrame)
+    return isinstance(source, pd.DataFrame | ParquetRows)
 
 
-def read_table(source: Path | pd.DataFrame, context: ReadContext) -> Data[Samples]:
+def read_table(source: Any, context: ReadContext) -> Data[Samples]:
     if context.arity:
         return Data({NEW: Streamed(partial(_new_rows, source, context))})
     if isinstance(source, Path) and is_large_parquet(source):
@@ -52,8 +53,8 @@ def read_table(source: Path | pd.DataFrame, context: ReadContext) -> Data[Sample
     return _of_frame(*_loaded(source, context), context, _index_of(source))
 
 
-def _index_of(source: Path | pd.DataFrame) -> np.ndarray | None:
-    if isinstance(source, Path) or source.attrs.get(OF_ARRAYS):
+def _index_of(source: Table) -> np.ndarray | None:
+    if not isinstance(source, pd.DataFrame) or source.attrs.get(OF_ARRAYS):
         return None
     return hashed(source.index)
 
@@ -146,9 +147,10 @@ def _split_by_ids(ids: pd.Series) -> dict[str, str]:
     return {"split_by": str(ids.name)}
 
 
-def _new_rows(source: Path | pd.DataFrame, context: ReadContext, size: int) -> Iterator[Split]:
+def _new_rows(source: Table, context: ReadContext, size: int) -> Iterator[Split]:
     """Batches of rows to predict: all of them, or the test rows if a column names splits."""
-    schema, done, unseen = context.schema or {}, 0, set[str]()
+    schema, unseen = context.schema or {}, set[str]()
+    done = source.first if isinstance(source, ParquetRows) else 0
     file = source.name if isinstance(source, Path) else "the table"
     for table in _parts_of(source, context):
         table.attrs = {key: table.attrs.get(key) for key in (UNTYPED, "decimal")}
@@ -247,12 +249,17 @@ def _loaded(source: Path | pd.DataFrame, context: ReadContext) -> tuple[str, pd.
     return file, _without_missing(table, context)
 
 
-def _parts_of(source: Path | pd.DataFrame, context: ReadContext) -> Iterator[pd.DataFrame]:
+def _parts_of(source: Table, context: ReadContext) -> Iterator[pd.DataFrame]:
     """A file a part at a time, or a DataFrame whole."""
-    if not isinstance(source, Path):
+    if isinstance(source, pd.DataFrame):
         yield _loaded(source, context)[1]
         return
-    for part in frames_in(Location.of(source), source.name, _hints(context)):
+    parts: Iterable[pd.DataFrame]
+    if isinstance(source, ParquetRows):
+        parts = [from_arrow(source.table, source.in_file, _hints(context))]
+    else:
+        parts = frames_in(Location.of(source), source.name, _hints(context))
+    for part in parts:
         part.attrs[UNTYPED] = True
         yield _without_missing(part, context)
 

@@ -60,6 +60,10 @@ class Deployment:
         if val := self.val:
             self.task = self.task.calibrated(lambda: val.mean, self.record.outcomes("val"))
 
+    def move_to(self, device: str) -> None:
+        for models in filter(None, (self.models, self._reference)):
+            models.move_to(device)
+
     def _of_set(self, stored_only: bool) -> list[Member]:
         within = self.run.within_bounds or set()
         kept = within & set(self.record.outputs("test").ids) if stored_only else within

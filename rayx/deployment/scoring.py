@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from rayx.core.errors import InputError
 from rayx.data import Inputs
@@ -37,6 +38,11 @@ class Models:
             )
             for owner, trial in zip(owners, self.head_trials, strict=True)
         ]
+
+    def move_to(self, device: str) -> None:
+        self._device, self._shortcuts = torch.device(device), None
+        for predictor in self.predictors:
+            predictor.model.to(device)
 
     def outputs(self, inputs: Mapping[str, Inputs]) -> Iterator[dict[str, np.ndarray]]:
         """For each member, arrays named as in a run folder: SPLIT_log_probs, SPLIT_hcm, …"""

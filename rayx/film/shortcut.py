@@ -20,7 +20,9 @@ from rayx.film.evaluator import AGREEMENT
 from rayx.film.sites import Site
 from rayx.film.tail import Tail, after
 from rayx.film.trace import Call, Node, Trace, record
+from rayx.models.architecture import private_copy
 from rayx.models.inference import true_fp32
+from rayx.models.passes import passed
 from rayx.models.predictor import Predictor
 
 Pick = Callable[[torch.Tensor, Inputs], torch.Tensor]
@@ -71,27 +73,40 @@ class Shortcut:
     """Bytes of a sample's features."""
     batch: int
 
-    @torch.no_grad()
-    @true_fp32()
     def features(self, inputs: Inputs, advance: Callable[[int], object] = id) -> np.ndarray:
-        """The tail is held to the whole model on every sample."""
-        found, task = None, self.whole.task
-        for rows in self.whole.batches(inputs, self.batch):
-            batch = self.whole.prepared(map_inputs(itemgetter(rows), inputs))
-            with _entering(self.whole.model, [self.module]) as seen:
-                raw = self.whole.raw(batch)
-            own = self.pick(seen[self.module], batch)
-            if not task.gap(self.tail.raw(own.clone()), raw) <= AGREEMENT:
-                raise InputError(
-                    f"The model takes another way after {self.module} for some samples, so what "
-                    "comes before cannot be computed just once. Give --depth all."
-                )
+        found, every = None, list(self.whole.batches(inputs, self.batch))
+        batches = (map_inputs(itemgetter(rows), inputs) for rows in every)
+        for rows, own in zip(every, passed(self, batches, len(every)), strict=True):
             if found is None:
                 found = np.empty((count_of(inputs), *own.shape[1:]), np.float32)
-            found[rows] = own.cpu().numpy()
+            found[rows] = own
             advance(len(set(rows)))
         assert found is not None
         return found
+
+    @torch.no_grad()
+    @true_fp32()
+    def __call__(self, batch: Inputs) -> np.ndarray:
+        """The features of one batch. The tail is held to the whole model on every sample."""
+        batch = self.whole.prepared(batch)
+        with _entering(self.whole.model, [self.module]) as seen:
+            raw = self.whole.raw(batch)
+        own = self.pick(seen[self.module], batch)
+        if not self.whole.task.gap(self.tail.raw(own.clone()), raw) <= AGREEMENT:
+            raise InputError(
+                f"The model takes another way after {self.module} for some samples, so what "
+                "comes before cannot be computed just once. Give --depth all."
+            )
+        return own.cpu().numpy()
+
+    def on(self, device: str) -> "Shortcut":
+        if self.whole.device.type == device:
+            return self
+        both = nn.ModuleList([self.whole.model, self.tail.model])  # They share modules.
+        whole, tail = private_copy(both).to(device).children()
+        return replace(
+            self, whole=replace(self.whole, model=whole), tail=replace(self.tail, model=tail)
+        )
 
 
 class Shortcuts:

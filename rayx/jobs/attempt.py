@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -23,6 +23,7 @@ from rayx.settings import BoundSettings, PoolSettings, Settings, flag
 _MAY_CHANGE = {*PoolSettings.model_fields, "budget", "limit", "refits"}
 
 Own = TypeVar("Own", bound=Settings)
+Held = TypeVar("Held")
 
 
 def where_from(**sources: Any) -> dict[str, Any]:
@@ -78,6 +79,10 @@ class Attempt:
                 f"The disk is full. What is in {self._out} so far is whole: free some space, and "
                 f"continue with `rayx resume {self._out}`."
             ) from error
+
+    def hold(self, context: AbstractContextManager[Held]) -> Held:
+        """Enter it, until the attempt ends."""
+        return self._held.enter_context(context)
 
     def continued(self, settings: Own) -> Own:
         """`settings`, once they are seen to be those that the run was started with."""

@@ -1,9 +1,10 @@
 """`--check`: what a job would cost, from a little of its work timed in this process."""
 
-import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,15 +60,20 @@ def device_of(allocation: Allocation) -> str:
 
 @contextmanager
 def as_evaluator(allocation: Allocation) -> Iterator[str]:
-    """Hold this process to an evaluator's threads, and yield the device to use."""
-    with torch_threads(allocation.cpus):
-        yield device_of(allocation)
+    """Have this process compute as an evaluator does, and yield the device to use."""
+    device, strict = device_of(allocation), torch.are_deterministic_algorithms_enabled()
+    with torch_threads(allocation.cpus), ExitStack() as afterwards:
+        torch.set_flush_denormal(True)
+        afterwards.callback(torch.set_flush_denormal, False)
+        if device != "cpu" and not strict:
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            afterwards.callback(torch.use_deterministic_algorithms, False)
+        yield device
 
 
 def seconds_of(function: Callable[..., object], *arguments: Any) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+    """Without the collection of garbage, which may take longer than all that is timed."""
+    return timeit.timeit(partial(function, *arguments), number=1)
 
 
 def probe(

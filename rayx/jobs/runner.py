@@ -1,6 +1,5 @@
 """Evaluating a known list of configs: on this machine, or on the pool through Tune."""
 
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +18,7 @@ from rayx.core.errors import InputError, describe
 from rayx.core.feedback import notice
 from rayx.core.location import Location
 from rayx.jobs.forecast import allocation_here, device_of
-from rayx.models.inference import default_device
+from rayx.jobs.here import asks_for_pool
 from rayx.runs.writer import TrialRecord
 from rayx.settings.pool import PoolSettings
 from rayx.trainables.resources import Allocation
@@ -70,11 +69,8 @@ class Runner:
 
     @property
     def needs_pool(self) -> bool:
-        settings = self.settings
-        asked = settings.address or settings.evaluators or settings.gpus_per_evaluator
-        asked = asked or (settings.device not in (None, "cpu") and default_device().type == "cpu")
         many = len(self.configs) > self.most_here
-        return bool(self.configs and (asked or os.environ.get("RAY_ADDRESS") or many))
+        return bool(self.configs and (many or asks_for_pool(self.settings)))
 
     def allocation(self) -> Allocation:
         """What the work would get, for a forecast. Nothing is started."""

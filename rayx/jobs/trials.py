@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
@@ -28,7 +29,7 @@ from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
 from rayx.trainables.resources import Allocation
 from rayx.trials.logged_predictions import SPLITS, read_logged
 
-_MOST_EARLY_FAILURES = 12
+MOST_EARLY_FAILURES = 12
 _WORKER_DIED = (
     "The actor died",
     "ActorDiedError",
@@ -67,32 +68,15 @@ class _Listed(ListSearcher):
         return {}
 
 
-class TrialRunner:
+class TrialRows(ABC):
     """Numbers the trials of all stages, and runs those that the run does not hold already."""
 
-    def __init__(
-        self,
-        trainable: Any,
-        writer: RunWriter,
-        allocation: Allocation,
-        timeout: float | None,
-        constants: Collection[str] = (),
-        *,
-        keep_weights: bool = False,
-    ) -> None:
+    def __init__(self, writer: RunWriter, constants: Collection[str]) -> None:
         """`constants` are the flat names of values that only a trial's weights are to keep."""
-        resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
-        self._trainable = tune.with_resources(trainable, resources)
-        self._writer, self._allocation = writer, allocation
-        self._timeout, self._keep_weights = timeout, keep_weights
-        record = Record(writer.root)
-        self._labels = {name: record.labels(name) for name in SPLITS if record.has_samples(name)}
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        self.rows = {row["trial"]: row for row in record.rows}
+        self._writer, self._numbered = writer, 0
+        self.rows = {row["trial"]: row for row in Record(writer.root).rows}
         columns = {name for row in self.rows.values() for name in row}  # All rows are to be alike.
         self.constants = {name for name in constants if CONFIG + name not in columns}
-        self._numbered = 0
-        self.crashes: defaultdict[int, float] = defaultdict(float)
         self.succeeded = sum("failure" not in row for row in self.rows.values())
 
     def run(
@@ -108,8 +92,74 @@ class TrialRunner:
         advance(len(numbered.keys() & self.rows.keys()), "trials")
         # Trials whose worker died stay unwritten, and so come round again.
         while left := {n: config for n, config in numbered.items() if n not in self.rows}:
-            self.run_searcher(_Listed(left), stage, metric, advance, len(left))
+            self._run(left, stage, metric, advance)
         return [_value(self.rows[number], metric) for number in numbered]
+
+    @abstractmethod
+    def _run(
+        self,
+        left: dict[int, dict[str, Any]],
+        stage: str,
+        metric: str,
+        advance: Callable[[int, str], None],
+    ) -> None: ...
+
+    def row(
+        self,
+        number: int,
+        stage: str,
+        config: dict[str, Any],
+        results: dict[str, Any],
+        failure: str | None,
+    ) -> dict[str, Any]:
+        config, row = dict(config), {"trial": number, "stage": stage}
+        row |= {"contender": config.pop("contender")} if "contender" in config else {}
+        columns = flatten(strict_json(without(config, self.constants)), CONFIG)
+        row |= columns | {name: value for name, value in results.items() if name not in row}
+        return row | ({"failure": failure} if failure else {})
+
+    def store(
+        self,
+        row: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        weights: bytes | None,
+        head: bytes | None,
+    ) -> None:
+        self._writer.add_trials([TrialRecord(row, arrays)], weights, head)
+        self.rows[row["trial"]] = row
+        self.succeeded += "failure" not in row
+
+
+class TrialRunner(TrialRows):
+    """Runs them as Tune trials."""
+
+    def __init__(
+        self,
+        trainable: Any,
+        writer: RunWriter,
+        allocation: Allocation,
+        timeout: float | None,
+        constants: Collection[str] = (),
+        *,
+        keep_weights: bool = False,
+    ) -> None:
+        super().__init__(writer, constants)
+        resources = {"cpu": allocation.place.cpus, "gpu": allocation.gpus}
+        self._trainable = tune.with_resources(trainable, resources)
+        self._allocation, self._timeout, self._keep_weights = allocation, timeout, keep_weights
+        record = Record(writer.root)
+        self._labels = {name: record.labels(name) for name in SPLITS if record.has_samples(name)}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self.crashes: defaultdict[int, float] = defaultdict(float)
+
+    def _run(
+        self,
+        left: dict[int, dict[str, Any]],
+        stage: str,
+        metric: str,
+        advance: Callable[[int, str], None],
+    ) -> None:
+        self.run_searcher(_Listed(left), stage, metric, advance, len(left))
 
     def run_searcher(
         self,
@@ -140,7 +190,7 @@ class TrialRunner:
         )
 
     def write(self, row: dict[str, Any], trial: Trial, config: dict[str, Any]) -> None:
-        folder, number = Location.of(str(trial.path)), row["trial"]
+        folder = Location.of(str(trial.path))
         wanted = row["stage"] == "main" and "failure" not in row
         arrays, weights, head = self._predictions(folder) if wanted else {}, None, None
         if self._keep_weights and wanted:
@@ -149,9 +199,7 @@ class TrialRunner:
             weights = with_config(file, config) if (file := saved_weights(folder)) else None
             if (head_file := folder / layout.PREDICTIONS / layout.TRIAL_HEAD).is_file():
                 head = head_file.read()
-        self._writer.add_trials([TrialRecord(row, arrays)], weights, head)
-        self.rows[number] = row
-        self.succeeded += "failure" not in row
+        self.store(row, arrays, weights, head)
         if arrays or row["stage"] != "main":
             shutil.rmtree((folder / layout.PREDICTIONS).path, ignore_errors=True)
 
@@ -205,7 +253,7 @@ class _Recorder(TrialCallback):
 
     def ended(self, trial: Trial, failure: str | None) -> None:
         number, config = self._searcher.given(trial.trial_id)
-        results, config = self._reported.pop(trial.trial_id, {}), dict(config)
+        results = self._reported.pop(trial.trial_id, {})
         latest = self._configs.pop(trial.trial_id, None) or trial.config
         if failure and _crashed(trial, failure):
             self._runner.crashes[number] += blame(error_text(trial))
@@ -213,20 +261,17 @@ class _Recorder(TrialCallback):
                 return
             cause = f": {failure}" if is_device_fault(failure) else ""
             failure = f"it crashed {CRASHES_TO_FAIL} workers{cause}"
-        row = {"trial": number, "stage": self._stage} | self._searcher.extra_columns(trial.trial_id)
-        row |= {"contender": config.pop("contender")} if "contender" in config else {}
-        if changes := _mutations(config, latest):
-            config, row = config | changes, row | {MUTATIONS: json.dumps(changes)}
-        columns = flatten(strict_json(without(config, self._runner.constants)), CONFIG)
-        row |= columns | {name: value for name, value in results.items() if name not in row}
-        self._runner.write(row | ({"failure": failure} if failure else {}), trial, latest)
+        changes, more = _mutations(config, latest), self._searcher.extra_columns(trial.trial_id)
+        more |= {MUTATIONS: json.dumps(changes)} if changes else {}
+        row = self._runner.row(number, self._stage, config | changes, results | more, failure)
+        self._runner.write(row, trial, latest)
         self._failures += [failure] if failure else []
         self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
         self._names.update(results)
         if not failure and not self._checked and not self._is_outrun(results):
             self._checked = True
             self._check_names()
-        most = min(_MOST_EARLY_FAILURES, self._count)
+        most = min(MOST_EARLY_FAILURES, self._count)
         check_early_failures(self._failures, self._runner.succeeded > 0, most)
 
     def _is_outrun(self, results: dict[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ import torch.nn.functional as F
 from torch import nn
 from torch.optim.adam import adam
 
-from rayx.data import Split
+from rayx.data import Inputs, Split
 from rayx.data.preprocess import to_tensors
 from rayx.data.splitting import stratified_order
 from rayx.hcm import HCMLoss, mixup
-from rayx.models.architecture import seeded
+from rayx.models.architecture import private_copy, seeded
 from rayx.models.familiarity import Familiarity
 from rayx.models.heads import PostHocHead
 from rayx.models.inference import torch_threads
+from rayx.models.passes import passed
 from rayx.models.predictor import Predictor
 from rayx.models.training import share_of_peak, weights_of, with_weight
 
@@ -31,6 +32,22 @@ def _spread(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return features.mean(0), features.var(0).mean().sqrt().clamp(min=1e-6)
 
 
+@dataclass(frozen=True, eq=False)
+class _UpTo:
+    """The pass that gives what enters a layer."""
+
+    predictor: Predictor
+    layer: str
+
+    def __call__(self, batch: Inputs) -> np.ndarray:
+        return self.predictor.features(batch, self.layer, batch_size=16).cpu().numpy()
+
+    def on(self, device: str) -> "_UpTo":
+        own = self.predictor
+        model = own.model if own.device.type == device else private_copy(own.model).to(device)
+        return _UpTo(replace(own, model=model), self.layer)
+
+
 def features_of(
     predictor: Predictor, layer: str, train: Split, seconds: float, advance: Callable[[int], object]
 ) -> Split:
@@ -38,9 +55,10 @@ def features_of(
     if seconds < math.inf:
         train = train.take(stratified_order(train.labels, seed=0))
     features, end = [], time.monotonic() + seconds
-    for part in train.batches(32):
-        features.append(predictor.features(part.inputs, layer, batch_size=16).cpu().numpy())
-        advance(len(part))
+    parts = (part.inputs for part in train.batches(32))
+    for own in passed(_UpTo(predictor, layer), parts, len(train) // 32):
+        features.append(own)
+        advance(len(own))
         if time.monotonic() > end:
             break
     found = np.concatenate(features)

@@ -59,11 +59,13 @@ def saved_weights(
     return folder / likely[0] if likely else None
 
 
-def with_config(file: Location, config: dict[str, Any], *, ema: bool = False) -> bytes:
+def with_config(
+    file: Location, config: dict[str, Any], *, ema: bool = False, content: bytes | None = None
+) -> bytes:
     """The weights, or only their moving average, as safetensors with the config that builds their
-    model.
+    model. `content` is that of the file, if it has not been written.
     """
-    saved = from_bytes(str(file), file.read())
+    saved = from_bytes(str(file), content or file.read())
     kept = [key for key in saved.tensors if not ema or is_averaged(f"{file.name}.{key}")]
     if not kept:
         raise InputError(

@@ -99,6 +99,15 @@ class Trainer:
             torch.cuda.empty_cache()
         return Product({"failure": failure}, {})
 
+    def product(self, training: Training, device: str = "cpu") -> Product:
+        """What `train` ends with."""
+        epochs = self.train(training, device)
+        while True:
+            try:
+                next(epochs)
+            except StopIteration as end:
+                return end.value
+
     def _train(self, training: Training, device: str) -> Generator[dict[str, float], None, Product]:
         recipe = self.final if training.final else self.proxy
         # Cells must not share an order of samples, or they would share their errors too.

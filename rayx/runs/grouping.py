@@ -14,6 +14,8 @@ from rayx.analysis.proportions import share_and_size
 from rayx.core.errors import InputError, plural
 from rayx.core.location import Location
 from rayx.core.outcomes import Outcomes
+from rayx.runs import layout
+from rayx.runs.arrays import read_array
 from rayx.runs.cases import TEST_SPLIT, Cases
 from rayx.runs.groups import Groups
 from rayx.runs.record import Record
@@ -69,6 +71,9 @@ def _accuracy(group: str, right: np.ndarray, outcomes: Outcomes) -> dict[str, An
 
 
 def groups_of_test(record: Record, source: Any) -> np.ndarray:
+    stored = record.about.groups
+    if is_a_name(source) and stored.get("protected") == [source] and stored.get("groups"):
+        return np.array(stored["groups"])[read_array(record.root / layout.groups_file("test"))]
     sources, schema = record.about.sources, record.about.model.schema_ or {}
     own_file, samples = sources.get("test", sources.get("data")), record.samples("test")
     given = GroupTable.read(_plain(source), "--by", schema, own_file)

@@ -19,6 +19,7 @@ from rayx.settings.base import (
     option,
 )
 from rayx.settings.device import DeviceSettings
+from rayx.settings.pool import PoolSettings
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -281,7 +282,7 @@ class ExportSettings(DeviceSettings, RuleSettings):
         return given | {"flags": True} if asked else given
 
 
-class PredictSettings(DeviceSettings, RuleSettings):
+class PredictSettings(PoolSettings, RuleSettings):
     """The new samples."""
 
     columns: Annotated[tuple[str, ...] | None, Names] = option(
@@ -290,6 +291,12 @@ class PredictSettings(DeviceSettings, RuleSettings):
     groups: Any = option(
         None, "For --by, if the new samples lack that column: FILE:NAME, or an .npy file."
     )
+
+    @model_validator(mode="after")
+    def _has_no_candidates(self) -> Self:
+        if self.timeout:
+            raise ValueError("--timeout is for the candidates of a search.")
+        return self
 
 
 class AddingSettings(DeviceSettings, CheckpointSettings):

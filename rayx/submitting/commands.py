@@ -18,18 +18,24 @@ from rayx.commands.run import open_run
 from rayx.core.credentials import without_credentials
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
+from rayx.core.location import Location
+from rayx.core.objectives import each_of
 from rayx.core.requirements import gated, judged, requirements_in
 from rayx.core.summary import Summary
 from rayx.runs import Record, check_out, layout
+from rayx.runs.record import read_json
+from rayx.runs.targets import check_target
 from rayx.submitting.connection import Connection
 from rayx.submitting.remote import ANSWER
 from rayx.submitting.staging import Bundle
+from rayx.tables.exports import TABLE_SUFFIXES
 
 
 def submit(
     command: Sequence[Any],
     *,
     address: str | None = None,
+    include: Sequence[str | Path] | None = None,
     detach: bool = False,
     env: Sequence[str] | None = None,
     require: Any = None,
@@ -44,6 +50,7 @@ def submit(
         command: The words that would follow `rayx`. A local `--out` is written on the cluster's
             head, and brought home at the end.
         address: The cluster's dashboard. Default: $RAY_API_SERVER_ADDRESS, or port 8265 here.
+        include: Files and folders that the command's own code opens. They reach every node.
         detach: Return as soon as the job has been submitted.
         env: Names of environment variables to pass on.
         require: Conditions on the run's summary. So is a --require in the command.
@@ -64,17 +71,21 @@ def submit(
     for name in set(env or ()) - set(os.environ):
         raise InputError(f"--env {name}: there is no such variable here.")
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
-        bundle = Bundle(Path(folder), words)
+        bundle = Bundle(Path(folder), words, each_of(include))
         out = str(bundle.out)
         out = without_credentials(out) if "://" in out else str(Path(out).expanduser().absolute())
         order = {"action": "run", "command": bundle.command, "folder": _remote_folder(out)}
         versions = {"Python": platform.python_version(), "Ray": ray.__version__}
-        if "://" not in out and (words[0] == "resume" or "--resume-if-exists" in words):
+        if bundle.table:
+            order["table"] = bundle.table
+            check_target(bundle.out, TABLE_SUFFIXES)
+        elif "://" not in out and (words[0] == "resume" or "--resume-if-exists" in words):
             order |= {"seed": bundle.add_run(Path(out))} if Record.is_at(out) else {}
         elif "://" not in out:
             check_out(out)
         cluster = Connection(address)
         about = {"rayx_out": out, "rayx_folder": _remote_folder(out), "rayx_command": words[0]}
+        about |= {"rayx_table": bundle.table} if bundle.table else {}
         variables = {name: os.environ[name] for name in env or ()}
         job = cluster.start(bundle, {**order, "versions": versions}, about, variables)
     submitted = Summary(job=job, address=cluster.address, out=bundle.out)
@@ -85,11 +96,11 @@ def submit(
     except KeyboardInterrupt:
         notice(f"The job goes on. See `rayx logs {job}`, `rayx stop {job}` and `rayx fetch {job}`.")
         raise
-    stays = "://" in out or "--check" in words
-    brought = {} if stays else _bring_home(cluster, cluster.find(job), Path(out))
-    if requirements and "://" in out:
+    stays = ("://" in out and not bundle.table) or "--check" in words
+    brought = {} if stays else _bring_home(cluster, cluster.find(job), out)
+    if requirements and stays:
         brought = Record(str(bundle.out)).summary or {}
-    return judged(Summary(brought, **submitted, status="succeeded"), requirements)
+    return judged(Summary(brought | submitted, status="succeeded", command=words[0]), requirements)
 
 
 @gated
@@ -111,10 +122,12 @@ def status(job: str | None = None, *, address: str | None = None) -> Summary:
 
 @gated
 def logs(job: str | None = None, *, address: str | None = None, follow: bool = False) -> Summary:
-    """What a job, by default the latest, has printed. `follow` prints it until the job ends."""
+    """What a job, by default the latest, has printed. `follow` prints it until the job ends, and
+    raises unless that succeeded.
+    """
     cluster = Connection(address)
     job = cluster.find(job).submission_id
-    log = cluster.wait(job, echo=True)[1] if follow else cluster.log(job)
+    log = cluster.outcome(job, echo=True) if follow else cluster.log(job)
     return Summary(job=job, log=log, followed=follow)
 
 
@@ -145,7 +158,9 @@ def fetch(
             "The job was submitted from another machine. Say where to put its run with --out."
         )
     target = Path(out or wanted).expanduser().absolute()
-    return Summary(_bring_home(cluster, found, target), job=found.submission_id, out=str(target))
+    return Summary(
+        _bring_home(cluster, found, str(target)), job=found.submission_id, out=str(target)
+    )
 
 
 def _remote_folder(out: str) -> str:
@@ -154,7 +169,7 @@ def _remote_folder(out: str) -> str:
     return f"{''.join(c for c in Path(out).name if c.isalnum() or c in '-_')[:40]}-{digest}"
 
 
-def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
+def _bring_home(cluster: Connection, job: Any, target: str) -> dict[str, Any]:
     """Download a job's run to `target`, and return its summary if it has finished."""
     order = {"folder": job.metadata["rayx_folder"], "archive": f"{job.submission_id}.zip"}
     with tempfile.TemporaryDirectory(prefix="rayx-") as folder:
@@ -170,9 +185,16 @@ def _bring_home(cluster: Connection, job: Any, target: Path) -> dict[str, Any]:
                 f"The run was damaged on its way. Try `rayx fetch {job.submission_id}`."
             )
         shutil.unpack_archive(archive, Path(folder, "run"))
-        _place(Path(folder, "run"), target)
+        arrived, table = Path(folder, "run"), job.metadata.get("rayx_table")
+        if not table:
+            _place(arrived, Path(target))
+        elif "://" not in target:
+            check_target(target, (Path(table).suffix.lower(),))
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(arrived / table, target)
+        summary = read_json(Location.of(arrived / layout.SUMMARY)) if packed["finished"] else {}
         cluster.outcome(cluster.start(bundle, {**order, **packed, "action": "clear"}, {}, {}))
-    return {**(Record(target).summary or {}), "finished": packed["finished"]}
+    return (summary if table else Record(target).summary or {}) | {"finished": packed["finished"]}
 
 
 def _place(arrived: Path, target: Path) -> None:

@@ -83,6 +83,9 @@ class Connection:
                 "PYTHONUNBUFFERED": "1",
             },
         }
+        if bundle.includes:
+            environment["worker_process_setup_hook"] = "rayx_job.enter"
+            environment["env_vars"]["RAY_CHDIR_TO_TRIAL_DIR"] = "0"
         with self.errors_named():
             return self.client.submit_job(
                 entrypoint='"$(command -v python || command -v python3)" -m rayx_job',

@@ -5,6 +5,7 @@ It checks the cluster before it imports rayx, and so keeps to what an old Python
 
 import hashlib
 import importlib.util
+import io
 import json
 import logging
 import os
@@ -13,7 +14,7 @@ import runpy
 import shutil
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -94,8 +95,8 @@ def run(order: dict) -> None:
     os.chdir(code)
 
     def placed(word: str) -> str:
-        if word == "rayx_run":
-            return str(folder_of(order))
+        if word.partition("/")[0] == "rayx_run":
+            return str(folder_of(order)) + word[len("rayx_run") :]
         if word == "rayx_spec.yaml":
             spec = Path(inputs, word)
             text = Path(word).read_text("utf-8")
@@ -108,12 +109,20 @@ def run(order: dict) -> None:
         remove_if_idle(folder)
         if not folder.exists():
             shutil.copytree(placed(order["seed"]), folder)
-    sys.argv = ["rayx", *map(placed, order["command"])]
+    sys.argv, said = ["rayx", *map(placed, order["command"])], io.StringIO()
+    sys.argv += ["--json"] * bool(order.get("table"))
     try:
-        runpy.run_module("rayx", run_name="__main__")
+        with redirect_stdout(said if order.get("table") else sys.stdout):
+            runpy.run_module("rayx", run_name="__main__")
     except SystemExit as end:
-        if end.code != 3:  # A run that fails its --require is whole, and is judged at home.
+        if end.code not in (
+            0,
+            3,
+        ):  # A run that fails its --require is whole, and is judged at home.
             raise
+    if order.get("table"):  # A table has no folder that would hold its summary.
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "summary.json").write_text(said.getvalue())
 
 
 def pack(order: dict) -> None:
@@ -121,7 +130,7 @@ def pack(order: dict) -> None:
     import ray
 
     folder = folder_of(order)
-    if not (folder / "rayx.json").is_file():
+    if not any((folder / name).is_file() for name in ("rayx.json", "summary.json")):
         fail("The cluster holds no run of this job: it wrote none, or it has been brought home.")
     session = ray.init(logging_level=logging.ERROR).address_info  # type: ignore[attr-defined]
     logs = Path(session["session_dir"], "logs")

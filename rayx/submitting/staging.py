@@ -12,10 +12,11 @@ from zipfile import ZipFile
 
 from rayx.cluster.session import copy_rayx
 from rayx.commands import COMMANDS, part
-from rayx.commands.command import RESUME, Argument
+from rayx.commands.command import PREDICT, RESUME, Argument
 from rayx.core.data_names import canonical_name
 from rayx.core.errors import InputError
 from rayx.core.feedback import notice
+from rayx.core.location import Location
 from rayx.core.model_files import names_a_model_file
 from rayx.core.user_code import names_a_function
 from rayx.settings import flag
@@ -39,20 +40,50 @@ class Bundle:
     once.
     """
 
-    def __init__(self, folder: Path, command: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, command: Sequence[str] = (), include: Sequence[str | Path] = ()
+    ) -> None:
         self.code, self.inputs = folder / "rayx_job" / "code", folder / INPUTS
         # Not a working_dir: Ray's nodes delete each other's when they share a machine.
         self.modules = [copy_rayx(folder), self.code.parent]
         self.code.mkdir(parents=True)
         self.inputs.mkdir()
         shutil.copy(Path(__file__).with_name("remote.py"), self.code.parent / "__main__.py")
-        (self.code.parent / "__init__.py").touch()
+        shutil.copy(Path(__file__).with_name("worker.py"), self.code.parent / "__init__.py")
         self._placed: dict[Path, str] = {}
         self._folders: dict[Path, str] = {}
         self._bytes = 0
         self.out: str | None = None
-        """Where the user wants the run."""
+        """Where the user wants the run, or the table."""
+        self.table: str | None = None
+        """The table's name, if the command writes one and no run."""
         self.command = self._rewritten(*command) if command else []
+        self.includes = bool(include)
+        self._include([Path(own).expanduser().absolute() for own in include])
+
+    def _include(self, paths: Sequence[Path]) -> None:
+        """Each lies on every node as it does here, seen from the working directory and from each
+        script. One that is below none of those lies in the working directory.
+        """
+        size, folders = 0, {Path.cwd(): "."} | self._folders
+        for path in (Path(os.path.normpath(own)) for own in paths):
+            if not path.exists():
+                raise InputError(f"--include {path}: there is no such file or folder.")
+            files = list(_files_in(path)) if path.is_dir() else [path]
+            above = {own: place for own, place in folders.items() if path.is_relative_to(own)}
+            targets = {
+                self.code / place / path.relative_to(own): (own, place)
+                for own, place in (above or {path.parent: "."}).items()
+            }
+            size += len(targets) * sum(file.stat().st_size for file in files)
+            if size > _PART_BYTES:
+                raise InputError(
+                    f"--include {path} brings the total to {size / 2**20:,.0f} MiB, and every node "
+                    f"can be sent {_PART_BYTES // 2**20}. Have your code read it from a bucket "
+                    f"or a shared disk."
+                )
+            for own, place in targets.values():
+                _copy(files, own, self.code / place)
 
     def packages(self) -> list[Path]:
         """What to upload: the code, and then an archive of the inputs, cut into parts."""
@@ -70,9 +101,10 @@ class Bundle:
         return [*self.modules, *parts]
 
     def _rewritten(self, name: str, *given: str) -> list[str]:
-        if name not in (*COMMANDS, "resume"):
-            raise InputError(f"rayx submit runs {', '.join(COMMANDS)} and resume, not {name!r}.")
-        command = RESUME if name == "resume" else part(name, "settings")
+        others = {"resume": RESUME, "predict": PREDICT}
+        if name not in (*COMMANDS, *others):
+            raise InputError(f"rayx submit runs {', '.join([*COMMANDS, *others])}; not {name!r}.")
+        command = others.get(name) or part(name, "settings")
         arguments = {flag(own.name): own for own in command.arguments if own.kind is not bool}
         fields = command.settings.model_fields
         valued = {
@@ -89,7 +121,7 @@ class Bundle:
             argument = arguments.get(before) if before in valued else positional
             rewritten.append(word if word.startswith("--") else self._value(argument, word))
         if self.out is None:
-            raise InputError("The command names no run folder. Give it --out.")
+            raise InputError("The command names nothing to write. Give it --out.")
         return rewritten
 
     def _value(self, argument: Argument | None, word: str) -> str:
@@ -98,6 +130,9 @@ class Bundle:
         if files == "run":
             self.out = word
             return word if "://" in word else RUN
+        if files == "table":
+            self.out, self.table = word, Location.of(word).name
+            return word if "://" in word else f"{RUN}/{self.table}"
         if files == "spec":
             return self._spec(Path(word).expanduser())
         is_model = names_a_function(word) or names_a_model_file(word)
@@ -146,10 +181,11 @@ class Bundle:
 
     def _code(self, file: Path) -> str:
         """Add a script to the code, with the Python and small settings files around it."""
-        folder = file.absolute().parent
+        folder = Path(os.path.normpath(file.absolute().parent))
         if folder not in self._folders:
-            here = folder == Path.cwd()  # Then paths from the working directory stay right.
-            self._folders[folder] = "." if here else f"user-{len(self._folders)}"
+            below = folder.is_relative_to(Path.cwd())  # Then relative paths stay right.
+            place = folder.relative_to(Path.cwd()) if below else f"user-{len(self._folders)}"
+            self._folders[folder] = Path(place).as_posix()
             files = [f for f in _files_in(folder) if f.suffix == ".py" or _is_settings(f, folder)]
             files = [f for f in files if f.relative_to(folder).parts[0] != "rayx"]
             if len(files) > _MOST_CODE_FILES:

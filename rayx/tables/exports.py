@@ -43,40 +43,50 @@ def export_table(table: pd.DataFrame, path: str | Path) -> None:
 
 
 class TableWriter:
-    """Writes a local table in parts. The file appears, or is replaced, only once it is whole."""
+    """Writes a table in parts. A local file appears, or is replaced, only once it is whole. One at
+    a URI must be new, and is removed again after a failure.
+    """
 
     def __init__(self, path: str | Path) -> None:
-        if "://" in str(path):
-            raise InputError(f"{path} is a URI. Write to a local file, and copy it afterwards.")
-        self._path = Path(path).expanduser()
-        self._partial = self._path.with_name(f".{self._path.name}.{os.getpid()}.partial")
+        self._target = self._partial = Location.of(path)
         self._parquet: Any = None
+        self._is_empty = True
         with _writing(path):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._partial.open("wb")
+            if remote := self._target.filesystem:
+                if self._target.is_file():
+                    raise InputError(f"{path} exists already. Remove it, or choose another --out.")
+                self._file = remote.open_output_stream(self._target.path, compression=None)
+            else:
+                self._partial = self._target.parent / f".{self._target.name}.{os.getpid()}.partial"
+                Path(self._target.parent.path).mkdir(parents=True, exist_ok=True)
+                self._file = Path(self._partial.path).open("wb")  # noqa: SIM115
 
     def add(self, rows: pd.DataFrame) -> None:
-        with _writing(self._path):
-            if self._path.suffix.lower() == ".csv":
-                self._file.write(csv_bytes(rows, header=not self._file.tell()))
-                return
-            table = pa.Table.from_pandas(rows, preserve_index=False)
-            self._parquet = self._parquet or pq.ParquetWriter(self._file, table.schema)
-            self._parquet.write_table(table)
+        with _writing(str(self._target)):
+            if self._target.name.lower().endswith(".csv"):
+                self._file.write(csv_bytes(rows, header=self._is_empty))
+            else:
+                table = pa.Table.from_pandas(rows, preserve_index=False)
+                self._parquet = self._parquet or pq.ParquetWriter(self._file, table.schema)
+                self._parquet.write_table(table)
+        self._is_empty = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        whole = False
         try:
-            with _writing(self._path), self._file:
-                if self._parquet:
-                    self._parquet.close()
-                self._file.flush()
-                if failure is None:
-                    self._partial.replace(self._path)
+            with _writing(str(self._target)):
+                with self._file:
+                    if self._parquet:
+                        self._parquet.close()
+                if failure is None and self._partial != self._target:
+                    Path(self._partial.path).replace(self._target.path)
+                whole = failure is None
         finally:
-            self._partial.unlink(missing_ok=True)
+            if not whole:
+                self._partial.remove()
 
 
 def csv_bytes(table: pd.DataFrame, *, header: bool) -> bytes:

@@ -189,13 +189,18 @@ def _parquet_parts(stream: IO[bytes], name: str, hints: Hints) -> Iterator[pd.Da
     with blaming(f"{name} is a damaged Parquet file"):
         file, done = pq.ParquetFile(stream), 0
         for batch in file.iter_batches(2**15):
-            part = batch.to_pandas()
-            for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
-                if isinstance(index, dict):  # pandas stores consecutive ids only as their range.
-                    ids = index["start"] + index["step"] * (done + np.arange(len(part)))
-                    part.index = pd.Index(ids, name=index["name"])
-            yield _plain(part, hints)
-            done += len(part)
+            yield from_arrow(pa.Table.from_batches([batch], file.schema_arrow), done, hints)
+            done += len(batch)
+
+
+def from_arrow(rows: pa.Table, first: int, hints: Hints) -> pd.DataFrame:
+    """Consecutive rows of a Parquet file, which has `first` rows before them."""
+    part = rows.to_pandas()
+    for index in (rows.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict):  # pandas stores consecutive ids only as their range.
+            ids = index["start"] + index["step"] * (first + np.arange(len(part)))
+            part.index = pd.Index(ids, name=index["name"])
+    return _plain(part, hints)
 
 
 def _lines(part: bytes, stream: IO[bytes], name: str) -> Iterator[str]:

@@ -37,6 +37,7 @@ from rayx.jobs.forecast import Forecast, allocation_here, held_out_metrics, prob
 from rayx.jobs.problem import set_up, sites_of, write_start
 from rayx.jobs.reference import load, trained
 from rayx.jobs.runner import Runner, unbatched
+from rayx.jobs.spreading import spread_passes
 from rayx.models.reference import Reference, example_inputs
 from rayx.runs import Record, RunWriter
 from rayx.runs.groups import Groups
@@ -94,7 +95,8 @@ def alternatives(
         sites = sites_of(reference, settings)
         if not earlier and WeightedAccuracy.differs(reference.predictor.task):
             settings = _for_unequal_costs(settings, usual=usual)
-        reference, whole = _runner(reference, sites, protected, settings, earlier, progress)
+        with spread_passes(settings, attempt, check=check):
+            reference, whole = _runner(reference, sites, protected, settings, earlier, progress)
         done = set(earlier.trials.get("number", ())) if earlier else set()
         problem, left = whole.problem, [own for own in whole.configs if own["number"] not in done]
         if check:

@@ -21,6 +21,7 @@ from rayx.jobs.forecast import Forecast, held_out_metrics, probe
 from rayx.jobs.problem import sites_of, write_start
 from rayx.jobs.reference import load, trained
 from rayx.jobs.runner import Runner, unbatched
+from rayx.jobs.spreading import spread_passes
 from rayx.runs import Record, RunWriter, layout
 from rayx.runs.usage import search_seconds
 from rayx.runs.writer import TrialRecord
@@ -69,10 +70,13 @@ def contest(
         settings, earlier = attempt.continued(settings), attempt.earlier
         reference = load(model, sources, settings, attempt, in_sample=True)
         sites, offered = sites_of(reference, settings), read_cases(cases, reference, settings.limit)
-        reference = trained(reference, settings, earlier, progress)
         origin = where_from(cases=cases).get("cases")
-        queue = CaseQueue(offered, origin, reference.predictor, earlier, samples=settings.samples)
-        reference, problem = problem_of(reference, sites, queue, settings, earlier, progress)
+        with spread_passes(settings, attempt, check=check):
+            reference = trained(reference, settings, earlier, progress)
+            queue = CaseQueue(
+                offered, origin, reference.predictor, earlier, samples=settings.samples
+            )
+            reference, problem = problem_of(reference, sites, queue, settings, earlier, progress)
 
         def answers(found: Contest) -> list[dict[str, Any]]:
             own = found.answers(queue.offered)

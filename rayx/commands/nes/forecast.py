@@ -7,6 +7,7 @@ import numpy as np
 
 from rayx.commands.nes.settings import NESSettings
 from rayx.jobs.forecast import Forecast, as_evaluator, seconds_of
+from rayx.jobs.here import LEAST_STEP_SECONDS, MOST_SECONDS, is_quicker_here
 from rayx.models.architecture import seeded
 from rayx.nas.candidates import Candidates
 from rayx.nas.training import Trainer, Training
@@ -32,10 +33,26 @@ def forecast(
     return Forecast({"trainings": trainings}, seconds, each, allocation.evaluators)
 
 
+def is_small(
+    trainer: Trainer, settings: NESSettings, trainings: int, allocation: Allocation
+) -> bool:
+    """Whether so many `trainings` are done sooner here. Very many steps are not even timed."""
+    members = min(trainings, settings.ensemble_size)
+    counts = ((trainer.proxy, trainings - members), (trainer.final, members))
+    steps = sum(count * own.epochs * own.samples / own.batch_size for own, count in counts)
+    if steps * LEAST_STEP_SECONDS > MOST_SECONDS:
+        return False
+    each = forecast(trainer, settings, trainings, allocation).seconds_per
+    return is_quicker_here(
+        (trainings - members) * each["proxy"] + members * each["member"], allocation
+    )
+
+
 def _seconds(trainer: Trainer, training: Training, device: str) -> float:
     recipe = trainer.final if training.final else trainer.proxy
     few = trainer.splits.train.take(slice(_TIMED_STEPS * recipe.batch_size))
-    short = replace(recipe, epochs=2, samples=len(few), early_stop="never")
+    # The second of three epochs is timed: the first warms up, and the last also fits a head.
+    short = replace(recipe, epochs=3, samples=len(few), early_stop="never")
     pair = few.take(slice(2))
     splits = replace(trainer.splits, train=few, val=pair, test=pair)
     with seeded(0):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from rayx.cluster import internals
 from rayx.cluster.session import allocated, workers_for
 from rayx.cluster.tuning import run_tuner
-from rayx.commands.nes.forecast import forecast
+from rayx.commands.nes.forecast import forecast, is_small
 from rayx.commands.nes.log import TrainingLog
 from rayx.commands.nes.pool import TrainingPool
 from rayx.commands.nes.results import FoundEnsemble
@@ -27,6 +28,8 @@ from rayx.data.schema import ReadContext
 from rayx.data.split import parts_of
 from rayx.data.splitting import cut
 from rayx.jobs.attempt import Attempt, where_from
+from rayx.jobs.forecast import as_evaluator
+from rayx.jobs.here import asks_for_pool
 from rayx.jobs.writing import write_data
 from rayx.models.architecture import seeded
 from rayx.models.checks import check_on_device, checked_output
@@ -133,7 +136,10 @@ def nes(
             )
             if earlier:
                 searcher.set_state(searcher.get_state() | {"finished": log.take_over(earlier)})
-            if searcher.next_training() is not None:
+            left = trainings - (len(earlier.trials) if earlier else 0)
+            if not asks_for_pool(settings) and is_small(trainer, settings, left, allocation):
+                _train_here(trainer, searcher, log, allocation)
+            elif searcher.next_training() is not None:
                 _train_all(trainer, searcher, log, writer, settings, allocation)
         assert searcher.finding
         _write_ensemble(writer, trainer, searcher.finding, settings)
@@ -212,6 +218,18 @@ def _describe(
     model = {"outputs": trainer.task.width, **describe_inputs(trainer.splits, trainer.preprocess)}
     data = write_data(writer, trainer.splits, trainer.task, samples=settings.samples)
     return {"settings": settings.model_dump(), "search": search, "model": model, **data}
+
+
+def _train_here(
+    trainer: Trainer, searcher: EnsembleSearcher, log: TrainingLog, allocation: Allocation
+) -> None:
+    with as_evaluator(allocation) as device, seeded(0):
+        while isinstance(config := searcher.suggest("here"), dict):
+            started, training = time.time(), Training.of(config)
+            product = trainer.product(training, device)
+            product.scores.update(eval_started=started, eval_seconds=time.time() - started)
+            log.add(config["number"], training, product)
+            searcher.on_trial_complete("here", product.scores)
 
 
 def _train_all(

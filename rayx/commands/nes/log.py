@@ -76,7 +76,10 @@ class TrainingLog(TrialCallback):
                 "it is not recorded. `rayx resume` continues the search, with --device cpu too."
             )
         product = Product({"failure": failure}, {}) if failure else self.channel.receive(number)
-        self._write(number, Training.of(trial.config), product)
+        self.add(number, Training.of(trial.config), product)
+
+    def add(self, number: int, training: Training, product: Product) -> None:
+        self._write(number, training, product)
         check_early_failures(self._failures, self._best is not None, _MOST_EARLY_FAILURES)
 
     def _write(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from rayx.data.split import count_of, parts_of
 from rayx.data.splitting import cut, stratified_order
 from rayx.film.evaluator import CACHE_BYTES
 from rayx.jobs.depth import Depth
-from rayx.jobs.forecast import Forecast, held_out_metrics, probe
+from rayx.jobs.forecast import Forecast, as_evaluator, held_out_metrics, probe, seconds_of
 from rayx.jobs.objective import Problem
 from rayx.jobs.runner import announced
 from rayx.models.predictor import Predictor
@@ -28,15 +29,31 @@ _PROCESS_BYTES = 0.35e9
 _ROUND_SECONDS = 0.03
 
 
-def forecast(problem: Problem, method: Method, keep: int, allocation: Allocation) -> Forecast:
-    """Upper estimates, from timing one candidate. All count as members, and `keep` are stored."""
-    splits, task = problem.splits, problem.predictor.task
-    total = method.evaluations(task)
+def _cut_down(problem: Problem) -> tuple[Problem, float]:
+    """With few enough samples of train to be timed, and how much longer the whole takes."""
+    splits = problem.splits
     few, held_out = splits.train, sum(map(count_of, splits.held_out.values()))
     if len(few) > _TIMED_SAMPLES:
         few, _ = cut(replace(few, groups=None), _TIMED_SAMPLES, 0)
     scale = (len(splits.train) + held_out) / (len(few) + held_out)
-    smaller = replace(problem, splits=replace(splits, train=few))
+    return replace(problem, splits=replace(splits, train=few)), scale
+
+
+def timed(problem: Problem, method: Method, allocation: Allocation) -> tuple[float, Any]:
+    """A candidate's seconds once warm, and the objective if it is of the whole problem."""
+    smaller, scale = _cut_down(problem)
+    objective, seconds = probe(method.objective, smaller, method.example, allocation)
+    if seconds < 1:  # A first call is slow.
+        with as_evaluator(allocation):
+            seconds = min(seconds, seconds_of(objective, method.example))
+    return seconds * scale, objective if scale == 1 else None
+
+
+def forecast(problem: Problem, method: Method, keep: int, allocation: Allocation) -> Forecast:
+    """Upper estimates, from timing one candidate. All count as members, and `keep` are stored."""
+    splits, task = problem.splits, problem.predictor.task
+    total = method.evaluations(task)
+    smaller, scale = _cut_down(problem)
     objective, seconds = probe(method.objective, smaller, method.example, allocation)
     inputs = (splits.train.inputs, *splits.held_out.values())
     data = sum(part.nbytes for own in inputs for part in parts_of(own))

@@ -3,6 +3,7 @@
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from rayx.cluster.rounds import round_runner
 from rayx.cluster.session import allocated, this_machine
 from rayx.commands.equally_good import small_validation_warning
-from rayx.commands.rashomon.forecast import forecast, forecast_of_large
+from rayx.commands.rashomon.forecast import forecast, forecast_of_large, timed
 from rayx.commands.rashomon.log import RoundLog
 from rayx.commands.rashomon.methods import Method, method_of
 from rayx.commands.rashomon.problem import planned, problem_of
@@ -23,8 +24,11 @@ from rayx.core.feedback import notice, progress_bar
 from rayx.core.summary import Summary
 from rayx.core.task import Task
 from rayx.jobs.attempt import Attempt
+from rayx.jobs.here import asks_for_pool, is_quicker_here, rounds_here
+from rayx.jobs.objective import Problem
 from rayx.jobs.problem import write_start
 from rayx.jobs.runner import announced
+from rayx.jobs.spreading import spread_passes
 from rayx.models.inference import torch_threads
 from rayx.runs import Record, RunWriter
 from rayx.runs.usage import search_seconds
@@ -77,7 +81,7 @@ def rashomon(
             settings = settings.model_copy(update={"budget": MOST_CANDIDATES})
         method = method_of(settings := attempt.continued(settings))
         _advise_islands(method, allocation)
-        with torch_threads(this_machine().cpus):
+        with torch_threads(this_machine().cpus), spread_passes(settings, attempt, check=check):
             reference, depth, train = planned(
                 model, sources, method, attempt, progress, check=check
             )
@@ -93,8 +97,9 @@ def rashomon(
         if finished := attempt.finished(raised):
             return finished
         reference.architecture.check_form()
-        how: Any = {"alike": not settings.retrains, "together": settings.together}
-        running = round_runner(method.objective, {"problem": problem}, settings, allocation, **how)
+        running = _running(
+            problem, method, allocation, earlier, large=depth.large and not depth.shortcut
+        )
         with ThreadPoolExecutor(1) as meanwhile, running as runner:
             pool = runner.pool
             import_cma()  # It takes a second, in which the evaluators are starting anyway.
@@ -133,6 +138,20 @@ def rashomon(
             search_seconds=search_seconds(found.record.trials),
             advice=advice(found),
         )
+
+
+def _running(
+    problem: Problem, method: Method, allocation: Allocation, earlier: Record | None, *, large: bool
+) -> AbstractContextManager[Any]:
+    """The runner of the rounds. A `large` model or a retraining is not even timed here."""
+    settings, arguments = method.settings, {"problem": problem}
+    if not (asks_for_pool(settings) or large or settings.retrains):
+        left = method.evaluations(problem.predictor.task) - (len(earlier.trials) if earlier else 0)
+        seconds, built = timed(problem, method, allocation)
+        if is_quicker_here(left * seconds, allocation):
+            return rounds_here(built or method.objective, arguments, allocation, settings.together)
+    how: Any = {"alike": not settings.retrains, "together": settings.together}
+    return round_runner(method.objective, arguments, settings, allocation, **how)
 
 
 def _with_budget(

@@ -22,6 +22,7 @@ from rayx.jobs.forecast import Forecast, held_out_metrics
 from rayx.jobs.linearised import Linearised
 from rayx.jobs.reference import load, trained
 from rayx.jobs.runner import Usage
+from rayx.jobs.spreading import spread_passes
 from rayx.jobs.writing import with_hcm_head, write_reference
 from rayx.models.architecture import Architecture
 from rayx.models.kinds import model_of
@@ -90,7 +91,8 @@ def stability(
         withheld = [by] if architecture.encoder and is_a_name(by) else []
         reference = load(architecture, sources, settings, attempt, withheld=withheld)
         asked = read_cases(cases, reference, None)
-        reference = trained(reference, settings, earlier, progress)
+        with spread_passes(settings, attempt, check=check):
+            reference = trained(reference, settings, earlier, progress)
         listed = _listed(asked, cases, data, by, reference, settings)
         _check_same_cases(listed, earlier)
         lists = [(asked, listed)]
@@ -125,16 +127,18 @@ def stability(
         if not settings.refits:
             if check:
                 return forecast.summary(attempt.notices)
-            estimator = Linearised(reference, settings.seed)
+            with spread_passes(settings, attempt, check=check):
+                estimator = Linearised(reference, settings.seed)
+                for own, each in lists:
+                    each.table["chance"], sigma = estimator.estimate(own)
+                    each.table["spread"] = sigma.max(1)
             search["caveat"] = f"This is an estimate from the one model. {estimator.caveat}"
-            for own, each in lists:
-                each.table["chance"], sigma = estimator.estimate(own)
-                each.table["spread"] = sigma.max(1)
             writer = begin(None)
         else:
             held_out = {"val": reference.splits.val, "test": reference.splits.test}
             held_out |= {} if cases is None else {"cases": asked}
-            procedure = _procedure(reference, held_out, function, recipe, settings)
+            with spread_passes(settings, attempt, check=check):
+                procedure = _procedure(reference, held_out, function, recipe, settings)
             search["caveat"] = procedure.caveat
             work = Schedule(procedure, settings, earlier, outputs[f"val_{task.array}"])
             if check:

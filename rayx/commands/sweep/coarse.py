@@ -9,14 +9,14 @@ from rayx.commands.sweep.ranges import Range, Ranges, paired_configs
 from rayx.commands.sweep.spec import Coarse, Spec
 from rayx.core.errors import plural
 from rayx.core.feedback import notice, progress_bar
-from rayx.jobs.trials import TrialRunner
+from rayx.jobs.trials import TrialRows
 
 # The coarse stage has few trials, so it widens on weaker evidence than `defend` warns on.
 _COARSE_MARGIN = 0.25
 
 
 def widen(
-    runner: TrialRunner, spaces: dict[str, Ranges], plan: Spec, coarse: Coarse, progress: bool
+    runner: TrialRows, spaces: dict[str, Ranges], plan: Spec, coarse: Coarse, progress: bool
 ) -> dict[str, Ranges]:
     """Widen each range until the best trials lie inside it."""
     metric, mode = plan.coarse_goal()

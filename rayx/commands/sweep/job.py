@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
@@ -23,11 +24,12 @@ from rayx.core.summary import Summary, strict_json
 from rayx.core.user_code import load_function, names_a_function
 from rayx.jobs.attempt import Attempt, where_from
 from rayx.jobs.constants import digested, text_constants, without
-from rayx.jobs.trials import TrialRunner
+from rayx.jobs.trials import TrialRows, TrialRunner
 from rayx.runs import Record, RunWriter
 from rayx.runs.manifest import GIVEN_AGAIN
 from rayx.runs.usage import usage_of
 from rayx.settings import DefendSettings, takes
+from rayx.trainables.resources import Allocation
 from rayx.trainables.shipping import user_code_by_value
 from rayx.trials.defense.defending import defend_logs, load_rule
 from rayx.trials.log import TrialLog
@@ -88,21 +90,50 @@ def sweep(
             )
         looks = plan.looks(plan.k * sizes[0]) if len(sizes) == 1 else [plan.k * sizes[-1]]
         head = {"settings": {**recorded, "r": plan.r, "looks": len(looks)}, "spec": _storable(plan)}
-        with workers_for(settings, allocation) as allocation, user_code_by_value():
-            writer = attempt.begin(
-                lambda new: head | describe_task(new, task), asdict(allocation), raised
-            )
-            trainable = task.trainable(keep_weights=plan.keep_weights) if task else own
-            constants, keep = text_constants(*spaces.values()), plan.keep_weights
-            runner = TrialRunner(
-                trainable, writer, allocation, settings.timeout, constants, keep_weights=keep
-            )
+        constants, keep = text_constants(*spaces.values()), plan.keep_weights
+        here = task and _is_small(
+            task, _to_run(spaces, plan, sizes, attempt.earlier), settings, allocation
+        )
+        with ExitStack() as running:
+            if not here:
+                allocation = running.enter_context(workers_for(settings, allocation))
+                running.enter_context(user_code_by_value())
+            pool = asdict(allocation) | ({"evaluators": 0} if here else {})
+            writer = attempt.begin(lambda new: head | describe_task(new, task), pool, raised)
+            runner: TrialRows
+            if task and here:
+                from rayx.commands.sweep.here import TrialsHere
+
+                runner = TrialsHere(task, writer, allocation, constants, keep_weights=keep)
+            else:
+                trainable = task.trainable(keep_weights=keep) if task else own
+                runner = TrialRunner(
+                    trainable, writer, allocation, settings.timeout, constants, keep_weights=keep
+                )
             if plan.coarse:
                 spaces = widen(runner, spaces, plan, plan.coarse, progress)
             configs = _configs(spaces, plan, sizes)
             found = _main_stage(runner, writer, configs, plan, looks, progress)
         ranges = {name: without(own, constants) for name, own in _described(spaces).items()}
         return attempt.finish(found, ranges=ranges)
+
+
+def _to_run(
+    spaces: dict[str, Ranges], plan: Spec, sizes: list[int], earlier: Record | None
+) -> list[dict[str, Any]]:
+    """Configs like those that are left, with the most that the coarse stage may add."""
+    coarse = plan.coarse.trials * plan.coarse.rounds if plan.coarse else 0
+    configs = [*paired_configs(spaces, coarse, (plan.seed, 0)), *_configs(spaces, plan, sizes)]
+    return configs[len(earlier.trials) if earlier else 0 :]
+
+
+def _is_small(
+    task: Any, configs: list[dict[str, Any]], settings: SweepSettings, allocation: Allocation
+) -> bool:
+    from rayx.commands.sweep.here import is_small  # These import torch.
+    from rayx.jobs.here import asks_for_pool
+
+    return not asks_for_pool(settings) and is_small(task, configs, allocation)
 
 
 def _plan(spec: Any, settings: SweepSettings, earlier: Record | None) -> Spec:
@@ -143,7 +174,7 @@ def _configs(spaces: dict[str, Ranges], plan: Spec, sizes: list[int]) -> list[di
 
 
 def _main_stage(
-    runner: TrialRunner,
+    runner: TrialRows,
     writer: RunWriter,
     configs: list[dict[str, Any]],
     plan: Spec,
