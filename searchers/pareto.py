@@ -19,7 +19,7 @@ from rayx.searchers.gaussian_process import GaussianProcess
 from rayx.searchers.tried import Tried
 
 _POPULATION, _AT_RANDOM, _PARENTS = 6, 6, 5
-_MUTATIONS, _UNIFORM = 100, 20
+_MUTATIONS, _UNIFORM, _AT_BOUNDS = 100, 20, 150
 _STEPS = np.log(0.12), np.log(2.4)
 """A mutation's step size lies between these multiples of sigma, on a logarithmic scale."""
 _WINDOW, _MOST_ON_THE_FRONT = 120, 60
@@ -36,6 +36,7 @@ class ParetoScreening:
     ) -> None:
         self.encoding, self._sigma, self._aims = encoding, sigma, len(objectives.metrics)
         self.population = population or _POPULATION
+        self._is_plain = objectives.is_plain
         self._limits = [as_costs(own.limit, own.mode) for own in objectives.constraints]
         self._surrogates = [GaussianProcess(encoding.groups) for _ in objectives.measured]
         self.tried, self.known, self._told = Tried(encoding), list[Trial](), 0
@@ -62,7 +63,9 @@ class ParetoScreening:
         places, volumes = _beyond(scores[front, :aims], scores[:, :aims].max(0) + 0.1, random)
         x = self._features_of(self.known + running[-_WINDOW:])
         best = np.array([self.known[at].point for at in parents])
-        for _ in range(2):  # The most promising mutations are mutated once more.
+        if not self._is_plain:  # A cost is often least in a corner, far from any trial so far.
+            samples = np.vstack([samples, self._at_bounds(random)])
+        for _ in range(2 if self._is_plain else 4):  # The most promising are mutated again.
             samples = np.vstack([samples, self._mutations(best, random)])
             samples, effective = self.tried.new(samples, random)
             at, each = self._features(effective), zip(self._surrogates, scores.T, strict=True)
@@ -129,6 +132,13 @@ class ParetoScreening:
         is_axis = np.arange(self.encoding.width) < axes
         chances = np.where(is_axis, random.uniform(0.2, 0.8, (count, 1)), 0.3)
         return np.where(random.random(moved.shape) < chances, moved, children)
+
+    def _at_bounds(self, random: np.random.Generator) -> np.ndarray:
+        """Random points, with most of their numbers moved to the nearer bound."""
+        points = self.encoding.uniform(_AT_BOUNDS, random)
+        places = points[:, : len(self.encoding.axes)]
+        places[:] = np.where(random.random(places.shape) < 0.6, places.round(), places)
+        return points
 
     def _features_of(self, trials: list[Trial]) -> np.ndarray:
         return self._features(self.encoding.effective(np.array([own.point for own in trials])))

@@ -147,7 +147,7 @@ def test_a_search_brings_its_data_and_a_failed_job_fails_its_log(cluster, tmp_pa
 def test_predictions_come_home_and_survive_a_node(cluster, tmp_path):
     loans = synthetic_loans()
     run = rayx.train("mlp", loans[:3000], tmp_path / "run", label="outcome", drop="applicant").out
-    new = pd.concat([loans] * 60, ignore_index=True).drop(columns="applicant")
+    new = pd.concat([loans] * 50, ignore_index=True).drop(columns="applicant")
     new.to_parquet(tmp_path / "new.parquet", row_group_size=100_000)
     laptop = rayx.predict(run, tmp_path / "new.parquet", coverage=0.9)
     words = ["predict", run, "--data", tmp_path / "new.parquet", "--coverage", 0.9, "--out"]

@@ -60,6 +60,11 @@ class Deployment:
         if val := self.val:
             self.task = self.task.calibrated(lambda: val.mean, self.record.outcomes("val"))
 
+    def skip_familiarity(self) -> None:
+        """From here on it computes no score from features. Those may cost more than the model."""
+        for models in filter(None, (self.models, self._reference)):
+            models.familiarity = False
+
     def move_to(self, device: str) -> None:
         for models in filter(None, (self.models, self._reference)):
             models.move_to(device)

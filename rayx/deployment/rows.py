@@ -63,6 +63,8 @@ class Rows:
             clusters = (rules.calibration or self._record.outcomes("val")).clusters
             self._no_drift = Drift({name: known[name] for name in watched}, clusters, counted)
         self._used = UsedSamples(deployment)
+        if not any(flag.score in FROM_FEATURES for flag in rules.flags.values()):
+            deployment.skip_familiarity()
         self.totals = Totals(copy.deepcopy(self._no_drift))
 
     def tables(self, data: Any) -> Iterator[pd.DataFrame]:
@@ -142,7 +144,11 @@ class Rows:
         if name != "set":
             return self._shown.text(values) if values.ndim > 1 else values
         names = self._shown.names or range(values.shape[1])
-        return [json.dumps(list(compress(names, row)), ensure_ascii=False) for row in values]
+        packed = np.packbits(values, axis=1)
+        keys = np.ascontiguousarray(packed).view(f"V{packed.shape[1]}")[:, 0]
+        _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
+        sets = [json.dumps(list(compress(names, row)), ensure_ascii=False) for row in values[first]]
+        return [sets[at] for at in alike.tolist()]
 
     def _labels(
         self, batch: Split, scored: Scored, said: dict[str, np.ndarray], like: pd.Series

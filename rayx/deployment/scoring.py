@@ -26,6 +26,8 @@ class Models:
         build = opened_once(run.record, build)
         self.encoder = build.encoder if run.record.about.model.is_estimator else None
         self._shortcuts: Shortcuts | None = None
+        self.familiarity = True
+        """Whether the outputs have the scores from features."""
         owners = [run.reference] if run.modulated else members
         self.head_trials = [None if run.shares_head else owner.trial for owner in owners]
         """For each of the `predictors`, whose HCM head it uses. None is the reference."""
@@ -51,7 +53,7 @@ class Models:
         if not self.run.modulated or all(member.trial is None for member in self.members):
             for member, predictor in zip(self.members, self.predictors, strict=True):
                 judges = member.trial is None or not self.run.varies_reference
-                yield predictor.logged(inputs, familiarity=judges)
+                yield predictor.logged(inputs, familiarity=judges and self.familiarity)
             return
         projection, latents = self._film
         predictor = self.predictors[0]
@@ -62,7 +64,9 @@ class Models:
             inputs = {name: shortcut.features(own) for name, own in inputs.items()}
         outputs = MemberOutputs(predictor, projection, inputs, device=self._device)
         for member, z in zip(self.members, latents, strict=True):
-            own = predictor.unfamiliarity(inputs) if member.trial is None else {}
+            own = (
+                predictor.unfamiliarity(inputs) if member.trial is None and self.familiarity else {}
+            )
             yield outputs(z, inputs) | own
 
     @cached_property
