@@ -47,6 +47,11 @@ def functions():
         "# Python functions",
         "",
         f"{NOTE} A function's further keywords are [its command's flags](commands.md).",
+        "",
+        "Each returns what `--json` prints, as a dict whose keys are also attributes. With "
+        "[`require=`](audit.md#a-gate), that says whether it `passed`. Summaries and "
+        "[runs](run-format.md) display as tables in a notebook. A user's mistake raises "
+        "`rayx.InputError`. Notices go to the `rayx` logger, and into `notices`.",
     ]
     named = [(name, getattr(rayx, name)) for name in sorted(rayx.__all__)]
     named += [

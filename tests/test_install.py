@@ -71,7 +71,7 @@ def test_each_example_ends_in_a_report_without_noise(user, tmp_path):
     done = run(ROOT / "examples" / f"{user}.sh", cwd=tmp_path)
     assert len(list(tmp_path.glob("*.html"))) == 1
     assert all(
-        line.startswith(("Note: ", "Training", "Searching", "Contesting"))
+        line.startswith(("Note: ", "Training", "Searching", "Contesting", "Refitting", "Finishing"))
         for line in done.stderr.splitlines()
     ), done.stderr
 
@@ -102,7 +102,7 @@ def test_inside_an_event_loop_and_the_users_own_ray(tmp_path):
 @pytest.mark.installs
 @pytest.mark.parametrize(("ray", "version"), [("ray==2.52.0", "3.11"), ("ray", "3.13")])
 def test_the_lowest_and_the_newest_ray(ray, version, tmp_path, monkeypatch):
-    """A search, a sweep, Ray's internals and a submitted job."""
+    """A search, a sweep, Ray's internals, Ray Data and a submitted job."""
     monkeypatch.setenv("PYENV_VERSION", version)  # Its commands exist even when not chosen.
     if not (base := shutil.which(f"python{version}")):
         pytest.skip(f"there is no python{version}")
@@ -115,6 +115,8 @@ def test_the_lowest_and_the_newest_ray(ray, version, tmp_path, monkeypatch):
         "tests/cluster/test_internals.py",
         "tests/cluster/test_resume.py",
         "tests/test_submitting.py::test_a_job_with_a_users_files_comes_home",
+        "tests/test_submitting.py::test_predictions_come_home_and_survive_a_node",
+        "tests/jobs/test_placement.py",
     ]
     command = ["tests/isolated.sh", python, "-m", "pytest", "-m", "", *chosen]
     run(*command, cwd=tmp_path / "source", path=python.parent)
