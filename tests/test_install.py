@@ -52,7 +52,7 @@ def test_an_install_runs_the_demo_beside_a_users_trainables(source, python, tmp_
     assert "Traceback" not in done.stderr and "ray" not in done.stderr.replace("rayx", "")
     report = (tmp_path / done.stdout.splitlines()[-1].removeprefix("Report: ")).read_text()
     titles = (
-        "decide these cases otherwise?",
+        "Would retraining change these decisions?",
         "Is an equally good model fairer?",
         "Which ensemble should I train?",
         "Which predictions should I distrust?",

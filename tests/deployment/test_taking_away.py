@@ -256,9 +256,9 @@ def test_flags_go_by_the_score_that_is_asked_for_or_that_is_best(trained, tmp_pa
     assert flagged(trained, score="u") == "u"
     assert flagged(trained) == rayx.analyze(trained).uncertainty["recommended"] == "margin"
     perfect = shutil.copytree(trained, tmp_path / "run") / "reference"
-    wrong = np.load(perfect / "val_log_probs.npy").argmax(2) != rayx.open_run(
-        trained
-    ).record.labels("val")
+    predicted = np.load(perfect / "val_log_probs.npy").argmax(2)
+    wrong = predicted != rayx.open_run(trained).record.labels("val")
+    np.save(perfect / "val_log_probs.npy", np.log(0.01 + 0.9 * np.eye(10, dtype="f4")[predicted]))
     np.save(perfect / "val_hcm.npy", np.stack([wrong, np.full(wrong.shape, 1.1)], 2).astype("f4"))
     assert flagged(tmp_path / "run") == "u"
 
