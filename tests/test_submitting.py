@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import rayx
-from nodes import driver, family, kill, local_cluster, titled, until
+from nodes import ROOT, driver, family, kill, local_cluster, titled, until
 from rayx.data.loans import synthetic_loans
 from rayx.submitting import remote, staging
 from support import blob_splits, cli_json, run_cli
@@ -236,7 +236,7 @@ def test_the_local_cluster_listens_on_loopback_only(cluster):
 def test_three_hosts_with_one_cut_off():
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(
-        [Path(__file__).with_name("three_hosts.sh")],
+        [ROOT / "tests" / "cluster" / "three_hosts.sh"],
         env=env,
         capture_output=True,
         text=True,
