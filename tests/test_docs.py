@@ -36,9 +36,8 @@ def blocks(page, kinds):
 
 def examples(page):
     own = [] if page in GUIDES else blocks(page, "sh|python")
-    return [
-        (kind, code) for kind, code in own if not code.startswith(("make", "pip", "python bench"))
-    ]
+    skipped = ("make", "pip", "python bench", "tests/isolated.sh")
+    return [(kind, code) for kind, code in own if not code.startswith(skipped)]
 
 
 def unwritten(code, folder):

@@ -69,7 +69,7 @@ def test_an_install_runs_the_demo_beside_a_users_trainables(source, python, tmp_
 @pytest.mark.parametrize("user", ["auditor", "imaging", "engineer", "regression"])
 def test_each_example_ends_in_a_report_without_noise(user, tmp_path):
     done = run(ROOT / "examples" / f"{user}.sh", cwd=tmp_path)
-    assert len(list(tmp_path.glob("*.html"))) == 1
+    assert len(list(tmp_path.rglob("*.html"))) == 1
     assert all(
         line.startswith(("Note: ", "Training", "Searching", "Contesting", "Refitting", "Finishing"))
         for line in done.stderr.splitlines()

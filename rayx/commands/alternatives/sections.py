@@ -32,6 +32,7 @@ _ROWS: dict[str, tuple[str, Format]] = {
 }
 _MODELS = ("reference", "alternative", "threshold", "greatest")
 _WORSE_CALIBRATED = 0.02
+_SHOWN_POINTS = 10
 """A rise in the calibration error that is worth a caution, if it is also a rise by half."""
 
 
@@ -198,6 +199,10 @@ def _frontier(measures: Measures, ax: Any) -> None:
     for model, name, marker in zip(_MODELS, names, "oDs^", strict=True):
         ax.plot(*place(measures[model]), marker, ms=8, label=name)
     ax.set(xlabel=aim.axis, xlim=aim.limits)
+    # A model that decides alike for everyone has no gap, and would flatten all the others.
+    least = place(*(measures[model] for model in _MODELS))[1].min()
+    shown = [own for own in ax.lines[0].get_ydata() if own > least - _SHOWN_POINTS] + [least]
+    ax.set_ylim(min(shown) - 0.3, place(*frontier, *map(measures.get, _MODELS))[1].max() + 0.3)
     ax.set_ylabel(f"{measure_name(score)}, in %")
     ax.legend()
 
