@@ -84,7 +84,7 @@ class Net(nn.Sequential):
     pass
 
 async def cell():  # A notebook's code runs in __main__, inside an event loop.
-    ray.init(num_cpus=2, include_dashboard=False)
+    ray.init("local", num_cpus=2, include_dashboard=False)
     model = Net(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
     rayx.train(model, "digits", "trained", lr=0.02)
     assert rayx.rashomon(model, "digits", "run", weights="trained", budget=20).members

@@ -138,7 +138,7 @@ def test_a_search_brings_its_data_and_a_failed_job_fails_its_log(cluster, tmp_pa
     trials = rayx.read_trials(tmp_path / "a")
     assert np.allclose(trials["loss"], 12 - trials["config/x"])
     assert run_cli("logs", "--follow", **there).returncode == 0
-    run_cli("submit", "--detach", *search, "--out", "b", **there)
+    run_cli("submit", "--detach", *search, "--out", "failing", **there)
     followed = run_cli("logs", "--follow", **there)
     assert followed.returncode == 2 and "FileNotFoundError" in followed.stderr
 
@@ -203,7 +203,7 @@ def test_refusals(cluster, tmp_path):
     command = [
         "--",
         "sweep",
-        Path(__file__).parents[2] / "examples" / "optimizers.yaml",
+        ROOT / "examples" / "optimizers.yaml",
         "--out",
         tmp_path / "a",
     ]

@@ -112,14 +112,14 @@ def test_finished_trials_are_never_trained_again(kind, tmp_path):
         ]
     )
     out = tmp_path / "run"
-    running = driver(*start, "--out", out)
+    running = driver(*start, "--evaluators", 2, "--out", out)
     until(lambda: shards(out) >= 3)
     kill(titled(family(running), "Trainable" if kind == "nes" else "ImplicitFunc")[:1])
     until(lambda: shards(out) >= 10)
     running.kill()
     running.wait()
     before = rayx.open_run(out).trials.set_index("trial")["eval_started"]
-    assert cli_json("resume", out)["failed"] == 0
+    assert cli_json("resume", out, "--evaluators", 2)["failed"] == 0
     trials = rayx.open_run(out).trials
     assert list(trials["trial"]) == list(range(24))
     assert trials.set_index("trial")["eval_started"][before.index].equals(before)

@@ -357,6 +357,7 @@ def test_reliance_needs_no_value_and_moves_a_category_as_a_whole(tmp_path):
     assert all(row["least"] < row["reference"] < row["greatest"] for row in rows)
 
 
+@pytest.mark.slow
 def test_reliance_is_the_same_on_the_pool(ray_session, tmp_path):
     options = {"reliance": "proxy", "steps": 2, **OPTIONS}
     (here,) = rayx.alternatives(MODEL, TABLE, tmp_path / "here", **options).reliance
