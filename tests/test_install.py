@@ -99,9 +99,29 @@ def test_inside_an_event_loop_and_the_users_own_ray(tmp_path):
     run(sys.executable, "-c", NOTEBOOK, cwd=tmp_path)
 
 
+SUBMITTING = "tests/test_submitting.py"
+SEARCHES = [
+    "tests/trainables",
+    "tests/cluster/test_internals.py",
+    "tests/cluster/test_resume.py",
+    "tests/jobs/test_placement.py",
+]
+JOBS = [
+    f"{SUBMITTING}::test_a_job_with_a_users_files_comes_home",
+    f"{SUBMITTING}::test_predictions_come_home_and_survive_a_node",
+]
+
+
 @pytest.mark.installs
-@pytest.mark.parametrize(("ray", "version"), [("ray==2.52.0", "3.11"), ("ray", "3.13")])
-def test_the_lowest_and_the_newest_ray(ray, version, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("ray", "version", "chosen"),
+    [
+        ("ray==2.52.0", "3.11", [*SEARCHES, f"{SUBMITTING}::test_a_ray_that_cannot_send_files"]),
+        ("ray==2.53.0", "3.11", JOBS),
+        ("ray", "3.13", SEARCHES + JOBS),
+    ],
+)
+def test_the_lowest_and_the_newest_ray(ray, version, chosen, tmp_path, monkeypatch):
     """A search, a sweep, Ray's internals, Ray Data and a submitted job."""
     monkeypatch.setenv("PYENV_VERSION", version)  # Its commands exist even when not chosen.
     if not (base := shutil.which(f"python{version}")):
@@ -110,14 +130,6 @@ def test_the_lowest_and_the_newest_ray(ray, version, tmp_path, monkeypatch):
     run(base, "-m", "venv", tmp_path / "venv", cwd=tmp_path)
     run("git", "clone", ROOT, "source", cwd=tmp_path)
     run(python, "-m", "pip", "install", ray, "-e", "./source", "pytest", "hypothesis", cwd=tmp_path)
-    chosen = [
-        "tests/trainables",
-        "tests/cluster/test_internals.py",
-        "tests/cluster/test_resume.py",
-        "tests/test_submitting.py::test_a_job_with_a_users_files_comes_home",
-        "tests/test_submitting.py::test_predictions_come_home_and_survive_a_node",
-        "tests/jobs/test_placement.py",
-    ]
     command = ["tests/isolated.sh", python, "-m", "pytest", "-m", "", *chosen]
     run(*command, cwd=tmp_path / "source", path=python.parent)
     shutil.rmtree(tmp_path / "venv")

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -196,6 +197,15 @@ def test_a_detached_job_is_stopped_fetched_and_resumed(cluster, project):
     assert done.returncode == 0, done.stderr
     assert list(rayx.open_run(project / "runs" / "b").trials["trial"]) == list(range(1500))
     assert "equally good" in cli_json("logs", **there)["log"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not version("ray").startswith("2.52."), reason="only Ray 2.52 has this fault")
+def test_a_ray_that_cannot_send_files(cluster, tmp_path):
+    command = ["train", "--model", "mlp", "--data", "digits", "--out", tmp_path / "a"]
+    done = run_cli("submit", "--address", cluster.url, "--", *command, env=cluster.env)
+    assert (done.returncode, "2.53 or later" in done.stderr) == (2, True), done.stderr
+    assert not list(Path(cluster.env["RAYX_RUNS"]).glob("*"))
 
 
 @pytest.mark.slow

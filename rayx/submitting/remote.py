@@ -27,7 +27,7 @@ _NEEDED = (
 )
 
 
-def check_cluster(local: dict, command: str) -> None:
+def check_cluster(local: dict, command: list) -> None:
     import ray
 
     for name, here in (("Python", platform.python_version()), ("Ray", ray.__version__)):
@@ -40,7 +40,14 @@ def check_cluster(local: dict, command: str) -> None:
             )
         if here.split(".")[:2] != local[name].split(".")[:2]:
             print(f"Note: The cluster has {name} {here}, and you have {local[name]}.", flush=True)
-    needed = [*_NEEDED, *(["torch_geometric"] if command == "nes" else [])]
+    comes_home = any(word.partition("/")[0] == "rayx_run" for word in command)
+    has_token = os.environ.get("RAY_AUTH_MODE") == "token"
+    if comes_home and has_token and ray.__version__.startswith("2.52."):
+        fail(
+            "The cluster has Ray 2.52, which cannot send files home while it asks for a token. "
+            "Upgrade it to 2.53 or later, or give an --out in a bucket."
+        )
+    needed = [*_NEEDED, *(["torch_geometric"] if command[0] == "nes" else [])]
     missing = [name for name in needed if importlib.util.find_spec(name) is None]
     if missing:
         fail(f"The cluster lacks {', '.join(missing)}. Install rayx's dependencies on each node.")
@@ -82,7 +89,7 @@ def unpacked(parts: int) -> str:
 
 
 def run(order: dict) -> None:
-    check_cluster(order["versions"], order["command"][0])
+    check_cluster(order["versions"], order["command"])
     # The workers would each download the inputs too, though only this process reads them.
     config = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])
     modules = config["runtime_env"]["py_modules"]

@@ -80,8 +80,8 @@ from ray import tune
 from ray.cluster_utils import Cluster
 
 cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+ray.init(cluster.address)  # First, or Ray may attach the driver to the other node.
 cluster.add_node(num_cpus=2, num_gpus=1, resources={"far": 2})
-ray.init(cluster.address)
 
 def f(config):
     # The nodes share a disk, so this process is stopped from writing to it.
