@@ -78,7 +78,7 @@ def test_included_files_lie_where_the_code_looks_for_them(project, tmp_path, mon
 def test_a_cluster_with_other_versions_is_named(monkeypatch, capsys):
     monkeypatch.setattr("platform.python_version", lambda: "3.9.2")
     with pytest.raises(SystemExit):
-        remote.check_cluster({"Python": "3.12.1", "Ray": "2.61.0"}, "rashomon")
+        remote.check_cluster({"Python": "3.12.1", "Ray": "2.61.0"}, ["rashomon"])
     assert "The cluster has Python 3.9.2 (you have 3.12.1)" in capsys.readouterr().out
 
 
