@@ -200,9 +200,9 @@ def _frontier(measures: Measures, ax: Any) -> None:
         ax.plot(*place(measures[model]), marker, ms=8, label=name)
     ax.set(xlabel=aim.axis, xlim=aim.limits)
     # A model that decides alike for everyone has no gap, and would flatten all the others.
-    least = place(*(measures[model] for model in _MODELS))[1].min()
-    shown = [own for own in ax.lines[0].get_ydata() if own > least - _SHOWN_POINTS] + [least]
-    ax.set_ylim(min(shown) - 0.3, place(*frontier, *map(measures.get, _MODELS))[1].max() + 0.3)
+    named, others = place(*(measures[model] for model in _MODELS))[1], place(*frontier)[1]
+    shown = [*named, *others[others > named.min() - _SHOWN_POINTS]]
+    ax.set_ylim(min(shown) - 0.3, max(shown) + 0.3)
     ax.set_ylabel(f"{measure_name(score)}, in %")
     ax.legend()
 
