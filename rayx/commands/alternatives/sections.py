@@ -32,8 +32,8 @@ _ROWS: dict[str, tuple[str, Format]] = {
 }
 _MODELS = ("reference", "alternative", "threshold", "greatest")
 _WORSE_CALIBRATED = 0.02
-_SHOWN_POINTS = 10
 """A rise in the calibration error that is worth a caution, if it is also a rise by half."""
+_SHOWN_POINTS = 10
 
 
 def overview(measures: Measures) -> Section:
