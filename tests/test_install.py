@@ -71,7 +71,9 @@ def test_each_example_ends_in_a_report_without_noise(user, tmp_path):
     done = run(ROOT / "examples" / f"{user}.sh", cwd=tmp_path)
     assert len(list(tmp_path.rglob("*.html"))) == 1
     assert all(
-        line.startswith(("Note: ", "Training", "Searching", "Contesting", "Refitting", "Finishing"))
+        line.startswith(
+            ("Note: ", "Training", "Searching", "Contesting", "Refitting", "Requirement")
+        )
         for line in done.stderr.splitlines()
     ), done.stderr
 
