@@ -16,6 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+from ray.exceptions import RayActorError
 from ray.runtime_env import RuntimeEnv
 
 from rayx.core.errors import describe
@@ -105,6 +106,24 @@ def keep_idle_workers(stack: ExitStack) -> None:
         return cache_object(cache, key, actor)
 
     stack.enter_context(patch.object(_ObjectCache, "cache_object", keep))
+
+
+@_if_missing("a trial fails for good if the idle worker that it is given has died")
+def retry_after_idle_worker_died(stack: ExitStack) -> None:
+    """Tune reports that death twice: for the actor, when it queues the trial again, and for the
+    call that was to reset it, when it fails the queued trial whatever retries are left.
+    """
+    from ray.tune.execution.tune_controller import TuneController
+
+    fail = TuneController._trial_task_failure
+
+    def fail_once(controller: Any, trial: Any, exception: Exception) -> None:
+        is_queued_again = trial.status == trial.PENDING and isinstance(exception, RayActorError)
+        controller._resetting_trials.discard(trial)
+        if not is_queued_again:
+            fail(controller, trial, exception)
+
+    stack.enter_context(patch.object(TuneController, "_trial_task_failure", fail_once))
 
 
 @_if_missing("this process keeps the first token that it used")

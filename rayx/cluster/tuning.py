@@ -12,6 +12,7 @@ from pyarrow import fs
 from ray import tune
 from ray.tune.logger import JsonLoggerCallback
 
+from rayx.cluster import internals
 from rayx.cluster.schedulers import Unlimited, pauses_trials
 from rayx.cluster.session import quiet_ray
 from rayx.cluster.supervision import Supervisor
@@ -46,13 +47,12 @@ def run_tuner(
     trials that each need a place. `afterwards` gets that folder, however the Tuner ends.
     `callbacks` are a user's. Without `loggers`, trials get no files for TensorBoard.
     """
-    parent = run_folder / layout.TUNE
+    parent, name = run_folder / layout.TUNE, layout.next_attempt(run_folder)
     if pauses_trials(tune_config.get("scheduler")):
         tune_config["search_alg"] = Unlimited(tune_config["search_alg"])
     elif allocation:
         tune_config["max_concurrent_trials"] = allocation.at_once
     environment = _ENVIRONMENT | ({} if loggers else {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"})
-    name = f"attempt-{len(parent.entries()[0]) + 1}"
     with (
         _local_copy(parent, name) as storage,
         ExitStack() as at_the_end,
@@ -61,6 +61,8 @@ def run_tuner(
         Supervisor(callback, timeout, allocation) as supervisor,
     ):
         at_the_end.callback(afterwards, Path(storage) / name)
+        if retries:
+            internals.retry_after_idle_worker_died(at_the_end)
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(num_samples=-1, reuse_actors=True, **tune_config),

@@ -29,7 +29,7 @@ from rayx.trainables.crashes import CRASHES_TO_FAIL, blame
 from rayx.trainables.resources import Allocation
 from rayx.trials.logged_predictions import SPLITS, read_logged
 
-MOST_EARLY_FAILURES = 12
+_MOST_EARLY_FAILURES = 12
 _WORKER_DIED = (
     "The actor died",
     "ActorDiedError",
@@ -130,6 +130,19 @@ class TrialRows(ABC):
         self.succeeded += "failure" not in row
 
 
+class Tally:
+    """Counts `count` trials as they are stored, and gives up if the first ones all fail."""
+
+    def __init__(self, rows: TrialRows, advance: Callable[[int, str], None], count: int) -> None:
+        self._rows, self._advance, self._most = rows, advance, min(_MOST_EARLY_FAILURES, count)
+        self._failures: list[str] = []
+
+    def add(self, failure: str | None) -> None:
+        self._failures += [failure] if failure else []
+        self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
+        check_early_failures(self._failures, self._rows.succeeded > 0, self._most)
+
+
 class TrialRunner(TrialRows):
     """Runs them as Tune trials."""
 
@@ -178,7 +191,7 @@ class TrialRunner(TrialRows):
         run_tuner(
             self._trainable,
             self._writer.root,
-            _Recorder(self, searcher, stage, metric, advance, count),
+            _Recorder(self, searcher, stage, metric, Tally(self, advance, count)),
             fail_fast=False,
             timeout=self._timeout,
             afterwards=lambda folder: clear_tune_folder(folder, self.constants),
@@ -220,21 +233,14 @@ class _Recorder(TrialCallback):
     """Gathers each trial's reports, and has the runner write the trial when it ends."""
 
     def __init__(
-        self,
-        runner: TrialRunner,
-        searcher: NumberedSearcher,
-        stage: str,
-        metric: str,
-        advance: Callable[[int, str], None],
-        count: int,
+        self, runner: TrialRunner, searcher: NumberedSearcher, stage: str, metric: str, tally: Tally
     ) -> None:
         super().__init__()
         self._runner, self._searcher, self._stage, self._metric = runner, searcher, stage, metric
-        self._advance, self._count = advance, count
+        self._tally = tally
         self._reported: dict[str, dict[str, Any]] = {}
         self._configs: dict[str, Any] = {}
         """As of each trial's latest report. PBT may change one even after that."""
-        self._failures: list[str] = []
         self._names, self._checked = set[str](), runner.succeeded > 0
 
     def on_trial_start(self, trial: Trial, **_: Any) -> None:  # type: ignore[override]
@@ -265,14 +271,11 @@ class _Recorder(TrialCallback):
         more |= {MUTATIONS: json.dumps(changes)} if changes else {}
         row = self._runner.row(number, self._stage, config | changes, results | more, failure)
         self._runner.write(row, trial, latest)
-        self._failures += [failure] if failure else []
-        self._advance(1, f"trials, {len(self._failures)} failed" if self._failures else "trials")
+        self._tally.add(failure)
         self._names.update(results)
         if not failure and not self._checked and not self._is_outrun(results):
             self._checked = True
             self._check_names()
-        most = min(MOST_EARLY_FAILURES, self._count)
-        check_early_failures(self._failures, self._runner.succeeded > 0, most)
 
     def _is_outrun(self, results: dict[str, Any]) -> bool:
         """Whether a scheduler may have stopped a trial, behind one that still runs."""

@@ -1,5 +1,7 @@
 """The names in a run folder. docs/run-format.md describes what they hold."""
 
+from rayx.core.location import Location
+
 FORMAT_VERSION = 1
 
 MANIFEST = "rayx.json"
@@ -81,6 +83,11 @@ def clusters_file(split: str) -> str:
 
 def hashes_file(split: str, kind: str) -> str:
     return f"{SAMPLES}/{split}_{kind}_hashes.npy"
+
+
+def next_attempt(run: Location) -> str:
+    """The name, inside the run's folder for Tune, under which the next trials go."""
+    return f"attempt-{len((run / TUNE).entries()[0]) + 1}"
 
 
 def trial_folder(trial: int) -> str:

@@ -25,6 +25,7 @@ USES = {
     "skip_api_server": ((STACK,), "ray._private.node.Node.start_api_server"),
     "skip_extras": ((STACK,), "ray._private.node.Node.start_monitor"),
     "keep_idle_workers": ((STACK,), "ray.tune.utils.object_cache._ObjectCache"),
+    "retry_after_idle_worker_died": ((STACK,), "ray.tune.execution.tune_controller.TuneController"),
     "forget_token": ((), "ray._raylet.AuthenticationTokenLoader"),
     "started_here": ((), "ray._private.worker._global_node"),
     "autoscales": ((), "ray.autoscaler._private.commands.debug_status"),

@@ -76,6 +76,7 @@ def test_a_large_allocation_with_a_small_dev_shm(tmp_path):
 def test_a_kill_while_ray_starts_leaves_no_process(title, trained, tmp_path):
     mark = secrets.token_hex(4)
     command = ["rashomon", "--model", "mlp", "--data", "digits", "--weights", trained]
+    command += ["--evaluators", 1]
     running = driver(*command, "--out", tmp_path, env=os.environ | {"RAYX_TEST_MARK": mark})
     until(lambda: titled(family(running), title))
     time.sleep(0.3)
@@ -116,6 +117,7 @@ def packets_out(*command, cwd):
 def test_a_local_command_sends_nothing_beyond_loopback(tmp_path):
     knock = "import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('10.99.0.2', 9))"
     assert packets_out("-c", knock, cwd=tmp_path) == 1
+    assert packets_out("-c", TINY, cwd=tmp_path) == 0  # On the private Ray.
     assert packets_out("-m", "rayx", "demo", cwd=tmp_path) == 0
 
 

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rayx.cluster.supervision import check_early_failures
 from rayx.core.device import is_device_fault
 from rayx.core.errors import describe
 from rayx.core.location import Location
 from rayx.jobs.forecast import as_evaluator, seconds_of
 from rayx.jobs.here import LEAST_STEP_SECONDS, MOST_SECONDS, is_quicker_here
-from rayx.jobs.trials import MOST_EARLY_FAILURES, TrialRows
+from rayx.jobs.trials import Tally, TrialRows
 from rayx.models.training import epochs_for
 from rayx.models.trial_models import with_config
 from rayx.runs import RunWriter, layout
@@ -56,8 +55,7 @@ class TrialsHere(TrialRows):
     ) -> None:
         super().__init__(writer, constants)
         self._task, self._allocation, self._keep_weights = task, allocation, keep_weights
-        tune = writer.root / layout.TUNE
-        self._folder = tune / f"attempt-{len(tune.entries()[0]) + 1}"
+        self._folder = writer.root / layout.TUNE / layout.next_attempt(writer.root)
 
     def _run(
         self,
@@ -66,10 +64,9 @@ class TrialsHere(TrialRows):
         metric: str,
         advance: Callable[[int, str], None],
     ) -> None:
-        failures: list[str] = []
+        tally = Tally(self, advance, len(left))
         for number, config in left.items():
             began, (reports, ending, failure) = time.time(), self._trained(config)
-            failures += [failure] * bool(failure)
             lines = "".join(f"{json.dumps(report)}\n" for report in reports)
             (self._folder / layout.trial_folder(number) / "result.json").write(lines.encode())
             last = dict(reports[-1]) if reports else {}
@@ -77,8 +74,7 @@ class TrialsHere(TrialRows):
             arrays, weights, head = ending if ending and stage == "main" else ({}, None, None)
             weights = weights and with_config(Location(layout.WEIGHTS), config, content=weights)
             self.store(self.row(number, stage, config, last, failure), arrays, weights, head)
-            advance(1, f"trials, {len(failures)} failed" if failures else "trials")
-            check_early_failures(failures, self.succeeded > 0, min(MOST_EARLY_FAILURES, len(left)))
+            tally.add(failure)
 
     def _trained(self, config: dict[str, Any]) -> tuple[list[dict[str, Any]], Ending | None, str]:
         """Its reports, what it left, and any cause of its failure."""
