@@ -1,7 +1,9 @@
 """How much of a large model a search moves, and the smaller model that it then works on."""
 
+import timeit
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,6 @@ from rayx.data.splitting import cut
 from rayx.film.modulation import unprojected
 from rayx.film.shortcut import Shortcut, Shortcuts
 from rayx.film.sites import Site, last_layer_site
-from rayx.jobs.forecast import seconds_of
 from rayx.jobs.loading import load_projection
 from rayx.models.architecture import private_copy
 from rayx.models.inference import default_device
@@ -103,10 +104,13 @@ def _spread(split: Split, count: int) -> Split:
 
 
 def _timed(predictor: Predictor, split: Split, batch: int) -> float:
+    """A sample's seconds by the clock, however busy the machine is, since --minutes is too."""
     count, seconds = 2, 0.0
     while seconds < 0.25 and count < 2**12:
         count *= 4
-        seconds = seconds_of(predictor.outputs, _spread(split, count).inputs, batch)
+        seconds = timeit.timeit(
+            partial(predictor.outputs, _spread(split, count).inputs, batch), number=1
+        )
     return seconds / count
 
 

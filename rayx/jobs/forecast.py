@@ -1,5 +1,6 @@
 """`--check`: what a job would cost, from a little of its work timed in this process."""
 
+import time
 import timeit
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -72,8 +73,13 @@ def as_evaluator(allocation: Allocation) -> Iterator[str]:
 
 
 def seconds_of(function: Callable[..., object], *arguments: Any) -> float:
-    """Without the collection of garbage, which may take longer than all that is timed."""
-    return timeit.timeit(partial(function, *arguments), number=1)
+    """The time of a call on an otherwise idle machine. Waiting for a core is left out, or a busy
+    machine would make a small job start Ray, which it delays even more. So is the collection of
+    garbage, which may take longer than all that is timed.
+    """
+    began = time.process_time()
+    passed = timeit.timeit(partial(function, *arguments), number=1)
+    return min(passed, time.process_time() - began or passed)  # That clock may be coarse.
 
 
 def probe(

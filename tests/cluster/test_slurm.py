@@ -19,11 +19,13 @@ pytestmark = [
 def test_a_requeued_job_continues_its_run(script, nodes, trained, tmp_path):
     command = [ROOT / "tests" / "isolated.sh", Path(__file__).with_name("slurm.sh")]
     command += [ROOT / "clusters" / "slurm" / f"{script}.sbatch", nodes, "run"]
+    # So short a search would start no Ray, but for the --timeout.
+    command += [*jobs(trained, tmp_path, size=8)["rashomon"], "--timeout", 600]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     # The Ray that other tests share keeps to loopback, by variables that a job would inherit.
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     done = subprocess.run(
-        list(map(str, [*command, *jobs(trained, tmp_path, size=8)["rashomon"]])),
+        list(map(str, command)),
         cwd=tmp_path,
         env=env | {"PATH": path, "HOME": str(tmp_path)},
         capture_output=True,

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from torch import nn
 
 import rayx
 from rayx.data.loans import synthetic_loans
+from rayx.jobs.forecast import seconds_of
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 TIMES = ["eval_started", "eval_seconds", "evaluator", "time_total_s"]
@@ -145,3 +147,7 @@ def test_a_worker_of_predict_needs_no_file_of_the_run(tmp_path, monkeypatch):
 
     monkeypatch.setattr(deploying, "_mapper", lambda *_: elsewhere)
     pd.testing.assert_frame_equal(rayx.predict(run, file, coverage=0.9), laptop)
+
+
+def test_waiting_for_a_core_does_not_make_work_look_large():
+    assert seconds_of(time.sleep, 0.5) < 0.25
