@@ -6,7 +6,8 @@ changed only to spell a category as the model knows it, or where the model canno
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ from rayx.tables.names import plain_name
 UNTYPED = "untyped"
 """Set in the `attrs` of a table whose types are not the user's: those of a file, or of a dict."""
 Types = Mapping[str, ColumnType]
+_PADDED = re.compile(r'" *0\d+ *"')
 
 
 class OwnCells(NamedTuple):
@@ -45,36 +47,44 @@ class OwnCells(NamedTuple):
     """The columns that hold a category which it never saw."""
 
 
-def reader_for(
-    encoder: Encoder, schema: Mapping[str, Any], others: Sequence[str]
-) -> Callable[[str, Sequence[str], str | None], Any]:
+class OwnTypes:
     """For `Hints.own_type`. `others` are the columns that have another part, such as the label."""
-    columns = schema.get("columns") or encoder.columns
-    known = _known(encoder, columns or [], _types_in(schema))
-    words = {
-        plain_name(name): {each for each in known.get(name, ()) if isinstance(each, str)}
-        for name in columns or ()
-    }
-    text = {plain_name(name) for name, kind in _types_in(schema).items() if kind.get("text")}
-    left_alone = set(map(plain_name, others))
 
-    def typed(name: str, cells: Sequence[str], decimal: str | None) -> Any:
-        if (key := plain_name(name)) not in words and (columns or key in left_alone):
+    def __init__(self, encoder: Encoder, schema: Mapping[str, Any], others: Sequence[str]) -> None:
+        self._columns, self._tokens = schema.get("columns") or encoder.columns, encoder.tokens
+        known = _known(encoder, self._columns or [], types := _types_in(schema))
+        self._words = {
+            plain_name(name): {each for each in known.get(name, ()) if isinstance(each, str)}
+            for name in self._columns or ()
+        }
+        self._text = {plain_name(name) for name, kind in types.items() if kind.get("text")}
+        self._left_alone = set(map(plain_name, others))
+        self._unsettled = set() if schema else set(self._words) - set(map(plain_name, known))
+        self.padded: dict[str, Sequence[str]] = {}
+        """The columns of whole numbers that have lost a leading zero, as they are written, where
+        nothing says how the model knows them.
+        """
+
+    def __call__(self, name: str, cells: Sequence[str], decimal: str | None) -> Any:
+        key = plain_name(name)
+        if key not in self._words and (self._columns or key in self._left_alone):
             return None
+        words = self._words.get(key, set())
         csv.writer(lines := io.StringIO(), quoting=csv.QUOTE_ALL).writerows([c] for c in cells)
-        gaps = {""} if encoder.tokens else STR_NA_VALUES - words.get(key, set()) | {""}
-        return pd.read_csv(
+        column = pd.read_csv(
             io.StringIO(lines.getvalue()),
             names=[name],
-            dtype=str if encoder.tokens or key in text or words.get(key) else None,
-            na_values=gaps,
+            dtype=str if self._tokens or key in self._text or words else None,
+            na_values={""} if self._tokens else STR_NA_VALUES - words | {""},
             keep_default_na=False,
             decimal=decimal or ".",
             skip_blank_lines=False,
             low_memory=False,
-        )[name].array
-
-    return typed
+        )[name]
+        is_read_as_numbers = key in self._unsettled and column.dtype.kind in "iuf"
+        if is_read_as_numbers and _PADDED.search(lines.getvalue()):
+            self.padded[name] = cells
+        return column.array
 
 
 def _types_in(schema: Mapping[str, Any]) -> Types:

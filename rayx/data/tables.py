@@ -20,7 +20,8 @@ from rayx.data.encoder import choose_columns_for
 from rayx.data.labels import has_labels, label_values, task_of
 from rayx.data.leaks import notice_leaks
 from rayx.data.missing import without_words
-from rayx.data.own_cells import UNTYPED, own_cells, reader_for
+from rayx.data.own_cells import UNTYPED, OwnTypes, own_cells
+from rayx.data.padded_codes import with_codes_as_fitted
 from rayx.data.parquet import ParquetRows, is_large_parquet, representative_rows
 from rayx.data.schema import OPTIONS, Encoder, ReadContext, text_of
 from rayx.data.split import NEW, SPLIT_NAMES, Collected, Data, Samples, Split, Streamed
@@ -227,18 +228,19 @@ def _hints(context: ReadContext) -> Hints:
         columns=settings.columns or schema.get("header", ()),
         wanted=[label, *label.split(","), *schema.get("columns", ())],
         text=[*codes, *([ids] if ids else ())],
-        own_type=reader_for(context.encoder, schema, parts) if context.encoder else None,
+        own_type=OwnTypes(context.encoder, schema, parts) if context.encoder else None,
     )
 
 
 def _loaded(source: Path | pd.DataFrame, context: ReadContext) -> tuple[str, pd.DataFrame]:
+    hints = _hints(context)
     if isinstance(source, pd.DataFrame):
         file, table = "the table", source
         if source.index.name:
             table = source.reset_index().set_axis(source.index.rename(None))
     else:
         file = source.name
-        table, skipped = read_frame(Location.of(source), file, _hints(context))
+        table, skipped = read_frame(Location.of(source), file, hints)
         notice_skipped(skipped, file)
         table.attrs[UNTYPED] = True
     table = table.rename(columns=lambda name: str(name).strip())
@@ -246,7 +248,11 @@ def _loaded(source: Path | pd.DataFrame, context: ReadContext) -> tuple[str, pd.
         raise InputError(
             f"{file} has no rows." if table.empty else f"{file} has two columns of one name."
         )
-    return file, _without_missing(table, context)
+    table = _without_missing(table, context)
+    if context.encoder and isinstance(hints.own_type, OwnTypes) and hints.own_type.padded:
+        written = pd.DataFrame(hints.own_type.padded, table.index)
+        table = with_codes_as_fitted(table, written, context.encoder, file)
+    return file, table
 
 
 def _parts_of(source: Table, context: ReadContext) -> Iterator[pd.DataFrame]:
