@@ -122,10 +122,8 @@ def run(order: dict) -> None:
         with redirect_stdout(said if order.get("table") else sys.stdout):
             runpy.run_module("rayx", run_name="__main__")
     except SystemExit as end:
-        if end.code not in (
-            0,
-            3,
-        ):  # A run that fails its --require is whole, and is judged at home.
+        # A run that fails its --require is whole, and is judged at home.
+        if end.code not in (0, 3):
             raise
     if order.get("table"):  # A table has no folder that would hold its summary.
         folder.mkdir(parents=True, exist_ok=True)

@@ -65,7 +65,7 @@ def test_kills_lose_no_finished_work_and_leave_no_process(kind, trained, tmp_pat
     total, landed, number = shards(tmp_path / "calm"), 0, 0
     while landed < 25:
         out, kept, number = tmp_path / f"run-{number}", {}, number + 1
-        for phase in PHASES[: 25 - landed]:
+        for phase in PHASES[: max(2, 25 - landed)]:  # Every run gets as far as its work.
             running = start(out)
             goal = {"start": 0, "work": min(total, shards(out) + 1), "end": total}[phase]
             until(lambda: shards(out) >= goal or running.poll() is not None)  # noqa: B023
