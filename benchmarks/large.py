@@ -2,15 +2,18 @@
 
 python benchmarks/large.py text DIR   # with sst2-train.csv, sst2-test.csv and sst2-dev.csv
 python benchmarks/large.py start
+python benchmarks/large.py demo RAYX   # the rayx command of another install, to compare with
 python benchmarks/large.py members
 python benchmarks/large.py images CIFAR10.npz
 """
 
 import argparse
 import json
+import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +96,17 @@ def start(_, scratch):
     print(f"Outside its search, a small job takes {np.median(ratios):.1f}× the imports")
 
 
+def demo(other, scratch):
+    def tour(*rayx_command):
+        return partial(
+            subprocess.run, [*rayx_command, "demo"], cwd=scratch, check=True, capture_output=True
+        )
+
+    seconds = race({"this": tour(sys.executable, "-m", "rayx"), "other": tour(other.absolute())}, 3)
+    this, share = seconds["this"], seconds["this"] / seconds["other"]
+    print(f"The demo takes {this:.1f} s, which is {share:.2f} of the other's time")
+
+
 def members(_, scratch):
     run = rayx.rashomon("mlp", "digits", scratch / "a", budget=6400, sigma="auto", islands=16).out
     count = len(rayx.open_run(run).members)
@@ -130,7 +144,7 @@ def images(file, scratch):
 
 
 if __name__ == "__main__":
-    kinds = {each.__name__: each for each in (text, start, members, images)}
+    kinds = {each.__name__: each for each in (text, start, demo, members, images)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("data", type=Path, nargs="?")

@@ -2,7 +2,6 @@
 
 import gc
 import os
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import chain, count
@@ -13,18 +12,11 @@ from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from rayx.analyzing import Analysis, analyze
-from rayx.commands.alternatives.job import alternatives
-from rayx.commands.contest.job import contest
-from rayx.commands.nes.job import nes
-from rayx.commands.rashomon.job import rashomon
-from rayx.commands.stability.job import stability
-from rayx.commands.sweep.job import sweep
-from rayx.commands.train.job import train
+from rayx.commands import part
 from rayx.core.errors import InputError
 from rayx.core.feedback import collect_notices, progress_bar
 from rayx.core.summary import Summary
 from rayx.data.loans import synthetic_loans
-from rayx.models.inference import torch_threads
 from rayx.report.contents import write_report
 from rayx.report.section import Report
 from rayx.runs import check_out
@@ -79,22 +71,26 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
         raise InputError(f"{file} exists already, and the demo would write it. Choose a new --out.")
     save(data := folder / "loans.csv", synthetic_loans().to_csv(index=False).encode())
     shared = {"data": data, **_COLUMNS, **options}
-    with ProcessPoolExecutor(1) as other, torch_threads(max(1, cpu_count() - 1)):
+    threads, runs = max(1, cpu_count() - 1), dict[str, Summary]()
+    with ProcessPoolExecutor(1) as other:
 
-        def beside(job: Callable[..., Summary], **given: Any) -> Future[Summary]:
-            return other.submit(_quietly, job, out=folder / job.__name__, **given)
+        def beside(name: str, **given: Any) -> Future[Summary]:
+            return other.submit(_quietly, name, out=folder / name, **given)
+
+        def here(name: str, **given: Any) -> None:
+            runs[name] = _run(name, threads, out=folder / name, progress=progress, **given)
 
         later = {
-            "nes": beside(nes, **_ENSEMBLE, **shared),
-            "sweep": beside(sweep, spec=_OPTIMIZERS | {"data": str(data)}, **options),
+            "nes": beside("nes", **_ENSEMBLE, **shared),
+            "sweep": beside("sweep", spec=_OPTIMIZERS | {"data": str(data)}, **options),
         }
-        runs = {"train": train("mlp", out=folder / "train", progress=progress, **shared)}
+        here("train", model="mlp", **shared)
         shared |= {"model": "mlp", "weights": runs["train"].out, "post_hoc": False}
-        later["alternatives"] = beside(alternatives, protected="sex", **shared)
-        shared["progress"] = progress
-        runs["stability"] = stability(out=folder / "stability", by="sex", refits=6, **shared)
-        runs["contest"] = contest(out=folder / "contest", limit=64, epsilon=0.01, **shared)
-        runs["rashomon"] = rashomon(out=folder / "rashomon", budget=100, epsilon=0.01, **shared)
+        later["alternatives"] = beside("alternatives", protected="sex", **shared)
+        other.shutdown(wait=False)  # Ending takes it seconds, so it does that once it is done.
+        here("stability", by="sex", refits=6, **shared)
+        here("contest", limit=64, epsilon=0.01, **shared)
+        here("rashomon", budget=100, epsilon=0.01, **shared)
         with progress_bar("Finishing the other searches", len(later), show=progress) as advance:
             for name, job in later.items():
                 runs[name] = job.result()
@@ -120,16 +116,24 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
     )
 
 
-def _quietly(job: Callable[..., Summary], **given: Any) -> Summary:
-    """In the second process. The job's notices are in its summary."""
+def _run(command: str, threads: int, **given: Any) -> Summary:
+    """Each process imports only what its own commands need, and both do that at the same time."""
+    from rayx.models.inference import torch_threads
+
+    with torch_threads(threads):
+        return part(command, "job")(**given)
+
+
+def _quietly(command: str, **given: Any) -> Summary:
+    """In the second process. The command's notices are in its summary."""
     gc.set_threshold(100_000)  # As the command line does.
-    with collect_notices(quietly=True), torch_threads(1):
-        return job(**given)
+    with collect_notices(quietly=True):
+        return _run(command, 1, **given)
 
 
 def _joined(parts: list[Analysis]) -> Report:
     """Of the sweep's answers, only the comparison."""
-    pages = {f"run {part.page.title}": part.page for part in parts}
+    pages = {f"run {own.page.title}": own.page for own in parts}
     answers = [[replace(own, run=run) for own in page.answers] for run, page in pages.items()]
     return Report(
         "A tour of rayx, on synthetic loan applications",
