@@ -41,6 +41,8 @@ def _is_text(
 ) -> bool:
     """Its other columns are as in `working`, which the model takes."""
     padded = _few(texts[texts[name].str.match(r"\s*0\d", na=False)])[name]
+    if padded.empty:  # --missing has named them all.
+        return False
     rows = working.loc[padded.index]
     spellings: Sequence[Any] = (numbers.loc[padded.index, name], padded, _MADE_UP)
     number, text, unknown = (_seen(rows.assign(**{name: own}), encoder) for own in spellings)

@@ -103,7 +103,10 @@ class Lease:
         )
 
     def _write(self, beat: int) -> None:
-        self._file.write(json.dumps({**self._own, "beat": beat}).encode())
+        """Always at one length. A reader of a bucket asks for the size first, and would get only
+        the start of a longer file that was written in between.
+        """
+        self._file.write(json.dumps({**self._own, "beat": f"{beat:012d}"}).encode())
 
     def _beat(self) -> None:
         beat = 0

@@ -95,6 +95,17 @@ def test_a_lease_blocks_only_while_its_holder_lives(tmp_path, monkeypatch):
     second.release()
 
 
+def test_a_lease_can_be_read_by_a_size_from_before_its_last_beat(tmp_path, monkeypatch):
+    """That is how a bucket is read. A cut lease would look like another's."""
+    monkeypatch.setattr(lock, "_BEAT_SECONDS", 1000)
+    lease, file = lock.Lease(Location.of(tmp_path)), tmp_path / ".rayx-lock"
+    size, token = file.stat().st_size, json.loads(file.read_bytes())["token"]
+    for beat in (10, 100, 10**8):
+        lease._write(beat)
+        assert json.loads(file.read_bytes()[:size])["token"] == token
+    lease.release()
+
+
 def crashing(config):
     if config["contender"] == "b" and not Path(config["flag"]).exists():
         Path(config["flag"]).touch()

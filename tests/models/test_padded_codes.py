@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -74,3 +75,12 @@ def test_a_model_that_knows_both_spellings_is_refused(tmp_path):
     model, _ = fitted(behind(first_two), file, str)
     with pytest.raises(InputError, match=r"postcode in rows\.csv has codes such as 0.*DataFrame"):
         rayx.contest(model, file, tmp_path / "run", split_column="split", limit=2)
+
+
+def test_zeros_that_stand_for_a_gap_are_no_codes(tmp_path):
+    file = write(tmp_path / "rows.csv", ("00000", "10001", "60601"))
+    table = pd.read_csv(file, na_values={"postcode": "00000"})
+    train, test = (table[table.split == name] for name in ("train", "test"))
+    model = HistGradientBoostingClassifier(max_iter=10).fit(train[INPUTS], train.label)
+    found = rayx.contest(model, file, tmp_path / "run", split_column="split", missing="0", limit=2)
+    assert found.reference["test_accuracy"] == pytest.approx(model.score(test[INPUTS], test.label))
