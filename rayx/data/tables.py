@@ -395,8 +395,9 @@ def _parts(cells: pd.Series, file: str) -> np.ndarray:
     parts = cells.astype(str).str.strip().str.lower().map(SPLIT_WORDS)
     if (unknown := parts.isna().to_numpy()).any():
         at = int(unknown.argmax())
+        found = "empty" if pd.isna(cells.iloc[at]) else repr(str(cells.iloc[at]))
         raise InputError(
-            f"In {file}, {place_of(cells, at)} of {cells.name} is {cells.iloc[at]!r}. Write "
-            "train, val or test."
+            f"In {file}, {place_of(cells, at)} of {cells.name} is {found}. Write train, val or "
+            "test."
         )
     return parts.to_numpy(object)
