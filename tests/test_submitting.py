@@ -246,10 +246,9 @@ def test_the_local_cluster_listens_on_loopback_only(cluster):
 def test_three_hosts_with_one_cut_off():
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(
-        [ROOT / "tests" / "cluster" / "three_hosts.sh"],
+        ["timeout", "900", ROOT / "tests" / "cluster" / "three_hosts.sh"],  # So that it cleans up.
         env=env,
         capture_output=True,
         text=True,
-        timeout=900,
     )
     assert "as undisturbed" in done.stdout, done.stderr

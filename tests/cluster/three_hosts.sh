@@ -13,8 +13,8 @@ python -c 'import secrets; print(secrets.token_hex(32))' >"$scratch/token"
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=$scratch/token RAY_USAGE_STATS_ENABLED=0
 export AWS_ACCESS_KEY_ID=rayx AWS_SECRET_ACCESS_KEY=rayx-secret AWS_EC2_METADATA_DISABLED=true
 export AWS_DEFAULT_REGION=us-east-1
-PYTHONPATH=$(realpath "$(dirname "$0")/../offline")${PYTHONPATH:+:$PYTHONPATH}
-export PYTHONPATH
+cp -r "$(dirname "$0")/../offline" "$scratch" # The hosts would not see a checkout in /tmp.
+export PYTHONPATH=$scratch/offline${PYTHONPATH:+:$PYTHONPATH}
 server="endpoint_override=10.77.0.1:8333&scheme=http&region=us-east-1"
 out="s3://runs/audit?$server"
 declare -A keeper
