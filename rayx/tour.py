@@ -87,7 +87,7 @@ def demo(out: str | Path | None = None, *, progress: bool = False, **options: An
         here("train", model="mlp", **shared)
         shared |= {"model": "mlp", "weights": runs["train"].out, "post_hoc": False}
         later["alternatives"] = beside("alternatives", protected="sex", **shared)
-        other.shutdown(wait=False)  # Ending takes it seconds, so it does that once it is done.
+        other.shutdown(wait=False)  # So that its slow exit overlaps with the work here.
         here("stability", by="sex", refits=6, **shared)
         here("contest", limit=64, epsilon=0.01, **shared)
         here("rashomon", budget=100, epsilon=0.01, **shared)

@@ -39,7 +39,9 @@ def _is_text(
     encoder: Encoder,
     file: str,
 ) -> bool:
-    """Its other columns are as in `working`, which the model takes."""
+    """Whether the model knows the column `name` as text. While that is tried, the other columns
+    are those of `working`, a form of the table that the model takes.
+    """
     padded = _few(texts[texts[name].str.match(r"\s*0\d", na=False)])[name]
     if padded.empty:  # --missing has named them all.
         return False
@@ -51,9 +53,9 @@ def _is_text(
     as_number, as_text = _differing(number, unknown), _differing(text, unknown)
     if 2 * min(as_number, as_text) > max(as_number, as_text):
         raise InputError(
-            f"{name} in {file} has codes such as {padded.iloc[0].strip()}, and the model answers "
-            "otherwise for their text than for their numbers. Give the table with the types that "
-            "it was fitted on: as a DataFrame, a Parquet file, or file.py:function."
+            f"{name} in {file} has codes such as {padded.iloc[0].strip()}, and the model gives "
+            "other outputs for them as text than as numbers. Give the table with the types that "
+            "the model was fitted on: as a DataFrame, a Parquet file, or file.py:function."
         )
     return as_text > as_number
 
